@@ -1,0 +1,1 @@
+"""The running system: writer, scheduler, agent, command line and simulation."""

@@ -1,0 +1,1 @@
+"""The scheduler: a function from state and a given time to decisions."""

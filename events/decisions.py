@@ -1,0 +1,197 @@
+"""Decisions. Whatever is policy is logged as one, so that replay only has to apply them."""
+
+from typing import Literal
+
+from allotd.events.data import Decision, Strict
+from allotd.events.quantities import Resources
+from allotd.events.times import Time
+
+JobOutcome = Literal["succeeded", "failed", "cancelled"]
+EvictionRule = Literal["priority", "guarantee", "fair_share"]
+Role = Literal["admin", "viewer", "submitter", "auditor", "agent"]
+
+
+class Slot(Strict, frozen=True):
+    """Room on a node for one task of the group `task`."""
+
+    task: str
+    node: str
+    devices: tuple[int, ...] = ()
+
+
+class Placement(Strict, frozen=True):
+    """A new allocation for task `index` of its group. It `replaces` one that was lost."""
+
+    id: str
+    task: str
+    index: int
+    node: str
+    resources: Resources
+    devices: tuple[int, ...] = ()
+    replaces: str | None = None
+
+
+class JobAdmitted(Decision, frozen=True):
+    """The job may be placed."""
+
+    TYPE = "job.admitted"
+    ABOUT = "job"
+
+
+class JobPlaced(Decision, frozen=True):
+    """Tasks got their nodes. One event holds a whole gang."""
+
+    TYPE = "job.placed"
+    ABOUT = "job"
+
+    allocations: tuple[Placement, ...]
+
+
+class JobReserved(Decision, frozen=True):
+    """Room is held for a job that has waited long, in place of any held before."""
+
+    TYPE = "job.reserved"
+    ABOUT = "job"
+
+    slots: tuple[Slot, ...]
+    starts: Time | None = None
+
+
+class JobClaimed(Decision, frozen=True):
+    """Room that evictions are freeing is held for the job, on top of what it claimed before."""
+
+    TYPE = "job.claimed"
+    ABOUT = "job"
+
+    slots: tuple[Slot, ...]
+
+
+class JobReleased(Decision, frozen=True):
+    """Room is no longer held for the job."""
+
+    TYPE = "job.released"
+    ABOUT = "job"
+
+    message: str
+
+
+class JobRetrying(Decision, frozen=True):
+    """After this many failures, the job's next task starts no sooner than `not_before`."""
+
+    TYPE = "job.retrying"
+    ABOUT = "job"
+
+    failures: int
+    not_before: Time
+
+
+class JobRequeued(Decision, frozen=True):
+    """A gang fell below its minimum. Its other members are stopped, and it waits again whole."""
+
+    TYPE = "job.requeued"
+    ABOUT = "job"
+
+    message: str
+
+
+class JobFinished(Decision, frozen=True):
+    """The job is over, and whatever it still runs is stopped."""
+
+    TYPE = "job.finished"
+    ABOUT = "job"
+
+    status: JobOutcome
+    message: str | None = None
+
+
+class JobArchived(Decision, frozen=True):
+    """A finished job left memory. This and its `job.submitted` are what stays readable."""
+
+    TYPE = "job.archived"
+    ABOUT = "job"
+
+    status: JobOutcome
+    finished: Time
+    started: Time | None = None
+    message: str | None = None
+    priority: int = 0
+    time_limit: float | None = None
+    failures: int = 0
+    user: str | None = None
+    allocations: tuple[str, ...] = ()
+
+
+class AllocationPreempted(Decision, frozen=True):
+    """An allocation is stopped to make room for the job `by`."""
+
+    TYPE = "allocation.preempted"
+    ABOUT = "allocation"
+
+    by: str
+    rule: EvictionRule
+
+
+class AllocationDismissed(Decision, frozen=True):
+    """An allocation is stopped, and how it ends no longer counts for its job."""
+
+    TYPE = "allocation.dismissed"
+    ABOUT = "allocation"
+
+    reason: Literal["surplus", "drain"]
+
+
+class AllocationArchived(Decision, frozen=True):
+    """An allocation that is over left memory, as it stood."""
+
+    TYPE = "allocation.archived"
+    ABOUT = "allocation"
+
+    status: Literal["lost", "succeeded", "failed", "stopped"]
+    resources: Resources
+    node: str | None = None
+    job: str | None = None
+    task: str | None = None
+    index: int | None = None
+    devices: tuple[int, ...] = ()
+    started: Time | None = None
+    ended: Time | None = None
+    exit_code: int | None = None
+    message: str | None = None
+
+    @property
+    def final(self) -> bool:
+        """A lost foreign allocation may be reported again. Nothing else comes back."""
+        return self.status != "lost" or self.job is not None
+
+
+class NodeLost(Decision, frozen=True):
+    """A node that promised heartbeats went silent."""
+
+    TYPE = "node.lost"
+    ABOUT = "node"
+
+
+class NodeReturned(Decision, frozen=True):
+    """A lost node was heard from again."""
+
+    TYPE = "node.returned"
+    ABOUT = "node"
+
+
+class TokenIssued(Decision, frozen=True):
+    """A token named by the subject exists. Only its SHA-256 is kept."""
+
+    TYPE = "token.issued"
+    ABOUT = "token"
+
+    role: Role
+    sha256: str
+    node: str | None = None
+    user: str | None = None
+
+
+class TokenRevoked(Decision, frozen=True):
+    """The token no longer works."""
+
+    TYPE = "token.revoked"
+    ABOUT = "token"

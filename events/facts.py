@@ -1,0 +1,127 @@
+"""Facts about nodes and allocations."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from allotd.events import limits
+from allotd.events.data import Count, Fact, Name, check_name
+from allotd.events.errors import Invalid
+from allotd.events.quantities import WHOLE_GPU, Resources, describe
+from allotd.events.times import Duration
+
+Device = Annotated[int, msgspec.Meta(ge=0, lt=limits.NODE_GPUS)]
+ExitCode = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
+Outcome = Literal["succeeded", "failed", "stopped"]
+
+GPU_MODEL_LABEL = "gpu.model"
+ENGINE_LABEL = "container.engine"
+"""`podman`, `docker`, or `none` on a node that must get no task with an `image`."""
+ONLY_USER_LABEL = "agent.user"
+"""On a node that runs only admins' jobs and those of this Unix user."""
+
+NODE_FAULT = "node_fault"
+"""The `reason` of an end whose task could not start through the node's fault, not the job's."""
+
+
+class NodeRegistered(Fact, frozen=True):
+    """A node exists. The fields left out are reset."""
+
+    TYPE = "node.registered"
+    ABOUT = "node"
+
+    capacity: Resources
+    labels: dict[Name, str] | None = None
+    taints: tuple[Name, ...] | None = None
+    heartbeat: Duration | None = None
+    max_tasks: Count | None = None
+    address: Name | None = None
+
+    def check(self) -> None:
+        _check_node(self.capacity, self.heartbeat)
+
+
+class NodeUpdated(Fact, frozen=True):
+    """Each field that is named is replaced whole."""
+
+    TYPE = "node.updated"
+    ABOUT = "node"
+
+    capacity: Resources | None = None
+    labels: dict[Name, str] | None = None
+    taints: tuple[Name, ...] | None = None
+    heartbeat: Duration | None = None
+    max_tasks: Count | None = None
+    address: Name | None = None
+    usage: Resources | None = None
+
+    def check(self) -> None:
+        _check_node(self.capacity, self.heartbeat)
+
+
+class NodeRemoved(Fact, frozen=True):
+    """A node is gone, and what ran on it is lost."""
+
+    TYPE = "node.removed"
+    ABOUT = "node"
+
+
+class AllocationReported(Fact, frozen=True):
+    """Something runs on a node. Creates, resizes or moves the allocation."""
+
+    TYPE = "allocation.reported"
+    ABOUT = "allocation"
+
+    node: Name
+    resources: Resources
+    job: Name | None = None
+    task: Name | None = None
+    devices: tuple[Device, ...] = ()
+    static: bool = False
+
+    def check(self) -> None:
+        check_name("data.node", self.node)
+        if self.job is not None:
+            check_name("data.job", self.job)
+        gpu = self.resources.gpu
+        if gpu > limits.NODE_GPUS * WHOLE_GPU:
+            raise Invalid(f"`data.resources.gpu` is over a node's limit of {limits.NODE_GPUS} GPUs")
+        if not self.devices:
+            return
+        if len(set(self.devices)) < len(self.devices):
+            raise Invalid("`data.devices` names a device twice")
+        if not 0 < gpu <= len(self.devices) * WHOLE_GPU:
+            wanted = describe("gpu", gpu)
+            raise Invalid(f"`data.devices` lists {len(self.devices)}, which does not fit {wanted}")
+
+
+class AllocationStatus(Fact, frozen=True):
+    """How an active allocation is doing."""
+
+    TYPE = "allocation.status"
+    ABOUT = "allocation"
+
+    status: Literal["starting", "running", "stopping"]
+    message: str | None = None
+    usage: Resources | None = None
+
+
+class AllocationEnded(Fact, frozen=True):
+    """An allocation is over, for good."""
+
+    TYPE = "allocation.ended"
+    ABOUT = "allocation"
+
+    outcome: Outcome
+    exit_code: ExitCode | None = None
+    message: str | None = None
+    reason: Name | None = None
+
+
+def _check_node(capacity: Resources | None, heartbeat: Duration | None) -> None:
+    if capacity is not None and capacity.gpu % WHOLE_GPU:
+        raise Invalid("`data.capacity.gpu` must be a whole number of devices")
+    if capacity is not None and capacity.gpu > limits.NODE_GPUS * WHOLE_GPU:
+        raise Invalid(f"`data.capacity.gpu` is over the limit of {limits.NODE_GPUS} GPUs on a node")
+    if heartbeat == 0.0:
+        raise Invalid("`data.heartbeat` must be longer than 0")

@@ -1,0 +1,118 @@
+"""Events as the log holds them: one line of JSON each."""
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+import msgspec
+
+from allotd.events import codec
+from allotd.events.data import Data
+from allotd.events.decisions import JobOutcome
+from allotd.events.envelope import Extensions
+from allotd.events.times import to_datetime
+from allotd.events.vocabulary import DECODERS
+
+D = TypeVar("D", bound=Data, covariant=True)
+
+Outcome = Literal["applied", "superseded", "parked", "duplicate"]
+
+
+class Archived(msgspec.Struct, omit_defaults=True, frozen=True):
+    """What the event mentions that had left memory, looked up so that replay needs no disk."""
+
+    allocation: bool = False
+    jobs: dict[str, JobOutcome] = {}
+
+
+class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
+    """A logged event. `time` is when it happened, and `recorded` when the daemon took it."""
+
+    seq: int
+    id: str
+    source: str
+    subject: str
+    time: float
+    recorded: float
+    principal: str
+    data: D
+    archived: Archived | None = None
+
+    @property
+    def type(self) -> str:
+        return self.data.TYPE
+
+    def newer_than(self, other: "Record[Data] | None") -> bool:
+        """The one order in which facts about a subject merge, whenever they arrive."""
+        if other is None or self.time > other.time:
+            return True
+        return self.time == other.time and (self.source, self.id) > (other.source, other.id)
+
+
+class Result(msgspec.Struct, gc=False):
+    id: str
+    seq: int
+    outcome: Outcome
+
+
+class Receipt(msgspec.Struct):
+    """The answer to a batch. A read at `seq` or later shows all of it."""
+
+    seq: int
+    results: list[Result]
+
+
+class Line(msgspec.Struct, omit_defaults=True, gc=False):
+    """The stored form of a record."""
+
+    seq: int
+    id: str
+    source: str
+    type: str
+    subject: str
+    time: datetime
+    recorded: datetime
+    principal: str
+    data: msgspec.Raw
+    archived: Archived | None = None
+
+
+decode_line = msgspec.json.Decoder(Line).decode
+
+
+def decode_record(text: bytes) -> Record[Any]:
+    """Raises `msgspec.DecodeError` for a damaged line, or one of a type unknown to this version."""
+    line = decode_line(text)
+    decode_data = DECODERS.get(line.type)
+    if decode_data is None:
+        raise msgspec.ValidationError(f"unknown event type {line.type!r}")
+    return Record(
+        line.seq,
+        line.id,
+        line.source,
+        line.subject,
+        line.time.timestamp(),
+        line.recorded.timestamp(),
+        line.principal,
+        decode_data(line.data),
+        line.archived,
+    )
+
+
+def encode_record(
+    record: Record[Data], verbatim: bytes | None = None, extensions: Extensions | None = None
+) -> bytes:
+    text = codec.encode(
+        Line(
+            record.seq,
+            record.id,
+            record.source,
+            record.data.TYPE,
+            record.subject,
+            to_datetime(record.time),
+            to_datetime(record.recorded),
+            record.principal,
+            msgspec.Raw(verbatim or codec.encode(record.data)),
+            record.archived,
+        )
+    )
+    return b"%b,%b" % (text[:-1], codec.encode(extensions)[1:]) if extensions else text

@@ -1,0 +1,1 @@
+"""Numbered SQL for each store, and its runner."""
