@@ -1,9 +1,45 @@
 """The command tree. Commands are named by import path, so that only the one that runs is loaded."""
 
-import cyclopts
+import os
+import signal
+import sys
 
-app = cyclopts.App(name="allotd", help="A batch and GPU cluster scheduler.")
+from cyclopts import App, Group, Parameter
+
+WORK = Group("Run work", sort_key=1)
+LOOK = Group("Look", sort_key=2)
+OPERATE = Group("Operate", sort_key=3)
+DATA = Group("Import and audit", sort_key=4)
+
+app = App(
+    name="allotd",
+    help="A batch and GPU cluster scheduler whose history can be proved.",
+    default_parameter=Parameter(negative=()),
+)
+app.register_install_completion_command()
+
+
+def _command(group: Group, name: str, target: str, summary: str) -> None:
+    """`target` is `module:function` in this package. The function may be async, or an `App`."""
+    app.command(f"{__package__}.{target}", name=name, help=summary, group=group)
 
 
 def main() -> None:
-    app()
+    try:
+        app()
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. This keeps the last flush from complaining too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        from allotd.daemon.cli.errors import explain
+        from allotd.daemon.cli.output import note
+
+        if (failure := explain(error)) is None:
+            raise
+        note(f"allotd: {failure}")
+        if failure.hint:
+            note(failure.hint)
+        sys.exit(failure.code)

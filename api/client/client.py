@@ -1,0 +1,198 @@
+"""The API's routes as typed methods."""
+
+import os
+import uuid
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from allotd.api.client.transport import Transport, route
+from allotd.events import codec
+from allotd.events.commands import JobCancelled, JobSubmitted
+from allotd.events.data import Data
+from allotd.events.decisions import Role
+from allotd.events.envelope import Event, encode_events
+from allotd.events.record import Line, Receipt, Result
+from allotd.projections import views
+from allotd.projections.views import Page
+
+T = TypeVar("T")
+
+At = int | datetime | str | None
+"""What was known at a `seq` or a time."""
+Effective = datetime | str | None
+"""What was true at a time, by all that is known now."""
+
+DEFAULT_URL = "http://127.0.0.1:7480"
+_PAGE_ITEMS = 1000
+_decoder = cache(codec.decoder)
+
+
+class _Secret(msgspec.Struct):
+    token: str
+
+
+class Client:
+    """A connection to a cluster, to be used with `async with`.
+
+    Arguments left out come from ALLOTD_URL, ALLOTD_TOKEN and ALLOTD_CA_FILE. A daemon that fails,
+    or is silent for `timeout` seconds, is left for the next of `urls`, and a request is tried again
+    for `patience` seconds. Methods raise a `Refusal`, or `Unreachable`.
+    """
+
+    def __init__(
+        self,
+        urls: str | Sequence[str] | None = None,
+        token: str | None = None,
+        *,
+        ca_file: Path | str | None = None,
+        timeout: float = 10,
+        patience: float = 30,
+    ) -> None:
+        self.transport = Transport(
+            urls or os.environ.get("ALLOTD_URL") or DEFAULT_URL,
+            (token or os.environ.get("ALLOTD_TOKEN", "")).strip(),
+            ca_file or os.environ.get("ALLOTD_CA_FILE"),
+            timeout,
+            patience,
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self.transport.close()
+
+    async def post(self, events: Sequence[Event]) -> Receipt:
+        """Log a batch, all or nothing.
+
+        Events without an `id` are given one, in place, so that no retry logs them twice: neither
+        this method's own, nor the caller's with the same list.
+        """
+        for event in events:
+            event.id = event.id or uuid.uuid4().hex
+        answer = await self.transport.request("POST", route("events"), body=encode_events(events))
+        return _decode(answer, Receipt)
+
+    async def send(self, subject: str, data: Data) -> Result:
+        """Log one event."""
+        return (await self.post([Event(subject, data)])).results[0]
+
+    async def submit(self, job: str, spec: JobSubmitted | Mapping[str, Any]) -> Result:
+        """Submit a job, given as a struct or as the plain `data` of `job.submitted`."""
+        checked = spec if isinstance(spec, JobSubmitted) else codec.convert(spec, JobSubmitted)
+        return await self.send(job, checked)
+
+    async def cancel(self, job: str) -> Result:
+        return await self.send(job, JobCancelled())
+
+    async def get(self, kind: type[T], path: str, **query: object) -> T:
+        """Any route that answers JSON. Make `path` with `route`."""
+        return _decode(await self.transport.request("GET", path, _plain(query)), kind)
+
+    async def items(self, kind: type[T], path: str, **query: object) -> AsyncIterator[T]:
+        """Every item of any list, a page at a time."""
+        query.setdefault("limit", _PAGE_ITEMS)
+        while True:
+            page: Page[T] = await self.get(Page[kind], path, **query)  # type: ignore[valid-type]
+            for item in page.items:
+                yield item
+            if page.next is None or not page.items:
+                return
+            query["after"] = page.next
+
+    async def cluster(self, *, at: At = None) -> views.ClusterView:
+        return await self.get(views.ClusterView, route("cluster"), at=at)
+
+    async def node(self, id: str, *, at: At = None, effective: Effective = None) -> views.NodeView:
+        return await self.get(views.NodeView, route("nodes", id), at=at, effective=effective)
+
+    def nodes(self, *, at: At = None, effective: Effective = None) -> AsyncIterator[views.NodeView]:
+        return self.items(views.NodeView, route("nodes"), at=at, effective=effective)
+
+    async def allocation(
+        self, id: str, *, at: At = None, effective: Effective = None
+    ) -> views.AllocationView:
+        path = route("allocations", id)
+        return await self.get(views.AllocationView, path, at=at, effective=effective)
+
+    def allocations(
+        self,
+        *,
+        node: str | None = None,
+        job: str | None = None,
+        active: bool = False,
+        at: At = None,
+        effective: Effective = None,
+    ) -> AsyncIterator[views.AllocationView]:
+        query = {"node": node, "job": job, "active": active or None}
+        path = route("allocations")
+        return self.items(views.AllocationView, path, **query, at=at, effective=effective)
+
+    async def job(self, id: str, *, at: At = None) -> views.JobView:
+        return await self.get(views.JobView, route("jobs", id), at=at)
+
+    def jobs(
+        self, *, queue: str | None = None, status: str | None = None, at: At = None
+    ) -> AsyncIterator[views.JobView]:
+        return self.items(views.JobView, route("jobs"), queue=queue, status=status, at=at)
+
+    async def why(self, job: str, *, at: At = None) -> views.WhyView:
+        return await self.get(views.WhyView, route("jobs", job, "why"), at=at)
+
+    async def queue(self, path: str, *, at: At = None) -> views.QueueView:
+        return await self.get(views.QueueView, route("queues", path), at=at)
+
+    def queues(self, *, at: At = None) -> AsyncIterator[views.QueueView]:
+        return self.items(views.QueueView, route("queues"), at=at)
+
+    def parked(self, *, at: At = None) -> AsyncIterator[views.ParkedView]:
+        return self.items(views.ParkedView, route("parked"), at=at)
+
+    def events(
+        self,
+        *,
+        after: int = 0,
+        subject: str | None = None,
+        type: str | None = None,
+        source: str | None = None,
+    ) -> AsyncIterator[Line]:
+        """Stored records, with `data` left as JSON."""
+        query = {"after": after, "subject": subject, "type": type, "source": source}
+        return self.items(Line, route("events"), **query)
+
+    async def checkpoint(self) -> str:
+        return (await self.transport.request("GET", route("checkpoint"))).decode()
+
+    def tokens(self) -> AsyncIterator[views.TokenView]:
+        return self.items(views.TokenView, route("tokens"))
+
+    async def issue_token(
+        self, name: str, role: Role, *, node: str | None = None, user: str | None = None
+    ) -> str:
+        """The secret, which is shown only this once."""
+        fields = {"name": name, "role": role, "node": node, "user": user}
+        body = codec.encode({field: value for field, value in fields.items() if value is not None})
+        answer = await self.transport.request("POST", route("tokens"), body=body, repeatable=False)
+        return _decode(answer, _Secret).token
+
+    async def revoke_token(self, name: str) -> None:
+        await self.transport.request("DELETE", route("tokens", name), repeatable=False)
+
+
+def _decode(answer: bytes, kind: type[T]) -> T:
+    decoded: T = _decoder(kind).decode(answer)  # type: ignore[arg-type]
+    return decoded
+
+
+def _plain(query: Mapping[str, object]) -> dict[str, object]:
+    """Values as JSON spells them: `true`, and times in RFC 3339."""
+    plain = msgspec.to_builtins(query)
+    return {name: "true" if value is True else value for name, value in plain.items()}

@@ -1,0 +1,167 @@
+"""HTTP to a cluster's daemons: finding one that answers, and trying again where that is safe."""
+
+import ssl
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from urllib.parse import quote, urlencode
+
+import aiohttp
+import msgspec
+import tenacity
+from yarl import URL
+
+from allotd.events import errors
+from allotd.events.errors import Invalid, Overloaded, Refusal, Unavailable
+
+_REFUSALS: dict[int, type[Refusal]] = {
+    kind.status: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, Refusal) and kind is not Refusal
+}
+_CONNECT_SECONDS = 3
+_backoff = tenacity.wait_random_exponential(multiplier=0.1, max=2)
+
+
+class Unreachable(ConnectionError):
+    """No daemon answered. Unless `sent` is false, a write may have taken effect."""
+
+    def __init__(self, url: str, cause: str, *, sent: bool = True, lasting: bool = False) -> None:
+        super().__init__(f"no answer from {url}: {cause}")
+        self.sent = sent
+        self.lasting = lasting
+
+
+class _Problem(msgspec.Struct):
+    detail: str
+    index: int | None = None
+
+
+def route(*segments: str) -> str:
+    """A path under /v1 in which each id stays one segment."""
+    return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
+
+
+def parse_urls(urls: str | Sequence[str]) -> list[str]:
+    """One or more URLs, or one string of them with commas. `host:port` means HTTP."""
+    given = [url.strip() for url in (urls.split(",") if isinstance(urls, str) else urls)]
+    parsed = []
+    for text in filter(None, given):
+        try:
+            url = URL(text if "://" in text else f"http://{text}")
+        except ValueError:
+            url = URL()
+        if url.scheme not in ("http", "https") or not url.host or url.user:
+            raise Invalid(f"{text!r} is not a daemon's URL, such as http://127.0.0.1:7480")
+        parsed.append(str(url.with_query(None).with_fragment(None)).rstrip("/"))
+    if not parsed:
+        raise Invalid("no daemon's URL is given: set ALLOTD_URL")
+    return parsed
+
+
+class Transport:
+    def __init__(
+        self,
+        urls: str | Sequence[str],
+        token: str,
+        ca_file: Path | str | None,
+        timeout: float,
+        patience: float,
+    ) -> None:
+        if not (token.isascii() and token.isprintable()):
+            raise Invalid("the token holds characters that no token has; copy it again")
+        self.urls = parse_urls(urls)
+        self.url = self.urls[0]
+        self._headers = {"Authorization": f"Bearer {token}"}
+        self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        self._timeout = timeout
+        self._patience = patience
+        self._session: aiohttp.ClientSession | None = None
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+            self._session = None
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, object] | None = None,
+        body: bytes | None = None,
+        *,
+        wait: float = 0,
+        repeatable: bool = True,
+    ) -> bytes:
+        """The answer's body. `wait` is how long the daemon may rightly hold the request."""
+        given = {name: value for name, value in (query or {}).items() if value is not None}
+        target = f"{path}?{urlencode(given, quote_via=quote)}" if given else path
+        asked_pause = 0.0
+
+        async def attempt() -> bytes:
+            nonlocal asked_pause
+            url, asked_pause = self.url, 0
+            try:
+                response, answer = await self._exchange(method, url, target, body, wait)
+                if response.status < 300:
+                    return answer
+                if (retry_after := response.headers.get("Retry-After", "")).isdecimal():
+                    asked_pause = int(retry_after)
+                raise _failure(url, response, answer)
+            except (Unreachable, Unavailable):
+                self.url = self.urls[(self.urls.index(url) + 1) % len(self.urls)]
+                raise
+
+        def may_retry(error: BaseException) -> bool:
+            if isinstance(error, Unreachable):
+                hopeless = error.lasting and len(self.urls) == 1
+                return (repeatable or not error.sent) and not hopeless
+            return isinstance(error, Overloaded) or (repeatable and isinstance(error, Unavailable))
+
+        def pause(state: tenacity.RetryCallState) -> float:
+            others_untried = state.attempt_number < len(self.urls)
+            return asked_pause + (0 if others_untried else _backoff(state))
+
+        def give_up(state: tenacity.RetryCallState) -> bool:
+            late = tenacity.stop_before_delay(self._patience)(state)
+            return late and state.attempt_number >= len(self.urls)
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(may_retry), wait=pause, stop=give_up, reraise=True
+        )
+        return await retrying(attempt)
+
+    async def _exchange(
+        self, method: str, url: str, target: str, body: bytes | None, wait: float
+    ) -> tuple[aiohttp.ClientResponse, bytes]:
+        if self._session is None:
+            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
+            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
+        seconds = self._timeout + wait
+        try:
+            async with self._session.request(
+                method,
+                URL(url + target, encoded=True),
+                data=aiohttp.BytesPayload(body, content_type="application/json") if body else None,
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
+                allow_redirects=False,
+            ) as response:
+                return response, await response.read()
+        except aiohttp.ClientConnectorCertificateError as error:
+            cause = f"its certificate is not trusted ({error.certificate_error})"
+            raise Unreachable(url, cause, sent=False, lasting=True) from error
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unreachable(url, f"can't connect ({error.__cause__})", sent=False) from error
+        except TimeoutError as error:
+            raise Unreachable(url, f"it was silent for {seconds:g}s") from error
+        except aiohttp.ClientError as error:
+            raise Unreachable(url, str(error) or type(error).__name__) from error
+
+
+def _failure(url: str, response: aiohttp.ClientResponse, answer: bytes) -> Exception:
+    try:
+        problem = msgspec.json.decode(answer, type=_Problem)
+    except msgspec.DecodeError:
+        cause = f"{response.status} {response.reason} came from something that is not allotd"
+        return Unreachable(url, cause, lasting=response.status < 500 and response.status != 429)
+    kind = _REFUSALS.get(response.status, Unavailable if response.status >= 500 else Invalid)
+    return kind(problem.detail, problem.index)

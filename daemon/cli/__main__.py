@@ -1,0 +1,3 @@
+from allotd.daemon.cli.main import main
+
+main()
