@@ -1,0 +1,99 @@
+import pytest
+
+from allotd.events.codec import to_plain
+from allotd.events.parser import ParseError, read_config, read_jobs
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="f.yaml"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+CONFIG = "actions: [allocate]\nqueues:\n  - name: no\n    weight: 2\n    max: {memory: 1.5Gi}\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CONFIG,
+        CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
+        CONFIG.encode("utf-16"),
+        f"# ours\n---\n{CONFIG}placement:\n",
+        '{\n\t"actions": ["allocate"],\n\t"queues": '
+        '[{"name": "no", "weight": 2, "max": {"memory": "1.5Gi"}}]}',
+    ],
+)
+def test_a_config_reads_the_same_however_it_is_saved(saved, content):
+    queue = {"name": "no", "weight": 2, "max": {"memory": 1_610_612_736}}
+    assert to_plain(read_config(saved(content))) == {"actions": ["allocate"], "queues": [queue]}
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ("placement: spread\nnode_timeout: 1:30", 2, "'1:30' is not a duration"),
+        ("\nnode_timeout: 010", 2, "octal or decimal"),
+        ("queues:\n- name: a\n  max:\n    cpu: 010", 4, "octal or decimal"),
+        ("queues:\n- name: a\n  max:\n    cpu: 1\n    memory: 4GB", 5, "unknown unit 'GB'"),
+        ("placement: spread\nplacement: binpack", 2, "already set on line 1"),
+        ('{"placement": "spread",\n"placement": "binpack"}', 2, "set twice"),
+        ("queues:\n- name: a\n  wieght: 2", 3, "did you mean `weight`?"),
+        ('{"queues": [\n{"name": "a",\n"wieght": 2}]}', 3, "did you mean `weight`?"),
+        ("\nplacement: pack", 2, "not one of binpack, lookahead, spread"),
+        ("queues:\n\t- name: a", 2, "not tabs"),
+        ("placement: spread\n---\nactions: []", 3, "one document"),
+        ("placement: !!python/name:os.system x", 1, "not supported"),
+        ("a: &a [*a]", 1, "no finished anchor"),
+        ("a: " + "[" * 100_000, 1, "nesting"),
+        ('{"a": ' + "[" * 100_000, 1, "nested too deeply"),
+        (b"\nplacement: caf\xe9", 2, "UTF-8"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_config_names_its_line_and_cause(saved, content, line, cause):
+    with pytest.raises(ParseError) as caught:
+        read_config(saved(content))
+    assert f"f.yaml, line {line}: " in caught.value.detail
+    assert cause in caught.value.detail
+
+
+def test_an_alias_bomb_is_refused(saved):
+    levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12)]
+    with pytest.raises(ParseError, match="aliases"):
+        read_config(saved("\n".join(["a0: &a0 [x]", *levels])))
+
+
+def test_a_missing_file_is_a_parse_error(tmp_path):
+    with pytest.raises(ParseError, match="No such file"):
+        read_config(tmp_path / "absent.yaml")
+
+
+def test_text_in_a_job_stays_as_it_was_typed(saved):
+    [event] = read_jobs(
+        saved(
+            "id: 007\npreemptible: no\ncount: 2\nmin_available: 2\nresources: {cpu: 0.5}\n"
+            "command: [sleep, 010, 1:30, no]\nenv: {V: 1.10, DAY: 2027-01-05, ON: on}"
+        )
+    )
+    task = {
+        "resources": {"cpu": 0.5},
+        "count": 2,
+        "command": ["sleep", "010", "1:30", "no"],
+        "env": {"V": "1.10", "DAY": "2027-01-05", "ON": "on"},
+    }
+    assert event.subject == "007"
+    assert to_plain(event.data) == {"tasks": [task], "min_available": 2, "preemptible": False}
+
+
+def test_jobs_share_settings_through_anchors_and_get_ids(saved):
+    first, second = read_jobs(
+        saved("jobs:\n- &a {priority: 1, queue: q, resources: {}}\n- {priority: 2, <<: *a}")
+    )
+    assert (second.data.priority, second.data.queue) == (2, "q")
+    assert first.subject.startswith("f-")
+    assert first.subject != second.subject
