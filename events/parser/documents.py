@@ -14,7 +14,7 @@ from allotd.events.errors import Invalid
 from allotd.events.parser.errors import ParseError, quoted
 from allotd.events.parser.json_reader import read_json
 from allotd.events.parser.source import Source
-from allotd.events.parser.yaml_reader import Bare, Found, List, Map, read_yaml
+from allotd.events.parser.yaml_reader import Bare, Found, read_yaml
 
 T = TypeVar("T")
 Path = tuple[str | int, ...]
@@ -101,12 +101,9 @@ class Document:
                 [value] = next(read_yaml(Source.of(f"[[{self._json}]]"))).value
                 offset = self.line - 1
         for step in path:
-            if (isinstance(value, Map) and step in value and step in value.lines) or (
-                isinstance(value, List) and isinstance(step, int) and step < len(value)
-            ):
-                value, line = value[step], value.lines[step] + offset
-            else:
+            if step not in getattr(value, "lines", ()) or step == "<<":
                 break
+            value, line = value[step], value.lines[step] + offset
         return line
 
     def _settle(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
@@ -164,7 +161,7 @@ class Document:
 _ANY = inspect.AnyType()
 _MAPS = (inspect.DictType, inspect.CustomType)
 _NUMERIC = {inspect.IntType, inspect.FloatType, inspect.CustomType}
-_describe = cache(inspect.type_info)
+_describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def _steps(dotted: str) -> Path:

@@ -30,7 +30,7 @@ class Map(dict[str, Any]):
 
 class List(list[Any]):
     __slots__ = ("lines",)
-    lines: list[int]
+    lines: dict[int, int]
 
 
 class Found(NamedTuple):
@@ -105,11 +105,11 @@ class _Reader:
             next(self._fill(mapping, depth + 1), None)
             return mapping
         items = List()
-        items.lines = []
+        items.lines = {}
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             self._check_length(event)
+            items.lines[len(items)] = _line(event)
             items.append(self._value(event, depth + 1))
-            items.lines.append(_line(event))
         return items
 
     def _fill(self, mapping: Map, depth: int) -> Iterator[Found]:
