@@ -57,3 +57,10 @@ class Store(Protocol):
         """The lines that have one of these subjects and one of these types."""
 
     async def close(self) -> None: ...
+
+
+def check_continues(head: int, entries: Sequence[Entry]) -> None:
+    """Raise unless the entries follow `head` without a gap."""
+    for expected, entry in enumerate(entries, head + 1):
+        if entry.seq != expected:
+            raise StoreError(f"the log continues at seq {expected}, not {entry.seq}")
