@@ -14,6 +14,7 @@ DATA = Group("Import and audit", sort_key=4)
 app = App(
     name="allotd",
     help="A batch and GPU cluster scheduler whose history can be proved.",
+    help_format="plaintext",  # Markdown takes longer to import than all the rest
     default_parameter=Parameter(negative=()),
 )
 app.register_install_completion_command()
