@@ -24,6 +24,13 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
     return lock
 
 
+def write_whole(path: Path, content: bytes, mode: int = 0o600) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    draft.touch(mode)
+    draft.write_bytes(content)
+    publish(draft, path)
+
+
 def publish(draft: Path, path: Path) -> None:
     """Give a finished file its name, so that a crash leaves all of it there or none."""
     _sync(draft)

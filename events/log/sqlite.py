@@ -18,7 +18,7 @@ import aiosqlite
 import msgspec
 
 from allotd.events.log.folder import lock_folder, publish
-from allotd.events.log.store import Entry, StoreError, check_continues
+from allotd.events.log.store import Damaged, Entry, StoreError, check_continues
 from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
 LOG_FILE = "log.sqlite"
@@ -125,7 +125,7 @@ class SqliteStore:
         while after < end and len(lines) < limit:
             stop = min(after + step, end)
             values = (after, stop, *wanted.values(), limit - len(lines))
-            lines += await self._column(self._reader, sql, values)
+            lines += await self._lines(self._reader, sql, values)
             after = stop
         return lines
 
@@ -161,11 +161,19 @@ class SqliteStore:
     async def _look_up(self, sql: str, *documents: object) -> list[bytes]:
         values = [msgspec.json.encode(document).decode() for document in documents]
         async with self._writing:  # Or it would see an append that is only half done.
-            return await self._column(self._writer, sql, values)
+            return await self._lines(self._writer, sql, values)
 
     async def _head(self, connection: aiosqlite.Connection) -> int:
         (head,) = await self._column(connection, "SELECT max(seq) FROM records", ())
         return head or 0
+
+    async def _lines(
+        self, connection: aiosqlite.Connection, sql: str, values: Sequence[object]
+    ) -> list[bytes]:
+        # Each row of a result waits for the GIL, so all come as one. JSON never holds this byte.
+        joining = f"SELECT CAST(group_concat(line, x'1e') AS BLOB) FROM ({sql})"
+        (joined,) = await self._column(connection, joining, values)
+        return joined.split(b"\x1e") if joined else []
 
     async def _column(
         self, connection: aiosqlite.Connection, sql: str, values: Sequence[object]
@@ -182,7 +190,7 @@ def _connect(path: Path) -> aiosqlite.Connection:
 async def _create(path: Path) -> None:
     """A log gets its name only once it has a schema, so an empty file is always damage."""
     if path.with_name(f"{path.name}-wal").exists():
-        raise _damaged(path, "the file is gone, but its write-ahead log is still there")
+        raise Damaged(f"{path} is gone, but its write-ahead log is still there")
     draft = path.with_name(f"{path.name}.new")
     draft.unlink(missing_ok=True)
     draft.touch(mode=0o600)
@@ -194,7 +202,7 @@ async def _create(path: Path) -> None:
 async def _prepare(connection: aiosqlite.Connection, path: Path, read_only: bool) -> None:
     ((version,),) = await connection.execute_fetchall("PRAGMA user_version")
     if not version:
-        raise _damaged(path, "it is empty, or not a log of allotd")
+        raise Damaged(f"{path} is empty, or not a log of allotd")
     if read_only:
         if pending("sqlite", version):
             raise StoreError(f"{path} is from an older allotd. Run `allotd serve` to upgrade it.")
@@ -204,7 +212,7 @@ async def _prepare(connection: aiosqlite.Connection, path: Path, read_only: bool
     if await asyncio.to_thread(lambda: path.stat().st_size) <= CHECKED_BYTES:
         ((verdict,),) = await connection.execute_fetchall("PRAGMA quick_check(1)")
         if verdict != "ok":
-            raise _damaged(path, verdict.splitlines()[-1])
+            raise Damaged(f"{path}: {verdict.splitlines()[-1]}")
     await connection.executescript(_WRITER_SETTINGS)
 
 
@@ -223,12 +231,5 @@ def _explained(path: Path) -> Iterator[None]:
     except (sqlite3.Error, OSError) as error:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            raise _damaged(path, str(error)) from error
+            raise Damaged(f"{path}: {error}") from error
         raise StoreError(f"{path}: {error}") from error
-
-
-def _damaged(path: Path, cause: str) -> StoreError:
-    return StoreError(
-        f"the log {path} is damaged: {cause}. Move {path.parent} aside, then restore it from a "
-        f"backup or an export: allotd log restore FILE --data {path.parent}"
-    )

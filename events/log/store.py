@@ -10,6 +10,14 @@ class StoreError(Exception):
     """The store failed, or can't be used. The message says what to do."""
 
 
+class Damaged(StoreError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"the log is damaged: {cause}. Move it aside, and restore it from a backup or an "
+            "export with `allotd log restore FILE --data DIR`."
+        )
+
+
 class Entry(NamedTuple):
     """A record's line, and the fields by which it is found."""
 

@@ -1,0 +1,28 @@
+"""Files that only save work. Each is sealed to what it was computed from, and is never trusted
+without that seal, so one that is damaged, stale or from another log is the same as none."""
+
+from hashlib import sha256
+from pathlib import Path
+
+from allotd.events.log.folder import write_whole
+from allotd.events.log.merkle import HASH_BYTES
+
+CACHE_FOLDER = "cache"
+
+
+def write_sealed(path: Path, content: bytes, basis: bytes) -> None:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    write_whole(path, _seal(content, basis) + content)
+
+
+def read_sealed(path: Path, basis: bytes) -> bytes | None:
+    try:
+        whole = path.read_bytes()
+    except OSError:
+        return None
+    seal, content = whole[:HASH_BYTES], whole[HASH_BYTES:]
+    return content if seal == _seal(content, basis) else None
+
+
+def _seal(content: bytes, basis: bytes) -> bytes:
+    return sha256(sha256(basis).digest() + sha256(content).digest()).digest()
