@@ -1,0 +1,238 @@
+"""The agent's decisions: what to start, stop and report.
+
+    agent = Agent(node, registration, users, disk, boot, incarnation)
+    step = agent.recover()
+    step = agent.handle(stimulus, now)
+
+The caller commits each step's writes to `disk`, then carries out its effects, and may crash at any
+point. `now` is the node's clock, which may be wrong but must not jump within one incarnation.
+Lists of assignments may come late, twice or out of order.
+
+A task never starts twice, because its `Run` is on disk before it starts, and stays long after it
+ends. Whatever the daemon's list shows that it has missed is simply said again.
+"""
+
+from collections.abc import Mapping
+from itertools import count
+
+from allotd.daemon.agent import ends
+from allotd.daemon.agent.messages import (
+    Delivered,
+    Discard,
+    Effect,
+    Exited,
+    Measured,
+    Refused,
+    Run,
+    Start,
+    Started,
+    Step,
+    Stimulus,
+    Stop,
+    Undelivered,
+    Vanished,
+    Watch,
+    Writes,
+)
+from allotd.daemon.agent.spool import Spool
+from allotd.daemon.agent.strays import Strays, differs
+from allotd.daemon.agent.users import Users
+from allotd.events import codec
+from allotd.events.facts import (
+    AllocationEnded,
+    AllocationReported,
+    AllocationStatus,
+    NodeRegistered,
+    NodeUpdated,
+)
+from allotd.events.quantities import NOTHING, Resources
+from allotd.projections.assignments import Assignment, Assignments
+
+KEPT_RUNS = 1000
+USAGE_SECONDS = 60
+
+_RUN = "run/"
+_decode_run = codec.decoder(Run).decode
+
+
+class Agent:
+    """`boot` names this boot of the node. `incarnation` is unique to this start of the agent."""
+
+    def __init__(
+        self,
+        node: str,
+        registration: NodeRegistered,
+        users: Users,
+        disk: Mapping[str, bytes],
+        boot: str,
+        incarnation: str,
+    ) -> None:
+        self.node = node
+        self._registration = registration
+        self._users = users
+        self._boot = boot
+        ids = (f"{incarnation}-{number}" for number in count(1))
+        self._new_id = ids.__next__
+        self._writes: Writes = {}
+        self._effects: list[Effect] = []
+        self.spool = Spool(disk, self._writes, self._new_id)
+        self._strays = Strays(node, self.spool, self._new_id)
+        runs = [_decode_run(text) for key, text in disk.items() if key.startswith(_RUN)]
+        runs.sort(key=lambda run: run.seq)
+        self.running = {run.id: run for run in runs if run.end is None}
+        self.ended = {run.id: run for run in runs if run.end is not None}
+        self._registered = False
+        self._usage: dict[str | None, tuple[float, Resources]] = {}
+
+    def recover(self) -> Step:
+        """The first step, which picks up the tasks of the agent before."""
+        for run in self.running.values():
+            self._effects.append(Watch(run))
+            if run.over_memory:
+                self._effects.append(Stop(run, kill=True))
+        return self._step()
+
+    def handle(self, stimulus: Stimulus, now: float) -> Step:
+        match stimulus:
+            case Assignments():
+                self._listed(stimulus, now)
+            case Measured():
+                self._measured(stimulus, now)
+            case Delivered():
+                self.spool.delivered()
+            case Undelivered():
+                self.spool.undelivered()
+            case Refused():
+                if set_aside := self.spool.refused(stimulus):
+                    self._effects.append(set_aside)
+            case _ if run := self.running.get(stimulus.id):
+                self._task_changed(run, stimulus, now)
+        return self._step()
+
+    def _step(self) -> Step:
+        if post := self.spool.next_post():
+            self._effects.append(post)
+        step = Step(dict(self._writes), self._effects)
+        self._writes.clear()
+        self._effects = []
+        return step
+
+    def _listed(self, listing: Assignments, now: float) -> None:
+        self.spool.set_clock(listing.time.timestamp(), now)
+        missing = not listing.registered and not self.spool.holds(NodeRegistered, self.node)
+        if missing or not self._registered:
+            self._registered = True
+            self.spool.add(self.node, self._registration, now)
+        self._strays.listed(listing.foreign, now)
+        for assignment in listing.items:
+            self._reconcile(assignment, listing.seq, now)
+        listed = {assignment.id for assignment in listing.items}
+        for run in self.running.values():
+            if run.id not in listed and listing.seq >= run.seq:
+                self._effects.append(Stop(run))
+        self._prune(listed)
+
+    def _reconcile(self, assignment: Assignment, seq: int, now: float) -> None:
+        id, status = assignment.id, assignment.status
+        past = self.ended.get(id)
+        if past and status == "placed" and past.placed not in (None, _placed(assignment)):
+            # Another log has used the id again.
+            self._forget(past)
+            past = None
+        if past and past.end:
+            if not self.spool.holds(AllocationEnded, id):
+                self.spool.add(id, past.end, now)
+        elif (run := self.running.get(id)) is None:
+            self._take_on(assignment, seq, now)
+        elif status == "stopping":
+            self._effects.append(Stop(run, kill=assignment.signal == "kill"))
+        elif status == "lost" and not self.spool.holds(AllocationReported, id):
+            self.spool.add(
+                id, AllocationReported(self.node, run.resources, devices=run.devices), now
+            )
+        elif status == "placed" and run.started and not self.spool.holds(AllocationStatus, id):
+            self.spool.add(id, AllocationStatus("running"), now)
+
+    def _take_on(self, assignment: Assignment, seq: int, now: float) -> None:
+        held = assignment.resources, assignment.devices
+        run = Run(assignment.id, self._new_id(), self._boot, seq, _placed(assignment), *held)
+        self.running[run.id] = run
+        spec = assignment.spec
+        if assignment.status in ("stopping", "lost"):
+            self._end(run, ends.NEVER_STARTED, now)
+        elif assignment.status != "placed":
+            self._end(run, ends.UNKNOWN, now)
+        elif spec is None or not (spec.command or spec.image):
+            self._end(run, ends.refusal("the task has neither a `command` nor an `image`"), now)
+        elif (user := self._users.run_as(assignment)) is None:
+            refusal = f"this node runs only admins' jobs and those of {self._users.own}"
+            self._end(run, ends.refusal(refusal), now)
+        else:
+            self._save(run)
+            self._effects.append(Start(run, assignment, user))
+
+    def _task_changed(self, run: Run, change: Started | Exited | Vanished, now: float) -> None:
+        rebooted = run.boot != self._boot
+        match change:
+            case Started() if not run.started:
+                run.started = True
+                self._save(run)
+                self.spool.add(
+                    run.id, AllocationStatus("running", change.message), now - change.ago
+                )
+            case Exited():
+                self._end(run, ends.after_exit(run, change, rebooted=rebooted), now - change.ago)
+            case Vanished() if rebooted or change.began or run.started:
+                self._end(run, ends.REBOOTED if rebooted else ends.UNSUPERVISED, now)
+            case Vanished():
+                self._forget(run)
+
+    def _measured(self, measured: Measured, now: float) -> None:
+        for id, use in measured.tasks.items():
+            if (run := self.running.get(id)) is None or run.over_memory:
+                continue
+            if 0 < run.resources.get("memory", 0) < use.get("memory", 0):
+                run.over_memory = True
+                self._save(run)
+                self._effects.append(Stop(run, kill=True))
+            elif run.started and self._worth_telling(id, use, now):
+                self.spool.add(id, AllocationStatus("running", usage=use), now)
+        if measured.node and self._worth_telling(None, measured.node, now):
+            self.spool.add(self.node, NodeUpdated(usage=measured.node), now)
+        if measured.strays is not None:
+            self._strays.measured(measured.strays, now)
+
+    def _worth_telling(self, id: str | None, use: Resources, now: float) -> bool:
+        """Usage is only for show, so it is told seldom, and never adds to a backlog."""
+        if self.spool or not self._registered:
+            return False
+        told, last = self._usage.setdefault(id, (now - (0 if id else USAGE_SECONDS), NOTHING))
+        if now - told < USAGE_SECONDS or not differs(last, use):
+            return False
+        self._usage[id] = now, use
+        return True
+
+    def _end(self, run: Run, end: AllocationEnded, happened: float) -> None:
+        run.end = end
+        self.ended[run.id] = self.running.pop(run.id)
+        self._usage.pop(run.id, None)
+        self._save(run)
+        self.spool.add(run.id, end, happened)
+
+    def _prune(self, listed: set[str]) -> None:
+        surplus = len(self.ended) - KEPT_RUNS
+        for run in list(self.ended.values())[:surplus] if surplus > 0 else ():
+            if run.id not in listed and not self.spool.holds(AllocationEnded, run.id):
+                self._forget(run)
+
+    def _save(self, run: Run) -> None:
+        self._writes[_RUN + run.id] = codec.encode(run)
+
+    def _forget(self, run: Run) -> None:
+        (self.ended if run.end else self.running).pop(run.id)
+        self._writes[_RUN + run.id] = None
+        self._effects.append(Discard(run))
+
+
+def _placed(assignment: Assignment) -> float | None:
+    return assignment.placed.timestamp() if assignment.placed else None

@@ -1,0 +1,139 @@
+"""What the agent's state machine is told, and what it asks for."""
+
+from msgspec import Struct
+
+from allotd.events.envelope import Event
+from allotd.events.facts import AllocationEnded
+from allotd.events.quantities import Resources
+from allotd.projections.assignments import Assignment, Assignments
+
+Writes = dict[str, bytes | None]
+"""Changes to the agent's key-value disk, where None deletes."""
+
+
+class Run(Struct):
+    """What the agent remembers of an allocation that it took on. `key` is never used twice."""
+
+    id: str
+    key: str
+    boot: str
+    seq: int
+    placed: float | None
+    resources: Resources
+    devices: tuple[int, ...]
+    started: bool = False
+    over_memory: bool = False
+    end: AllocationEnded | None = None
+
+
+class Started(Struct):
+    """The task's process began `ago` seconds before now."""
+
+    id: str
+    ago: float = 0
+    message: str | None = None
+
+
+class Exited(Struct):
+    """The task is over, and none of its processes is left.
+
+    `code` is None if it could not start. `interrupted` says who made it stop: the `agent`, the
+    `system` on its way down, or the kernel for its use of `memory`.
+    """
+
+    id: str
+    code: int | None
+    ago: float = 0
+    interrupted: str | None = None
+    message: str | None = None
+    node_fault: bool = False
+
+
+class Vanished(Struct):
+    """Nothing runs, and no result was left. If it never `began`, it can safely be started."""
+
+    id: str
+    began: bool = True
+
+
+class Stray(Struct, frozen=True):
+    """What a group of processes that the agent did not start uses."""
+
+    resources: Resources
+    devices: tuple[int, ...] = ()
+
+
+class Measured(Struct):
+    """Use by each task, by each stray, and, if `strays` were looked for, by the whole node."""
+
+    tasks: dict[str, Resources]
+    strays: dict[str, Stray] | None = None
+    node: Resources | None = None
+
+
+class Delivered(Struct):
+    """The last `Post` was logged."""
+
+
+class Undelivered(Struct):
+    """The last `Post` got no answer, or one that may change. Back off before saying so."""
+
+
+class Refused(Struct):
+    """The last `Post` will never be taken. `index` is the event at fault, if the daemon said."""
+
+    detail: str
+    index: int | None = None
+
+
+Stimulus = Assignments | Started | Exited | Vanished | Measured | Delivered | Undelivered | Refused
+
+
+class Start(Struct):
+    """Start the task as this Unix `user`, and then do as for `Watch`."""
+
+    run: Run
+    assignment: Assignment
+    user: str
+
+
+class Watch(Struct):
+    """Find a task after a restart. Answer `Started` if it did, then `Exited` or `Vanished`."""
+
+    run: Run
+
+
+class Stop(Struct):
+    """SIGTERM, and SIGKILL after the grace period or at once. It may be repeated."""
+
+    run: Run
+    kill: bool = False
+
+
+class Discard(Struct):
+    """Delete what an ended task left behind."""
+
+    run: Run
+
+
+class Post(Struct):
+    """Send these, and answer `Delivered`, `Undelivered` or `Refused`. One is out at a time."""
+
+    events: list[Event]
+
+
+class SetAside(Struct):
+    """Tell the operator that this event was refused for good."""
+
+    event: Event
+    detail: str
+
+
+Effect = Start | Watch | Stop | Discard | Post | SetAside
+
+
+class Step(Struct):
+    """Make all the `writes` durable, in one transaction, and only then carry out the `effects`."""
+
+    writes: Writes
+    effects: list[Effect]

@@ -1,0 +1,26 @@
+"""Whose jobs an agent runs, and as whom."""
+
+from msgspec import Struct
+
+from allotd.projections.assignments import Assignment
+
+
+class Users(Struct, frozen=True):
+    """`own` is the agent's Unix user. `fallback` is for jobs whose token names none."""
+
+    own: str
+    root: bool = False
+    fallback: str = "nobody"
+    shared: bool = False
+
+    @property
+    def only(self) -> str | None:
+        """The one user whose jobs it runs besides admins', if it is so restricted."""
+        return None if self.root or self.shared else self.own
+
+    def run_as(self, assignment: Assignment) -> str | None:
+        """None if the job must not run here."""
+        if self.root:
+            return assignment.user or self.fallback
+        allowed = self.shared or assignment.admin or assignment.user == self.own
+        return self.own if allowed else None
