@@ -1,0 +1,127 @@
+"""The records of one commit, in the making. A batch joins it whole, or not at all."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from allotd.daemon.writer.commands import Checker
+from allotd.daemon.writer.recall import Recall
+from allotd.events import limits
+from allotd.events.data import DAEMON, Fact
+from allotd.events.envelope import Event
+from allotd.events.errors import Conflict, Invalid, Overloaded, Refusal
+from allotd.events.facts import (
+    AllocationEnded,
+    AllocationReported,
+    AllocationStatus,
+    NodeRegistered,
+)
+from allotd.events.log.store import Entry
+from allotd.events.record import Record, Result, encode_record
+from allotd.projections.state import State
+
+_MICROSECONDS = 1_000_000
+
+
+class Draft:
+    def __init__(self, state: State, now: float, recall: Recall) -> None:
+        self.records: list[Record[Any]] = []
+        self.entries: list[Entry] = []
+        self.results: list[Result] = []
+        """One for each record. Its outcome is known once the record is applied."""
+        self._state, self._now, self._recall = state, now, recall
+        self._checker = Checker(state, recall)
+        self._parking: Counter[str] = Counter()
+        # Each record is stamped a microsecond after the last, even if the clock steps back.
+        self._stamp = max(round(now * _MICROSECONDS), round(state.recorded * _MICROSECONDS) + 1)
+
+    def add_decisions(self, decisions: Sequence[Event]) -> None:
+        for decision in decisions:
+            self._recall.learn(decision.subject, decision.data)
+            self._append(decision, DAEMON, DAEMON)
+
+    def add_batch(self, events: Sequence[Event], principal: str) -> list[Result]:
+        start, results = len(self.records), list[Result]()
+        self._checker.begin_batch()
+        try:
+            for event in events:
+                results.append(self._add(event, principal))
+            self._check_parking(self.records[start:], principal)
+        except Refusal as refusal:
+            refusal.index = len(results) if len(results) < len(events) else None
+            for record in self.records[start:]:
+                self._recall.logged.pop((record.source, record.id), None)
+            del self.records[start:], self.entries[start:], self.results[start:]
+            raise
+        self._checker.accept_batch()
+        return results
+
+    def _add(self, event: Event, principal: str) -> Result:
+        source = event.source or principal
+        if event.id and (original := self._recall.logged.get((source, event.id))):
+            _check_repeat(event, original)
+            return Result(original.id, original.seq, "duplicate")
+        self._checker.check(event, principal)
+        record = self._append(event, source, principal)
+        if record.time > self._now + limits.FUTURE_SECONDS and event.time:
+            ahead = record.time - self._now
+            raise Invalid(f"`time` is {ahead:.0f} s ahead of the daemon's; the limit is 5 minutes")
+        if event.id:
+            self._recall.logged[source, event.id] = record
+        return self.results[-1]
+
+    def _append(self, event: Event, source: str, principal: str) -> Record[Any]:
+        position = len(self.records)
+        seq, stamp = self._state.seq + position + 1, self._stamp + position
+        id = event.id or (str(seq) if source == DAEMON else f"{stamp:x}.{seq:x}")
+        recorded = stamp / _MICROSECONDS
+        time = event.time.timestamp() if event.time else recorded
+        note = self._recall.note_for(event)
+        record = Record(seq, id, source, event.subject, time, recorded, principal, event.data, note)
+        line = encode_record(record, event.verbatim, event.extensions)
+        self.records.append(record)
+        self.entries.append(Entry(seq, source, id, event.subject, event.data.TYPE, line))
+        self.results.append(Result(id, seq, "applied"))
+        return record
+
+    def _check_parking(self, records: list[Record[Any]], principal: str) -> None:
+        parked = self._state.parking.by_principal[principal]
+        if parked + len(self.records) <= limits.PARKED_PER_TOKEN:
+            self._parking[principal] += len(records)
+            return
+        more = self._count_parked(records)
+        if more and parked + self._parking[principal] + more > limits.PARKED_PER_TOKEN:
+            raise Overloaded(
+                f"{principal} would have over {limits.PARKED_PER_TOKEN} parked facts; "
+                "register the nodes and report the allocations that they wait for"
+            )
+        self._parking[principal] += more
+
+    def _count_parked(self, records: list[Record[Any]]) -> int:
+        nodes = {each.subject for each in records if isinstance(each.data, NodeRegistered)}
+        makers = AllocationReported | AllocationEnded
+        allocations = {each.subject for each in records if isinstance(each.data, makers)}
+        count = 0
+        for record in records:
+            data, subject = record.data, record.subject
+            if isinstance(data, AllocationStatus):
+                count += subject not in allocations and subject not in self._state.allocations
+            elif isinstance(data, Fact) and not isinstance(data, AllocationEnded):
+                node = data.node if isinstance(data, AllocationReported) else subject
+                count += node not in nodes and node not in self._state.nodes
+        return count
+
+
+def _check_repeat(event: Event, original: Record[Any]) -> None:
+    differences = {
+        "type": event.type != original.type,
+        "subject": event.subject != original.subject,
+        "time": event.time is not None and event.time.timestamp() != original.time,
+        "data": event.data != original.data,
+    }
+    for field, differs in differences.items():
+        if differs:
+            raise Conflict(
+                f"the `id` {original.id!r} of source {original.source!r} is logged at seq "
+                f"{original.seq} with another `{field}`"
+            )

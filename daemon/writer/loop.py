@@ -1,0 +1,201 @@
+"""The loop: each turn commits decisions and requests together, applies them, then answers."""
+
+import asyncio
+import contextlib
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import structlog
+
+from allotd.daemon.writer.draft import Draft
+from allotd.daemon.writer.inbox import Inbox, Request
+from allotd.daemon.writer.liveness import Liveness
+from allotd.daemon.writer.recall import recall
+from allotd.events.envelope import Event
+from allotd.events.errors import Refusal, Unavailable
+from allotd.events.log.store import Store, StoreError
+from allotd.events.record import Receipt, Record, Result, decode_record
+from allotd.projections.state import State
+
+Listener = Callable[[Sequence[Record[Any]], Sequence[bytes]], None]
+"""Called with records and their lines once they are durable and applied, replayed ones too."""
+
+# Reads wait while a turn is applied, so a turn takes no more requests once it has this many events.
+TURN_EVENTS = 1000
+REPLAY_PAGE = 2000
+RETRY_SECONDS = 0.5
+_LONGEST_SLEEP_SECONDS = 1.0
+# A loop that was held up for this long heard no heartbeats either.
+_STALL_SECONDS = 5.0
+
+log = structlog.get_logger()
+
+
+class Writer:
+    def __init__(
+        self, store: Store, state: State | None = None, clock: Callable[[], float] = time.time
+    ) -> None:
+        self.store = store
+        self.state = state or State()
+        self.listeners: list[Listener] = []
+        self.on_timing: Callable[[str, float], None] = lambda step, seconds: None
+        """Told how long each `commit` and each scheduling `cycle` took."""
+        self._clock = clock
+        self._inbox = Inbox()
+        self._wake = asyncio.Event()
+        self._stopping = False
+        self._failure: StoreError | None = None
+        self._liveness = Liveness(self.state, self.now())
+        self._decided_at_seq = -1
+        self._decide_at = -math.inf
+
+    def now(self) -> float:
+        return max(self._clock(), self.state.recorded)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the scheduler has seen the whole log, and has nothing to do now."""
+        if due := self._due():
+            self._wake.set()
+        return not due
+
+    async def submit(self, events: Sequence[Event], principal: str, size: int = 0) -> Receipt:
+        """Log a batch of `size` bytes, whole. Cancelling the wait does not cancel the write."""
+        if self._stopping:
+            raise Unavailable("the daemon is shutting down")
+        answer: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self._inbox.put(Request(events, principal, size, answer))
+        self._wake.set()
+        return await answer
+
+    def heartbeat(self, node: str) -> None:
+        self._liveness.hear(node, self.now())
+        if self._liveness.due_at == -math.inf:
+            self._wake.set()
+
+    async def catch_up(self) -> None:
+        """Apply what the store holds beyond this state."""
+        while lines := await self.store.read(self.state.seq, REPLAY_PAGE):
+            records = _decode_page(lines, self.state.seq)
+            for record in records:
+                self.state.apply(record)
+            self._announce(records, lines)
+
+    async def run(self) -> None:
+        """Write until `stop`, which lets the commit in flight finish."""
+        loop = asyncio.get_running_loop()
+        self._start_afresh()
+        try:
+            while not self._stopping:
+                began = loop.time()
+                await self.turn()
+                await self._rest()
+                if loop.time() - began > _STALL_SECONDS:
+                    self._liveness = Liveness(self.state, self.now())
+        finally:
+            self._stopping = True
+            _refuse(self._inbox.take(math.inf), "the daemon is shutting down")
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+
+    async def turn(self) -> None:
+        requests = self._inbox.take(TURN_EVENTS)
+        try:
+            if self._failure:
+                # The commit that failed may have taken effect.
+                await self.catch_up()
+                self._start_afresh()
+            await self._commit(requests)
+        except StoreError as error:
+            if self._failure is None:
+                log.error("the log can't be written", cause=str(error))
+            self._failure = error
+            _refuse(requests + self._inbox.take(math.inf), f"the log can't be written: {error}")
+        except BaseException:
+            _refuse(requests, "the writer stopped")
+            raise
+        else:
+            self._failure = None
+
+    def _start_afresh(self) -> None:
+        self._liveness = Liveness(self.state, self.now())
+        self._decided_at_seq = -1
+
+    async def _commit(self, requests: list[Request]) -> None:
+        found = await recall(self.store, self.state, ((r.principal, r.events) for r in requests))
+        now = self.now()
+        draft = Draft(self.state, now, found)
+        if self._due():
+            draft.add_decisions(self._decide(now))
+        verdicts: list[list[Result] | Refusal] = []
+        for request in requests:
+            try:
+                verdicts.append(draft.add_batch(request.events, request.principal))
+            except Refusal as refusal:
+                verdicts.append(refusal)
+        if draft.entries:
+            began = time.perf_counter()
+            await self.store.append(draft.entries)
+            self.on_timing("commit", time.perf_counter() - began)
+            for record, result in zip(draft.records, draft.results, strict=True):
+                result.outcome = self.state.apply(record)
+            self._liveness.observe(draft.records, now)
+            self._announce(draft.records, [entry.line for entry in draft.entries])
+        for request, verdict in zip(requests, verdicts, strict=True):
+            if request.answer.cancelled():
+                continue
+            if isinstance(verdict, Refusal):
+                request.answer.set_exception(verdict)
+            else:
+                request.answer.set_result(Receipt(self.state.seq, verdict))
+
+    def _due(self) -> bool:
+        due_at = min(self._decide_at, self._liveness.due_at)
+        return self._decided_at_seq != self.state.seq or due_at <= self.now()
+
+    def _decide(self, now: float) -> list[Event]:
+        decisions = self._liveness.decide(now)
+        self._decide_at = math.inf
+        self._decided_at_seq = -1 if decisions else self.state.seq
+        return decisions
+
+    def _announce(self, records: Sequence[Record[Any]], lines: Sequence[bytes]) -> None:
+        for listener in self.listeners:
+            listener(records, lines)
+
+    async def _rest(self) -> None:
+        if self._failure:
+            await asyncio.sleep(RETRY_SECONDS)
+        elif self._inbox or self._due():
+            await asyncio.sleep(0)
+        elif not self._stopping:
+            self._wake.clear()
+            until_due = min(self._decide_at, self._liveness.due_at) - self.now()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(until_due, _LONGEST_SLEEP_SECONDS)):
+                    await self._wake.wait()
+
+
+def _decode_page(lines: Sequence[bytes], after: int) -> list[Record[Any]]:
+    records: list[Record[Any]] = []
+    for seq, line in enumerate(lines, start=after + 1):
+        try:
+            records.append(decode_record(line))
+            if records[-1].seq != seq:
+                raise ValueError("it is missing")
+        except ValueError as error:
+            raise StoreError(
+                f"record {seq} of the log can't be read ({error}). If a newer allotd wrote it, "
+                "upgrade; otherwise restore a backup with `allotd log restore`"
+            ) from None
+    return records
+
+
+def _refuse(requests: list[Request], cause: str) -> None:
+    for request in requests:
+        if not request.answer.done():
+            request.answer.set_exception(Unavailable(cause))

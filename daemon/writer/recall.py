@@ -1,0 +1,71 @@
+"""What a turn must know that only the disk holds: repeats, and what has left memory."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from allotd.events.commands import JobSubmitted
+from allotd.events.data import DAEMON, Data
+from allotd.events.decisions import AllocationArchived, JobArchived, JobOutcome
+from allotd.events.envelope import Event
+from allotd.events.facts import AllocationReported
+from allotd.events.log.store import Store
+from allotd.events.record import Archived, Record, decode_record
+from allotd.projections.state import State
+
+
+@dataclass(slots=True)
+class Recall:
+    logged: dict[tuple[str, str], Record[Any]] = field(default_factory=dict)
+    jobs: dict[str, JobOutcome] = field(default_factory=dict)
+    allocations: set[str] = field(default_factory=set)
+
+    def learn(self, subject: str, data: Data) -> None:
+        if isinstance(data, JobArchived):
+            self.jobs[subject] = data.status
+        elif isinstance(data, AllocationArchived) and data.final:
+            self.allocations.add(subject)
+
+    def note_for(self, event: Event) -> Archived | None:
+        """What the event's record must say for replay to need no disk."""
+        if not (self.jobs or self.allocations):
+            return None
+        gone = event.data.ABOUT == "allocation" and event.subject in self.allocations
+        jobs = {job: self.jobs[job] for job in _other_jobs(event.data) if job in self.jobs}
+        return Archived(gone, jobs) if gone or jobs else None
+
+
+async def recall(
+    store: Store, state: State, batches: Iterable[tuple[str, Sequence[Event]]]
+) -> Recall:
+    """Look up all that these batches, each with its caller's name, need."""
+    found = Recall()
+    keys: set[tuple[str, str]] = set()
+    absent: set[str] = set()
+    for principal, events in batches:
+        keys.update((e.source or principal, e.id) for e in events if e.id and e.source != DAEMON)
+        if state.has_archive:
+            absent.update(_absent(state, events))
+    if keys:
+        records = map(decode_record, await store.logged(keys))
+        found.logged = {(record.source, record.id): record for record in records}
+    if absent:
+        for line in await store.about(absent, (JobArchived.TYPE, AllocationArchived.TYPE)):
+            record = decode_record(line)
+            found.learn(record.subject, record.data)
+    return found
+
+
+def _absent(state: State, events: Sequence[Event]) -> Iterator[str]:
+    in_memory = {"job": state.jobs, "allocation": state.allocations}
+    for event in events:
+        known = in_memory.get(event.data.ABOUT)
+        if known is not None and event.subject not in known:
+            yield event.subject
+        yield from (job for job in _other_jobs(event.data) if job not in state.jobs)
+
+
+def _other_jobs(data: Data) -> tuple[str, ...]:
+    if isinstance(data, JobSubmitted):
+        return data.after
+    return (data.job,) if isinstance(data, AllocationReported) and data.job else ()

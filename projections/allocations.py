@@ -1,0 +1,104 @@
+"""One allocation: the newest record for each of its fields, and what follows from them."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+from allotd.events.commands import Signal
+from allotd.events.data import Data
+from allotd.events.decisions import AllocationDismissed, JobPlaced, Placement
+from allotd.events.facts import AllocationEnded, AllocationReported, AllocationStatus
+from allotd.events.quantities import NOTHING, Resources
+from allotd.events.record import Record
+from allotd.projections.lifecycles import ACTIVE, AllocationState
+
+Standing = Literal["starting", "running", "leaving", "lost", "succeeded", "failed", "void"]
+"""How an allocation counts for its job. `leaving` was told to make way and its task waits for it
+to end; `void` no longer counts at all."""
+
+
+class Allocation(Struct, gc=False):
+    id: str
+
+    placed: Record[JobPlaced] | None = None
+    placement: Placement | None = None
+    report: Record[AllocationReported] | None = None
+    named_job: Record[AllocationReported] | None = None
+    named_task: Record[AllocationReported] | None = None
+    progress: Record[AllocationStatus] | None = None
+    measured: Record[AllocationStatus] | None = None
+    noted: Record[AllocationStatus | AllocationEnded] | None = None
+    end: Record[AllocationEnded] | None = None
+    exited: Record[AllocationEnded] | None = None
+    dismissal: Record[Data] | None = None
+    """The first decision that stopped it, or replaced it."""
+    stop_requested: Signal | None = None
+    started: float = math.inf
+    lost_at: float = -math.inf
+    """Set when its node falls silent. Only a report dated later makes it active again."""
+    job_archived: bool = False
+
+    # Derived from the above by the books, which charge exactly this.
+    node: str | None = None
+    resources: Resources = NOTHING
+    job: str | None = None
+    task: str | None = None
+    status: AllocationState = "placed"
+    standing: Standing = "void"
+
+    @property
+    def active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def live(self) -> bool:
+        """Whether it is its task's current attempt, and on its node."""
+        return self.standing in ("starting", "running")
+
+    @property
+    def index(self) -> int | None:
+        return self.placement.index if self.placement else None
+
+    @property
+    def signal(self) -> Signal | None:
+        """How its agent must stop it, if it must."""
+        return (self.stop_requested or "stop") if self.status == "stopping" else None
+
+    @property
+    def pinned_devices(self) -> tuple[int, ...]:
+        """The devices that a report or its placement names. Without any, the node derives them."""
+        if self.report and self.report.data.devices:
+            return self.report.data.devices
+        placement = self.placement
+        if placement and (placement.node, placement.resources.gpu) == (
+            self.node,
+            self.resources.gpu,
+        ):
+            return placement.devices
+        return ()
+
+    def derive_standing(self) -> Standing:
+        status = self.status
+        if self.dismissal:
+            cause = self.dismissal.data
+            redundant = isinstance(cause, JobPlaced) or (
+                isinstance(cause, AllocationDismissed) and cause.reason == "surplus"
+            )
+            return "leaving" if status in ACTIVE and not redundant else "void"
+        if status == "stopped":
+            # One that is found gone after its node was lost uses up no retry.
+            was_lost = self.lost_at >= (self.report.time if self.report else 0)
+            return "void" if was_lost and not self.stop_requested else "failed"
+        return _STANDING[status]
+
+
+_STANDING: dict[AllocationState, Standing] = {
+    "placed": "starting",
+    "starting": "starting",
+    "running": "running",
+    "stopping": "running",
+    "lost": "lost",
+    "succeeded": "succeeded",
+    "failed": "failed",
+}

@@ -1,0 +1,292 @@
+"""The cluster's entities and totals, and the bookkeeping that keeps the two in step.
+
+A fold changes what is known about an entity and then settles it: its old charge is taken back,
+its status is derived anew, and its new charge is made. So the totals depend on what is known,
+never on the order in which it was learned.
+"""
+
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct
+
+from allotd.events.config import Config
+from allotd.events.decisions import TokenIssued
+from allotd.events.record import Record
+from allotd.projections.allocations import Allocation
+from allotd.projections.jobs import Group, Hold, Job
+from allotd.projections.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
+from allotd.projections.nodes import Node
+from allotd.projections.parking import Parking
+from allotd.projections.queues import Queue, build_queues
+from allotd.projections.recent_use import RecentUse
+from allotd.projections.tally import Tally, add
+
+
+class Changes(Struct):
+    """Ids of what changed since its watcher last looked. Dicts, because their order repeats."""
+
+    nodes: dict[str, None] = {}
+    jobs: dict[str, None] = {}
+    allocations: dict[str, None] = {}
+
+    def take(self) -> "Changes":
+        taken = Changes(self.nodes, self.jobs, self.allocations)
+        self.nodes, self.jobs, self.allocations = {}, {}, {}
+        return taken
+
+
+class Books:
+    def __init__(self) -> None:
+        self.seq = 0
+        self.recorded = 0.0
+        self.config = Config()
+        self.file_config: Config | None = None
+        """The last config that the daemon loaded from a file."""
+        self.tokens: dict[str, Record[TokenIssued]] = {}
+        self.tokens_by_hash: dict[str, Record[TokenIssued]] = {}
+
+        self.nodes: dict[str, Node] = {}
+        self.removed_nodes: dict[str, Node] = {}
+        self.allocations: dict[str, Allocation] = {}
+        self.jobs: dict[str, Job] = {}
+        self.queues = build_queues(self.config)
+        self.parking = Parking()
+        self.attempts: dict[str, dict[str, Allocation]] = {}
+        """The allocations of each job, whether or not that job is known yet."""
+        self.dependants: dict[str, list[str]] = {}
+        self.holders: dict[str, Job] = {}
+        self.recent_use: dict[str, RecentUse] = {}
+        self.has_archive = False
+
+        self.capacity: Tally = {}
+        self.allocated: Tally = {}
+        self.occupied: Tally = {}
+        self.node_counts: Counter[NodeStatus] = Counter()
+        self.job_counts: Counter[JobStatus] = Counter()
+        self.allocation_counts: Counter[AllocationState] = Counter()
+        self.watchers: list[Changes] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "watchers": []}
+
+    def watch(self) -> Changes:
+        """Start noting what changes. Everything that exists counts as changed."""
+        changes = Changes(
+            dict.fromkeys(self.nodes), dict.fromkeys(self.jobs), dict.fromkeys(self.allocations)
+        )
+        self.watchers.append(changes)
+        return changes
+
+    def unwatch(self, changes: Changes) -> None:
+        self.watchers = [each for each in self.watchers if each is not changes]
+
+    def attempts_of(self, job: str) -> list[Allocation]:
+        return list(self.attempts.get(job, {}).values())
+
+    def count_node(self, node: Node, sign: int) -> None:
+        self.node_counts[node.status] += sign
+        if node.exists:
+            add(self.capacity, node.capacity.units, sign)
+            self.removed_nodes.pop(node.id, None)
+        else:
+            self.removed_nodes[node.id] = node
+        node.cached_layout = None
+        for changes in self.watchers:
+            changes.nodes[node.id] = None
+
+    def add_allocation(self, id: str) -> Allocation:
+        allocation = self.allocations[id] = Allocation(id)
+        self.allocation_counts[allocation.status] += 1
+        return allocation
+
+    def drop_allocation(self, allocation: Allocation) -> None:
+        self._charge(allocation, -1)
+        self._link(allocation, None, None)
+        del self.allocations[allocation.id]
+        self._settled(allocation, None)
+
+    def settle_allocation(self, allocation: Allocation) -> None:
+        report, placement = allocation.report, allocation.placement
+        where = report.data if report else placement
+        if allocation.placed and placement:
+            job_id: str | None = allocation.placed.subject
+            task: str | None = placement.task
+        else:
+            job_id = allocation.named_job.data.job if allocation.named_job else None
+            task = allocation.named_task.data.task if allocation.named_task else None
+        node = self.nodes.get(where.node) if where else None
+        job = self.jobs.get(job_id) if job_id else None
+        status = _status(allocation, node, job)
+        former_job = allocation.job
+
+        self._charge(allocation, -1)
+        self._link(allocation, None if allocation.end else node, job_id)
+        if where:
+            allocation.node, allocation.resources = where.node, where.resources
+        allocation.task = job.group(task).name if job else task
+        allocation.status = status
+        allocation.standing = allocation.derive_standing()
+        self._charge(allocation, 1)
+        self._settled(allocation, former_job)
+
+    def settle_job(self, job: Job) -> None:
+        status = job.derive_status()
+        if status != job.status:
+            self.job_counts[job.status] -= 1
+            self.job_counts[status] += 1
+            job.status = status
+            self._commit(job, -1)
+            job.committed = job.demand(job.next_tasks()) if status == "admitted" else None
+            self._commit(job, 1)
+        for changes in self.watchers:
+            changes.jobs[job.id] = None
+
+    def settle_group(self, job: Job, group: Group) -> None:
+        if change := job.derive_waiting(group) - group.waiting:
+            group.waiting += change
+            job.waiting += change
+            queue = self.queues.get(job.queue)
+            while queue:
+                add(queue.pending, group.task.resources.units, change)
+                queue = queue.parent
+
+    def set_hold(self, job: Job, hold: Hold | None) -> None:
+        self._hold(job, -1)
+        job.hold = hold
+        self._hold(job, 1)
+        if hold:
+            self.holders[job.id] = job
+        else:
+            self.holders.pop(job.id, None)
+        self.settle_job(job)
+
+    def charge_job(self, job: Job, sign: int) -> None:
+        """Make or take back all that a job adds to its queues, around a change to either."""
+        queue = self.queues.get(job.queue)
+        if queue is None:
+            return
+        queue.open_jobs += 0 if job.outcome else sign
+        self._commit(job, sign)
+        self._hold(job, sign)
+        for member in queue.lineage():
+            for group in job.groups.values():
+                add(member.pending, group.task.resources.units, sign * group.waiting)
+        for allocation in self.attempts_of(job.id):
+            if allocation.active:
+                _charge_queues(queue, job, allocation, sign)
+
+    def count_attempt(self, job: Job, allocation: Allocation, sign: int) -> None:
+        """Count an allocation among its job's tasks, and charge it to the job's queues."""
+        group, standing = job.group(allocation.task), allocation.standing
+        job.counts[standing] += sign
+        group.counts[standing] += sign
+        if allocation.placement and standing not in ("failed", "void"):
+            index = allocation.placement.index
+            if holders := group.taken.pop(index, 0) + sign:
+                group.taken[index] = holders
+        if standing == "lost":
+            if sign > 0:
+                group.lost[allocation.id] = allocation
+            else:
+                del group.lost[allocation.id]
+        if allocation.status in ACTIVE:
+            if queue := self.queues.get(job.queue):
+                _charge_queues(queue, job, allocation, sign)
+            use = self.recent_use.get(job.account)
+            if use is None:
+                use = self.recent_use[job.account] = RecentUse(self.recorded)
+            use.change(allocation.resources.units, sign, self.recorded)
+
+    def _link(self, allocation: Allocation, node: Node | None, job: str | None) -> None:
+        id = allocation.id
+        if allocation.node and (former := self.nodes[allocation.node]) is not node:
+            former.allocations.pop(id, None)
+        if node:
+            node.allocations[id] = allocation
+        if job != allocation.job:
+            if allocation.job:
+                del self.attempts[allocation.job][id]
+                if not self.attempts[allocation.job]:
+                    del self.attempts[allocation.job]
+            if job:
+                self.attempts.setdefault(job, {})[id] = allocation
+            allocation.job = job
+
+    def _charge(self, allocation: Allocation, sign: int) -> None:
+        self.allocation_counts[allocation.status] += sign
+        if allocation.node is None:
+            return
+        node = self.nodes[allocation.node]
+        for changes in self.watchers:
+            changes.nodes[node.id] = None
+        if allocation.status in ACTIVE:
+            units = allocation.resources.units
+            node.cached_layout = None
+            if allocation.job:
+                node.tasks += sign
+                add(node.allocated, units, sign)
+                add(self.allocated, units, sign)
+            else:
+                add(node.occupied, units, sign)
+                add(self.occupied, units, sign)
+        if allocation.job and (job := self.jobs.get(allocation.job)):
+            self.count_attempt(job, allocation, sign)
+            if sign > 0 or allocation.placement is None:
+                self.settle_group(job, job.group(allocation.task))
+
+    def _settled(self, allocation: Allocation, former_job: str | None) -> None:
+        if former_job != allocation.job and former_job in self.jobs:
+            self.settle_job(self.jobs[former_job])
+        if allocation.job in self.jobs:
+            self.settle_job(self.jobs[allocation.job])
+        for changes in self.watchers:
+            changes.allocations[allocation.id] = None
+
+    def _commit(self, job: Job, sign: int) -> None:
+        if job.committed and (queue := self.queues.get(job.queue)):
+            _add_under(queue.by_priority, job.priority, job.committed, sign)
+            while queue:
+                add(queue.committed, job.committed, sign)
+                queue = queue.parent
+
+    def _hold(self, job: Job, sign: int) -> None:
+        if job.hold and job.queue in self.queues:
+            for queue in self.queues[job.queue].lineage():
+                add(queue.held, job.hold.demand, sign)
+
+
+def _status(allocation: Allocation, node: Node | None, job: Job | None) -> AllocationState:
+    if allocation.end:
+        return allocation.end.data.outcome
+    if node is None or not node.keeps(allocation):
+        return "lost"
+    if allocation.dismissal or allocation.stop_requested:
+        return "stopping"
+    if job.outcome if job else allocation.job_archived:
+        return "stopping"
+    if allocation.progress and allocation.progress.newer_than(allocation.report):
+        return allocation.progress.data.status
+    return "running" if allocation.report else "placed"
+
+
+def _charge_queues(own: Queue, job: Job, allocation: Allocation, sign: int) -> None:
+    units = allocation.resources.units
+    _add_under(own.by_priority, job.priority, units, sign)
+    queue: Queue | None = own
+    while queue:
+        add(queue.allocated, units, sign)
+        if allocation.status == "stopping":
+            add(queue.leaving, units, sign)
+        if not job.spec.preemptible:
+            add(queue.non_preemptible, units, sign)
+        if queue.spec.user_max.units:
+            _add_under(queue.by_account, job.account, units, sign)
+        queue = queue.parent
+
+
+def _add_under(tallies: dict[Any, Tally], key: object, amounts: Tally, sign: int) -> None:
+    tally = tallies.setdefault(key, {})
+    add(tally, amounts, sign)
+    if not tally:
+        del tallies[key]

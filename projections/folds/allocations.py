@@ -1,0 +1,130 @@
+"""Folds of events about allocations."""
+
+from collections.abc import Callable
+from typing import Any
+
+from allotd.events.commands import StopRequested
+from allotd.events.data import Data
+from allotd.events.decisions import AllocationArchived, AllocationPreempted
+from allotd.events.facts import NODE_FAULT, AllocationEnded, AllocationReported, AllocationStatus
+from allotd.events.record import Outcome, Record
+from allotd.projections.allocations import Allocation
+from allotd.projections.books import Books
+
+Fold = Callable[[Books, Record[Any]], Outcome]
+
+
+def reported(books: Books, record: Record[AllocationReported]) -> Outcome:
+    report = record.data
+    if record.archived and record.archived.allocation:
+        return "superseded"
+    node = books.nodes.get(report.node)
+    if node is None:
+        return books.parking.park(("node", report.node), record)
+    allocation = find_or_add(books, record.subject)
+    allocation.started = min(allocation.started, record.time)
+    newest = record.newer_than(allocation.report)
+    if newest:
+        allocation.report = record
+    if report.job and record.newer_than(allocation.named_job):
+        allocation.named_job = record
+        allocation.job_archived = bool(record.archived and report.job in record.archived.jobs)
+    if report.task and record.newer_than(allocation.named_task):
+        allocation.named_task = record
+    books.settle_allocation(allocation)
+    if newest and allocation.active:
+        return "applied"
+    waits = newest and not node.exists and node.removal and record.time > node.removal.time
+    return "parked" if waits and not allocation.end else "superseded"
+
+
+def status(books: Books, record: Record[AllocationStatus]) -> Outcome:
+    if record.archived and record.archived.allocation:
+        return "superseded"
+    allocation = books.allocations.get(record.subject)
+    if allocation is None:
+        return books.parking.park(("allocation", record.subject), record)
+    won = _merge_status(allocation, record)
+    books.settle_allocation(allocation)
+    if allocation.placement and allocation.status == "running":
+        books.nodes[allocation.placement.node].failed_starts = 0
+    return "applied" if won and not allocation.end else "superseded"
+
+
+def ended(books: Books, record: Record[AllocationEnded]) -> Outcome:
+    if record.archived and record.archived.allocation:
+        return "superseded"
+    allocation = find_or_add(books, record.subject)
+    if allocation.placement and not allocation.end and record.data.reason == NODE_FAULT:
+        books.nodes[allocation.placement.node].failed_starts += 1
+    if record.data.exit_code is not None and record.newer_than(allocation.exited):
+        allocation.exited = record
+    _merge_message(allocation, record)
+    if not record.newer_than(allocation.end):
+        return "superseded"
+    allocation.end = record
+    books.settle_allocation(allocation)
+    return "applied"
+
+
+def stop_requested(books: Books, record: Record[StopRequested]) -> Outcome:
+    allocation = books.allocations.get(record.subject)
+    if allocation is None or allocation.end:
+        return "superseded"
+    if allocation.stop_requested != "kill":
+        allocation.stop_requested = record.data.signal
+    books.settle_allocation(allocation)
+    return "applied"
+
+
+def preempted(books: Books, record: Record[AllocationPreempted]) -> Outcome:
+    allocation = books.allocations.get(record.subject)
+    if allocation and allocation.job in books.jobs:
+        books.jobs[allocation.job].eviction = record
+    return dismissed(books, record)
+
+
+def dismissed(books: Books, record: Record[Data]) -> Outcome:
+    if allocation := books.allocations.get(record.subject):
+        dismiss(books, allocation, record)
+    return "applied"
+
+
+def archived(books: Books, record: Record[AllocationArchived]) -> Outcome:
+    books.has_archive = True
+    if allocation := books.allocations.get(record.subject):
+        books.drop_allocation(allocation)
+    return "applied"
+
+
+def dismiss(books: Books, allocation: Allocation, decision: Record[Data]) -> None:
+    if allocation.dismissal is None:
+        allocation.dismissal = decision
+        books.settle_allocation(allocation)
+
+
+def find_or_add(books: Books, id: str) -> Allocation:
+    """The allocation, with any statuses that waited for it. The caller settles it."""
+    allocation = books.allocations.get(id)
+    if allocation is None:
+        allocation = books.add_allocation(id)
+        for record in books.parking.release(("allocation", id)):
+            _merge_status(allocation, record)
+    return allocation
+
+
+def _merge_status(allocation: Allocation, record: Record[AllocationStatus]) -> bool:
+    if record.data.usage is not None and record.newer_than(allocation.measured):
+        allocation.measured = record
+    _merge_message(allocation, record)
+    if not record.newer_than(allocation.progress):
+        return False
+    allocation.progress = record
+    return record.newer_than(allocation.report)
+
+
+def _merge_message(
+    allocation: Allocation, record: Record[AllocationStatus | AllocationEnded]
+) -> None:
+    if record.data.message is not None and record.newer_than(allocation.noted):
+        allocation.noted = record

@@ -1,0 +1,35 @@
+"""Folds of the config and of tokens."""
+
+from allotd.events.config import Config
+from allotd.events.data import DAEMON
+from allotd.events.decisions import TokenIssued, TokenRevoked
+from allotd.events.record import Outcome, Record
+from allotd.projections.books import Books
+from allotd.projections.queues import build_queues
+
+
+def config_changed(books: Books, record: Record[Config]) -> Outcome:
+    if record.data.queues != books.config.queues:
+        books.queues = build_queues(record.data)
+        for job in books.jobs.values():
+            books.charge_job(job, 1)
+    books.config = record.data
+    if record.source == DAEMON:
+        books.file_config = record.data
+    return "applied"
+
+
+def token_issued(books: Books, record: Record[TokenIssued]) -> Outcome:
+    _forget(books, record.subject)
+    books.tokens[record.subject] = books.tokens_by_hash[record.data.sha256] = record
+    return "applied"
+
+
+def token_revoked(books: Books, record: Record[TokenRevoked]) -> Outcome:
+    _forget(books, record.subject)
+    return "applied"
+
+
+def _forget(books: Books, name: str) -> None:
+    if token := books.tokens.pop(name, None):
+        books.tokens_by_hash.pop(token.data.sha256, None)

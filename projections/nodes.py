@@ -1,0 +1,95 @@
+"""One node: the newest record for each of its fields, and what is charged to it."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from allotd.events import limits
+from allotd.events.commands import NodeCordoned, NodeDrained
+from allotd.events.facts import NodeRegistered, NodeRemoved, NodeUpdated
+from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
+from allotd.events.record import Record
+from allotd.events.times import NEVER
+from allotd.projections.allocations import Allocation
+from allotd.projections.devices import Layout, lay_out
+from allotd.projections.lifecycles import NodeStatus
+from allotd.projections.tally import Tally, minus
+
+# The fields that facts set, and what a registration that omits one resets it to.
+FIELDS: dict[str, Any] = {
+    "capacity": NOTHING,
+    "labels": {},
+    "taints": (),
+    "heartbeat": NEVER,
+    "max_tasks": limits.NODE_TASKS,
+    "address": None,
+    "usage": NOTHING,
+}
+
+
+class Node(Struct, gc=False):
+    id: str
+    registration: Record[NodeRegistered]
+    removal: Record[NodeRemoved] | None = None
+    cordon: Record[NodeCordoned | NodeDrained] | None = None
+    silent: bool = False
+    failed_starts: int = 0
+    """How many tasks in a row could not start through this node's fault."""
+    sources: dict[str, Record[NodeRegistered | NodeUpdated]] = {}
+    """The record that each of `FIELDS` comes from."""
+
+    capacity: Resources = NOTHING
+    labels: dict[str, str] = {}
+    taints: tuple[str, ...] = ()
+    heartbeat: float = NEVER
+    max_tasks: int = limits.NODE_TASKS
+    address: str | None = None
+    usage: Resources = NOTHING
+
+    status: NodeStatus = "removed"
+    allocations: dict[str, Allocation] = {}
+    """All that are here and have not ended, lost ones too."""
+    allocated: Tally = {}
+    occupied: Tally = {}
+    tasks: int = 0
+    cached_layout: Layout | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self.status != "removed"
+
+    @property
+    def available(self) -> Tally:
+        return minus(self.capacity, self.allocated, self.occupied)
+
+    @property
+    def layout(self) -> Layout:
+        if self.cached_layout is None:
+            self.cached_layout = lay_out(self.capacity.gpu // WHOLE_GPU, self.allocations.values())
+        return self.cached_layout
+
+    def derive_status(self) -> NodeStatus:
+        if not self.registration.newer_than(self.removal):
+            return "removed"
+        if self.silent:
+            return "lost"
+        if self.cordon is None or self.removed_since(self.cordon):
+            return "ready"
+        return "draining" if isinstance(self.cordon.data, NodeDrained) else "cordoned"
+
+    def removed_since(self, decision: Record[Any]) -> bool:
+        """Whether a removal undoes this command or decision, which can't have known of it."""
+        removal = self.removal
+        return removal is not None and decision.seq < removal.seq and decision.time <= removal.time
+
+    def keeps(self, allocation: Allocation) -> bool:
+        """Whether an allocation here has outlived the node's removals and silences."""
+        if not self.exists:
+            return False
+        report, placed, placement = allocation.report, allocation.placed, allocation.placement
+        if (report.time if report else 0) <= allocation.lost_at:
+            return False
+        if self.removal is None or (report and report.time > self.removal.time):
+            return True
+        placed_here = placement is not None and placement.node == self.id
+        return placed_here and placed is not None and not self.removed_since(placed)
