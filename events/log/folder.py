@@ -1,11 +1,15 @@
 """The data folder, which one process at a time may write."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
 from allotd.events.log.store import StoreError
+
+DRAFT_SUFFIX = ".draft"
 
 
 def lock_folder(folder: Path) -> filelock.BaseFileLock:
@@ -25,17 +29,30 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
 
 
 def write_whole(path: Path, content: bytes, mode: int = 0o600) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    draft.touch(mode)
-    draft.write_bytes(content)
-    publish(draft, path)
+    with drafting(path) as draft:
+        draft.chmod(mode)
+        draft.write_bytes(content)
 
 
-def publish(draft: Path, path: Path) -> None:
-    """Give a finished file its name, so that a crash leaves all of it there or none."""
-    _sync(draft)
-    draft.replace(path)
-    _sync(path.parent)
+@contextmanager
+def drafting(path: Path) -> Iterator[Path]:
+    """An empty, private file that becomes `path` once it is finished and on disk, or not at all."""
+    with scratch_file(path) as draft:
+        yield draft
+        _sync(draft)
+        draft.replace(path)
+        _sync(path.parent)
+
+
+@contextmanager
+def scratch_file(beside: Path) -> Iterator[Path]:
+    path = beside.with_name(f"{beside.name}.{os.getpid()}{DRAFT_SUFFIX}")
+    path.unlink(missing_ok=True)
+    path.touch(0o600)
+    try:
+        yield path
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:

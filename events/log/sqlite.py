@@ -7,7 +7,7 @@ thread, serves `read` in short statements: a long one would keep the WAL from be
 import asyncio
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from itertools import chain
@@ -17,7 +17,7 @@ from typing import Any, Self
 import aiosqlite
 import msgspec
 
-from allotd.events.log.folder import lock_folder, publish
+from allotd.events.log.folder import drafting, lock_folder
 from allotd.events.log.store import Damaged, Entry, StoreError, check_continues
 from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
@@ -38,6 +38,11 @@ _WRITER_SETTINGS = """
     PRAGMA cache_size = -16000;
     PRAGMA wal_autocheckpoint = 8000;
     PRAGMA journal_size_limit = 67108864;
+"""
+_DRAFT_SETTINGS = """
+    PRAGMA journal_mode = MEMORY;
+    PRAGMA synchronous = OFF;
+    PRAGMA cache_size = -64000;
 """
 _LOGGED = """
     SELECT line FROM json_each(?) AS sources, json_each(sources.value) AS ids
@@ -70,16 +75,37 @@ class SqliteStore:
     async def open(cls, folder: Path, *, read_only: bool = False) -> Self:
         """Lock the folder and open its log, or start one. `read_only` works beside a daemon."""
         path = folder / LOG_FILE
+        if read_only:
+            return await cls.open_copy(path)
         async with AsyncExitStack() as resources:
-            if not read_only:
-                resources.callback(lock_folder(folder).release)
+            resources.callback(lock_folder(folder).release)
+            if not log_exists(folder):
+                # A log gets its name only once it has a schema, so an empty file is always damage.
+                with _explained(path), drafting(path) as draft:
+                    await (await cls.start_draft(draft)).close()
+            return await cls._open(path, _prepare_to_write, resources)
+
+    @classmethod
+    async def open_copy(cls, path: Path) -> Self:
+        """Read a backup, or any other log file."""
+        return await cls._open(path, _prepare_to_read, AsyncExitStack())
+
+    @classmethod
+    async def start_draft(cls, path: Path) -> Self:
+        """Start a log in an empty file. Nothing in it is durable before it is published."""
+        return await cls._open(path, _prepare_draft, AsyncExitStack())
+
+    @classmethod
+    async def _open(
+        cls,
+        path: Path,
+        prepare: Callable[[aiosqlite.Connection, Path], Awaitable[None]],
+        resources: AsyncExitStack,
+    ) -> Self:
+        async with resources:
             with _explained(path):
-                if not path.exists():
-                    if read_only:
-                        raise StoreError(f"there is no log in {folder}")
-                    await _create(path)
                 writer = await resources.enter_async_context(_connect(path))
-                await _prepare(writer, path, read_only)
+                await prepare(writer, path)
                 reader = await resources.enter_async_context(_connect(path))
             return cls(path, writer, reader, resources.pop_all())
 
@@ -182,38 +208,45 @@ class SqliteStore:
             return [row[0] for row in await connection.execute_fetchall(sql, values)]
 
 
+def log_exists(folder: Path) -> bool:
+    """A write-ahead log counts too: it may hold the only copy of the last commits."""
+    return (folder / LOG_FILE).exists() or (folder / f"{LOG_FILE}-wal").exists()
+
+
 def _connect(path: Path) -> aiosqlite.Connection:
+    if not path.exists():
+        if path.with_name(f"{path.name}-wal").exists():
+            raise Damaged(f"{path} is gone, but its write-ahead log is still there")
+        raise StoreError(f"there is no log at {path}")
     # A cached INSERT keeps a copy of its last rows, so few are cached.
     return aiosqlite.connect(path, isolation_level=None, cached_statements=16)
 
 
-async def _create(path: Path) -> None:
-    """A log gets its name only once it has a schema, so an empty file is always damage."""
-    if path.with_name(f"{path.name}-wal").exists():
-        raise Damaged(f"{path} is gone, but its write-ahead log is still there")
-    draft = path.with_name(f"{path.name}.new")
-    draft.unlink(missing_ok=True)
-    draft.touch(mode=0o600)
-    async with _connect(draft) as connection:
-        await migrate("sqlite", 0, partial(_apply, connection))
-    publish(draft, path)
-
-
-async def _prepare(connection: aiosqlite.Connection, path: Path, read_only: bool) -> None:
-    ((version,),) = await connection.execute_fetchall("PRAGMA user_version")
-    if not version:
-        raise Damaged(f"{path} is empty, or not a log of allotd")
-    if read_only:
-        if pending("sqlite", version):
-            raise StoreError(f"{path} is from an older allotd. Run `allotd serve` to upgrade it.")
-        await connection.executescript("PRAGMA query_only = ON")
-        return
-    await migrate("sqlite", version, partial(_apply, connection))
+async def _prepare_to_write(connection: aiosqlite.Connection, path: Path) -> None:
+    await migrate("sqlite", await _version(connection, path), partial(_apply, connection))
     if await asyncio.to_thread(lambda: path.stat().st_size) <= CHECKED_BYTES:
         ((verdict,),) = await connection.execute_fetchall("PRAGMA quick_check(1)")
         if verdict != "ok":
             raise Damaged(f"{path}: {verdict.splitlines()[-1]}")
     await connection.executescript(_WRITER_SETTINGS)
+
+
+async def _prepare_to_read(connection: aiosqlite.Connection, path: Path) -> None:
+    # This refuses a newer schema. An older one will do, as no migration may change `line`.
+    pending("sqlite", await _version(connection, path))
+    await connection.executescript("PRAGMA query_only = ON")
+
+
+async def _prepare_draft(connection: aiosqlite.Connection, path: Path) -> None:
+    await connection.executescript(_DRAFT_SETTINGS)
+    await migrate("sqlite", 0, partial(_apply, connection))
+
+
+async def _version(connection: aiosqlite.Connection, path: Path) -> int:
+    ((version,),) = await connection.execute_fetchall("PRAGMA user_version")
+    if not version:
+        raise Damaged(f"{path} is empty, or not a log of allotd")
+    return int(version)
 
 
 async def _apply(connection: aiosqlite.Connection, migration: Migration) -> None:

@@ -1,6 +1,7 @@
 """What the daemon needs from a place that keeps the log."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
+from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol
 
 from allotd.events.record import decode_line
@@ -72,3 +73,11 @@ def check_continues(head: int, entries: Sequence[Entry]) -> None:
     for expected, entry in enumerate(entries, head + 1):
         if entry.seq != expected:
             raise StoreError(f"the log continues at seq {expected}, not {entry.seq}")
+
+
+@asynccontextmanager
+async def closing_store(store: Store) -> AsyncIterator[Store]:
+    try:
+        yield store
+    finally:
+        await store.close()

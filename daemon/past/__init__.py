@@ -1,0 +1,1 @@
+"""Earlier states: snapshots, time travel, and work that has left memory."""

@@ -1,0 +1,72 @@
+"""Copying a log out of a store, and into a new one. Every record is checked on the way."""
+
+from collections.abc import AsyncGenerator
+from contextlib import ExitStack, aclosing
+from pathlib import Path
+from typing import NamedTuple
+
+from allotd.events.errors import Conflict, Invalid
+from allotd.events.log.exports import Stored, checked, read_copy
+from allotd.events.log.folder import drafting, lock_folder, scratch_file
+from allotd.events.log.merkle import Frontier
+from allotd.events.log.opening import open_store
+from allotd.events.log.reading import pages
+from allotd.events.log.sqlite import LOG_FILE, SqliteStore, log_exists
+from allotd.events.log.store import Entry, Store, closing_store
+
+
+class Copied(NamedTuple):
+    size: int
+    root: bytes
+
+
+async def back_up(store: Store, target: Path) -> Copied:
+    """Copy the log as it stands now. Its daemon may go on writing."""
+    _refuse_existing(target)
+    with drafting(target) as draft:
+        return await _fill(draft, checked(pages(store, 0, await store.head())))
+
+
+async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
+    """Make a log from a backup or an export. If that has a fault, nothing is made."""
+    if url is None:
+        with ExitStack() as held:
+            held.callback(lock_folder(folder).release)
+            if log_exists(folder):
+                raise Conflict(f"{folder} already holds a log, which a restore never overwrites")
+            with drafting(folder / LOG_FILE) as draft:
+                return await _fill(draft, read_copy(source))
+    async with closing_store(await open_store(folder, url)) as store:
+        if await store.head():
+            raise Conflict("that store already holds a log, which a restore never overwrites")
+        # A server takes the log in many commits, so all of it is checked before the first.
+        with scratch_file(folder / LOG_FILE) as staged:
+            copied = await _fill(staged, read_copy(source))
+            await _append(store, read_copy(staged))
+        return copied
+
+
+def _refuse_existing(target: Path) -> None:
+    if target.exists():
+        raise Conflict(f"{target} already exists; name a new file")
+
+
+async def _fill(draft: Path, records: AsyncGenerator[list[Stored]]) -> Copied:
+    async with closing_store(await SqliteStore.start_draft(draft)) as store:
+        return await _append(store, records)
+
+
+async def _append(store: Store, records: AsyncGenerator[list[Stored]]) -> Copied:
+    tree = Frontier()
+    async with aclosing(records):
+        async for page in records:
+            entries = []
+            for line, record in page:
+                tree.add(line)
+                entries.append(
+                    Entry(record.seq, record.source, record.id, record.subject, record.type, line)
+                )
+            await store.append(entries)
+    if not tree.size:
+        raise Invalid("there is no record to copy")
+    return Copied(tree.size, tree.root())
