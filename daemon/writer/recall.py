@@ -1,6 +1,6 @@
 """What a turn must know that only the disk holds: repeats, and what has left memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -57,7 +57,7 @@ async def recall(
 
 
 def _absent(state: State, events: Sequence[Event]) -> Iterator[str]:
-    in_memory = {"job": state.jobs, "allocation": state.allocations}
+    in_memory: dict[str, Container[str]] = {"job": state.jobs, "allocation": state.allocations}
     for event in events:
         known = in_memory.get(event.data.ABOUT)
         if known is not None and event.subject not in known:
