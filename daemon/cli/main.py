@@ -25,6 +25,9 @@ def _command(group: Group, name: str, target: str, summary: str) -> None:
     app.command(f"{__package__}.{target}", name=name, help=summary, group=group)
 
 
+_command(OPERATE, "serve", "serve:serve", "Run the daemon.")
+
+
 def main() -> None:
     try:
         app()

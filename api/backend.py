@@ -1,0 +1,32 @@
+"""What the API needs from the daemon."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from allotd.events.envelope import Event
+from allotd.events.log.store import Store
+from allotd.events.record import Receipt, Record
+from allotd.projections.state import State
+
+
+class Backend(Protocol):
+    """The API reads `state` and `store`, and changes them only through `submit`."""
+
+    @property
+    def state(self) -> State: ...
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def settled(self) -> bool:
+        """The scheduler has seen this state, and has nothing to do now."""
+
+    @property
+    def listeners(self) -> list[Callable[[Sequence[Record[Any]], Sequence[bytes]], None]]:
+        """Each is given a commit's records and their lines, once it is applied."""
+
+    async def submit(self, events: Sequence[Event], principal: str, size: int) -> Receipt:
+        """Log all of them durably, or raise a `Refusal`. `size` is what they weigh, in bytes."""
+
+    def heartbeat(self, node: str) -> None: ...

@@ -1,0 +1,90 @@
+"""Reading jobs."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import Annotated, get_args
+
+from msgspec import Meta
+
+from allotd.api.archive import archived_job
+from allotd.api.auth import READERS
+from allotd.api.call import Call
+from allotd.api.moments import Moment, state_for
+from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
+from allotd.api.redaction import job_for
+from allotd.api.routing import Routes
+from allotd.events.data import Name
+from allotd.events.errors import Invalid, NotFound
+from allotd.projections import reads
+from allotd.projections.jobs import Job
+from allotd.projections.lifecycles import JobStatus
+from allotd.projections.state import State
+from allotd.projections.views import JobView, Page
+
+routes = Routes()
+
+_STATUSES = get_args(JobStatus)
+_seq = attrgetter("submission.seq")
+
+
+class JobsQuery(Moment, frozen=True):
+    after: Seq | None = None
+    limit: Limit = DEFAULT_LIMIT
+    order: Order = "oldest"
+    queue: Annotated[str, Meta(description="This queue, and those below it")] | None = None
+    status: Annotated[str, Meta(description=f"Some of {','.join(_STATUSES)}")] | None = None
+    owner: Name | None = None
+    search: Annotated[Name, Meta(description="Part of the id, in any case")] | None = None
+
+
+@routes.get("/v1/jobs", READERS)
+async def list_jobs(call: Call, query: JobsQuery) -> Page[JobView]:
+    """Jobs in the order of their submission. Archived ones are left out."""
+    state = await state_for(call, query)
+    jobs = _matching(_from_cursor(state, query), query)
+    return page(
+        jobs, query.limit, _seq, lambda job: job_for(call.caller, reads.job_view(state, job))
+    )
+
+
+@routes.get("/v1/jobs/{id}", READERS)
+async def get_job(call: Call, id: str, query: Moment) -> JobView:
+    """One job, even if it is archived."""
+    return job_for(call.caller, await find_job(call, await state_for(call, query), id))
+
+
+async def find_job(call: Call, state: State, id: str) -> JobView:
+    if id in state.jobs:
+        return reads.job_view(state, state.jobs[id])
+    if job := await archived_job(call.backend.store, state, id):
+        return job
+    raise NotFound(f"there is no job {id}")
+
+
+def _from_cursor(state: State, query: JobsQuery) -> Iterable[Job]:
+    # The state keeps jobs in the order of their submission.
+    jobs = state.jobs.values()
+    if query.after is None:
+        return jobs if query.order == "oldest" else reversed(jobs)
+    listed = list(jobs)
+    if query.order == "oldest":
+        return listed[bisect_right(listed, query.after, key=_seq) :]
+    return reversed(listed[: bisect_left(listed, query.after, key=_seq)])
+
+
+def _matching(jobs: Iterable[Job], query: JobsQuery) -> Iterable[Job]:
+    if query.status is not None:
+        statuses = set(query.status.split(","))
+        if not statuses.issubset(_STATUSES):
+            raise Invalid(f"`status` {query.status[:60]!r} is not among {', '.join(_STATUSES)}")
+        jobs = (job for job in jobs if job.status in statuses)
+    if query.search is not None:
+        text = query.search.lower()
+        jobs = (job for job in jobs if text in job.id.lower())
+    if query.owner is not None:
+        jobs = (job for job in jobs if job.owner == query.owner)
+    if query.queue is not None:
+        below = f"{query.queue}."
+        jobs = (job for job in jobs if f"{job.queue}.".startswith(below))
+    return jobs

@@ -1,0 +1,153 @@
+"""Reading the cluster, its nodes, allocations and queues."""
+
+from bisect import bisect_right
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from msgspec.structs import asdict
+
+from allotd.api.archive import archived_allocations, archived_attempts
+from allotd.api.auth import READERS
+from allotd.api.call import Call
+from allotd.api.moments import Moment, TrueMoment, state_for
+from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq, page, page_by_id
+from allotd.api.routing import Routes
+from allotd.events.config import Config
+from allotd.events.data import Name
+from allotd.events.errors import NotFound
+from allotd.projections import reads, views
+from allotd.projections.allocations import Allocation
+from allotd.projections.lifecycles import ACTIVE, AllocationState, NodeStatus
+from allotd.projections.state import State
+from allotd.projections.views import Page
+
+routes = Routes()
+
+
+class NodesQuery(TrueMoment, frozen=True):
+    after: str = ""
+    limit: Limit = DEFAULT_LIMIT
+    status: NodeStatus | None = None
+
+
+class AllocationsQuery(TrueMoment, frozen=True):
+    after: str = ""
+    limit: Limit = DEFAULT_LIMIT
+    node: Name | None = None
+    job: Name | None = None
+    active: bool | None = None
+    status: AllocationState | None = None
+
+
+class QueuesQuery(Moment, frozen=True):
+    after: str = ""
+    limit: Limit = DEFAULT_LIMIT
+
+
+class ParkedQuery(Moment, frozen=True):
+    after: Seq = 0
+    limit: Limit = DEFAULT_LIMIT
+
+
+@routes.get("/v1/cluster", READERS)
+async def get_cluster(call: Call, query: Moment) -> views.ClusterView:
+    """Counts and totals."""
+    state = await state_for(call, query)
+    return reads.cluster_view(state, state is call.backend.state and call.backend.settled)
+
+
+@routes.get("/v1/config", READERS, answer=Config)
+async def get_config(call: Call, query: Moment) -> dict[str, Any]:
+    """The config in force, with its defaults. It can be posted back as `config.changed`."""
+    return asdict((await state_for(call, query)).config)
+
+
+@routes.get("/v1/nodes", READERS)
+async def list_nodes(call: Call, query: NodesQuery) -> Page[views.NodeView]:
+    """Nodes by id. Removed ones are left out, unless `status` asks for them."""
+    nodes = {
+        id: node
+        for id, node in (await state_for(call, query)).nodes.items()
+        if (node.status == query.status if query.status else node.exists)
+    }
+    return page_by_id(nodes, query.after, query.limit, reads.node_view)
+
+
+@routes.get("/v1/nodes/{id}", READERS)
+async def get_node(call: Call, id: str, query: TrueMoment) -> views.NodeView:
+    """One node."""
+    node = (await state_for(call, query)).nodes.get(id)
+    if node is None:
+        raise NotFound(f"there is no node {id}")
+    return reads.node_view(node)
+
+
+@routes.get("/v1/allocations", READERS)
+async def list_allocations(call: Call, query: AllocationsQuery) -> Page[views.AllocationView]:
+    """Allocations by id. Archived ones are listed only for their `job`."""
+    state = await state_for(call, query)
+    found: Mapping[str, Allocation | views.AllocationView] = _candidates(state, query)
+    if query.job and query.job not in state.jobs:
+        found = {**await archived_attempts(call.backend.store, state, query.job), **found}
+    if query.node or query.status or query.active is not None:
+        found = {
+            id: each
+            for id, each in found.items()
+            if query.node in (None, each.node)
+            and query.status in (None, each.status)
+            and query.active in (None, each.status in ACTIVE)
+        }
+    return page_by_id(found, query.after, query.limit, partial(_allocation_view, state))
+
+
+@routes.get("/v1/allocations/{id}", READERS)
+async def get_allocation(call: Call, id: str, query: TrueMoment) -> views.AllocationView:
+    """One allocation, even if it is archived."""
+    state = await state_for(call, query)
+    found = state.allocations.get(id) or (
+        await archived_allocations(call.backend.store, state, [id])
+    ).get(id)
+    if found is None:
+        raise NotFound(f"there is no allocation {id}")
+    return _allocation_view(state, found)
+
+
+@routes.get("/v1/queues", READERS)
+async def list_queues(call: Call, query: QueuesQuery) -> Page[views.QueueView]:
+    """Queues by path."""
+    queues = {view.name: view for view in reads.queue_views(await state_for(call, query))}
+    return page_by_id(queues, query.after, query.limit, lambda view: view)
+
+
+@routes.get("/v1/queues/{path}", READERS)
+async def get_queue(call: Call, path: str, query: Moment) -> views.QueueView:
+    """One queue, by its dotted path."""
+    for view in reads.queue_views(await state_for(call, query)):
+        if view.name == path:
+            return view
+    raise NotFound(f"there is no queue {path}")
+
+
+@routes.get("/v1/parked", READERS)
+async def list_parked(call: Call, query: ParkedQuery) -> Page[views.ParkedView]:
+    """Facts that wait for a node or an allocation, oldest first."""
+    facts = reads.parked_facts(await state_for(call, query))
+    start = bisect_right(facts, query.after, key=lambda pair: pair[1].seq)
+    return page(
+        facts[start:], query.limit, lambda pair: pair[1].seq, lambda pair: reads.parked_view(*pair)
+    )
+
+
+def _candidates(state: State, query: AllocationsQuery) -> Mapping[str, Allocation]:
+    if query.job:
+        return state.attempts.get(query.job, {})
+    if query.node and query.active:
+        return state.nodes[query.node].allocations if query.node in state.nodes else {}
+    return state.allocations
+
+
+def _allocation_view(
+    state: State, found: Allocation | views.AllocationView
+) -> views.AllocationView:
+    return reads.allocation_view(state, found) if isinstance(found, Allocation) else found

@@ -1,0 +1,93 @@
+"""Tokens. They are issued and revoked by events, so the log shows who could do what, and when."""
+
+import re
+
+from msgspec import Struct
+
+from allotd.api.auth import ADMINS, EVERYONE, Caller, digest, new_secret
+from allotd.api.call import Call
+from allotd.api.paging import DEFAULT_LIMIT, Limit, page_by_id
+from allotd.api.routing import Query, Routes
+from allotd.events.data import DAEMON, Decision, Name, Strict, check_name
+from allotd.events.decisions import Role, TokenIssued, TokenRevoked
+from allotd.events.envelope import Event
+from allotd.events.errors import Invalid, NotFound
+from allotd.projections import reads
+from allotd.projections.views import Page, TokenView
+
+routes = Routes()
+
+_UNIX_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
+
+
+class TokenRequest(Strict, frozen=True):
+    """`node` binds an agent to one node, and `user` is the Unix user whose jobs it submits."""
+
+    name: Name
+    role: Role
+    node: Name | None = None
+    user: Name | None = None
+
+    def check(self) -> None:
+        check_name("name", self.name)
+        if "/" in self.name or self.name == DAEMON:
+            raise Invalid(f"a token's `name` has no / and is never {DAEMON}")
+        if self.node is not None:
+            check_name("node", self.node)
+            if self.role != "agent":
+                raise Invalid(f"`node` binds only an agent, and the role is {self.role}")
+        if self.user is not None:
+            if not _UNIX_USER.fullmatch(self.user):
+                raise Invalid(f"`user` {self.user!r} is not a Unix user's name")
+            if self.role not in ("submitter", "admin"):
+                raise Invalid(f"`user` is for a role that submits jobs, not for {self.role}")
+
+
+class TokensQuery(Query, frozen=True):
+    after: str = ""
+    limit: Limit = DEFAULT_LIMIT
+
+
+class NewToken(Struct):
+    """`token` is shown only this once."""
+
+    token: str
+    name: str
+    role: Role
+    node: str | None
+    user: str | None
+
+
+@routes.post("/v1/tokens", ADMINS)
+async def issue_token(call: Call, body: TokenRequest) -> NewToken:
+    """Make a token."""
+    body.check()
+    secret = new_secret()
+    await _log(call, body.name, TokenIssued(body.role, digest(secret), body.node, body.user))
+    return NewToken(secret, body.name, body.role, body.node, body.user)
+
+
+@routes.add("DELETE", "/v1/tokens/{name}", ADMINS)
+async def revoke_token(call: Call, name: str) -> TokenView:
+    """Revoke a token, at once."""
+    token = call.backend.state.tokens.get(name)
+    if token is None:
+        raise NotFound(f"no token is named {name!r}")
+    await _log(call, name, TokenRevoked())
+    return reads.token_view(token)
+
+
+@routes.get("/v1/tokens", ADMINS | {"auditor"})
+async def list_tokens(call: Call, query: TokensQuery) -> Page[TokenView]:
+    """The tokens that work, without their secrets."""
+    return page_by_id(call.backend.state.tokens, query.after, query.limit, reads.token_view)
+
+
+@routes.get("/v1/whoami", EVERYONE)
+async def whoami(call: Call) -> Caller:
+    """The caller's own name and role."""
+    return call.caller
+
+
+async def _log(call: Call, name: str, decision: Decision) -> None:
+    await call.backend.submit([Event(name, decision, source=DAEMON)], call.caller.name, 0)

@@ -1,0 +1,39 @@
+"""What a start logs before it serves: a way in for an admin, and the config file."""
+
+from pathlib import Path
+
+import structlog
+
+from allotd.api.auth import digest, new_secret
+from allotd.daemon.local import ADMIN_TOKEN_FILE
+from allotd.daemon.writer import Writer
+from allotd.events.config import CLUSTER, Config
+from allotd.events.data import DAEMON
+from allotd.events.decisions import TokenIssued, TokenRevoked
+from allotd.events.envelope import Event
+from allotd.events.log.folder import write_whole
+
+log = structlog.get_logger()
+
+ADMIN = "admin"
+
+
+async def ensure_admin(writer: Writer, folder: Path, *, replace: bool) -> None:
+    """Issue the token `admin` if no admin is left, or to replace one that is lost."""
+    tokens = writer.state.tokens
+    if not replace and any(token.data.role == "admin" for token in tokens.values()):
+        return
+    secret = new_secret()
+    # The file comes first: a crash in between must not leave an admin whom nobody can be.
+    write_whole(folder / ADMIN_TOKEN_FILE, f"{secret}\n".encode())
+    events = [Event(ADMIN, TokenRevoked(), source=DAEMON)] if ADMIN in tokens else []
+    events.append(Event(ADMIN, TokenIssued("admin", digest(secret)), source=DAEMON))
+    await writer.submit(events, DAEMON, 0)
+    log.info("issued the admin token", file=str(folder / ADMIN_TOKEN_FILE))
+
+
+async def log_config(writer: Writer, config: Config) -> None:
+    """A file that has not changed is not logged, so a restart undoes no change made over HTTP."""
+    if writer.state.file_config != config:
+        await writer.submit([Event(CLUSTER, config, source=DAEMON)], DAEMON, 0)
+        log.info("logged the config file")

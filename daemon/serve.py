@@ -1,0 +1,104 @@
+"""Starting and stopping the daemon: the store, the writer and the HTTP server."""
+
+import asyncio
+import gc
+import signal
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from allotd.api.app import Api
+from allotd.api.call import Services
+from allotd.daemon import bootstrap
+from allotd.daemon.listening import DEFAULT_ADDRESS, listening, load_certificate
+from allotd.daemon.local import URL_FILE
+from allotd.daemon.writer import Writer
+from allotd.events.log import open_store
+from allotd.events.log.folder import write_whole
+from allotd.events.parser import read_config
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    data: Path
+    listen: str = DEFAULT_ADDRESS
+    config: Path | None = None
+    store: str | None = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    new_admin_token: bool = False
+    access_log: bool = False
+
+
+@dataclass(frozen=True)
+class Daemon:
+    url: str
+    writer: Writer
+    _writing: asyncio.Task[None]
+
+    async def wait(self) -> None:
+        """Wait until cancelled, or raise what stopped the writer."""
+        await asyncio.shield(self._writing)
+
+
+@asynccontextmanager
+async def running(
+    settings: Settings, clock: Callable[[], float] = time.time
+) -> AsyncIterator[Daemon]:
+    """A daemon that is ready. Leaving finishes the commit in flight, and answers its callers."""
+    config = read_config(settings.config) if settings.config else None
+    tls = load_certificate(settings.tls_cert, settings.tls_key)
+    async with AsyncExitStack() as stack:
+        store = await open_store(settings.data, settings.store)
+        stack.push_async_callback(store.close)
+
+        api = Api()
+        server = listening(api.app, settings.listen, tls, access_log=settings.access_log)
+        url = await stack.enter_async_context(server)
+        write_whole(settings.data / URL_FILE, f"{url}\n".encode())
+        log.info("listening", url=url, data=str(settings.data))
+
+        writer = Writer(store, clock=clock)
+        await writer.catch_up()
+        writing = asyncio.create_task(writer.run(), name="writer")
+        stack.push_async_callback(_stop, writer, writing)
+        await bootstrap.ensure_admin(writer, settings.data, replace=settings.new_admin_token)
+        if config is not None:
+            await bootstrap.log_config(writer, config)
+
+        api.open(Services(writer))
+        stack.callback(api.close)
+        log.info("ready", url=url, seq=writer.state.seq)
+        yield Daemon(url, writer, writing)
+
+
+async def _stop(writer: Writer, writing: asyncio.Task[None]) -> None:
+    writer.stop()
+    await writing
+
+
+async def serve(settings: Settings) -> None:
+    """Be this process's daemon, until SIGTERM or SIGINT."""
+
+    async def run() -> None:
+        async with running(settings) as daemon:
+            # What is alive now stays so, and the collector need not walk it again and again.
+            gc.freeze()
+            await daemon.wait()
+
+    def stop() -> None:
+        if not task.cancelling():
+            task.cancel()
+
+    task = asyncio.create_task(run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop)
+    with suppress(asyncio.CancelledError):
+        await task
+    log.info("stopped")

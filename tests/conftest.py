@@ -1,0 +1,20 @@
+import pytest
+
+from allotd.projections.validate import validate
+from tests.harness import Cluster
+from tests.processes import Server
+
+
+@pytest.fixture
+async def cluster(tmp_path):
+    """A daemon in this process, whose books must add up at the end."""
+    async with Cluster(tmp_path / "data") as cluster:
+        yield cluster
+        validate(cluster.state)
+
+
+@pytest.fixture
+async def server(tmp_path):
+    """A daemon in a process of its own."""
+    async with Server(tmp_path / "data") as server:
+        yield server
