@@ -29,4 +29,7 @@ class Backend(Protocol):
     async def submit(self, events: Sequence[Event], principal: str, size: int) -> Receipt:
         """Log all of them durably, or raise a `Refusal`. `size` is what they weigh, in bytes."""
 
+    def now(self) -> float:
+        """The daemon's clock, to which agents correct their own."""
+
     def heartbeat(self, node: str) -> None: ...

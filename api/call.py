@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from aiohttp import hdrs, web
 
+from allotd.api.agents import Agents
 from allotd.api.auth import Caller, authenticate
 from allotd.api.backend import Backend
 from allotd.api.bodies import BodyReader
@@ -19,9 +20,11 @@ class Services:
         self.backend = backend
         self.bodies = BodyReader()
         self.feed = Feed(backend)
+        self.agents = Agents(backend)
 
     def close(self) -> None:
         self.feed.close()
+        self.agents.close()
 
 
 @dataclass(slots=True)

@@ -2,10 +2,9 @@
 
 import asyncio
 import gc
-import signal
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from allotd.api.call import Services
 from allotd.daemon import bootstrap
 from allotd.daemon.listening import DEFAULT_ADDRESS, listening, load_certificate
 from allotd.daemon.local import URL_FILE
+from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
 from allotd.events.log import open_store
 from allotd.events.log.folder import write_whole
@@ -92,13 +92,5 @@ async def serve(settings: Settings) -> None:
             gc.freeze()
             await daemon.wait()
 
-    def stop() -> None:
-        if not task.cancelling():
-            task.cancel()
-
-    task = asyncio.create_task(run())
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop)
-    with suppress(asyncio.CancelledError):
-        await task
+    await until_signalled(run())
     log.info("stopped")

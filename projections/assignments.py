@@ -1,12 +1,26 @@
 """All that should run on one node, as its agent is told."""
 
+import hashlib
+import math
 from datetime import datetime
+from itertools import accumulate, chain
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from allotd.events.commands import Signal, Task
+from allotd.events.decisions import Placement
 from allotd.events.quantities import Resources
+from allotd.events.times import to_datetime
 from allotd.projections.lifecycles import AllocationState
+
+if TYPE_CHECKING:  # The client reads these structs, and has no use for the books.
+    from allotd.projections.allocations import Allocation
+    from allotd.projections.jobs import Job
+    from allotd.projections.state import State
+
+# Below the ports that Linux gives to outgoing connections, and Kubernetes to services.
+_GANG_PORTS = range(20_000, 30_000)
 
 
 class Gang(Struct, frozen=True):
@@ -50,6 +64,17 @@ class OutputRead(Struct, frozen=True):
     wait: float
 
 
+class Output(Struct, frozen=True):
+    """A task's output from byte `offset` on. That is past the one asked for if some was dropped.
+
+    `ended` says that no more will follow.
+    """
+
+    data: bytes
+    offset: int
+    ended: bool
+
+
 class Assignments(Struct, frozen=True):
     """A node's whole list, at `seq` and at the daemon's `time`.
 
@@ -66,3 +91,74 @@ class Assignments(Struct, frozen=True):
     interval: float = 0
     reads: tuple[OutputRead, ...] = ()
     next: None = None
+
+
+def assignments(state: "State", id: str, now: float) -> Assignments:
+    node = state.nodes.get(id)
+    here = _allocations_on(state, id)
+    return Assignments(
+        items=tuple(_assignment(state, each, each.job) for each in here if each.job),
+        seq=state.seq,
+        time=to_datetime(now),
+        registered=node is not None and node.exists,
+        foreign=tuple(each.id for each in here if each.active and not each.job),
+        version=version(state, id),
+        interval=interval(state, id),
+    )
+
+
+def version(state: "State", id: str) -> str:
+    """It changes when the node's agent has something to do, not for the agent's own progress."""
+    node = state.nodes.get(id)
+    standing = node and node.exists, node and node.silent, interval(state, id)
+    wanted = [(each.id, each.active, each.signal) for each in _allocations_on(state, id)]
+    return hashlib.blake2b(repr((standing, wanted)).encode(), digest_size=8).hexdigest()
+
+
+def interval(state: "State", id: str) -> float:
+    """The longest that a poll is held, so that two can fail before the node is lost."""
+    node = state.nodes.get(id)
+    return float(min(state.config.node_timeout / 3, node.heartbeat if node else math.inf, 60))
+
+
+def _allocations_on(state: "State", id: str) -> list["Allocation"]:
+    return list(state.nodes[id].allocations.values()) if id in state.nodes else []
+
+
+def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assignment:
+    job = state.jobs.get(job_id)
+    return Assignment(
+        id=allocation.id,
+        job=job_id,
+        status=allocation.status,
+        resources=allocation.resources,
+        task=allocation.task,
+        index=allocation.index,
+        devices=allocation.pinned_devices,
+        placed=to_datetime(allocation.placed.time) if allocation.placed else None,
+        signal=allocation.signal,
+        spec=job.group(allocation.task).task if job else None,
+        user=job.user if job else None,
+        admin=job.by_admin if job else False,
+        gang=_gang(state, job, allocation) if job and allocation.status == "placed" else None,
+    )
+
+
+def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
+    """Each launch of a gang has its own port, so it never meets what is left of the last."""
+    placed, placement = allocation.placed, allocation.placement
+    if not (placed and placement and (job.is_gang or job.spec.min_available == "all")):
+        return None
+    counts = (group.task.count for group in job.groups.values())
+    first_ranks = dict(zip(job.groups, accumulate(counts, initial=0), strict=False))
+
+    def rank(member: Placement) -> int:
+        return first_ranks[member.task] + member.index
+
+    together = ((member, placed) for member in placed.data.allocations)
+    newest_first = reversed(state.attempts[job.id].values())
+    before = ((a.placement, a.placed) for a in newest_first if a.placement and a.placed)
+    leaders = (pair for pair in chain(together, before) if rank(pair[0]) == 0)
+    leader, launch = next(leaders, (placed.data.allocations[0], placed))
+    address = state.nodes[leader.node].address or leader.node
+    return Gang(rank(placement), job.total, address, _GANG_PORTS[launch.seq % len(_GANG_PORTS)])

@@ -10,14 +10,18 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from allotd.api.client import proxies
+from allotd.api.client.proxies import Quantities
 from allotd.api.client.transport import Transport, route
-from allotd.events import codec
+from allotd.events import codec, facts
 from allotd.events.commands import JobCancelled, JobSubmitted
+from allotd.events.config import Config
 from allotd.events.data import Data
 from allotd.events.decisions import Role
 from allotd.events.envelope import Event, encode_events
 from allotd.events.record import Line, Receipt, Result
 from allotd.projections import views
+from allotd.projections.assignments import Assignments, Output, OutputRead
 from allotd.projections.views import Page
 
 T = TypeVar("T")
@@ -167,6 +171,37 @@ class Client:
         """Stored records, with `data` left as JSON."""
         query = {"after": after, "subject": subject, "type": type, "source": source}
         return self.items(Line, route("events"), **query)
+
+    async def config(self, *, at: At = None) -> Config:
+        return await self.get(Config, route("config"), at=at)
+
+    async def assignments(
+        self, node: str, version: str | None = None, *, wait: float = 15
+    ) -> Assignments:
+        """What should run on a node. With a `version`, wait for the list to differ from it.
+
+        It counts as the node's heartbeat.
+        """
+        query = {} if version is None else {"version": version, "wait": wait}
+        path = route("nodes", node, "assignments")
+        return _decode(await self.transport.request("GET", path, query, wait=wait), Assignments)
+
+    async def output(self, allocation: str, offset: int = 0, *, wait: float = 0) -> Output:
+        """A piece of a task's output, from its node. Wait up to `wait` seconds for one."""
+        path, query = route("allocations", allocation, "output"), {"offset": offset, "wait": wait}
+        return _decode(await self.transport.request("GET", path, query, wait=wait), Output)
+
+    async def answer_read(self, node: str, read: OutputRead, output: Output) -> None:
+        """An agent's reply to one of the `reads` in its assignments."""
+        path = route("nodes", node, "reads", read.id)
+        await self.transport.request("POST", path, body=codec.encode(output))
+
+    async def register(
+        self, node: str, capacity: Quantities, **fields: Any
+    ) -> proxies.NodeRegistered:
+        """Register a node. `fields` are those of `node.registered`, such as `labels`."""
+        await self.send(node, codec.convert({"capacity": capacity, **fields}, facts.NodeRegistered))
+        return proxies.NodeRegistered(self, node)
 
     async def checkpoint(self) -> str:
         return (await self.transport.request("GET", route("checkpoint"))).decode()

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Mapping, Sequence
+from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -163,5 +164,6 @@ def _failure(url: str, response: aiohttp.ClientResponse, answer: bytes) -> Excep
     except msgspec.DecodeError:
         cause = f"{response.status} {response.reason} came from something that is not allotd"
         return Unreachable(url, cause, lasting=response.status < 500 and response.status != 429)
-    kind = _REFUSALS.get(response.status, Unavailable if response.status >= 500 else Invalid)
+    passing = response.status >= 500 or response.status == HTTPStatus.REQUEST_TIMEOUT
+    kind = _REFUSALS.get(response.status, Unavailable if passing else Invalid)
     return kind(problem.detail, problem.index)

@@ -1,10 +1,11 @@
 """Every route that needs a token. A module adds its own to the table here."""
 
-from allotd.api.routes import events, jobs, state, tokens
+from allotd.api.routes import assignments, events, jobs, state, tokens
 
 TABLE = (
     *state.routes,
     *jobs.routes,
     *events.routes,
     *tokens.routes,
+    *assignments.routes,
 )

@@ -37,7 +37,7 @@ class Started(Struct):
 class Exited(Struct):
     """The task is over, and none of its processes is left.
 
-    `code` is None if it could not start. `interrupted` says who made it stop: the `agent`, the
+    `code` is None if no command was tried. `interrupted` says who made it stop: the `agent`, the
     `system` on its way down, or the kernel for its use of `memory`.
     """
 

@@ -5,7 +5,7 @@ from allotd.events.errors import Refusal
 _HINTS = {
     401: "Set ALLOTD_TOKEN to a token that is not revoked. An admin makes one with `allotd token`.",
     403: "Ask an admin for a token that may do this.",
-    404: "`allotd jobs --all`, `allotd nodes` and `allotd queues` list what exists.",
+    404: "`allotd jobs`, `allotd nodes` and `allotd queues` list what exists.",
     413: "Send it in smaller parts.",
     429: "The daemon is busy. Try again in a moment.",
     503: "Try again soon; if it lasts, read the daemon's log. A write may have taken effect.",

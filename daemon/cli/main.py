@@ -25,7 +25,25 @@ def _command(group: Group, name: str, target: str, summary: str) -> None:
     app.command(f"{__package__}.{target}", name=name, help=summary, group=group)
 
 
+_command(OPERATE, "up", "up:up", "Run the daemon, and an agent for this machine.")
 _command(OPERATE, "serve", "serve:serve", "Run the daemon.")
+_command(WORK, "run", "run:run", "Run a command on the cluster, and show its output.")
+_command(WORK, "submit", "work:submit", "Submit the jobs in a YAML, JSON or #SBATCH file.")
+_command(WORK, "logs", "logs:logs", "Show a job's output.")
+_command(WORK, "update", "work:update", "Change a job's priority or time limit, or hold it.")
+_command(WORK, "cancel", "work:cancel", "Cancel jobs, and stop their tasks.")
+_command(LOOK, "jobs", "listings:jobs", "List jobs, or show one.")
+_command(LOOK, "why", "listings:why", "Say why a job waits.")
+_command(LOOK, "nodes", "listings:nodes", "List nodes, or show one.")
+_command(LOOK, "queues", "listings:queues", "List queues and their shares.")
+_command(LOOK, "allocations", "listings:allocations", "List what runs, and ran, where.")
+_command(LOOK, "top", "top:top", "Watch the cluster.")
+_command(OPERATE, "agent", "agent:agent", "Make this machine a node, and run its tasks.")
+_command(OPERATE, "token", "tokens:token", "Make a token for a machine or a person.")
+_command(OPERATE, "config", "operate:config", "Show or replace the queues and scheduling config.")
+_command(OPERATE, "cordon", "operate:cordon", "Place nothing new on nodes.")
+_command(OPERATE, "drain", "operate:drain", "Cordon nodes, and empty them.")
+_command(OPERATE, "uncordon", "operate:uncordon", "End a cordon or a drain.")
 
 
 def main() -> None:

@@ -64,10 +64,16 @@ def status(name: str) -> Text:
     return Text(printable(name), _STATUS_STYLES.get(name, ""))
 
 
-def amounts(numbers: Mapping[str, float]) -> str:
+def local_time(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def amounts(numbers: Mapping[str, float], *, zeros: bool = False) -> str:
     """`2 cpu, 1 GPU, 4 GiB memory`"""
     return ", ".join(
-        describe(name, round(number * scale(name))) for name, number in numbers.items() if number
+        describe(name, round(number * scale(name)))
+        for name, number in numbers.items()
+        if number or zeros
     )
 
 
@@ -75,5 +81,5 @@ def _cell(value: object) -> Text:
     if isinstance(value, Text):
         return value
     if isinstance(value, datetime):
-        return Text(f"{value.astimezone():%Y-%m-%d %H:%M:%S}")
+        return Text(local_time(value))
     return Text("-" if value is None or value == "" else printable(str(value)))

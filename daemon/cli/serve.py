@@ -1,5 +1,6 @@
 """`allotd serve`."""
 
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
@@ -14,20 +15,10 @@ from allotd.daemon.logs import LogFormat, LogLevel, configure_logs
 from allotd.events.log import StoreError
 
 
-def serve(
-    *,
-    data: Path | None = None,
-    listen: str = DEFAULT_ADDRESS,
-    config: Path | None = None,
-    store: Annotated[str | None, Parameter(env_var="ALLOTD_STORE")] = None,
-    tls_cert: Path | None = None,
-    tls_key: Path | None = None,
-    new_admin_token: bool = False,
-    access_log: bool = False,
-    log_level: LogLevel = "info",
-    log_format: LogFormat = "auto",
-) -> None:
-    """Run the daemon: the log, the scheduler, the API and the dashboard.
+@Parameter(name="*", group="Daemon")
+@dataclass(frozen=True, kw_only=True)
+class DaemonOptions:
+    """The flags of `serve`, which `up` takes too.
 
     Parameters
     ----------
@@ -52,18 +43,30 @@ def serve(
     log_format
         `auto` is text on a terminal, and JSON elsewhere.
     """
-    configure_logs(log_level, log_format)
-    settings = daemon.Settings(
-        data=data or default_data_folder(),
-        listen=listen,
-        config=config,
-        store=store,
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        new_admin_token=new_admin_token,
-        access_log=access_log,
-    )
+
+    data: Path | None = None
+    listen: str = DEFAULT_ADDRESS
+    config: Path | None = None
+    store: Annotated[str | None, Parameter(env_var="ALLOTD_STORE")] = None
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    new_admin_token: bool = False
+    access_log: bool = False
+    log_level: LogLevel = "info"
+    log_format: LogFormat = "auto"
+
+    def settings(self) -> daemon.Settings:
+        given = {field.name: getattr(self, field.name) for field in fields(daemon.Settings)}
+        return daemon.Settings(**{**given, "data": self.data or default_data_folder()})
+
+
+DEFAULTS = DaemonOptions()
+
+
+def serve(*, options: DaemonOptions = DEFAULTS) -> None:
+    """Run the daemon: the log, the scheduler, the API and the dashboard."""
+    configure_logs(options.log_level, options.log_format)
     try:
-        uvloop.run(daemon.serve(settings))
+        uvloop.run(daemon.serve(options.settings()))
     except StoreError as error:
         raise Failure(str(error)) from None

@@ -14,6 +14,9 @@ READERS = {"admin", "viewer", "submitter", "auditor"}
 # Written out apart from the route table, so that a wrong role there fails here.
 # A route that is not named is one that reads state.
 MAY = {
+    "GET /v1/nodes/{id}/assignments": {"admin", "agent", "auditor"},
+    "POST /v1/nodes/{id}/reads/{read}": {"admin", "agent"},
+    "GET /v1/allocations/{id}/output": {"admin", "submitter", "auditor"},
     "POST /v1/events": {"admin", "submitter", "agent"},
     "POST /v1/tokens": {"admin"},
     "DELETE /v1/tokens/{name}": {"admin"},

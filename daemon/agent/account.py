@@ -1,0 +1,97 @@
+"""The Unix user that a task runs as, and what is done on its behalf, with only its rights."""
+
+import io
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_ENV_FILE_BYTES = 2**20
+
+
+class CannotStart(Exception):
+    """The job asks for something that can't be done. It is not the node's fault."""
+
+    def __init__(self, message: str, exit_code: int | None = None) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
+class Account:
+    def __init__(self, name: str) -> None:
+        self._switches = os.getuid() == 0
+        try:
+            entry = pwd.getpwnam(name) if self._switches else pwd.getpwuid(os.getuid())
+        except KeyError:
+            if self._switches:
+                raise CannotStart(f"this node has no Unix user {name!r}") from None
+            entry = pwd.struct_passwd((name, "", os.getuid(), os.getgid(), "", "/", ""))
+        if entry.pw_uid == 0:
+            raise CannotStart("tasks never run as root; use a token that names another `user`")
+        self.name, self.home = entry.pw_name, entry.pw_dir
+        self.uid, self.gid = entry.pw_uid, entry.pw_gid
+        if self._switches:
+            os.setgroups(os.getgrouplist(self.name, self.gid))
+
+    def become(self) -> None:
+        """For good, in the task's own process."""
+        if self._switches:
+            os.setgid(self.gid)
+            os.setuid(self.uid)
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        if self._switches:
+            os.setegid(self.gid)
+            os.seteuid(self.uid)
+        try:
+            yield
+        finally:
+            if self._switches:
+                os.seteuid(0)
+                os.setegid(0)
+
+    def enter(self, folder: str) -> None:
+        with self._opening("workdir", folder):
+            os.chdir(folder)
+
+    def open_output(self, path: str) -> int:
+        with self._opening("output", path):
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+            return os.open(path, flags, 0o666)
+
+    def read_env_file(self, path: str) -> dict[str, str]:
+        """No error quotes the file, since errors go into the log and it holds secrets."""
+        from dotenv.parser import parse_stream  # Most tasks have none, and start sooner for this.
+
+        with self._opening("env_file", path):
+            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise CannotStart(f"the `env_file` {path} is not a regular file")
+            with os.fdopen(descriptor, "rb") as file:
+                content = file.read(_ENV_FILE_BYTES + 1)
+        if len(content) > _ENV_FILE_BYTES:
+            raise CannotStart(f"the `env_file` {path} is over {_ENV_FILE_BYTES} bytes")
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise CannotStart(f"the `env_file` {path} is not UTF-8") from None
+        variables = {}
+        for binding in parse_stream(io.StringIO(text, newline=None)):
+            name, value, (written, line) = binding.key, binding.value, binding.original
+            if binding.error or (name and (value is None or "=" in name or "\0" in written)):
+                line += written[: -len(written.lstrip())].count("\n")
+                raise CannotStart(f"line {line} of the `env_file` {path} is not NAME=value")
+            if name:
+                variables[name] = value or ""
+        return variables
+
+    @contextmanager
+    def _opening(self, field: str, path: str) -> Iterator[None]:
+        try:
+            with self.acting():
+                yield
+        except OSError as error:
+            cause = f"{self.name} can't open the `{field}` {path}: {error.strerror}"
+            raise CannotStart(cause) from None

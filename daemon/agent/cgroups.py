@@ -1,0 +1,63 @@
+"""Limits that the kernel enforces, where a cgroup v2 subtree is delegated to the agent."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+_MOUNT = Path("/sys/fs/cgroup")
+_CONTROLLERS = {"cpu", "memory"}
+
+
+def find_delegated() -> Path | None:
+    """The parent of our own cgroup, if systemd marked it as ours to manage.
+
+    A cgroup with processes can't have limited children, hence `DelegateSubgroup=` in the unit.
+    """
+    with suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text().splitlines():
+            if line.startswith("0::/"):
+                parent = (_MOUNT / line.removeprefix("0::/")).parent
+                if {"user.delegate", "trusted.delegate"} & set(os.listxattr(parent)):
+                    enable(parent)
+                    return parent
+    return None
+
+
+def enable(parent: Path) -> None:
+    offered = _CONTROLLERS.intersection((parent / "cgroup.controllers").read_text().split())
+    if "memory" not in offered:
+        raise OSError(f"the cgroup {parent} has no memory controller")
+    (parent / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in sorted(offered)))
+
+
+def create(cgroup: Path, cores: float, memory: int) -> None:
+    """CPU is a weight rather than a cap, so that idle cores are not wasted."""
+    cgroup.mkdir(exist_ok=True)
+    (cgroup / "memory.oom.group").write_text("1")
+    if memory:
+        (cgroup / "memory.max").write_text(str(memory))
+        _write_if_offered(cgroup / "memory.swap.max", 0)
+    _write_if_offered(cgroup / "cpu.weight", min(max(round(cores * 25), 1), 10_000))
+
+
+def join(cgroup: Path) -> None:
+    (cgroup / "cgroup.procs").write_text("0")
+
+
+def ran_out_of_memory(cgroup: Path) -> bool:
+    counts = dict(line.split() for line in (cgroup / "memory.events").read_text().splitlines())
+    return counts.get("oom_kill", "0") != "0"
+
+
+def kill(cgroup: Path) -> None:
+    _write_if_offered(cgroup / "cgroup.kill", 1)
+
+
+def remove(cgroup: Path) -> None:
+    with suppress(OSError):
+        cgroup.rmdir()
+
+
+def _write_if_offered(file: Path, value: int) -> None:
+    if file.exists():
+        file.write_text(str(value))

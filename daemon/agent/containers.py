@@ -1,0 +1,74 @@
+"""Tasks with an `image`, through the command line that podman and docker share."""
+
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from allotd.daemon.agent.account import Account, CannotStart
+from allotd.daemon.agent.folder import Container, Plan
+
+# podman would also take `dir:/path` and the like, and read that path with the agent's rights.
+_REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
+_VARIABLE = re.compile(r"[^\s#]\S*")
+_ENGINE_SECONDS = 30
+
+
+def name_of(key: str) -> str:
+    return f"allotd-{key}"
+
+
+def gpu_options(engine: str, devices: Sequence[int]) -> list[str]:
+    if Path(engine).name == "podman":
+        return [f"--device=nvidia.com/gpu={device}" for device in devices]
+    # docker reads the value as CSV, so the quotes are part of it.
+    return [f'--gpus="device={",".join(map(str, devices))}"'] if devices else []
+
+
+def command(
+    plan: Plan, container: Container, account: Account, env: Mapping[str, str], env_file: Path
+) -> list[str]:
+    """The engine runs with the agent's rights, so the task's variables reach it only in a file."""
+    if not _REFERENCE.fullmatch(container.image):
+        raise CannotStart(f"{container.image!r} is not an image's name, such as python:3.12")
+    for name, value in env.items():
+        if not _VARIABLE.fullmatch(name) or "\n" in value or "\r" in value:
+            raise CannotStart(f"the variable {name!r} can't be passed to a container")
+    env_file.write_text("".join(f"{name}={value}\n" for name, value in env.items()), "utf-8")
+    rootless_podman = Path(container.engine).name == "podman" and os.getuid() != 0
+    return [
+        container.engine,
+        "run",
+        f"--name={container.name}",
+        f"--user={account.uid}:{account.gid}",
+        f"--env-file={env_file}",
+        "--init",
+        "--network=host",
+        "--cap-drop=ALL",
+        "--security-opt=no-new-privileges",
+        *(["--userns=keep-id"] if rootless_podman else []),
+        *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
+        *([f"--shm-size={plan.memory}"] if plan.memory else []),
+        *([f"--workdir={plan.workdir}"] if plan.workdir else []),
+        *container.options,
+        container.image,
+        *plan.command,
+    ]
+
+
+def ran_out_of_memory(engine: str, name: str) -> bool:
+    return _ask(engine, "inspect", "--format={{.State.OOMKilled}}", name) == b"true"
+
+
+def remove(engine: str, name: str) -> None:
+    """A container is no child of ours, and outlives the command that started it."""
+    _ask(engine, "kill", name)
+    _ask(engine, "rm", "--force", "--volumes", name)
+
+
+def _ask(*command: str) -> bytes:
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(command, capture_output=True, timeout=_ENGINE_SECONDS).stdout.strip()
+    return b""

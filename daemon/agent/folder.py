@@ -1,0 +1,140 @@
+"""A run's folder, which is all that the agent and the run's supervisor share.
+
+A supervisor outlives upgrades of its agent, so what it writes here may only gain fields.
+"""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+
+ALIVE = "alive"
+"""A FIFO that the supervisor holds open, so that its reader sees it start its task, and go."""
+CONTROL = "control"
+"""A FIFO for STOP and KILL. The agent never signals a process id, which may have been reused."""
+BEGAN = "began"
+STARTED = "started"
+RESULT = "result"
+
+STOP, KILL = b"s", b"k"
+RUN_VARIABLE = "ALLOTD_RUN"
+
+_OUTPUT = "output."
+
+
+class Container(msgspec.Struct):
+    """`options` go between the engine's `run` and the image."""
+
+    engine: str
+    name: str
+    image: str
+    options: list[str]
+
+
+class Plan(msgspec.Struct):
+    """How to run one task. `env_file` overrides `env`, and `fixed_env` overrides both."""
+
+    command: list[str]
+    user: str
+    env: dict[str, str]
+    fixed_env: dict[str, str]
+    env_file: str | None
+    workdir: str | None
+    output: str | None
+    container: Container | None
+    cgroup: str | None
+    cores: float
+    memory: int
+    grace: float
+    output_limit: int
+
+
+class Start(msgspec.Struct):
+    time: float
+    supervisor: int
+    message: str | None = None
+
+
+class Result(msgspec.Struct):
+    """The fields of `Exited`, with `time` by the node's wall clock."""
+
+    time: float
+    code: int | None
+    interrupted: str | None = None
+    message: str | None = None
+    node_fault: bool = False
+
+
+def write(path: Path, value: object, *, durably: bool = False) -> None:
+    """A reader sees all of it or none."""
+    draft = path.with_suffix(".draft")
+    with draft.open("wb") as file:
+        file.write(msgspec.json.encode(value))
+        file.flush()
+        if durably:
+            os.fsync(file.fileno())
+    draft.replace(path)
+    if durably:
+        folder = os.open(path.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+
+
+def read(path: Path, kind: type[T]) -> T | None:
+    """None if it is not there, or was cut short by a power failure."""
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except (FileNotFoundError, msgspec.DecodeError):
+        return None
+
+
+class OutputWriter:
+    """Keeps the newest output, at most `limit` bytes, in two files named by their first offset."""
+
+    def __init__(self, folder: Path, limit: int) -> None:
+        self._folder = folder
+        self._segment = max(limit // 2, 1)
+        self._written = 0
+
+    def write(self, data: bytes) -> None:
+        while data:
+            used = self._written % self._segment
+            first = self._written - used
+            if not used:
+                (self._folder / f"{_OUTPUT}{first - 2 * self._segment}").unlink(missing_ok=True)
+            with (self._folder / f"{_OUTPUT}{first}").open("ab", buffering=0) as file:
+                written = file.write(data[: self._segment - used])
+            self._written += written
+            data = data[written:]
+
+
+def output_files(folder: Path) -> list[tuple[int, Path]]:
+    return sorted((int(path.suffix[1:]), path) for path in folder.glob(f"{_OUTPUT}*"))
+
+
+def read_output(folder: Path, offset: int, limit: int) -> tuple[int, bytes]:
+    """Output and where it starts, which is past `offset` if older output was dropped."""
+    for first, path in output_files(folder):
+        start = max(offset, first)
+        try:
+            with path.open("rb") as file:
+                data = os.pread(file.fileno(), limit, start - first)
+        except FileNotFoundError:
+            return read_output(folder, offset, limit)
+        if data:
+            return start, data
+        offset = start
+    return offset, b""
+
+
+def drop_output(folder: Path) -> None:
+    """An empty file is left at its end, so that readers can tell how much is missing."""
+    files = output_files(folder)
+    first, last = files[-1]
+    end = first + last.stat().st_size
+    for _, path in files:
+        path.unlink()
+    (folder / f"{_OUTPUT}{end}").touch()

@@ -1,0 +1,83 @@
+"""What this machine has to offer."""
+
+import ipaddress
+import os
+import platform
+import pwd
+import shutil
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from yarl import URL
+
+from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.users import Users
+from allotd.events.errors import Invalid
+from allotd.events.facts import GPU_MODEL_LABEL
+from allotd.events.quantities import Resources, describe
+
+
+def find_capacity(gpus: Gpus, given: Resources, reserved: Resources, disk: Path) -> Resources:
+    found = Resources.of(
+        {
+            "cpu": len(os.sched_getaffinity(0)),
+            "memory": psutil.virtual_memory().total,
+            "disk": psutil.disk_usage(str(disk)).total,
+            "gpu": len(gpus.models),
+        }
+    )
+    units = {**found, **given}
+    for name, amount in reserved.items():
+        if amount > (total := units.get(name, 0)):
+            raise Invalid(f"can't reserve {describe(name, amount)} of {describe(name, total)}")
+        units[name] = total - amount
+    return Resources({name: amount for name, amount in units.items() if amount})
+
+
+def find_labels(gpus: Gpus) -> dict[str, str]:
+    labels = {"arch": platform.machine(), "hostname": socket.gethostname()}
+    return {**labels, GPU_MODEL_LABEL: gpus.model} if gpus.models else labels
+
+
+def find_engine(choice: str) -> str | None:
+    if choice == "auto":
+        # docker's command is only a client, and often installed where no engine is ours to use.
+        serves = "DOCKER_HOST" in os.environ or os.access("/var/run/docker.sock", os.W_OK)
+        return shutil.which("podman") or (shutil.which("docker") if serves else None)
+    if choice != "none" and shutil.which(choice) is None:
+        raise Invalid(f"{choice} is not on the PATH")
+    return None if choice == "none" else shutil.which(choice)
+
+
+def find_address(daemon_url: str) -> str:
+    """The address from which the daemon is reached, or the host's name if it runs right here."""
+    with suppress(OSError):
+        host = URL(daemon_url).host
+        family, kind, _, _, target = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(target)  # This only picks a route. Nothing is sent.
+            address: str = probe.getsockname()[0]
+        if not ipaddress.ip_address(address).is_loopback:
+            return address
+    return socket.gethostname()
+
+
+def find_users(fallback: str, *, shared: bool) -> Users:
+    uid = os.getuid()
+    if uid == 0:
+        try:
+            if pwd.getpwnam(fallback).pw_uid == 0:
+                raise Invalid("tasks never run as root; give another --user")
+        except KeyError:
+            raise Invalid(f"this machine has no user {fallback!r}; give another --user") from None
+    try:
+        own = pwd.getpwuid(uid).pw_name
+    except KeyError:
+        own = str(uid)
+    return Users(own, uid == 0, fallback, shared)
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -1,0 +1,29 @@
+"""The state machine's disk: keys and values in SQLite."""
+
+import sqlite3
+from pathlib import Path
+
+from allotd.daemon.agent.messages import Writes
+
+
+class Journal:
+    def __init__(self, path: Path) -> None:
+        self._database = sqlite3.connect(path)
+        self._database.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "CREATE TABLE IF NOT EXISTS journal (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
+        )
+
+    def load(self) -> dict[str, bytes]:
+        return dict(self._database.execute("SELECT key, value FROM journal"))
+
+    def commit(self, writes: Writes) -> None:
+        with self._database:
+            for key, value in writes.items():
+                if value is None:
+                    self._database.execute("DELETE FROM journal WHERE key = ?", (key,))
+                else:
+                    self._database.execute("REPLACE INTO journal VALUES (?, ?)", (key, value))
+
+    def close(self) -> None:
+        self._database.close()

@@ -1,0 +1,151 @@
+"""What the machine's processes use, and whose they are."""
+
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import psutil
+
+from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.messages import Measured, Run, Stray
+from allotd.daemon.agent.strays import is_heavy
+from allotd.daemon.agent.tasks import run_of
+from allotd.events.quantities import Resources
+
+_KERNEL_THREADS = 2
+_SHORTEST_STRAY_SECONDS = 5
+
+
+class _Sample(NamedTuple):
+    """`memory` leaves out mapped files, which the kernel can take back."""
+
+    process: psutil.Process
+    parent: int
+    cpu_seconds: float
+    memory: int
+    time: float
+
+
+class Sensor:
+    def __init__(self, gpus: Gpus, devices: int, *, strays: bool) -> None:
+        self._gpus = gpus
+        self._devices = devices
+        self._strays = strays
+        self._baseline: dict[psutil.Process, _Sample] = {}
+        psutil.cpu_percent()
+
+    def measure(self, tasks: Mapping[int, Run], *, whole: bool) -> Measured:
+        """`tasks` is by supervisor. CPU use is the mean since the last `whole` measurement."""
+        samples = {each.process.pid: each for each in _sample()} if tasks or self._strays else {}
+        children = defaultdict(list)
+        for sample in samples.values():
+            children[sample.parent].append(sample)
+        trees = {pid: _descendants(pid, children) for pid in tasks}
+        measured = Measured({run.id: self._task_use(run, trees[pid]) for pid, run in tasks.items()})
+        if whole:
+            measured.node = self._node_use()
+            if self._strays:
+                ours = [
+                    *_descendants(os.getpid(), children),
+                    *(s for t in trees.values() for s in t),
+                ]
+                known = {os.getpid(), *tasks, *(sample.process.pid for sample in ours)}
+                measured.strays = self._find_strays(samples, known, tasks.values())
+            self._baseline = {sample.process: sample for sample in samples.values()}
+        return measured
+
+    def _task_use(self, run: Run, samples: list[_Sample]) -> Resources:
+        memory = sum(sample.memory for sample in samples)
+        if 0 < run.resources.get("memory", 0) < memory:
+            # Forked workers share pages. Counting each once is slow, so it is done only to be sure.
+            memory = sum(map(_fair_memory, samples))
+        return Resources({"cpu": self._millicores(samples), "memory": memory})
+
+    def _node_use(self) -> Resources:
+        memory = psutil.virtual_memory()
+        use = {
+            "cpu": round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1)),
+            "memory": memory.total - memory.available,
+        }
+        return Resources({**use, "gpu": round(self._gpus.busy() * 1000)} if self._devices else use)
+
+    def _find_strays(
+        self, samples: dict[int, _Sample], known: set[int], runs: Collection[Run]
+    ) -> dict[str, Stray]:
+        """One stray is one process group: a shell's command, with its workers."""
+        gpu_users = {
+            pid: offered
+            for pid, devices in self._gpus.users().items()
+            if (offered := {device for device in devices if device < self._devices})
+        }
+        groups = defaultdict(list)
+        for pid, sample in samples.items():
+            if pid not in known and _KERNEL_THREADS not in (pid, sample.parent):
+                with suppress(ProcessLookupError):
+                    groups[os.getpgid(pid)].append(sample)
+        strays, keys = {}, {run.key for run in runs}
+        for group, members in groups.items():
+            devices = {d for member in members for d in gpu_users.get(member.process.pid, ())}
+            use = {"cpu": self._millicores(members), "memory": sum(m.memory for m in members)}
+            stray = _stray(use, devices)
+            eldest = min((member.process for member in members), key=psutil.Process.create_time)
+            settled = devices or time.time() - eldest.create_time() >= _SHORTEST_STRAY_SECONDS
+            # A container's processes are the engine's children, but carry their run's key.
+            if is_heavy(stray.resources, 0.5) and settled and run_of(eldest) not in keys:
+                with suppress(psutil.Error):
+                    strays[f"{_word(eldest.username())}/{_word(eldest.name())}.{group}"] = stray
+        # In a container of its own, the agent can't tell whose the GPUs' processes are.
+        hidden = {d for pid, devices in gpu_users.items() if pid not in samples for d in devices}
+        if hidden := hidden - {device for run in runs for device in run.devices}:
+            strays["unknown"] = _stray({}, hidden)
+        return strays
+
+    def _millicores(self, samples: Iterable[_Sample]) -> int:
+        cores = 0.0
+        for sample in samples:
+            last = self._baseline.get(sample.process)
+            used = sample.cpu_seconds - (last.cpu_seconds if last else 0)
+            elapsed = sample.time - (last.time if last else sample.process.create_time())
+            cores += max(used, 0) / max(elapsed, 1)
+        return round(cores * 10) * 100
+
+
+def _sample() -> Iterable[_Sample]:
+    for process in psutil.process_iter():
+        with suppress(psutil.Error), process.oneshot():
+            cpu, memory = process.cpu_times(), process.memory_info()
+            process.create_time()  # Read while the process is there. psutil remembers it.
+            private = memory.rss - memory.shared
+            yield _Sample(process, process.ppid(), cpu.user + cpu.system, private, time.time())
+
+
+def _descendants(pid: int, children: Mapping[int, list[_Sample]]) -> list[_Sample]:
+    found = {each.process.pid: each for each in children.get(pid, ())}
+    waiting = list(found)
+    while waiting:
+        for child in children.get(waiting.pop(), ()):
+            if found.setdefault(child.process.pid, child) is child:
+                waiting.append(child.process.pid)
+    return list(found.values())
+
+
+def _fair_memory(sample: _Sample) -> int:
+    try:
+        return min(sample.memory, int(sample.process.memory_full_info().pss))
+    except psutil.AccessDenied:
+        return sample.memory
+    except psutil.Error:
+        return 0
+
+
+def _stray(use: dict[str, int], devices: set[int]) -> Stray:
+    units = {**use, "gpu": len(devices) * 1000}
+    return Stray(Resources({k: v for k, v in units.items() if v}), tuple(sorted(devices)))
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[^\w.@-]", "_", text, flags=re.ASCII)

@@ -1,0 +1,238 @@
+"""The agent's I/O: it tells the state machine what happens, and does what that asks."""
+
+import asyncio
+import random
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from pathlib import Path
+
+import structlog
+from msgspec import Struct
+
+from allotd.api.client import Client, Unreachable
+from allotd.daemon.agent import hardware, outputs
+from allotd.daemon.agent.journal import Journal
+from allotd.daemon.agent.machine import Agent
+from allotd.daemon.agent.messages import (
+    Delivered,
+    Discard,
+    Effect,
+    Exited,
+    Post,
+    Refused,
+    SetAside,
+    Start,
+    Step,
+    Stimulus,
+    Stop,
+    Undelivered,
+    Watch,
+)
+from allotd.daemon.agent.plans import TaskSettings
+from allotd.daemon.agent.sensor import Sensor
+from allotd.daemon.agent.tasks import Tasks
+from allotd.daemon.agent.users import Users
+from allotd.events import codec
+from allotd.events.errors import Forbidden, Overloaded, Refusal, Unauthenticated, Unavailable
+from allotd.events.facts import NodeRegistered
+from allotd.projections.assignments import Assignments, Output, OutputRead
+
+log = structlog.get_logger()
+
+REFUSED_FILE = "refused.ndjson"
+
+_PASSING = (Unreachable, Unavailable, Overloaded, Unauthenticated)
+_FIRST_BACKOFF_SECONDS = 0.1
+_LONGEST_BACKOFF_SECONDS = 5.0
+_MEMORY_CHECK_SECONDS = 1.0
+_TRIM_SECONDS = 60
+# Measuring slows down on a machine with many processes, to stay within these parts of a core.
+_MEMORY_CHECK_DUTY = 0.05
+_SURVEY_DUTY = 0.005
+
+
+class Settings(Struct, frozen=True):
+    """`survey` is the seconds between looks at the whole machine. `kept_output` is in bytes."""
+
+    data: Path
+    registration: NodeRegistered
+    users: Users
+    tasks: TaskSettings
+    survey: float
+    kept_output: int
+
+
+async def run_agent(settings: Settings, client: Client, sensor: Sensor) -> None:
+    """Until cancelled. Tasks go on running after that, for the next agent to pick up."""
+    with closing(Journal(settings.data / "journal.db")) as journal:
+        async with asyncio.TaskGroup() as group:
+            await _Service(settings, client, sensor, journal, group).run()
+
+
+class _Service:
+    def __init__(
+        self,
+        settings: Settings,
+        client: Client,
+        sensor: Sensor,
+        journal: Journal,
+        group: asyncio.TaskGroup,
+    ) -> None:
+        self._settings = settings
+        self._client = client
+        self._sensor = sensor
+        self._journal = journal
+        self._group = group
+        self._node = settings.tasks.node
+        self._agent = Agent(
+            self._node,
+            settings.registration,
+            settings.users,
+            journal.load(),
+            hardware.boot_id(),
+            secrets.token_hex(6),
+        )
+        self._inbox: asyncio.Queue[Stimulus] = asyncio.Queue()
+        self._tell = self._inbox.put_nowait
+        self._tasks = Tasks(settings.data / "runs", settings.tasks, self._tell, group)
+        self._booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+        self._longest_backoff = _LONGEST_BACKOFF_SECONDS
+        self._post_pauses = self._pauses()
+
+    async def run(self) -> None:
+        with closing(self._tasks):
+            self._tasks.keep_a_spare()
+            self._carry_out([self._agent.recover()])
+            # Strays are known before the node registers, so their room is never offered.
+            await self._measure(whole=True)
+            # What happened while no agent ran is told in order, as times may only increase.
+            self._handle(sorted(self._waiting(), key=lambda each: -getattr(each, "ago", 0)))
+            for loop in (self._poll(), self._keep_measuring(), self._keep_trimming()):
+                self._group.create_task(loop)
+            while True:
+                self._handle([await self._inbox.get(), *self._waiting()])
+
+    def _waiting(self) -> list[Stimulus]:
+        return [self._inbox.get_nowait() for _ in range(self._inbox.qsize())]
+
+    def _handle(self, stimuli: list[Stimulus]) -> None:
+        now = self._booted + time.clock_gettime(time.CLOCK_BOOTTIME)
+        self._carry_out([self._agent.handle(stimulus, now) for stimulus in stimuli])
+        for stimulus in stimuli:
+            if isinstance(stimulus, Exited):
+                code, cause = stimulus.code, stimulus.message
+                log.info("task ended", allocation=stimulus.id, exit_code=code, cause=cause)
+            for read in stimulus.reads if isinstance(stimulus, Assignments) else ():
+                self._group.create_task(self._answer(read))
+
+    def _carry_out(self, steps: list[Step]) -> None:
+        self._journal.commit({key: value for step in steps for key, value in step.writes.items()})
+        for step in steps:
+            for effect in step.effects:
+                self._do(effect)
+
+    def _do(self, effect: Effect) -> None:
+        match effect:
+            case Start():
+                self._tasks.start(effect)
+                log.info("task starting", allocation=effect.run.id, user=effect.user)
+            case Watch():
+                self._tasks.watch(effect.run)
+            case Stop():
+                self._tasks.stop(effect)
+            case Discard():
+                self._tasks.discard(effect.run)
+            case Post():
+                self._group.create_task(self._post(effect))
+            case SetAside(event, detail):
+                kept = self._settings.data / REFUSED_FILE
+                about = {"type": event.type, "subject": event.subject, "kept_in": str(kept)}
+                log.error("the daemon refused an event", cause=detail, **about)
+                with suppress(OSError), kept.open("ab") as file:
+                    file.write(codec.encode({**event.envelope(), "refusal": detail}) + b"\n")
+
+    async def _poll(self) -> None:
+        version, contact, pauses = "", None, self._pauses()
+        wait = self._settings.registration.heartbeat
+        assert wait is not None
+        while True:
+            try:
+                listing = await self._client.assignments(self._node, version, wait=wait)
+            except (Unreachable, Refusal) as error:
+                if not version and isinstance(error, Unauthenticated | Forbidden):
+                    raise
+                if contact is not False:
+                    log.warning("no word from the daemon; tasks go on", cause=str(error))
+                contact = False
+                await asyncio.sleep(next(pauses))
+                continue
+            if not contact:
+                log.info("connected", node=self._node, url=self._client.transport.url)
+            version, contact, pauses = listing.version, True, self._pauses()
+            self._longest_backoff = min(_LONGEST_BACKOFF_SECONDS, listing.interval)
+            self._tell(listing)
+
+    async def _post(self, post: Post) -> None:
+        try:
+            await self._client.post(post.events)
+        except _PASSING:
+            await asyncio.sleep(next(self._post_pauses))
+            self._tell(Undelivered())
+            return
+        except Refusal as refusal:
+            self._tell(Refused(refusal.detail, refusal.index))
+        else:
+            self._tell(Delivered())
+        self._post_pauses = self._pauses()
+
+    def _pauses(self) -> Iterator[float]:
+        """Never so long that a daemon which has come back would think the node lost."""
+        pause = _FIRST_BACKOFF_SECONDS
+        while True:
+            pause = min(pause * 2, self._longest_backoff)
+            yield random.uniform(pause / 2, pause)
+
+    async def _answer(self, read: OutputRead) -> None:
+        run = self._agent.running.get(read.allocation) or self._agent.ended.get(read.allocation)
+        # A reader who gets no answer asks again.
+        with suppress(Refusal, OSError):
+            output = Output(b"", read.offset, ended=True)
+            if run:
+                output = await outputs.read_when_there(self._tasks.folder_of(run), run, read)
+            await self._client.answer_read(self._node, read, output)
+
+    async def _keep_measuring(self) -> None:
+        pause = shortest = min(_MEMORY_CHECK_SECONDS, self._settings.survey)
+        survey_due = time.monotonic() + self._settings.survey
+        while True:
+            await asyncio.sleep(pause)
+            whole = time.monotonic() >= survey_due
+            if whole or any(run.resources.get("memory") for run in self._agent.running.values()):
+                cost = await self._measure(whole=whole)
+                pause = max(shortest, cost / _MEMORY_CHECK_DUTY)
+                if whole:
+                    survey_due = time.monotonic() + max(self._settings.survey, cost / _SURVEY_DUTY)
+
+    async def _measure(self, *, whole: bool) -> float:
+        """Gives the CPU seconds that it took."""
+        running = self._agent.running
+        tasks = {pid: running[id] for id, pid in self._tasks.supervisors.items() if id in running}
+
+        def measure() -> tuple[Stimulus, float]:
+            began = time.thread_time()
+            return self._sensor.measure(tasks, whole=whole), time.thread_time() - began
+
+        measured, cost = await asyncio.to_thread(measure)
+        self._tell(measured)
+        return cost
+
+    async def _keep_trimming(self) -> None:
+        trimmed: list[str] = []
+        while True:
+            if (ended := list(self._agent.ended)) != trimmed:
+                homes = [self._tasks.folder_of(run) for run in self._agent.ended.values()]
+                await asyncio.to_thread(outputs.trim, homes, self._settings.kept_output)
+                trimmed = ended
+            await asyncio.sleep(_TRIM_SECONDS)

@@ -1,0 +1,62 @@
+"""`allotd logs`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from allotd.api.client import Client
+from allotd.daemon.cli.connection import LOCAL, Connection
+from allotd.daemon.cli.errors import Failure
+from allotd.daemon.cli.following import Follower, Printer, label_of, tasks_of
+from allotd.daemon.cli.output import note
+from allotd.events.errors import Unavailable
+from allotd.projections.lifecycles import FINISHED
+
+
+async def logs(
+    job: str,
+    /,
+    *,
+    follow: Annotated[bool, Parameter(alias="-f")] = False,
+    index: int | None = None,
+    connection: Connection = LOCAL,
+) -> None:
+    """Show what a job's tasks wrote to standard output and standard error.
+
+    Parameters
+    ----------
+    job
+        The job's id.
+    follow
+        Go on showing output until the job ends.
+    index
+        Only the task with this index, counted from 0.
+    """
+    async with connection.open() as client:
+        view = await client.job(job)
+        if follow:
+            await Follower(client, job, index).follow()
+            return
+        tasks = await tasks_of(client, job, index)
+        if not tasks and view.status not in FINISHED:
+            note(f"allotd: no such task of {job} has started; `allotd why {job}` says why")
+        silent_nodes: set[str | None] = set()
+        for task in tasks:
+            if task.node in silent_nodes:
+                continue
+            try:
+                await _show(client, task.id, Printer(label_of(view, task)))
+            except Unavailable as error:
+                note(f"allotd: {task.id}: {error}")
+                silent_nodes.add(task.node)
+        if silent_nodes:
+            raise Failure("some output is missing", "Output stays on its node. Start its agent.")
+
+
+async def _show(client: Client, allocation: str, printer: Printer) -> None:
+    while True:
+        output = await client.output(allocation, printer.offset)
+        printer.write(output.offset, output.data)
+        if output.ended or not output.data:
+            printer.finish_line()
+            return

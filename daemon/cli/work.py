@@ -1,0 +1,87 @@
+"""`allotd submit`, `update` and `cancel`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from allotd.daemon.cli.connection import LOCAL, Connection
+from allotd.daemon.cli.errors import Failure
+from allotd.daemon.cli.output import Json, print_json, say
+from allotd.events import codec
+from allotd.events.commands import JobCancelled, JobUpdated
+from allotd.events.envelope import Event
+from allotd.events.errors import Conflict
+from allotd.events.parser import read_jobs
+
+Jobs = Annotated[list[str], Parameter(name="JOB", help="Jobs' ids.")]
+
+
+async def submit(
+    files: Annotated[list[str], Parameter(name="FILE", allow_leading_hyphen=True)],
+    /,
+    *,
+    check: bool = False,
+    json: Json = False,
+    connection: Connection = LOCAL,
+) -> None:
+    """Submit the jobs in these files, all or none, and print their ids.
+
+    Parameters
+    ----------
+    files
+        YAML, JSON, or a script with #SBATCH lines. `-` is standard input.
+    check
+        Only read them, and print what would be submitted.
+    """
+    events = [event for file in files for event in read_jobs(file)]
+    if check:
+        print_json([event.envelope() for event in events])
+        return
+    async with connection.open() as client:
+        try:
+            await client.post(events)
+        except Conflict as error:
+            hint = "Ids are never used again. Give the job another `id`, or none to get a new one."
+            raise Failure(error.detail, hint) from None
+    if json:
+        print_json([event.subject for event in events])
+    else:
+        for event in events:
+            say(event.subject)
+
+
+async def update(
+    jobs: Jobs,
+    /,
+    *,
+    priority: int | None = None,
+    time_limit: str | None = None,
+    hold: Annotated[bool | None, Parameter(negative="--release")] = None,
+    connection: Connection = LOCAL,
+) -> None:
+    """Change jobs that have not finished.
+
+    Parameters
+    ----------
+    priority
+        Higher goes first within its queue.
+    time_limit
+        Such as 2h, or never.
+    hold
+        Keep its waiting tasks from starting, or let them again.
+    """
+    change = codec.convert(
+        {"priority": priority, "time_limit": time_limit, "held": hold}, JobUpdated
+    )
+    if change == JobUpdated():
+        raise Failure("nothing to change", "Give --priority, --time-limit, --hold or --release.")
+    async with connection.open() as client:
+        await client.post([Event(job, change) for job in jobs])
+    say(f"updated {', '.join(jobs)}")
+
+
+async def cancel(jobs: Jobs, /, *, connection: Connection = LOCAL) -> None:
+    """Cancel jobs, all or none. Their tasks get SIGTERM and, after a grace period, SIGKILL."""
+    async with connection.open() as client:
+        await client.post([Event(job, JobCancelled()) for job in dict.fromkeys(jobs)])
+    say(f"cancelled {', '.join(jobs)}")
