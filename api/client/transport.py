@@ -75,7 +75,7 @@ class Transport:
         self._headers = {"Authorization": f"Bearer {token}"}
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
         self._timeout = timeout
-        self._patience = patience
+        self.patience = patience
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -123,7 +123,7 @@ class Transport:
             return asked_pause + (0 if others_untried else _backoff(state))
 
         def give_up(state: tenacity.RetryCallState) -> bool:
-            late = tenacity.stop_before_delay(self._patience)(state)
+            late = tenacity.stop_before_delay(self.patience)(state)
             return late and state.attempt_number >= len(self.urls)
 
         retrying = tenacity.AsyncRetrying(

@@ -19,12 +19,12 @@ from allotd.events.parser.yaml_reader import Bare, Found, read_yaml
 T = TypeVar("T")
 Path = tuple[str | int, ...]
 
-_JSON_START = re.compile(r'[\s\[]*\{\s*["}]|\s*\[\s*\]')
+_JSON_START = re.compile(r'[\s\[]*\{\s*["}]')
 _OPENING = re.compile(r"[\s\[{]*")
 _INTEGER = re.compile(r"[+-]?\d{1,30}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
 _LEADING_ZERO = re.compile(r"[+-]?0\d+", re.ASCII)
-_TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _STEP = re.compile(r"(\w+)|\[(\d+)\]")
 _AT = re.compile(r" - at `\$\.?([^`]*)`$")
 _UNKNOWN = re.compile(r"Object contains unknown field `(.*)`", re.DOTALL)
@@ -42,9 +42,13 @@ def read_documents(
 
     What holds the `items` follows them, emptied. `reject` may let a JSON stream go on past a fault.
     """
-    head = next((head for head in source.peek() if not _OPENING.fullmatch(head)), "")
-    for found in read_json(source, reject) if _JSON_START.match(head) else read_yaml(source):
+    for found in read_json(source, reject) if is_json(source) else read_yaml(source):
         yield Document(source.name, found)
+
+
+def is_json(source: Source) -> bool:
+    begun = (head for head in source.peek() if len(head) > 4096 or not _OPENING.fullmatch(head))
+    return bool(_JSON_START.match(next(begun, "")))
 
 
 class Document:
@@ -60,6 +64,15 @@ class Document:
             raise self.error(f"expected keys with values, and found {quoted(self.value)}")
         return self.value
 
+    def part(self, key: str) -> "Document":
+        """A member of this document as one of its own."""
+        text = None if self._json is None else ""
+        return Document(self.file, Found(self.fields[key], self.line, None, text))
+
+    @property
+    def is_json(self) -> bool:
+        return self._json is not None
+
     def read(self, kind: type[T], *path: str | int) -> T:
         """The document, or the part of it at `path`, as a `kind`."""
         value = self.value
@@ -69,7 +82,7 @@ class Document:
 
     def convert(self, value: Any, kind: type[T], *path: str | int) -> T:
         """A value taken from the document at `path`, as a `kind`."""
-        if self._json is None:
+        if not self.is_json:
             value = self._settle(value, _describe(kind), path)
         try:
             return codec.convert(value, kind)
@@ -96,7 +109,7 @@ class Document:
     def line_of(self, *path: str | int) -> int:
         """The line of the deepest part of `path` that exists."""
         value, line, offset = self.value, self.line, 0
-        if self._json is not None and path:
+        if self._json and path:
             with contextlib.suppress(ParseError):  # JSON is YAML, whose reader keeps lines
                 [value] = next(read_yaml(Source.of(f"[[{self._json}]]"))).value
                 offset = self.line - 1
@@ -131,9 +144,9 @@ class Document:
         kinds = set(map(type, options))
         if kinds & _NUMERIC and _LEADING_ZERO.fullmatch(text):
             cause = f"{text} could be octal or decimal; write it without the leading zero"
-            raise self.error(f"`{_dotted(path)}`: {cause}", *path)
-        if inspect.BoolType in kinds and text.lower() in _TRUTH:
-            return _TRUTH[text.lower()]
+            raise self.error(f"`{dotted(path)}`: {cause}", *path)
+        if inspect.BoolType in kinds and text.lower() in TRUTH:
+            return TRUTH[text.lower()]
         if kinds & {inspect.IntType, inspect.FloatType} and _INTEGER.fullmatch(text):
             return int(text)
         if inspect.FloatType in kinds and _DECIMAL.fullmatch(text):
@@ -144,7 +157,7 @@ class Document:
         at = _AT.search(detail)
         cause, inner = (detail[: at.start()], _steps(at[1])) if at else (detail, ())
         path = (*path, *inner)
-        where = f"`{_dotted(path)}`: " if path else ""
+        where = f"`{dotted(path)}`: " if path else ""
         if unknown := _UNKNOWN.fullmatch(cause):
             known = _keys_at(_describe(kind), inner)
             near = get_close_matches(unknown[1][:60].lower(), known, 1)
@@ -168,7 +181,7 @@ def _steps(dotted: str) -> Path:
     return tuple(name or int(index) for name, index in _STEP.findall(dotted))
 
 
-def _dotted(path: Path) -> str:
+def dotted(path: Path) -> str:
     return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in path).removeprefix(".")
 
 

@@ -1,13 +1,16 @@
 """The files that `allotd serve`, `config` and `submit` are given."""
 
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
+from allotd.events.commands import JobSubmitted
 from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.parser import native
 from allotd.events.parser.documents import read_documents
-from allotd.events.parser.errors import quoted
+from allotd.events.parser.entries import Reading
+from allotd.events.parser.formats import read_entries
 from allotd.events.parser.source import Source
 
 
@@ -21,17 +24,22 @@ def read_config(path: Path | str) -> Config:
     return config
 
 
-def read_jobs(path: Path | str) -> list[Event]:
-    """A `job.submitted` for each job in a file. One without an id is given a fresh one."""
-    source = Source.open(path)
-    stem = "job" if str(path) == "-" else Path(path).stem[:200]
-    events: dict[str, Event] = {}
-    for document in read_documents(source):
-        for name, job in native.jobs_in(document):
-            if name in events:
-                raise document.error(f"two jobs have the id {quoted(name)}")
-            name = name or f"{stem}-{secrets.token_hex(4)}"
-            events[name] = Event(name, job)
-    if not events:
-        raise source.error("there is no job in it")
-    return list(events.values())
+def read_jobs(
+    path: Path | str, config: Config | None = None, warn: Callable[[str], None] = lambda _: None
+) -> list[Event]:
+    """A `job.submitted` for each job in a job file, a manifest, a table or an `#SBATCH` script.
+
+    A job without an id is given a fresh one. `config` says which queues there are.
+    """
+    source, config = Source.open(path), config or Config()
+    reading = Reading(config, warn, suffix=lambda _: secrets.token_hex(3), expects_jobs=True)
+    events = []
+    for entry in read_entries(source, reading):
+        if len(entry.events) > 1 or not isinstance(entry.events[0].data, JobSubmitted):
+            raise entry.error("this is not a job to run; `allotd import` takes it")
+        events += entry.events
+    if not events or reading.config != config:
+        raise source.error("it must hold jobs to run, and nothing else; try `allotd import`")
+    for what, count in reading.passed_over.items():
+        warn(f"{source.name}: passed over {what}: {count:,}")
+    return events

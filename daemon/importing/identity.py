@@ -1,0 +1,31 @@
+"""Event ids made from content, so that the daemon knows a second import for what it is."""
+
+from collections.abc import Iterator
+
+from allotd.events.envelope import Event
+from allotd.events.facts import AllocationEnded
+from allotd.events.parser.entries import IN_SEQUENCE, Entry, digest
+
+PREFIX = "import-"
+
+
+def content_id(event: Event, version: str | None) -> str:
+    return PREFIX + digest(
+        (event.type, event.subject, event.time, event.data, event.extensions, version)
+    )
+
+
+def named(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Names the events of one input. Ids that a file gives are kept."""
+    latest: dict[tuple[str, str], str] = {}
+    for entry in entries:
+        for event in entry.events:
+            about = (event.data.ABOUT, event.subject)
+            if entry.version != IN_SEQUENCE:
+                event.id = content_id(event, entry.version)
+                continue
+            # Each id builds on the last, so a status that comes round again is news again.
+            latest[about] = event.id = event.id or content_id(event, latest.get(about))
+            if isinstance(event.data, AllocationEnded):
+                del latest[about]
+        yield entry

@@ -1,0 +1,104 @@
+"""What to post for what was read, given what the cluster already has."""
+
+import time
+from collections.abc import Iterator
+
+from allotd.api.client import Client
+from allotd.daemon.importing.identity import content_id
+from allotd.daemon.importing.nodes import known_nodes, reconcile
+from allotd.events import limits
+from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
+from allotd.events.config import CLUSTER, Config
+from allotd.events.envelope import Event
+from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeRemoved
+from allotd.events.parser.entries import IN_SEQUENCE, NO_AGENT, Entry, Reading
+from allotd.events.parser.errors import quoted
+from allotd.events.parser.kubernetes.mirror import POD_PREFIX, TAINT
+from allotd.events.quantities import NOTHING
+from allotd.events.times import to_datetime
+
+_STAND_IN = NodeRegistered(NOTHING, taints=(f"{NO_AGENT}=history",))
+
+
+class Planner:
+    """Without a client, it plans for an empty cluster."""
+
+    def __init__(self, client: Client | None, reading: Reading) -> None:
+        self._client = client
+        self._reading = reading
+        self._config = reading.config
+
+    async def plan(self, entries: list[Entry]) -> list[Entry]:
+        """Whatever the daemon is sure to refuse is found here, before anything is posted."""
+        entries = list(self._acceptable(entries))
+        if self._client:
+            for _ in await reconcile(entries, self._client):
+                self._reading.pass_over("nodes that an agent or someone else has registered")
+        entries = [entry for entry in entries if entry.events]
+        entries = [*await self._stand_ins(entries), *entries]
+        if (config := self._reading.config) != self._config:
+            self._config = config
+            entries.insert(0, Entry([Event(CLUSTER, config)], "the merged config", 1))
+        return entries
+
+    async def _stand_ins(self, entries: list[Entry]) -> list[Entry]:
+        """Empty nodes for those that history names and nobody knows, or its jobs would never end.
+
+        They are dated 1970, so that any real registration or removal outranks them.
+        """
+        named = {
+            event.data.node: entry
+            for entry in entries
+            if entry.version != IN_SEQUENCE and isinstance(entry.events[0].data, JobSubmitted)
+            for event in entry.events
+            if isinstance(event.data, AllocationReported)
+        }
+        known = {e.events[0].subject for e in entries if e.events[0].data.ABOUT == "node"}
+        if self._client:
+            known |= set(await known_nodes(named.keys() - known, self._client))
+        stand_ins = []
+        for name in sorted(named.keys() - known):
+            cause = "nodes that are not known are registered without any capacity"
+            self._reading.warn(cause, named[name].file, named[name].line)
+            event = Event(name, _STAND_IN, time=to_datetime(0))
+            event.id = content_id(event, None)
+            stand_ins.append(Entry([event], named[name].file, named[name].line))
+        return stand_ins
+
+    def _acceptable(self, entries: list[Entry]) -> Iterator[Entry]:
+        queues, latest = _queues(self._reading.config), time.time() + limits.FUTURE_SECONDS
+        for entry in entries:
+            first = entry.events[0].data
+            if isinstance(first, Config):
+                queues = _queues(first)
+            if isinstance(first, JobSubmitted) and first.queue not in queues:
+                cause = f"there is no queue {quoted(first.queue)}; add it with `allotd config`"
+                self._reading.reject(entry.error(cause))
+            elif any(event.time and event.time.timestamp() > latest for event in entry.events):
+                self._reading.reject(entry.error("a time is in the future; is --timezone right?"))
+            else:
+                yield entry
+
+    async def missing(self, entries: list[Entry]) -> list[Entry]:
+        """Ends for the imported pods, and removals for the nodes, that a whole list leaves out.
+
+        A list without any pod says nothing about pods, and likewise for nodes.
+        """
+        if self._client is None:
+            return []
+        listed = {(entry.events[0].data.ABOUT, entry.events[0].subject) for entry in entries}
+        gone = []
+        if any(name.startswith(POD_PREFIX) for _, name in listed):
+            end = AllocationEnded("stopped", message="the pod is no longer listed")
+            async for pod in self._client.allocations(active=True):
+                if pod.id.startswith(POD_PREFIX) and ("allocation", pod.id) not in listed:
+                    gone.append(Event(pod.id, end))
+        if any(TAINT in (getattr(entry.events[0].data, "taints", None) or ()) for entry in entries):
+            async for node in self._client.nodes():
+                if TAINT in node.taints and ("node", node.id) not in listed:
+                    gone.append(Event(node.id, NodeRemoved()))
+        return [Entry([event], "--prune", 1) for event in gone]
+
+
+def _queues(config: Config) -> set[str]:
+    return {DEFAULT_QUEUE, *(path for path, _ in config.walk())}

@@ -1,0 +1,107 @@
+"""What every dialect reads into: entries of events, with notes on what did not carry over."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import tzinfo
+
+import msgspec
+
+from allotd.events import codec
+from allotd.events.config import Config
+from allotd.events.envelope import Event
+from allotd.events.parser.errors import ParseError, place, printable
+
+NO_AGENT = "no-agent"
+"""The taint of a node that another scheduler runs. An agent's registration clears it."""
+
+IN_KUBERNETES, IN_SLURM = CORDON_REASONS = ("in Kubernetes: ", "in Slurm: ")
+"""How the reason of a cordon starts, if a later import may lift it."""
+
+IN_SEQUENCE = ""
+"""The version of a message that is told from its like only by what came before it."""
+
+_REMEMBERED_WARNINGS = 10_000
+
+
+class Timing(msgspec.Struct, frozen=True, gc=False):
+    """When a job arrived, and for how many seconds it ran. None: it outlived the trace."""
+
+    arrival: float
+    run_time: float | None
+
+
+class Entry(msgspec.Struct, gc=False):
+    """The events made from one row or object, which are posted together or not at all.
+
+    `version` tells it from earlier words on the same subject. It is None in a snapshot, which says
+    how things are now.
+    """
+
+    events: list[Event]
+    file: str
+    line: int
+    version: str | None = None
+    timing: Timing | None = None
+
+    def error(self, cause: str) -> ParseError:
+        return ParseError(cause, self.file, self.line)
+
+
+def digest(value: object) -> str:
+    """A short name for a value, the same for equal values."""
+    return hashlib.blake2b(_canonical(value), digest_size=12).hexdigest()
+
+
+_canonical = msgspec.json.Encoder(enc_hook=codec.encode_hook, order="deterministic").encode
+
+
+@dataclass
+class Reading:
+    """What readers are told, and what they leave behind besides entries."""
+
+    config: Config = field(default_factory=Config)
+    """The cluster's config, into which settings are merged."""
+    on_warning: Callable[[str], None] = lambda message: None
+    is_live: bool = False
+    """A live stream reports a bad record and goes on. Otherwise it ends the reading."""
+    expects_jobs: bool = False
+    """What has no known format is read as a job file, so that its faults are named as such."""
+    suffix: Callable[[object], str] = lambda content: digest(content)[:8]
+    """Makes the id of a job unique, where its file gives it none."""
+    zone: tzinfo | None = None
+    """Of times that name none. By default, this machine's."""
+    message: str | None = None
+    """Which of Kudo's messages to expect, where the fields leave a doubt."""
+    node_of: Callable[[str], str | None] = lambda instance: None
+    """Where one of Kudo's instances runs, which its messages do not say."""
+    is_node: Callable[[str], bool] = lambda name: False
+    passed_over: Counter[str] = field(default_factory=Counter)
+    _warned: set[str] = field(default_factory=set)
+
+    def warn(self, cause: str, file: str, line: int | None = None) -> None:
+        """Each cause is told once, where it first arose."""
+        if self.is_news(cause):
+            if len(self._warned) == _REMEMBERED_WARNINGS:
+                self._warned.clear()
+            self._warned.add(cause)
+            self.on_warning(printable(f"{place(file, line)}: {cause[:600]}"))
+
+    def reject(self, error: ParseError) -> None:
+        if not self.is_live:
+            raise error
+        self.on_warning(error.detail)
+        self.pass_over("bad records")
+
+    def is_news(self, cause: str) -> bool:
+        return cause not in self._warned
+
+    def pass_over(self, what: str) -> None:
+        self.passed_over[what] += 1
+
+    def queue_named(self, name: str) -> str | None:
+        """The path of the configured queue with this path, or of the only one with this name."""
+        paths = {"default", *(path for path, _ in self.config.walk())}
+        ending = [path for path in paths if path.endswith(f".{name}")]
+        return name if name in paths else ending[0] if len(ending) == 1 else None

@@ -1,0 +1,153 @@
+"""Tells a file's format from its content, and reads it into checked entries."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from allotd.events import codec
+from allotd.events.commands import JobSubmitted
+from allotd.events.envelope import decode_event
+from allotd.events.errors import Refusal
+from allotd.events.parser import alibaba, native, rows, tables, volcano, yunikorn
+from allotd.events.parser.documents import Document, is_json, read_documents
+from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
+from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.kubernetes.manifests import Manifests, is_manifest
+from allotd.events.parser.kudo import DIALECTS
+from allotd.events.parser.kudo.reader import KudoReader, dialects_of
+from allotd.events.parser.slurm import history, nodes, sbatch
+from allotd.events.parser.source import Source
+
+Format = Literal[
+    "allotd",
+    "kudo-agent",
+    "kudo-scheduler",
+    "kudo-controller",
+    "kubernetes",
+    "yunikorn",
+    "volcano",
+    "slurm",
+    "alibaba",
+    "csv",
+]
+
+_HEAD_CHARACTERS = 2**16
+_YAML_START = re.compile(r"(?:[ \t]*+(?:#.*+)?\n)*+ *(?:---|%YAML|- |[\[{]|[\w\"'./-]+ *:(?:\s|$))")
+_YAML_OBJECT = re.compile(r"(?:apiVersion|object|type|kind):\s")
+_STREAM_START = re.compile(r'\s*\{(?!\s*("(apiVersion|kind)"\s*:\s*"\w*"\s*,\s*)*"items")')
+_LIST_KIND = re.compile(r'\s*\{\s*"kind"\s*:\s*"\w*List"')
+
+
+def read_entries(source: Source, reading: Reading, format: str | None = None) -> Iterator[Entry]:
+    """Every entry passes the checks that the daemon would make of its events' form."""
+    first_lines: dict[str, int] = {}
+    for entry in _read(source, reading, format):
+        try:
+            first = entry.events[0]
+            if isinstance(first.data, JobSubmitted) and entry.version != IN_SEQUENCE:
+                if first.subject in first_lines and not reading.is_live:
+                    line = first_lines[first.subject]
+                    raise entry.error(f"the job {quoted(first.subject)} is already on line {line}")
+                first_lines[first.subject] = entry.line
+            yield checked(entry)
+        except ParseError as error:
+            reading.reject(error)
+
+
+def checked(entry: Entry) -> Entry:
+    try:
+        for event in entry.events:
+            decode_event(codec.encode(event.envelope()))
+    except Refusal as refusal:
+        raise entry.error(refusal.detail.replace("`data.", "`")) from None
+    return entry
+
+
+def is_stream(source: Source) -> bool:
+    """Whether the text is one object after another, as a watch gives, and not a single list."""
+    if is_json(source):
+        head = next((head for head in source.peek() if "}" in head or "[" in head), "")
+        return bool(_STREAM_START.match(head)) and not _LIST_KIND.match(head)
+    head = next(source.peek(), "")
+    return bool(re.match(r"(---\n)?(object:|type: |apiVersion: v1\nkind: (Pod|Node)\n)", head))
+
+
+def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entry]:
+    is_text = format in ("slurm", "alibaba", "csv")
+    if not is_text and (format or is_json(source) or _YAML_OBJECT.match(next(source.peek(), ""))):
+        return _Documents(reading, format).read(source)
+    head = ""
+    for head in source.peek():
+        if len(head) > _HEAD_CHARACTERS:
+            break
+    if not head.strip():
+        raise source.error("it is empty")
+    by_format = {"slurm": [history.layout()], "alibaba": alibaba.LAYOUTS, "csv": tables.LAYOUTS}
+    layouts = [
+        layout
+        for name, some in by_format.items()
+        for layout in some
+        if format in (None, name) or (format, name) == ("csv", "alibaba")
+    ]
+    is_yaml = not format and _YAML_START.match(head)
+    if format in (None, "slurm") and sbatch.START.search(head) and not is_yaml:
+        return sbatch.read_script(source, reading)
+    if header := rows.find_header(head, layouts):
+        return rows.read_rows(source, header, reading)
+    if format in (None, "slurm") and nodes.START.search(head):
+        return nodes.read_nodes(source, reading)
+    if is_yaml:
+        return _Documents(reading, None).read(source)
+    raise rows.nearest_header(head, layouts, source) or source.error(_unknown(head, format))
+
+
+def _unknown(head: str, format: str | None) -> str:
+    if re.match(r"\s*JobID +\w", head):
+        return "columns padded with spaces get cut short; run sacct with -P"
+    if re.match(r"(NAMESPACE|NAME|EVENT) {2,}[A-Z]", head):
+        return "this is kubectl's table for people; run kubectl with -o json"
+    start = quoted(head.strip().partition("\n")[0])
+    if format:
+        return f"it does not start as the format {format} does, but with {start}"
+    return f"its format is not known: it starts with {start}. See `allotd import --help`"
+
+
+class _Documents:
+    """A YAML or JSON stream, in which each document may be of another kind."""
+
+    def __init__(self, reading: Reading, format: str | None) -> None:
+        self._reading, self._format = reading, format
+        self._manifests = Manifests(reading)
+        self._kudo = KudoReader(reading, DIALECTS.get(format or ""))
+
+    def read(self, source: Source) -> Iterator[Entry]:
+        for document in read_documents(source, self._reading.reject):
+            try:
+                yield from self._reader(document)(document)
+                if self._reading.is_live:
+                    yield from self._manifests.finish()
+            except ParseError as error:
+                self._reading.reject(error)
+        yield from self._manifests.finish()
+
+    def _reader(self, document: Document) -> Callable[[Document], Iterator[Entry]]:
+        fields, format, reading = document.fields, self._format, self._reading
+        if format in DIALECTS:
+            return self._kudo.entries
+        if format != "allotd" and is_manifest(document):
+            return self._manifests.entries
+        if fields.get("items") == [] and fields.keys() <= {"items", "next", "apiVersion"}:
+            return lambda _: iter(())
+        is_volcano = "tiers" in fields or isinstance(fields.get("actions"), str)
+        if format == "yunikorn" or (not format and "partitions" in fields):
+            return lambda document: yunikorn.read_queues(document, reading)
+        if format == "volcano" or (not format and is_volcano):
+            return lambda document: volcano.read_scheduler_config(document, reading)
+        if format == "kubernetes":
+            return self._manifests.entries
+        if format == "allotd" or reading.expects_jobs or native.is_native(document):
+            return lambda document: native.read_native(document, reading)
+        if dialects_of(document):
+            return self._kudo.entries
+        keys = quoted(", ".join(fields))
+        raise document.error(f"no known format has the keys {keys}; name one with --from")

@@ -1,0 +1,1 @@
+"""What `kubectl get` prints: nodes, pods and batch Jobs, as lists or as watch streams."""

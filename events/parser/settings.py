@@ -1,0 +1,46 @@
+"""Merging other schedulers' settings into the config, and naming those that have no counterpart."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from allotd.events.config import Config, QueueConfig
+from allotd.events.parser.documents import Document, dotted
+from allotd.events.parser.entries import Reading
+
+
+def with_queue(config: Config, path: Sequence[str], **settings: Any) -> Config:
+    """The queue at `path` is made if need be, and keeps whatever `settings` leaves out."""
+    return replace(config, queues=_merged(config.queues, path, settings))
+
+
+def _merged(
+    queues: tuple[QueueConfig, ...], path: Sequence[str], settings: dict[str, Any]
+) -> tuple[QueueConfig, ...]:
+    name, *below = path
+    by_name = {queue.name: queue for queue in queues}
+    queue = by_name.get(name) or QueueConfig(name)
+    changes = {"queues": _merged(queue.queues, below, settings)} if below else settings
+    return tuple((by_name | {name: replace(queue, **changes)}).values())
+
+
+def adopt(config: Config, document: Document, reading: Reading) -> None:
+    with document.blamed():
+        config.check()
+    reading.config = config
+
+
+def name_the_rest(
+    document: Document, reading: Reading, carried: Container[str], *path: str | int, of: str = ""
+) -> None:
+    """Warns of each setting in the map at `path` that is not `carried` over."""
+    given = document.value
+    for step in path:
+        given = given.get(step) if isinstance(given, dict) else given and given[step]
+    for key, value in (given or {}).items():
+        if key not in carried and value not in (None, "", [], {}):
+            name = f"`{key}` of {of}" if of else f"`{dotted((*path, key))}`"
+            cause = f"{name} has no counterpart, and is left out"
+            if reading.is_news(cause):
+                reading.warn(cause, document.file, document.line_of(*path, key))

@@ -1,0 +1,1 @@
+"""Slurm: `scontrol show nodes`, `sacct -P`, and scripts with `#SBATCH` lines."""
