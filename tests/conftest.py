@@ -2,6 +2,7 @@ import pytest
 
 from allotd.projections.validate import validate
 from tests.harness import Cluster
+from tests.postgres import database, postgres  # noqa: F401
 from tests.processes import Server
 
 

@@ -3,16 +3,19 @@
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from allotd.events.errors import Conflict, Invalid
 from allotd.events.log.exports import Stored, checked, read_copy
-from allotd.events.log.folder import drafting, lock_folder, scratch_file
+from allotd.events.log.folder import drafting, lock_folder
 from allotd.events.log.merkle import Frontier
 from allotd.events.log.opening import open_store
 from allotd.events.log.reading import pages
 from allotd.events.log.sqlite import LOG_FILE, SqliteStore, log_exists
 from allotd.events.log.store import Entry, Store, closing_store
+
+if TYPE_CHECKING:
+    from allotd.events.log.postgres import PostgresStore
 
 
 class Copied(NamedTuple):
@@ -39,11 +42,8 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
     async with closing_store(await open_store(folder, url)) as store:
         if await store.head():
             raise Conflict("that store already holds a log, which a restore never overwrites")
-        # A server takes the log in many commits, so all of it is checked before the first.
-        with scratch_file(folder / LOG_FILE) as staged:
-            copied = await _fill(staged, read_copy(source))
-            await _append(store, read_copy(staged))
-        return copied
+        async with cast("PostgresStore", store).all_or_nothing():
+            return await _append(store, read_copy(source))
 
 
 def _refuse_existing(target: Path) -> None:

@@ -1,5 +1,7 @@
 """Choosing a store."""
 
+import re
+from importlib.util import find_spec
 from pathlib import Path
 
 from allotd.events.log.sqlite import SqliteStore
@@ -10,5 +12,13 @@ async def open_store(folder: Path, url: str | None = None, *, read_only: bool = 
     """The log at `url`, or else the one in the data folder. `read_only` works beside a daemon."""
     if url is None:
         return await SqliteStore.open(folder, read_only=read_only)
-    scheme = url.partition(":")[0][:20]  # The rest may hold a password.
-    raise StoreError(f"no store is known by the scheme {scheme!r}")
+    parts = re.match(r"([\w+]{1,20})://", url)  # The rest may hold a password.
+    if not parts:
+        raise StoreError("a store's URL starts with postgresql://")
+    if parts[1].lower() not in ("postgresql", "postgres"):
+        raise StoreError(f"no store is known by the scheme {parts[1]!r}; use postgresql://")
+    if not find_spec("asyncpg"):
+        raise StoreError("PostgreSQL needs an extra: pip install 'allotd[postgres]'")
+    from allotd.events.log.postgres import PostgresStore
+
+    return await PostgresStore.open(folder, url, read_only=read_only)

@@ -9,13 +9,14 @@ from allotd.events.log.memory import MemoryStore
 from tests.events.log.entries import entries, entry, lines
 
 
-@pytest.fixture(params=["memory", "sqlite"])
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
 def opener(request, tmp_path):
     """Opens the same log each time that it is called."""
     memory = MemoryStore()
+    url = request.getfixturevalue("database") if request.param == "postgres" else None
 
     async def open_log():
-        return memory if request.param == "memory" else await open_store(tmp_path)
+        return memory if request.param == "memory" else await open_store(tmp_path, url)
 
     return open_log
 
@@ -81,6 +82,7 @@ async def test_reads_nothing_outside_the_log(store):
 )
 async def test_filters_page_in_order(store, filters, monkeypatch):
     monkeypatch.setattr("allotd.events.log.sqlite.SCAN_ROWS", 7)
+    monkeypatch.setattr("allotd.events.log.postgres.store.SCAN_ROWS", 7)
     sources = ["agent", "allotd", "agent", "other", "agent"]
     written = [
         entry(seq, subject=f"s{seq % 2}", type=f"t{seq % 3}", source=sources[seq % 5])

@@ -1,0 +1,85 @@
+"""The right to write, which one daemon at a time holds. Only the database's clock expires it."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import asyncpg
+
+from allotd.events.log.postgres.channel import Connection
+from allotd.events.log.postgres.store import WAKE_UP, PostgresStore
+
+_LOOK = """
+    SELECT seq, epoch, CASE WHEN expires > clock_timestamp() THEN leader END FROM allotd_head
+"""
+_EXPIRES = "clock_timestamp() + make_interval(secs => $3)"
+_RENEW = f"""
+    UPDATE allotd_head SET expires = {_EXPIRES} WHERE epoch = $1 AND leader = $2 RETURNING true
+"""
+_CLAIM = f"""
+    UPDATE allotd_head SET epoch = epoch + 1, leader = $2, expires = {_EXPIRES}
+    WHERE epoch = $1 AND expires <= clock_timestamp() RETURNING epoch, pg_notify('{WAKE_UP}', '')
+"""
+_RELEASE = f"""
+    UPDATE allotd_head SET expires = '-infinity'
+    WHERE epoch = $1 AND leader = $2 RETURNING pg_notify('{WAKE_UP}', '')
+"""
+# A transaction's `xmax` is on the row that it has changed and not yet committed.
+_EVICT = """
+    SELECT pg_terminate_backend(pid) FROM allotd_head, pg_stat_activity
+    WHERE backend_xid = allotd_head.xmax AND usename = session_user
+        AND epoch = $1 AND epoch > 0 AND expires <= clock_timestamp()
+"""
+
+
+class Term(NamedTuple):
+    head: int
+    epoch: int
+    leader: str | None
+    """The leader's URL, unless its lease has run out."""
+
+
+class Lease:
+    """`changed` is called when there may be a new record or a new term. A call can be missed."""
+
+    def __init__(
+        self, store: PostgresStore, url: str, seconds: float, changed: Callable[[], None]
+    ) -> None:
+        self.seconds = seconds
+        self._store = store
+        self._url = url
+        self._changed = changed
+        self._watching = store.channel(self._listen)
+        self._holding = store.channel()
+
+    async def look(self) -> Term:
+        async with self._watching.use(self.seconds) as connection:
+            (row,) = await connection.fetch(_LOOK)
+        return Term(*row)
+
+    async def claim(self, after: int) -> bool:
+        """Start the term after this epoch, if its lease has run out and no rival is first."""
+        async with self._holding.use(self.seconds) as connection:
+            await connection.execute(f"SET lock_timeout = {round(self.seconds * 100)}")
+            try:
+                epoch = await connection.fetchval(_CLAIM, after, self._url, self.seconds)
+            except asyncpg.LockNotAvailableError:
+                # Whoever holds the row froze with a commit half sent. Ending that undoes it.
+                await connection.execute(_EVICT, after)
+                return False
+            await connection.execute("RESET lock_timeout")
+        if epoch:
+            self._store.epoch = epoch
+        return bool(epoch)
+
+    async def renew(self) -> bool:
+        """Extend this daemon's term, even one that has run out, unless another has begun."""
+        async with self._holding.use(self.seconds) as connection:
+            held = await connection.fetchval(_RENEW, self._store.epoch, self._url, self.seconds)
+        return bool(held)
+
+    async def release(self) -> None:
+        async with self._holding.use(self.seconds) as connection:
+            await connection.execute(_RELEASE, self._store.epoch, self._url)
+
+    async def _listen(self, connection: Connection) -> None:
+        await connection.add_listener(WAKE_UP, lambda *_: self._changed())

@@ -1,0 +1,105 @@
+"""A real PostgreSQL server on loopback, for as long as a test run or a benchmark lasts."""
+
+import itertools
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+PASSWORD = "s3cret-w0rd"
+
+
+def find_binaries():
+    """Debian keeps the server's programs off the PATH, in a folder for each version."""
+    debian = Path("/usr/lib/postgresql").glob("*/bin/initdb")
+    newest = max(debian, key=lambda path: float(path.parts[-3]), default=None)
+    initdb = newest or shutil.which("initdb")
+    return Path(initdb).resolve().parent if initdb else None
+
+
+class Postgres:
+    def __init__(self, folder):
+        self.folder = folder
+        self.data = folder / "data"
+        self._binaries = find_binaries()
+        self._names = itertools.count()
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"postgresql://allotd:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        # The server refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(folder, self._user)
+
+    def create(self):
+        options = ["--no-sync", "--encoding=UTF8", "--no-locale", "--username=postgres"]
+        self._run("initdb", *options, "--auth-local=trust", "--auth-host=password", self.data)
+        with (self.data / "postgresql.conf").open("a") as conf:
+            conf.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\n")
+            conf.write(f"unix_socket_directories = '{self.folder}'\n")
+        self.start()
+        self.sql(f"CREATE ROLE allotd LOGIN PASSWORD '{PASSWORD}'")
+
+    def new_log(self):
+        """The URL of an empty schema, which is far quicker to make than a database."""
+        name = f"log{next(self._names)}"
+        self.sql(f"CREATE SCHEMA {name} AUTHORIZATION allotd")
+        return f"{self.url}?search_path={name}"
+
+    def sql(self, statement):
+        where = ["--host", self.folder, "--port", str(self.port), "--username=postgres"]
+        return self._run("psql", *where, "--no-psqlrc", "-At", "--command", statement).strip()
+
+    def start(self):
+        self._run("pg_ctl", "start", "--wait", "-D", self.data, "--log", self.folder / "server.log")
+
+    def crash(self):
+        self._run("pg_ctl", "stop", "--wait", "-D", self.data, "--mode=immediate")
+
+    @contextmanager
+    def down(self):
+        self.crash()
+        try:
+            yield
+        finally:
+            self.start()
+
+    def _run(self, program, *arguments):
+        command = [self._binaries / program, *arguments]
+        done = subprocess.run(
+            command, user=self._user, cwd=self.folder, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+
+@contextmanager
+def running_postgres():
+    # Not under pytest's own folder, which another user can't enter.
+    with tempfile.TemporaryDirectory(prefix="allotd-postgres-") as folder:
+        server = Postgres(Path(folder))
+        try:
+            server.create()
+            yield server
+        finally:
+            if (server.data / "postmaster.pid").exists():
+                server.crash()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not find_binaries() and not os.environ.get("CI"):
+        pytest.skip("PostgreSQL is not installed")
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    """The URL of an empty place for a log."""
+    return postgres.new_log()
