@@ -22,7 +22,9 @@ async def latest(
     if not (subjects and state.has_archive):
         return {}
     records = map(decode_record, await store.about(subjects, [kind.TYPE]))
-    return {record.subject: record for record in records if record.seq <= state.seq}
+    # A state at an `effective` time has read the whole log, but is `recorded` at that time.
+    known = (each for each in records if each.seq <= state.seq and each.recorded <= state.recorded)
+    return {record.subject: record for record in known}
 
 
 async def archived_allocations(

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from allotd.events.envelope import Event
+from allotd.events.log.checkpoint import Signer
 from allotd.events.log.store import Store
+from allotd.events.log.tiles import Tiles
+from allotd.events.moments import Moment
 from allotd.events.record import Receipt, Record
 from allotd.projections.state import State
 
@@ -33,3 +36,13 @@ class Backend(Protocol):
         """The daemon's clock, to which agents correct their own."""
 
     def heartbeat(self, node: str) -> None: ...
+
+
+class Past(Protocol):
+    """Earlier states, and what proves the log."""
+
+    signer: Signer
+    tiles: Tiles
+
+    async def state(self, moment: Moment, head: int) -> State:
+        """The state at a moment of the first `head` records. It is shared, so only read it."""

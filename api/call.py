@@ -6,7 +6,7 @@ from aiohttp import hdrs, web
 
 from allotd.api.agents import Agents
 from allotd.api.auth import Caller, authenticate
-from allotd.api.backend import Backend
+from allotd.api.backend import Backend, Past
 from allotd.api.bodies import BodyReader
 from allotd.api.feed import Feed
 from allotd.events import limits
@@ -16,8 +16,9 @@ from allotd.events.errors import Unauthenticated
 class Services:
     """What all requests share, once the state is rebuilt."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, past: Past) -> None:
         self.backend = backend
+        self.past = past
         self.bodies = BodyReader()
         self.feed = Feed(backend)
         self.agents = Agents(backend)

@@ -1,18 +1,34 @@
 """Which state a request reads."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from allotd.api.call import Call
 from allotd.api.routing import Query
+from allotd.events import moments
 from allotd.projections.state import State
+
+At = Annotated[str, Meta(description="What was known then: a `seq`, or an RFC 3339 time")]
+Effective = Annotated[str, Meta(description="What was true at this time, late events included")]
 
 
 class Moment(Query, frozen=True):
     """The query of a route that reads state."""
 
+    at: At | None = None
+
 
 class TrueMoment(Moment, frozen=True):
     """The query of a route about nodes or allocations, which late facts can correct."""
 
+    effective: Effective | None = None
+
 
 async def state_for(call: Call, query: Moment) -> State:
     """The live state changes at the caller's next `await`, so read it before then."""
-    return call.backend.state
+    live = call.backend.state
+    effective = query.effective if isinstance(query, TrueMoment) else None
+    if effective is None and query.at in (None, str(live.seq)):
+        return live
+    return await call.services.past.state(moments.Moment.parse(query.at, effective), live.seq)

@@ -15,6 +15,7 @@ from allotd.api.call import Services
 from allotd.daemon import bootstrap
 from allotd.daemon.listening import DEFAULT_ADDRESS, listening, load_certificate
 from allotd.daemon.local import URL_FILE
+from allotd.daemon.past.keeper import Past
 from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
 from allotd.events.log import open_store
@@ -64,7 +65,10 @@ async def running(
         write_whole(settings.data / URL_FILE, f"{url}\n".encode())
         log.info("listening", url=url, data=str(settings.data))
 
-        writer = Writer(store, clock=clock)
+        past = Past(store, settings.data, clock)
+        stack.push_async_callback(past.close)
+        writer = Writer(store, await past.recover(), clock=clock)
+        past.follow(writer)
         await writer.catch_up()
         writing = asyncio.create_task(writer.run(), name="writer")
         stack.push_async_callback(_stop, writer, writing)
@@ -72,7 +76,7 @@ async def running(
         if config is not None:
             await bootstrap.log_config(writer, config)
 
-        api.open(Services(writer))
+        api.open(Services(writer, past))
         stack.callback(api.close)
         log.info("ready", url=url, seq=writer.state.seq)
         yield Daemon(url, writer, writing)

@@ -1,6 +1,6 @@
 """Every route that needs a token. A module adds its own to the table here."""
 
-from allotd.api.routes import assignments, events, jobs, state, tokens
+from allotd.api.routes import assignments, audit, events, jobs, state, tokens
 
 TABLE = (
     *state.routes,
@@ -8,4 +8,5 @@ TABLE = (
     *events.routes,
     *tokens.routes,
     *assignments.routes,
+    *audit.routes,
 )

@@ -27,11 +27,15 @@ class Failure(Exception):
 
 def explain(error: Exception) -> Failure | None:
     """None for a bug, which deserves its traceback."""
+    from allotd.events.log import StoreError  # Too slow to load for every command.
+
     match error:
         case Failure():
             return error
         case Refusal():
             return Failure(error.detail, _HINTS.get(error.status))
+        case StoreError():
+            return Failure(str(error))
         case ConnectionError():
             return Failure(str(error), _UNREACHABLE)
         case OSError(filename=None):

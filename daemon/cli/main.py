@@ -46,6 +46,7 @@ _command(OPERATE, "config", "operate:config", "Show or replace the queues and sc
 _command(OPERATE, "cordon", "operate:cordon", "Place nothing new on nodes.")
 _command(OPERATE, "drain", "operate:drain", "Cordon nodes, and empty them.")
 _command(OPERATE, "uncordon", "operate:uncordon", "End a cordon or a drain.")
+_command(DATA, "log", "log:app", "Export, verify, replay, back up and restore the log.")
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import io
 import os
 import signal
 from collections.abc import Callable
@@ -16,7 +17,7 @@ async def in_fork(produce: Callable[[], bytes]) -> bytes:
     It must only compute: the child has none of this process's threads or files.
     """
     reading, writing = os.pipe()
-    with open(reading, "rb", buffering=0) as pipe:  # noqa: ASYNC230
+    with io.FileIO(reading) as pipe:
         try:
             if not (child := os.fork()):
                 _be_child(produce, writing)

@@ -4,7 +4,7 @@ without that seal, so one that is damaged, stale or from another log is the same
 from hashlib import sha256
 from pathlib import Path
 
-from allotd.events.log.folder import write_whole
+from allotd.events.log.folder import DRAFT_SUFFIX, write_whole
 from allotd.events.log.merkle import HASH_BYTES
 
 CACHE_FOLDER = "cache"
@@ -22,6 +22,12 @@ def read_sealed(path: Path, basis: bytes) -> bytes | None:
         return None
     seal, content = whole[:HASH_BYTES], whole[HASH_BYTES:]
     return content if seal == _seal(content, basis) else None
+
+
+def clear_drafts(folder: Path) -> None:
+    """Remove what a crash left half written."""
+    for path in folder.glob(f"*{DRAFT_SUFFIX}"):
+        path.unlink()
 
 
 def _seal(content: bytes, basis: bytes) -> bytes:

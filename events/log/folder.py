@@ -37,22 +37,16 @@ def write_whole(path: Path, content: bytes, mode: int = 0o600) -> None:
 @contextmanager
 def drafting(path: Path) -> Iterator[Path]:
     """An empty, private file that becomes `path` once it is finished and on disk, or not at all."""
-    with scratch_file(path) as draft:
+    draft = path.with_name(f"{path.name}.{os.getpid()}{DRAFT_SUFFIX}")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    try:
         yield draft
         _sync(draft)
         draft.replace(path)
         _sync(path.parent)
-
-
-@contextmanager
-def scratch_file(beside: Path) -> Iterator[Path]:
-    path = beside.with_name(f"{beside.name}.{os.getpid()}{DRAFT_SUFFIX}")
-    path.unlink(missing_ok=True)
-    path.touch(0o600)
-    try:
-        yield path
     finally:
-        path.unlink(missing_ok=True)
+        draft.unlink(missing_ok=True)
 
 
 def _sync(path: Path) -> None:

@@ -52,8 +52,8 @@ class Tiles:
     def __len__(self) -> int:
         return len(self._packed) // _TILE.size
 
-    def __getitem__(self, position: int) -> Tile:
-        return Tile(*_TILE.unpack_from(self._packed, position * _TILE.size))
+    def lags(self, size: int) -> bool:
+        return len(self) < size // TILE_RECORDS
 
     async def extend(self, size: int) -> None:
         """Cover every whole tile among the first `size` records."""
@@ -76,6 +76,23 @@ class Tiles:
             return bytes(self._levels[tiles.bit_length() - 1][offset : offset + HASH_BYTES])
         middle = merkle.split(start, end)
         return merkle.node_hash(await self.hash((start, middle)), await self.hash((middle, end)))
+
+    def all_by(self, instant: float, size: int) -> int:
+        """A `seq`, up to `size`, by which no record is dated after `instant`."""
+        tiles = enumerate(_TILE.iter_unpack(self._packed))
+        first = next((position for position, (*_, last) in tiles if last > instant), len(self))
+        return min(first * TILE_RECORDS, size)
+
+    def any_by(self, instant: float, after: int, until: int) -> list[Span]:
+        """The parts of a span that may hold a record dated `instant` or earlier."""
+        first = after // TILE_RECORDS
+        spans = [
+            (position * TILE_RECORDS, (position + 1) * TILE_RECORDS)
+            for position, (_, earliest, _) in enumerate(_TILE.iter_unpack(self._packed))
+            if position >= first and earliest <= instant
+        ]
+        spans.append((len(self) * TILE_RECORDS, until))
+        return [(max(start, after), min(end, until)) for start, end in spans if start < until]
 
     async def _read_tiles(self, count: int) -> None:
         hashes: list[bytes] = []

@@ -21,6 +21,7 @@ MAY = {
     "POST /v1/tokens": {"admin"},
     "DELETE /v1/tokens/{name}": {"admin"},
     "GET /v1/tokens": {"admin", "auditor"},
+    "GET /v1/export": {"admin", "auditor"},
     "GET /v1/whoami": set(ROLES),
 }
 

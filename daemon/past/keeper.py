@@ -1,0 +1,65 @@
+"""Keeps the caches of a daemon's past up to date, behind its writer."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+from allotd.daemon.past.snapshots import Snapshots, code_fingerprint
+from allotd.daemon.past.travel import TimeTravel
+from allotd.daemon.writer import Writer
+from allotd.events.log import Store, StoreError
+from allotd.events.log.cache import CACHE_FOLDER, clear_drafts
+from allotd.events.log.checkpoint import load_signer
+from allotd.events.log.tiles import Tiles
+from allotd.events.moments import Moment
+from allotd.projections.state import State
+
+_RETRY_SECONDS = 30
+
+log = structlog.get_logger()
+
+
+class Past:
+    """Give the writer `await past.recover()` as its state, then `past.follow(writer)`."""
+
+    def __init__(self, store: Store, folder: Path, clock: Callable[[], float] = time.time) -> None:
+        cache = folder / CACHE_FOLDER
+        clear_drafts(cache)
+        code_fingerprint()  # Now, before an upgrade can change the files under a running daemon.
+        self._store = store
+        self.signer = load_signer(folder)
+        self.tiles = Tiles(store, cache)
+        self.snapshots = Snapshots(store, cache)
+        self._travel = TimeTravel(store, self.snapshots, self.tiles, clock)
+        self._hashing: asyncio.Task[None] | None = None
+
+    async def recover(self) -> State:
+        return await self.snapshots.load(await self._store.head())
+
+    async def state(self, moment: Moment, head: int) -> State:
+        return await self._travel.state(moment, head)
+
+    def follow(self, writer: Writer) -> None:
+        writer.listeners.append(lambda records, lines: self._keep_up(writer.state))
+
+    async def close(self) -> None:
+        await self.snapshots.close()
+        if self._hashing:
+            self._hashing.cancel()
+            await asyncio.wait([self._hashing])
+
+    def _keep_up(self, state: State) -> None:
+        self.snapshots.offer(state)
+        if self.tiles.lags(state.seq) and (not self._hashing or self._hashing.done()):
+            self._hashing = asyncio.create_task(self._hash(state))
+
+    async def _hash(self, state: State) -> None:
+        try:
+            while self.tiles.lags(state.seq):
+                await self.tiles.extend(state.seq)
+        except StoreError as error:
+            log.error("the log can't be hashed", cause=str(error))
+            await asyncio.sleep(_RETRY_SECONDS)

@@ -1,0 +1,107 @@
+"""States saved along the log, so that no replay has to start from its beginning.
+
+They are a cache. One that is damaged, or from other code or another log, is deleted unread.
+"""
+
+import asyncio
+import gzip
+import io
+import pickle
+import sys
+from bisect import bisect_right, insort
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from allotd import events, projections
+from allotd.daemon.past.forking import in_fork
+from allotd.events.log import Store, StoreError
+from allotd.events.log.cache import read_sealed, write_sealed
+from allotd.events.log.reading import line_at
+from allotd.projections.state import State
+
+INTERVAL_RECORDS = 25_000
+
+_SUFFIX = ".state"
+
+log = structlog.get_logger()
+
+
+class Snapshots:
+    def __init__(self, store: Store, folder: Path) -> None:
+        self._store = store
+        self._folder = folder
+        names = (path.stem for path in folder.glob(f"*{_SUFFIX}"))
+        self._seqs = sorted(int(name) for name in names if name.isdecimal())
+        self._saving: asyncio.Task[None] | None = None
+
+    async def load(self, until: int) -> State:
+        """The latest saved state that is no later than `until`, or else the empty one."""
+        while seq := self._latest(until):
+            path = self._path(seq)
+            if state := await asyncio.to_thread(_read, path, await self._basis(seq)):
+                return state
+            with suppress(ValueError, OSError):
+                self._seqs.remove(seq)
+                path.unlink()
+        return State()
+
+    def offer(self, state: State) -> asyncio.Task[None] | None:
+        """Start saving this state, if it is far enough past the last one that was saved."""
+        distance = state.seq - self._latest(state.seq)
+        if self._saving or distance < INTERVAL_RECORDS:
+            return None
+        # A large state is saved less often, so snapshots never cost more than the log does.
+        entities = len(state.nodes) + len(state.allocations) + len(state.jobs)
+        if distance >= entities + state.parking.by_principal.total():
+            self._saving = asyncio.create_task(self._save(state))
+        return self._saving
+
+    async def close(self) -> None:
+        if self._saving:
+            self._saving.cancel()
+            await asyncio.wait([self._saving])
+
+    async def _save(self, state: State) -> None:
+        seq = state.seq
+        try:
+            content = await in_fork(lambda: gzip.compress(pickle.dumps(state, protocol=5), 1))
+            await asyncio.to_thread(write_sealed, self._path(seq), content, await self._basis(seq))
+        except (OSError, StoreError) as error:
+            log.warning("a snapshot was not saved", seq=seq, cause=str(error))
+        finally:
+            insort(self._seqs, seq)  # After a failure too, or every commit would try again.
+            self._saving = None
+
+    def _latest(self, until: int) -> int:
+        position = bisect_right(self._seqs, until)
+        return self._seqs[position - 1] if position else 0
+
+    def _path(self, seq: int) -> Path:
+        return self._folder / f"{seq}{_SUFFIX}"
+
+    async def _basis(self, seq: int) -> bytes:
+        return code_fingerprint() + await line_at(self._store, seq)
+
+
+@cache
+def code_fingerprint() -> bytes:
+    """Changes with any code that could change what a log folds into, or how that is pickled."""
+    digest = sha256(f"{sys.version} {msgspec.__version__}".encode())
+    vocabulary, folds = Path(events.__file__).parent, Path(projections.__file__).parent
+    for path in sorted([*vocabulary.glob("*.py"), *folds.rglob("*.py")]):
+        digest.update(sha256(path.read_bytes()).digest())
+    return digest.digest()
+
+
+def _read(path: Path, basis: bytes) -> State | None:
+    content = read_sealed(path, basis)
+    if content is None:
+        return None
+    # Unlike `loads`, reading from a stream lets the event loop's thread run between frames.
+    state: State = pickle.load(gzip.GzipFile(fileobj=io.BytesIO(content)))
+    return state
