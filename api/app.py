@@ -9,7 +9,7 @@ import structlog
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from allotd.api import openapi
+from allotd.api import dashboard, openapi
 from allotd.api.auth import authenticate
 from allotd.api.call import Call, Services
 from allotd.api.problems import problem
@@ -40,6 +40,7 @@ class Api:
             "/healthz": {"GET": self._alive},
             "/readyz": {"GET": self._ready},
             "/openapi.json": {"GET": self._describe},
+            **{path: {"GET": handler} for path, handler in dashboard.handlers().items()},
         }
         for route in TABLE:
             handlers.setdefault(route.path, {})[route.method] = self._handler(route)
@@ -69,9 +70,12 @@ class Api:
                     return answer
                 return web.Response(body=codec.encode(answer), content_type=JSON)
             except Refusal as refusal:
-                return problem(refusal.status, refusal.detail, refusal.index)
+                response = problem(refusal.status, refusal.detail, refusal.index)
             except Exception as error:
-                return _failure(request, error)
+                response = _failure(request, error)
+            if self._services is not None:
+                self._services.metrics.refusals[response.status] += 1
+            return response
 
         return handle
 

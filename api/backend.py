@@ -15,6 +15,9 @@ from allotd.projections.state import State
 class Backend(Protocol):
     """The API reads `state` and `store`, and changes them only through `submit`."""
 
+    on_timing: Callable[[str, float], None]
+    """Told how long each `commit` and each scheduling `cycle` took."""
+
     @property
     def state(self) -> State: ...
 

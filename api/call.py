@@ -9,6 +9,8 @@ from allotd.api.auth import Caller, authenticate
 from allotd.api.backend import Backend, Past
 from allotd.api.bodies import BodyReader
 from allotd.api.feed import Feed
+from allotd.api.metrics import Metrics
+from allotd.api.sharing import SharedAnswers
 from allotd.events import limits
 from allotd.events.errors import Unauthenticated
 
@@ -22,6 +24,8 @@ class Services:
         self.bodies = BodyReader()
         self.feed = Feed(backend)
         self.agents = Agents(backend)
+        self.metrics = Metrics(backend)
+        self.answers = SharedAnswers()
 
     def close(self) -> None:
         self.feed.close()

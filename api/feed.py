@@ -4,23 +4,15 @@ import asyncio
 import contextlib
 from typing import NamedTuple
 
-import msgspec
-
 from allotd.api.auth import Caller
 from allotd.api.backend import Backend
 from allotd.api.redaction import line_for
+from allotd.api.scanning import READ_RECORDS, Filter, seq_of
 
 TICK_SECONDS = 0.025
 """Streams hear of commits at most this often, so their cost does not grow with the commit rate."""
 
-_CHUNK_RECORDS = 256
 _SHARED_BYTES = 8 * 2**20
-
-
-class Filter(NamedTuple):
-    subject: str | None = None
-    type: str | None = None
-    source: str | None = None
 
 
 class Chunk(NamedTuple):
@@ -28,17 +20,6 @@ class Chunk(NamedTuple):
 
     text: bytes
     through: int
-
-
-class _Numbered(msgspec.Struct, gc=False):
-    seq: int
-
-
-_decode_numbered = msgspec.json.Decoder(_Numbered).decode
-
-
-def seq_of(line: bytes) -> int:
-    return _decode_numbered(line).seq
 
 
 class Feed:
@@ -57,14 +38,20 @@ class Feed:
         self._backend.listeners.remove(self._committed)
         self._grown.set()
 
-    async def next(self, after: int, wanted: Filter, caller: Caller, patience: float) -> Chunk:
-        """The first records that match, or none if the patience runs out or the feed is closed."""
+    async def next(
+        self, after: int, wanted: Filter, caller: Caller, patience: float, *, skip: bool
+    ) -> Chunk:
+        """The first records that match, or none if the patience runs out or the feed is closed.
+
+        With `skip`, all but the newest record are passed over.
+        """
         chunk = Chunk(b"", after)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
                 while not chunk.text and not self.closed:
                     if self.head > chunk.through:
-                        chunk = await self._chunk(chunk.through, wanted, caller)
+                        start = self.head - 1 if skip else chunk.through
+                        chunk = await self._chunk(start, wanted, caller)
                     else:
                         await self._grown.wait()
         return chunk
@@ -72,14 +59,15 @@ class Feed:
     async def _chunk(self, after: int, wanted: Filter, caller: Caller) -> Chunk:
         key = (after, wanted, caller.sight)
         if (reading := self._chunks.get(key)) is None:
-            reading = self._chunks[key] = asyncio.create_task(self._read(after, wanted, caller))
+            reading = self._chunks[key] = asyncio.create_task(
+                self._read(after, self.head, wanted, caller)
+            )
         return await asyncio.shield(reading)
 
-    async def _read(self, after: int, wanted: Filter, caller: Caller) -> Chunk:
-        head = self.head
+    async def _read(self, after: int, head: int, wanted: Filter, caller: Caller) -> Chunk:
         try:
             lines = await self._backend.store.read(
-                after, _CHUNK_RECORDS, until=head, **wanted._asdict()
+                after, READ_RECORDS, until=head, **wanted._asdict()
             )
         except Exception:
             self._forget()
@@ -90,7 +78,7 @@ class Feed:
         self._shared_bytes += len(text) + 1024
         if self._shared_bytes > _SHARED_BYTES:
             self._forget()
-        return Chunk(text, seq_of(lines[-1]) if len(lines) == _CHUNK_RECORDS else head)
+        return Chunk(text, seq_of(lines[-1]) if len(lines) == READ_RECORDS else head)
 
     def _committed(self, *_: object) -> None:
         if self._timer is None:

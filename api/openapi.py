@@ -88,7 +88,7 @@ def document(table: tuple[Route, ...]) -> bytes:
             "security": [{"token": []}],
             "paths": paths,
             "components": {
-                "schemas": schemas.fill(),
+                "schemas": {**schemas.fill(), "EventType": {"enum": sorted(TYPES)}},
                 "responses": {"Problem": problem},
                 "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
             },

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from itertools import accumulate, islice
 from typing import Any, Literal
 
@@ -68,6 +69,8 @@ _LINE = re.compile(rb"\S[^\n]*")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _BRACKET_DEPTH = {ord("["): 1, ord("{"): 1, ord("]"): -1, ord("}"): -1}
 _TOO_DEEP = f"JSON nesting is deeper than the limit of {limits.NESTING}"
+_TOO_MANY = f"a batch holds at most {limits.BATCH_EVENTS} events"
+_LONG_ARRAY_BYTES = 2**19
 _EARLIEST = datetime.fromisoformat("1970-01-01T00:00:00Z")
 
 
@@ -80,7 +83,7 @@ def decode_events(body: bytes, *, ndjson: bool = False) -> list[Event]:
     """Read one event, an array or NDJSON. Any fault refuses the whole batch."""
     pieces = _split(body.removeprefix(b"\xef\xbb\xbf"), ndjson)
     if len(pieces) > limits.BATCH_EVENTS:
-        raise TooLarge(f"a batch holds at most {limits.BATCH_EVENTS} events")
+        raise TooLarge(_TOO_MANY)
     events: list[Event] = []
     try:
         for piece in pieces:
@@ -117,9 +120,21 @@ def _split(body: bytes, ndjson: bool) -> Sequence[bytes | msgspec.Raw]:
     if not body.lstrip().startswith(b"["):
         return [body]
     try:
-        return _decode_array(body)
+        if len(body) < _LONG_ARRAY_BYTES:
+            return _decode_array(body)
+        return list(filter(None, msgspec.structs.astuple(_bounded_array().decode(body))))
+    except msgspec.ValidationError:
+        raise TooLarge(_TOO_MANY) from None
     except (msgspec.MsgspecError, RecursionError) as error:
         raise _explain(error, b"", "$") from None
+
+
+@cache
+def _bounded_array() -> msgspec.json.Decoder[Any]:
+    """Stops at the limit. A list's length is checked only once `[0,0,...` has filled the memory."""
+    fields = [(f"e{position}", msgspec.Raw, None) for position in range(limits.BATCH_EVENTS)]
+    batch = msgspec.defstruct("Batch", fields, array_like=True, forbid_unknown_fields=True)
+    return msgspec.json.Decoder(batch)
 
 
 def _open(text: bytes | msgspec.Raw) -> tuple[_Envelope, Extensions | None]:

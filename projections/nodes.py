@@ -63,6 +63,14 @@ class Node(Struct, gc=False):
         return minus(self.capacity, self.allocated, self.occupied)
 
     @property
+    def overcommitted(self) -> bool:
+        capacity, allocated, occupied = self.capacity.units, self.allocated, self.occupied
+        for name in allocated | occupied:
+            if allocated.get(name, 0) + occupied.get(name, 0) > capacity.get(name, 0):
+                return True
+        return min(self.layout.free, default=0) < 0
+
+    @property
     def layout(self) -> Layout:
         if self.cached_layout is None:
             self.cached_layout = lay_out(self.capacity.gpu // WHOLE_GPU, self.allocations.values())

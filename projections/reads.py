@@ -48,7 +48,7 @@ def node_view(node: Node) -> views.NodeView:
         allocated=_beside(node.capacity, node.allocated),
         occupied=_beside(node.capacity, node.occupied),
         available=_beside(node.capacity, available),
-        overcommitted=min((*available.values(), *node.layout.free), default=0) < 0,
+        overcommitted=node.overcommitted,
         labels=node.labels,
         taints=node.taints,
         devices=_device_views(node),

@@ -10,6 +10,7 @@ from allotd.projections.books import Books
 from allotd.projections.folds import allocations, cluster, jobs, nodes
 from allotd.projections.folds.allocations import Fold
 from allotd.projections.jobs import Job
+from allotd.projections.trend import Trend
 
 
 def _while_open(change: Callable[[Books, Job, Record[Any]], None]) -> Fold:
@@ -61,6 +62,12 @@ FOLDS: dict[type, Fold] = {
 
 
 class State(Books):
+    def __init__(self) -> None:
+        super().__init__()
+        self.trend = Trend()
+
     def apply(self, record: Record[Any]) -> Outcome:
+        if record.recorded >= self.trend.due:
+            self.trend.advance(self, record.recorded)
         self.seq, self.recorded = record.seq, record.recorded
         return FOLDS[type(record.data)](self, record)

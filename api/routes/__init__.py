@@ -1,10 +1,12 @@
 """Every route that needs a token. A module adds its own to the table here."""
 
-from allotd.api.routes import assignments, audit, events, jobs, state, tokens
+from allotd.api.routes import assignments, audit, events, jobs, metrics, state, summaries, tokens
 
 TABLE = (
     *state.routes,
     *jobs.routes,
+    *summaries.routes,
+    *metrics.routes,
     *events.routes,
     *tokens.routes,
     *assignments.routes,

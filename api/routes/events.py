@@ -1,24 +1,26 @@
 """Posting events, and reading them back."""
 
 import asyncio
+from contextlib import aclosing
 from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta, Raw
 
-from allotd.api import cloudevents
+from allotd.api import cloudevents, scanning
 from allotd.api.auth import READERS, WRITERS
 from allotd.api.call import Call
-from allotd.api.feed import Filter, seq_of
 from allotd.api.openapi import ENVELOPE
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq
+from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq
 from allotd.api.permissions import authorise
 from allotd.api.redaction import line_for
 from allotd.api.routing import JSON, Query, Routes
+from allotd.api.scanning import Filter, seq_of
 from allotd.events import limits
 from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.record import Line, Receipt
+from allotd.events.times import Duration
 from allotd.projections.views import Page
 
 routes = Routes()
@@ -26,7 +28,6 @@ routes = Routes()
 KEEPALIVE_SECONDS = 10.0
 STALL_SECONDS = 10.0
 _EVENT_STREAM = "text/event-stream"
-_READ_RECORDS = 256
 
 
 class Filtered(Query, frozen=True):
@@ -40,12 +41,14 @@ class Filtered(Query, frozen=True):
 
 
 class EventsQuery(Filtered, frozen=True):
-    after: Seq = 0
+    after: Seq | None = None
+    order: Order = "oldest"
     limit: Limit = DEFAULT_LIMIT
 
 
 class StreamQuery(Filtered, frozen=True):
     after: Annotated[Seq, Meta(description="Without it, the stream starts from now")] | None = None
+    every: Duration | None = None
 
 
 @routes.post(
@@ -72,26 +75,32 @@ async def post_events(call: Call) -> Receipt:
 
 @routes.get("/v1/events", READERS, answer=Page[Line])
 async def list_events(call: Call, query: EventsQuery) -> Page[Raw]:
-    """Stored records, oldest first. A page of large ones may hold fewer than `limit`."""
+    """Stored records. A page of large ones may hold fewer than `limit`."""
     store, head = call.backend.store, call.backend.state.seq
+    if query.order == "oldest":
+        lines = scanning.forwards(store, query.wanted, query.after or 0, head, query.limit + 1)
+    else:
+        last = head if query.after is None else min(head, query.after - 1)
+        lines = scanning.backwards(store, query.wanted, last)
     items: list[Raw] = []
-    after, size = query.after, 0
-    while True:
-        wanted = min(query.limit + 1 - len(items), _READ_RECORDS)
-        lines = await store.read(after, wanted, until=head, **query.wanted._asdict())
-        for line in lines:
+    size = 0
+    async with aclosing(lines):
+        async for line in lines:
             if len(items) == query.limit or size > limits.BODY_BYTES:
                 return Page(items, seq_of(bytes(items[-1])))
             items.append(Raw(line_for(call.caller, line)))
             size += len(line)
-        if len(lines) < wanted:
-            return Page(items, None)
-        after = seq_of(lines[-1])
+    return Page(items, None)
 
 
 @routes.get("/v1/events/stream", READERS, media=_EVENT_STREAM)
 async def stream_events(call: Call, query: StreamQuery) -> web.StreamResponse:
-    """Records as they are logged, as server-sent events. `Last-Event-ID` resumes it."""
+    """Records as they are logged, as server-sent events. `Last-Event-ID` resumes it.
+
+    With `every`, only the newest record is sent, at most that often: a cheap sign of change.
+    """
+    if query.every is not None and (any(query.wanted) or query.every > KEEPALIVE_SECONDS):
+        raise Invalid(f"`every` takes no filter, and is at most {KEEPALIVE_SECONDS:g}s")
     feed, state = call.services.feed, call.backend.state
     after = _resumed_from(call.request, state.seq if query.after is None else query.after)
     response = web.StreamResponse(headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
@@ -101,7 +110,11 @@ async def stream_events(call: Call, query: StreamQuery) -> web.StreamResponse:
     while not feed.closed and call.still_authorised():
         if not await _deliver(call.request, response, text):
             break
-        text, after = await feed.next(after, query.wanted, call.caller, KEEPALIVE_SECONDS)
+        if query.every is not None:
+            await asyncio.sleep(query.every)
+        text, after = await feed.next(
+            after, query.wanted, call.caller, KEEPALIVE_SECONDS, skip=query.every is not None
+        )
         text = text or b": keep-alive\n\n"
     return response
 

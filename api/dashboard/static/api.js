@@ -1,0 +1,74 @@
+// The public API, and the token that opens it.
+
+import { queryString } from "./place.js";
+
+const TOKEN = "allotd.token";
+const RETRY_MS = 1500;
+// The daemon sends a keep-alive every 10 s, so a longer silence is a dead connection.
+const SILENCE_MS = 25_000;
+
+export class Refusal extends Error {
+  constructor(status, detail) {
+    super(detail);
+    this.status = status;
+  }
+}
+
+export const token = {
+  get: () => localStorage.getItem(TOKEN),
+  set: (secret) => localStorage.setItem(TOKEN, secret.trim()),
+  forget: () => localStorage.removeItem(TOKEN),
+};
+
+/** `parts` are the path below /v1, which are encoded here. */
+export async function request(parts, query = {}, options = {}) {
+  const path = [parts].flat().map(encodeURIComponent).join("/");
+  const headers = { Authorization: `Bearer ${encodeURIComponent(token.get())}` };
+  const response = await fetch(`v1/${path}${queryString(query)}`, { headers, ...options });
+  if (response.ok) return response;
+  const problem = await response.json().catch(() => ({ detail: response.statusText }));
+  throw new Refusal(response.status, problem.detail);
+}
+
+export async function get(parts, query) {
+  return (await request(parts, query)).json();
+}
+
+/** When the log `began`, and the time `now`, by the daemon's clock and not the browser's. */
+export const daemonTimes = () => get(["summary", "trend"], { span: "0" });
+
+export function post(type, subject) {
+  return request("events", {}, { method: "POST", body: JSON.stringify({ type, subject }) });
+}
+
+/**
+ * Follows the log until `signal` aborts. EventSource can't send a token, so this reads the stream
+ * itself. Views are fetched anew on every connection, which is how they catch up.
+ */
+export async function follow({ signal, onChange, onConnection }) {
+  while (!signal.aborted) {
+    const silence = new AbortController();
+    let timer;
+    const heard = () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => silence.abort(), SILENCE_MS);
+    };
+    try {
+      heard();
+      const either = AbortSignal.any([signal, silence.signal]);
+      const response = await request(["events", "stream"], { every: "1s" }, { signal: either });
+      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+      onConnection(true);
+      for (let part; !(part = await reader.read()).done; ) {
+        heard();
+        if (!/^(:.*\n\n)+$/.test(part.value)) onChange();
+      }
+    } catch {
+      // Whatever broke it, the cure is to connect again.
+    }
+    clearTimeout(timer);
+    if (signal.aborted) return;
+    onConnection(false);
+    await new Promise((resolve) => setTimeout(resolve, RETRY_MS * (0.5 + Math.random())));
+  }
+}

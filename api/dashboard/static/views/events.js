@@ -1,0 +1,78 @@
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { between, duration, when } from "../format.js";
+import { badge, choice, heading, nothing, pager, search, table, to } from "../parts.js";
+import { changed } from "../place.js";
+
+const PAGE = 100;
+const LATE_SECONDS = 5;
+const LATE_WINDOW = 2000;
+const PAGES = new Map([["node", "nodes"], ["job", "jobs"]]);
+
+let types;
+
+export async function events({ params, known, past }) {
+  if (params.parked) return parked(known);
+  const { subject, type, source, before, late } = params;
+  const last = before ?? (past && (await get("cluster", known)).seq + 1);
+  const page = await get("events", { subject, type, source, after: last, order: "newest", limit: late ? LATE_WINDOW : PAGE });
+  types ??= await eventTypes();
+  const delay = (record) => between(record.time, record.recorded);
+  const records = page.items.filter((record) => !late || delay(record) >= LATE_SECONDS);
+  const filter = (name) => (record) => h("a", { href: changed({ [name]: record[name], before: null }) }, record[name]);
+
+  return [
+    heading("Events", h("div.filters",
+      search("subject", "Exact subject"),
+      search("source", "Exact source"),
+      choice("type", "Type", [["", "Any type"], ...types]),
+      choice("late", "Lateness", [["", "Late or not"], ["true", "Only late"]]))),
+    h("section.card",
+      table({
+        "Seq#": (record) => h("span.muted", String(record.seq)),
+        Recorded: (record) => when(record.recorded),
+        Happened: (record) => [when(record.time), " ", delay(record) >= LATE_SECONDS && badge("late", `${duration(delay(record))} late`)],
+        Type: (record) => record.type,
+        Subject: (record) => {
+          const view = PAGES.get(record.type.split(".")[0]);
+          return view ? to(view, record.subject) : filter("subject")(record);
+        },
+        Source: filter("source"),
+        Data: data,
+      }, records, "No event matches."),
+      late && page.next != null && nothing(`The late ones among ${LATE_WINDOW} events.`),
+      pager("before", page.next)),
+  ];
+}
+
+// A record that is open is remembered by its seq, since rows move down as the log grows.
+const opened = new Set();
+
+function data(record) {
+  const ontoggle = ({ target }) => (target.open ? opened.add(record.seq) : opened.delete(record.seq));
+  return h("details", { key: record.seq, open: opened.has(record.seq), ontoggle },
+    h("summary", JSON.stringify(record.data).slice(0, 200)),
+    h("pre", JSON.stringify(record, null, 2)));
+}
+
+async function eventTypes() {
+  const document = await (await fetch("openapi.json")).json();
+  return document.components.schemas.EventType.enum.toSorted();
+}
+
+async function parked(known) {
+  const page = await get("parked", { ...known, limit: 1000 });
+  return [
+    heading("Parked events", h("span.muted", "Logged, and counted once what they name becomes known.")),
+    h("section.card",
+      table({
+        "Seq#": (fact) => String(fact.seq),
+        Happened: (fact) => when(fact.time),
+        Type: (fact) => fact.type,
+        Subject: (fact) => h("a", { href: changed({ parked: null, subject: fact.subject }) }, fact.subject),
+        Source: (fact) => fact.source,
+        "Waits for": (fact) => `${fact.waits_for} ${fact.missing}`,
+      }, page.items, "No event is parked."),
+      page.next != null && nothing("Only the first 1,000 are shown.")),
+  ];
+}

@@ -1,0 +1,58 @@
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { amount, number, of, percent, resourcesIn, title } from "../format.js";
+import { badge, card, choice, heading, key, meter, table } from "../parts.js";
+import { link } from "../place.js";
+
+export async function queues({ params, known }) {
+  const [{ capacity }, { items }] = await Promise.all([get("cluster", known), get("queues", { ...known, limit: 10_000 })]);
+  const resources = resourcesIn(capacity, ...items.flatMap((queue) => [queue.allocated, queue.guarantee, queue.max]));
+  const resource = params.resource ?? resources[0] ?? "cpu";
+  const total = of(capacity, resource);
+  const figure = (value) => (value ? amount(resource, value) : h("span.muted", "–"));
+  const max = (queue) => (Object.hasOwn(queue.max, resource) ? queue.max[resource] : null);
+
+  const children = Map.groupBy(items, (queue) => queue.parent || null);
+  const below = (parent) => (children.get(parent) ?? []).flatMap((queue) => [queue, ...below(queue.name)]);
+
+  const gauge = (queue) => {
+    const mark = (kind, sign, value) => value > 0 && value <= total && h("b", { class: kind, style: `left:${(100 * value) / total}%` }, sign);
+    return h("div.gauge", { "aria-hidden": "true" },
+      meter(total, of(queue.allocated, resource)),
+      mark("guarantee", "▲", of(queue.guarantee, resource)),
+      mark("fair", "▽", queue.fair_share * total),
+      mark("max", "", max(queue)));
+  };
+  const standing = (queue) => {
+    const [used, wanted, promised] = [queue.allocated, queue.pending, queue.guarantee].map((map) => of(map, resource));
+    if (wanted && used < promised) return badge("pending", "below guarantee");
+    if (max(queue) !== null && used >= max(queue)) return badge("stopping", used > max(queue) ? "over max" : "at max");
+    return promised > 0 && used > promised && badge("scheduled", "borrowing");
+  };
+
+  return [
+    heading("Queues", h("div.filters", choice("resource", "Resource", resources.map((name) => [name, title(name)]), resource))),
+    card(
+      [`${title(resource)}, of ${amount(resource, total)} in the cluster`, h("div.legend",
+        key("allocated", "In use"), ["▲ Guarantee", "▽ Fair share", "┃ Max"].map((text) => h("span.key", text)))],
+      table({
+        Queue: name,
+        Use: gauge,
+        "In use#": (queue) => h("strong", figure(of(queue.allocated, resource))),
+        "Guarantee#": (queue) => figure(of(queue.guarantee, resource)),
+        "Fair share#": (queue) => figure(queue.fair_share * total),
+        "Max#": (queue) => (max(queue) === 0 ? "0" : figure(max(queue))),
+        "Waiting#": (queue) => figure(of(queue.pending, resource)),
+        "Weight#": (queue) => number(queue.weight),
+        "Dominant share#": (queue) => percent(queue.dominant_share),
+        "": standing,
+      }, below(null))),
+  ];
+}
+
+function name(queue) {
+  const path = queue.name.split(".");
+  return h("span", { style: `padding-left:${Math.max(0, path.length - 2) * 20}px` },
+    path.length > 1 && h("span.muted", " └ "),
+    h("a", { href: link("jobs", null, { queue: queue.name }), title: queue.name }, path.at(-1)));
+}
