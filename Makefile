@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install up test lint
+.PHONY: install up demo test lint
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -12,6 +12,9 @@ $(BIN)/uv:
 
 up: install
 	$(BIN)/allotd up $(ARGS)
+
+demo: install
+	$(BIN)/allotd demo $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

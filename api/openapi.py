@@ -13,9 +13,10 @@ import msgspec
 from allotd.api.problems import PROBLEM_JSON, Problem
 from allotd.api.routing import JSON, Route
 from allotd.events import codec
-from allotd.events.config import CLUSTER
+from allotd.events.config import CLUSTER, Config, QueueConfig
 from allotd.events.data import Data, Decision, Name
-from allotd.events.times import Time
+from allotd.events.times import Duration, Time
+from allotd.events.quantities import Resources
 from allotd.events.vocabulary import TYPES
 
 Schema = dict[str, Any]
@@ -29,11 +30,30 @@ _OPEN = {
 }
 
 
+def _with_plain_defaults(kind: type[msgspec.Struct]) -> Any:
+    """A twin of a part of the config, since msgspec can't describe a default of our own types."""
+    fields: list[Any] = []
+    for field in msgspec.structs.fields(kind):
+        own = isinstance(field.default, Duration | Resources)
+        default = codec.to_plain(field.default) if own else field.default
+        holds = "list[_QueueConfig]" if field.name == "queues" else field.type
+        fields.append((field.name, holds, default))
+    described = {"__doc__": kind.__doc__}
+    return msgspec.defstruct(
+        kind.__name__, fields, module=__name__, namespace=described, forbid_unknown_fields=True
+    )
+
+
+_QueueConfig = _with_plain_defaults(QueueConfig)
+_TWINS: dict[Any, Any] = {Config: _with_plain_defaults(Config)}
+
+
 def _envelope(kind: type[Data]) -> Any:
+    data = _TWINS.get(kind, kind)
     needs_data = any(field.required for field in msgspec.structs.fields(kind))
     fields: list[Any] = [
         ("subject", Literal[CLUSTER] if kind.ABOUT == CLUSTER else Name),
-        ("data", kind) if needs_data else ("data", kind | None, None),
+        ("data", data) if needs_data else ("data", data | None, None),
         ("id", Name | None, None),
         ("source", Name | None, None),
         ("time", Time | None, None),
@@ -55,7 +75,7 @@ class _Schemas:
         self._wanted: list[tuple[Any, Schema]] = []
 
     def of(self, kind: Any) -> Schema:
-        self._wanted.append((kind, {}))
+        self._wanted.append((_TWINS.get(kind, kind), {}))
         return self._wanted[-1][1]
 
     def fill(self) -> Schema:

@@ -29,6 +29,7 @@ _command(OPERATE, "up", "up:up", "Run the daemon, and an agent for this machine.
 _command(OPERATE, "serve", "serve:serve", "Run the daemon.")
 _command(DATA, "import", "importing:import_files", "Import nodes, jobs, history and queues.")
 _command(DATA, "convert", "convert:convert", "Print messages in another dialect.")
+_command(OPERATE, "demo", "demo:demo", "Show the dashboard on a made-up cluster.")
 _command(WORK, "run", "run:run", "Run a command on the cluster, and show its output.")
 _command(WORK, "submit", "work:submit", "Submit the jobs in a YAML, JSON or #SBATCH file.")
 _command(WORK, "logs", "logs:logs", "Show a job's output.")

@@ -9,9 +9,12 @@ from allotd.api.routes import TABLE
 from tests.harness import job, node, report
 
 SCHEMATHESIS = Path(sys.executable).with_name("schemathesis")
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-# A stream never ends by itself.
-ENDLESS = "/stream$"
+CHECKS = (
+    "not_a_server_error,status_code_conformance,"
+    "content_type_conformance,response_schema_conformance"
+)
+# These wait, by design.
+ENDLESS = "/(stream|assignments|output)$"
 
 
 async def test_every_route_is_described(cluster):

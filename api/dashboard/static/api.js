@@ -30,8 +30,8 @@ export async function request(parts, query = {}, options = {}) {
   throw new Refusal(response.status, problem.detail);
 }
 
-export async function get(parts, query) {
-  return (await request(parts, query)).json();
+export async function get(parts, query, options) {
+  return (await request(parts, query, options)).json();
 }
 
 /** When the log `began`, and the time `now`, by the daemon's clock and not the browser's. */

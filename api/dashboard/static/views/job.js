@@ -29,7 +29,7 @@ export async function job({ id, params, known, past, me, refresh }) {
     card(["Timeline", h("span.muted", `${when(job.submitted)} to ${when(end)}`)],
       timeline(job, page.items, end),
       page.next != null && nothing(`Only the first ${LISTED} tasks are shown.`)),
-    !past && (mine || me.role === "auditor") && (await output(page.items, params)),
+    !past && (mine || me.role === "auditor") && output(page.items, params),
     h("div.grid",
       card(["Details", h("a", { href: link("events", null, { subject: id }) }, "Its events")], details(job)),
       job.tasks.slice(0, 20).map(task)),
