@@ -15,8 +15,8 @@ from allotd.api.routing import JSON, Route
 from allotd.events import codec
 from allotd.events.config import CLUSTER, Config, QueueConfig
 from allotd.events.data import Data, Decision, Name
-from allotd.events.times import Duration, Time
 from allotd.events.quantities import Resources
+from allotd.events.times import Duration, Time
 from allotd.events.vocabulary import TYPES
 
 Schema = dict[str, Any]

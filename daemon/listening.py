@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from allotd.api.app import SERVER_OPTIONS
@@ -22,6 +23,15 @@ DEFAULT_ADDRESS = "127.0.0.1:7480"
 _BACKLOG = 4096  # After a restart, every agent comes back at once.
 _FAREWELL_SECONDS = 0.2
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def _not_about_malformed_http(record: logging.LogRecord) -> bool:
+    """Its sender has had a 400, and the traceback would quote a header, perhaps with a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+_server_log = logging.getLogger("allotd.http")
+_server_log.addFilter(_not_about_malformed_http)
 
 
 def load_certificate(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
@@ -56,6 +66,7 @@ async def listening(
         app,
         access_log=logging.getLogger("allotd.access") if access_log else None,
         access_log_format='%a "%r" %s %b %Tf',
+        logger=_server_log,
         shutdown_timeout=_FAREWELL_SECONDS,
         **SERVER_OPTIONS,
     )

@@ -48,7 +48,9 @@ class Demo:
             ended = not task.active
             seconds = (task.end.time if task.end else writer.now()) - task.started
             text = "".join(_training_line(step) for step in range(int(max(seconds, 0) / 2)))
-        await client.answer_read(node, read, Output(text.encode()[read.offset :], read.offset, ended))
+        await client.answer_read(
+            node, read, Output(text.encode()[read.offset :], read.offset, ended)
+        )
 
 
 def _training_line(step: int) -> str:

@@ -59,12 +59,20 @@ _TRAINER = {"gpu": 8, "cpu": 80, "memory": "600Gi"}
 _HABITS = {
     "pretrain": _Habit("ana", "research.language", 85, 420, (4, 6, 8), _TRAINER, ("H100", "A100")),
     "hotfix": _Habit("ana", "research.language", 240, 120, (2, 4), _TRAINER, ("H100",), 100),
-    "finetune": _Habit("bo", "research.vision", 9, 260, (1,), {"gpu": 4, "cpu": 32, "memory": "256Gi"}),
-    "sweep": _Habit("bo", "research.vision", 14, 200, (4, 8), {"gpu": 1, "cpu": 8, "memory": "48Gi"}, (), -10),
-    "serve": _Habit("chen", "production", 10, 500, (2, 4), {"gpu": 0.5, "cpu": 4, "memory": "16Gi"}, ("L4",), 50),
-    "notebook": _Habit("dee", "interns", 5, 400, (1,), {"gpu": 0.25, "cpu": 2, "memory": "8Gi"}, ("L4",)),
+    "finetune": _Habit(
+        "bo", "research.vision", 9, 260, (1,), {"gpu": 4, "cpu": 32, "memory": "256Gi"}
+    ),
+    "sweep": _Habit(
+        "bo", "research.vision", 14, 200, (4, 8), {"gpu": 1, "cpu": 8, "memory": "48Gi"}, (), -10
+    ),
+    "serve": _Habit(
+        "chen", "production", 10, 500, (2, 4), {"gpu": 0.5, "cpu": 4, "memory": "16Gi"}, ("L4",), 50
+    ),
+    "notebook": _Habit(
+        "dee", "interns", 5, 400, (1,), {"gpu": 0.25, "cpu": 2, "memory": "8Gi"}, ("L4",)
+    ),
     "etl": _Habit("eli", "data", 12, 180, (4, 8), {"cpu": 24, "memory": "64Gi"}),
-}  # fmt: skip
+}
 
 
 class World:

@@ -81,3 +81,19 @@ async def test_a_stalled_reader_is_dropped_and_others_go_on(cluster, monkeypatch
     async with cluster.open("GET", STREAM) as stream:
         await cluster.post(node("after"))
         assert (await receive(stream))["subject"] == "after"
+
+
+async def test_newest_first_finds_both_common_and_rare_matches(cluster):
+    subjects = ["rare", *["common"] * 700, *["other"] * 1500, "rare", "common"]
+    await cluster.post(*(event("node.removed", subject) for subject in subjects))
+    for only in ({}, {"subject": "rare"}, {"subject": "common"}, {"subject": "none"}):
+        newest = await cluster.items("/v1/events", order="newest", limit=300, **only)
+        assert newest[::-1] == await cluster.items("/v1/events", **only)
+
+
+async def test_every_sends_only_the_newest_record(cluster):
+    async with cluster.open("GET", STREAM, params={"every": "10ms"}) as stream:
+        await cluster.post(*(event("node.removed", f"n{n}") for n in range(10)))
+        assert (await receive(stream))["subject"] == "n9"
+    answer = await cluster.request("GET", STREAM, params={"every": "1s", "subject": "n1"})
+    assert answer.status == 400

@@ -35,7 +35,8 @@ let session = null;
 let connected = true;
 let shown = null;
 let drawing = false;
-let outdated = false;
+// A change is worth two drawings, since the first may be given an answer shared from just before it.
+let drawingsOwed = 0;
 let restsUntil = 0;
 
 async function signIn() {
@@ -50,7 +51,7 @@ async function signIn() {
   me = null;
   follow({
     signal,
-    onChange: () => (outdated = true),
+    onChange: () => (drawingsOwed = 2),
     onConnection: (up) => {
       const returned = up && !connected;
       connected = up;
@@ -124,7 +125,7 @@ async function draw() {
   const [address, during, began] = [location.hash, session, performance.now()];
   const place = here();
   drawing = true;
-  outdated = false;
+  drawingsOwed = Math.max(0, drawingsOwed - 1);
   try {
     me ??= await get("whoami");
     showFrame();
@@ -187,7 +188,7 @@ addEventListener("keydown", (event) => {
 
 setInterval(() => {
   const waited = performance.now() - restsUntil;
-  const due = waited > (outdated ? 0 : IDLE_REFRESH_MS);
+  const due = waited > (drawingsOwed ? 0 : IDLE_REFRESH_MS);
   const selecting = !getSelection().isCollapsed;
   if (due && connected && !document.hidden && !selecting && (!here().past || main.ariaBusy === "true")) draw();
 }, 150);

@@ -1,0 +1,66 @@
+"""The routes that show the whole cluster at a glance."""
+
+from datetime import datetime
+
+from allotd.projections.trend import POINTS
+from tests.harness import config, event, node, report
+
+
+async def test_the_node_map_and_what_needs_a_look(cluster):
+    await cluster.step(
+        config(actions=[]),
+        node("Big", {"zone": "a"}, cpu=8, gpu=2),
+        node("small", {"zone": "b"}, cpu=1),
+        node("gone", cpu=1),
+        event("node.removed", "gone"),
+        report("task", "Big", {"gpu": 0.5}, job="j1"),
+        report("pod", "Big", {"gpu": 1}),
+        report("hog", "small", {"cpu": 2}),
+        report("early", "unknown", {"cpu": 1}),
+    )
+    assert await cluster.get("/v1/summary/nodes", group="zone") == {
+        "resource": "gpu",
+        "resources": ["cpu", "gpu"],
+        "labels": ["zone"],
+        "nodes": [["Big", "ready", False, 2, 0.5, 1, "a"], ["small", "ready", True, 0, 0, 0, "b"]],
+    }
+    for query, found in [
+        ({"search": "bI"}, "Big"),
+        ({"search": "zone=B"}, "small"),
+        ({"status": "overcommitted"}, "small"),
+    ]:
+        assert [row[0] for row in (await cluster.get("/v1/summary/nodes", **query))["nodes"]] == [
+            found
+        ]
+    summary = await cluster.get("/v1/summary")
+    assert (summary["overcommitted"], summary["troubled"][0]["id"]) == (1, "small")
+    assert [fact["subject"] for fact in summary["parked"]] == ["early"]
+
+
+async def test_an_answer_is_shared_only_with_those_who_allow_it(cluster):
+    async def nodes(**query):
+        return (await cluster.get("/v1/summary", **query))["cluster"]["nodes"]["ready"]
+
+    assert (await nodes(), await nodes(stale="1h")) == (0, 0)
+    await cluster.post(node("n1"))
+    assert (await nodes(), await nodes(stale="1h")) == (1, 0)
+
+
+async def test_the_trend_is_true_bounded_and_survives_a_restart(cluster):
+    cluster.clock.freeze()
+    capacity_from = {}
+    for cores in range(1, 3 * POINTS):
+        cluster.clock.advance(2)
+        await cluster.post(node("n1", cpu=cores))
+        capacity_from[round(cluster.state.recorded)] = cores
+
+    whole = (await cluster.get("/v1/summary/trend"))["points"]
+    assert POINTS / 2 < len(whole) <= 2 * POINTS
+    assert whole[0]["capacity"].get("cpu", 0) <= 2
+    for point in filter(lambda point: point["capacity"], whole):
+        time = round(datetime.fromisoformat(point["time"]).timestamp())
+        assert point["capacity"]["cpu"] == capacity_from[time]
+    lately = (await cluster.get("/v1/summary/trend", span="9s"))["points"]
+    assert [point["capacity"]["cpu"] for point in lately] == list(range(cores - 5, cores + 1))
+    await cluster.restart()
+    assert (await cluster.get("/v1/summary/trend"))["points"] == whole
