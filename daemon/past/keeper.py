@@ -1,6 +1,7 @@
 """Keeps the caches of a daemon's past up to date, behind its writer."""
 
 import asyncio
+import gc
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -18,12 +19,14 @@ from allotd.events.moments import Moment
 from allotd.projections.state import State
 
 _RETRY_SECONDS = 30
+# Folding makes no cycles, so a replay need not stop to look for them every few records.
+_REPLAY_GC_THRESHOLD = 200_000
 
 log = structlog.get_logger()
 
 
 class Past:
-    """Give the writer `await past.recover()` as its state, then `past.follow(writer)`."""
+    """Give the writer `await past.recover()` as its state, then `await past.follow(writer)`."""
 
     def __init__(self, store: Store, folder: Path, clock: Callable[[], float] = time.time) -> None:
         cache = folder / CACHE_FOLDER
@@ -42,8 +45,18 @@ class Past:
     async def state(self, moment: Moment, head: int) -> State:
         return await self._travel.state(moment, head)
 
-    def follow(self, writer: Writer) -> None:
-        writer.listeners.append(lambda records, lines: self._keep_up(writer.state))
+    async def follow(self, writer: Writer) -> None:
+        """Bring the writer to the log's head, and keep up with it from then on."""
+        writer.listeners.append(lambda *_: self._save(writer.state))
+        thresholds = gc.get_threshold()
+        gc.set_threshold(_REPLAY_GC_THRESHOLD)
+        try:
+            await writer.catch_up()
+        finally:
+            gc.set_threshold(*thresholds)
+        # Serving needs no hashes, so they wait until now.
+        writer.listeners.append(lambda *_: self._start_hashing(writer.state))
+        self._start_hashing(writer.state)
 
     async def close(self) -> None:
         await self.snapshots.close()
@@ -51,8 +64,10 @@ class Past:
             self._hashing.cancel()
             await asyncio.wait([self._hashing])
 
-    def _keep_up(self, state: State) -> None:
+    def _save(self, state: State) -> None:
         self.snapshots.offer(state)
+
+    def _start_hashing(self, state: State) -> None:
         if self.tiles.lags(state.seq) and (not self._hashing or self._hashing.done()):
             self._hashing = asyncio.create_task(self._hash(state))
 

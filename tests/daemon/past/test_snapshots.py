@@ -10,6 +10,7 @@ from allotd.daemon.past.keeper import Past
 from allotd.daemon.writer import Writer
 from allotd.events.log.memory import MemoryStore
 from tests.daemon.past.logs import books, entries_of, fold, late_facts
+from tests.harness import until
 
 RECORDS = late_facts(230)
 
@@ -80,15 +81,13 @@ async def test_one_past_a_restored_logs_end_is_not_used(store, tmp_path):
 async def test_they_follow_a_writer_without_holding_it(tmp_path):
     store = await store_of(RECORDS[:100])
     past, writer = Past(store, tmp_path), Writer(store)
-    past.follow(writer)
-    await writer.catch_up()
+    await past.follow(writer)
     await asyncio.sleep(0)
     await store.append(entries_of(RECORDS[100:120]))
     await writer.catch_up()
-    async with asyncio.timeout(30):
-        while (saved := await past.recover()).seq == 0 or past.tiles.lags(120):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
+    await until(lambda: (tmp_path / "cache/100.state").exists() and not past.tiles.lags(120))
     await past.close()
+    saved = await Past(store, tmp_path).recover()
     assert (saved.seq, books(saved)) == (100, books(fold(RECORDS[:100])))
 
 
