@@ -1,5 +1,6 @@
 """What a start logs before it serves: a way in for an admin, and the config file."""
 
+from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
@@ -18,10 +19,32 @@ log = structlog.get_logger()
 ADMIN = "admin"
 
 
+@dataclass(frozen=True)
+class Start:
+    writer: Writer
+    folder: Path
+    config: Config | None
+    new_admin_token: bool
+
+    @property
+    def needed(self) -> bool:
+        new_config = self.config not in (None, self.writer.state.file_config)
+        return new_config or self.new_admin_token or not _has_admin(self.writer)
+
+    async def write(self) -> None:
+        await ensure_admin(self.writer, self.folder, replace=self.new_admin_token)
+        if self.config is not None:
+            await log_config(self.writer, self.config)
+
+
+def _has_admin(writer: Writer) -> bool:
+    return any(token.data.role == "admin" for token in writer.state.tokens.values())
+
+
 async def ensure_admin(writer: Writer, folder: Path, *, replace: bool) -> None:
     """Issue the token `admin` if no admin is left, or to replace one that is lost."""
     tokens = writer.state.tokens
-    if not replace and any(token.data.role == "admin" for token in tokens.values()):
+    if not replace and _has_admin(writer):
         return
     secret = new_secret()
     # The file comes first: a crash in between must not leave an admin whom nobody can be.

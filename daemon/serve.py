@@ -4,9 +4,10 @@ import asyncio
 import gc
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -18,11 +19,16 @@ from allotd.daemon.local import URL_FILE
 from allotd.daemon.past.keeper import Past
 from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
-from allotd.events.log import open_store
+from allotd.events.log import Store, open_store
 from allotd.events.log.folder import write_whole
 from allotd.events.parser import read_config
 
+if TYPE_CHECKING:
+    from allotd.daemon.replication.member import Member
+
 log = structlog.get_logger()
+
+DEFAULT_LEASE_SECONDS = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +41,9 @@ class Settings:
     tls_key: Path | None = None
     new_admin_token: bool = False
     access_log: bool = False
+    advertise: str | None = None
+    lease: float = DEFAULT_LEASE_SECONDS
+    peer_ca: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,7 @@ async def running(
         stack.push_async_callback(store.close)
 
         api = Api()
+        member = await stack.enter_async_context(_membership(settings, store, api))
         server = listening(api.app, settings.listen, tls, access_log=settings.access_log)
         url = await stack.enter_async_context(server)
         write_whole(settings.data / URL_FILE, f"{url}\n".encode())
@@ -69,11 +79,11 @@ async def running(
         stack.push_async_callback(past.close)
         writer = Writer(store, await past.recover(), clock=clock)
         await past.follow(writer)
-        writing = asyncio.create_task(writer.run(), name="writer")
-        stack.push_async_callback(_stop, writer, writing)
-        await bootstrap.ensure_admin(writer, settings.data, replace=settings.new_admin_token)
-        if config is not None:
-            await bootstrap.log_config(writer, config)
+        runner = member.join(writer, url) if member else writer
+        writing = asyncio.create_task(runner.run(), name="writer")
+        stack.push_async_callback(_stop, runner.stop, writing)
+        start = bootstrap.Start(writer, settings.data, config, settings.new_admin_token)
+        await (start.write() if isinstance(runner, Writer) else runner.start_up(start))
 
         api.open(Services(writer, past))
         stack.callback(api.close)
@@ -81,8 +91,19 @@ async def running(
         yield Daemon(url, writer, writing)
 
 
-async def _stop(writer: Writer, writing: asyncio.Task[None]) -> None:
-    writer.stop()
+def _membership(
+    settings: Settings, store: Store, api: Api
+) -> AbstractAsyncContextManager["Member | None"]:
+    """A database may be shared with other daemons. Its driver is an extra, so it loads late."""
+    if settings.store is None:
+        return nullcontext()
+    from allotd.daemon.replication.member import Member
+
+    return Member(settings, store, api.app)
+
+
+async def _stop(stop: Callable[[], None], writing: asyncio.Task[None]) -> None:
+    stop()
     await writing
 
 

@@ -180,7 +180,8 @@ class Cluster(Remote):
         self.daemon = await self._stack.enter_async_context(running(chosen, self.clock))
         self.url = self.daemon.url
         self._settings["listen"] = self.url.partition("//")[2]
-        self.token = (self.data / ADMIN_TOKEN_FILE).read_text().strip()
+        if (self.data / ADMIN_TOKEN_FILE).exists():  # A follower has none.
+            self.token = (self.data / ADMIN_TOKEN_FILE).read_text().strip()
         session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
         self.session = await self._stack.enter_async_context(session)
 

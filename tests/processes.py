@@ -68,7 +68,8 @@ class Server(Remote):
         self._listen = self.url.partition("//")[2]
         if ready:
             await until(self._ready, timeout)
-            self.token = (self.data / ADMIN_TOKEN_FILE).read_text().strip()
+            if (self.data / ADMIN_TOKEN_FILE).exists():  # A follower has none.
+                self.token = (self.data / ADMIN_TOKEN_FILE).read_text().strip()
 
     async def stop(self, number=signal.SIGTERM):
         """Signal it, and wait for its exit status."""

@@ -1,7 +1,9 @@
 """HTTP to a cluster's daemons: finding one that answers, and trying again where that is safe."""
 
+import asyncio
 import ssl
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote, urlencode
@@ -20,6 +22,8 @@ _REFUSALS: dict[int, type[Refusal]] = {
     if isinstance(kind, type) and issubclass(kind, Refusal) and kind is not Refusal
 }
 _CONNECT_SECONDS = 3
+_DOUBT_SECONDS = 1
+_PROBE_SECONDS = 2
 _backoff = tenacity.wait_random_exponential(multiplier=0.1, max=2)
 
 
@@ -97,12 +101,14 @@ class Transport:
         given = {name: value for name, value in (query or {}).items() if value is not None}
         target = f"{path}?{urlencode(given, quote_via=quote)}" if given else path
         asked_pause = 0.0
+        may_leave = repeatable and len(self.urls) > 1
 
         async def attempt() -> bytes:
             nonlocal asked_pause
             url, asked_pause = self.url, 0
             try:
-                response, answer = await self._exchange(method, url, target, body, wait)
+                async with self._watching(url, wait) if may_leave else nullcontext():
+                    response, answer = await self._exchange(method, url, target, body, wait)
                 if response.status < 300:
                     return answer
                 if (retry_after := response.headers.get("Retry-After", "")).isdecimal():
@@ -130,6 +136,32 @@ class Transport:
             retry=tenacity.retry_if_exception(may_retry), wait=pause, stop=give_up, reraise=True
         )
         return await retrying(attempt)
+
+    @asynccontextmanager
+    async def _watching(self, url: str, wait: float) -> AsyncIterator[None]:
+        """Leave a daemon that is frozen, which unlike a slow one does not answer /healthz."""
+
+        async def watch() -> None:
+            await asyncio.sleep(wait)
+            try:
+                while True:
+                    await asyncio.sleep(_DOUBT_SECONDS)
+                    async with asyncio.timeout(_PROBE_SECONDS):
+                        await self._exchange("GET", url, "/healthz", None, 0)
+            except TimeoutError:
+                limit.reschedule(0)
+            except Unreachable:
+                pass  # It is closing. The request has its own answer, or failure, on the way.
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                watcher = asyncio.create_task(watch())
+                try:
+                    yield
+                finally:
+                    watcher.cancel()
+        except TimeoutError:
+            raise Unreachable(url, "it has stopped answering") from None
 
     async def _exchange(
         self, method: str, url: str, target: str, body: bytes | None, wait: float

@@ -30,6 +30,12 @@ class DaemonOptions:
         A YAML or JSON config, which is logged if it differs from the last one loaded from a file.
     store
         The URL of a database to keep the log in, in place of the data folder.
+    advertise
+        With --store: the URL at which the other daemons reach this one. By default, from --listen.
+    lease
+        With --store: for how many seconds a leader may be silent before another takes over.
+    peer_ca
+        With --store: the authority that signed the other daemons' certificates.
     tls_cert
         Serve https with this PEM certificate chain.
     tls_key
@@ -48,6 +54,9 @@ class DaemonOptions:
     listen: str = DEFAULT_ADDRESS
     config: Path | None = None
     store: Annotated[str | None, Parameter(env_var="ALLOTD_STORE")] = None
+    advertise: str | None = None
+    lease: float = daemon.DEFAULT_LEASE_SECONDS
+    peer_ca: Path | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
     new_admin_token: bool = False

@@ -29,6 +29,7 @@ RETRY_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 1.0
 # A loop that was held up for this long heard no heartbeats either.
 _STALL_SECONDS = 5.0
+_SHUTTING_DOWN = "the daemon is shutting down"
 
 log = structlog.get_logger()
 
@@ -42,10 +43,15 @@ class Writer:
         self.listeners: list[Listener] = []
         self.on_timing: Callable[[str, float], None] = lambda step, seconds: None
         """Told how long each `commit` and each scheduling `cycle` took."""
+        self.leader_settled_at: int | None = None
+        """While another daemon writes the log: the `seq` at which that one is settled."""
         self._clock = clock
         self._inbox = Inbox()
         self._wake = asyncio.Event()
         self._stopping = False
+        self._stop_cause = _SHUTTING_DOWN
+        self._grace_until = -math.inf
+        self._turn_began = math.inf
         self._failure: StoreError | None = None
         self._liveness = Liveness(self.state, self.now())
         self._decided_at_seq = -1
@@ -57,6 +63,8 @@ class Writer:
     @property
     def settled(self) -> bool:
         """Whether the scheduler has seen the whole log, and has nothing to do now."""
+        if self.leader_settled_at is not None:
+            return self.leader_settled_at == self.state.seq
         if due := self._due():
             self._wake.set()
         return not due
@@ -64,7 +72,7 @@ class Writer:
     async def submit(self, events: Sequence[Event], principal: str, size: int = 0) -> Receipt:
         """Log a batch of `size` bytes, whole. Cancelling the wait does not cancel the write."""
         if self._stopping:
-            raise Unavailable("the daemon is shutting down")
+            raise Unavailable(self._stop_cause)
         answer: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         self._inbox.put(Request(events, principal, size, answer))
         self._wake.set()
@@ -75,9 +83,9 @@ class Writer:
         if self._liveness.due_at == -math.inf:
             self._wake.set()
 
-    async def catch_up(self) -> None:
+    async def catch_up(self, until: int | None = None) -> None:
         """Apply what the store holds beyond this state."""
-        while lines := await self.store.read(self.state.seq, REPLAY_PAGE):
+        while lines := await self.store.read(self.state.seq, REPLAY_PAGE, until=until):
             records = _decode_page(lines, self.state.seq)
             for record in records:
                 self.state.apply(record)
@@ -89,18 +97,22 @@ class Writer:
         self._start_afresh()
         try:
             while not self._stopping:
-                began = loop.time()
+                self._turn_began = loop.time()
                 await self.turn()
                 await self._rest()
-                if loop.time() - began > _STALL_SECONDS:
-                    self._liveness = Liveness(self.state, self.now())
+                self._excuse_stall()
         finally:
             self._stopping = True
-            _refuse(self._inbox.take(math.inf), "the daemon is shutting down")
+            _refuse(self._inbox.take(math.inf), self._stop_cause)
 
-    def stop(self) -> None:
-        self._stopping = True
+    def stop(self, cause: str = _SHUTTING_DOWN) -> None:
+        self._stopping, self._stop_cause = True, cause
         self._wake.set()
+
+    def resume(self, grace: float) -> None:
+        """Let it `run` again. The nodes known now get `grace` more seconds to be heard."""
+        self._stopping, self.leader_settled_at = False, None
+        self._grace_until = self.now() + grace
 
     async def turn(self) -> None:
         requests = self._inbox.take(TURN_EVENTS)
@@ -121,12 +133,20 @@ class Writer:
         else:
             self._failure = None
 
+    def _excuse_stall(self) -> None:
+        if asyncio.get_running_loop().time() - self._turn_began > _STALL_SECONDS:
+            self._restart_timers()
+
+    def _restart_timers(self) -> None:
+        self._liveness = Liveness(self.state, max(self.now(), self._grace_until))
+
     def _start_afresh(self) -> None:
-        self._liveness = Liveness(self.state, self.now())
+        self._restart_timers()
         self._decided_at_seq = -1
 
     async def _commit(self, requests: list[Request]) -> None:
         found = await recall(self.store, self.state, ((r.principal, r.events) for r in requests))
+        self._excuse_stall()
         now = self.now()
         draft = Draft(self.state, now, found)
         if self._due():

@@ -20,7 +20,8 @@ CREATE TABLE allotd_head (
     seq      bigint NOT NULL DEFAULT 0,
     epoch    bigint NOT NULL DEFAULT 0,
     leader   text,
-    expires  timestamptz NOT NULL DEFAULT '-infinity'
+    expires  timestamptz NOT NULL DEFAULT '-infinity',
+    settled  bigint NOT NULL DEFAULT -1
 );
 INSERT INTO allotd_head DEFAULT VALUES;
 

@@ -9,15 +9,18 @@ from allotd.events.log.postgres.channel import Connection
 from allotd.events.log.postgres.store import WAKE_UP, PostgresStore
 
 _LOOK = """
-    SELECT seq, epoch, CASE WHEN expires > clock_timestamp() THEN leader END FROM allotd_head
+    SELECT seq, epoch, CASE WHEN expires > clock_timestamp() THEN leader END, settled
+    FROM allotd_head
 """
 _EXPIRES = "clock_timestamp() + make_interval(secs => $3)"
 _RENEW = f"""
-    UPDATE allotd_head SET expires = {_EXPIRES} WHERE epoch = $1 AND leader = $2 RETURNING true
+    UPDATE allotd_head SET expires = {_EXPIRES}, settled = $4
+    WHERE epoch = $1 AND leader = $2 RETURNING true
 """
 _CLAIM = f"""
     UPDATE allotd_head SET epoch = epoch + 1, leader = $2, expires = {_EXPIRES}
-    WHERE epoch = $1 AND expires <= clock_timestamp() RETURNING epoch, pg_notify('{WAKE_UP}', '')
+    WHERE epoch = $1 AND ($4 OR expires <= clock_timestamp())
+    RETURNING epoch, pg_notify('{WAKE_UP}', '')
 """
 _RELEASE = f"""
     UPDATE allotd_head SET expires = '-infinity'
@@ -36,6 +39,8 @@ class Term(NamedTuple):
     epoch: int
     leader: str | None
     """The leader's URL, unless its lease has run out."""
+    settled: int
+    """The `seq` at which its scheduler had nothing to do when it last renewed, or -1."""
 
 
 class Lease:
@@ -45,6 +50,8 @@ class Lease:
         self, store: PostgresStore, url: str, seconds: float, changed: Callable[[], None]
     ) -> None:
         self.seconds = seconds
+        self.epoch = -1
+        """That of this daemon's last term."""
         self._store = store
         self._url = url
         self._changed = changed
@@ -56,30 +63,33 @@ class Lease:
             (row,) = await connection.fetch(_LOOK)
         return Term(*row)
 
-    async def claim(self, after: int) -> bool:
-        """Start the term after this epoch, if its lease has run out and no rival is first."""
+    async def claim(self, after: int, *, early: bool = False) -> bool:
+        """Start the next term, if no rival is first. Unless `early`, this one must have run out."""
         async with self._holding.use(self.seconds) as connection:
             await connection.execute(f"SET lock_timeout = {round(self.seconds * 100)}")
             try:
-                epoch = await connection.fetchval(_CLAIM, after, self._url, self.seconds)
+                epoch = await connection.fetchval(_CLAIM, after, self._url, self.seconds, early)
             except asyncpg.LockNotAvailableError:
                 # Whoever holds the row froze with a commit half sent. Ending that undoes it.
                 await connection.execute(_EVICT, after)
                 return False
             await connection.execute("RESET lock_timeout")
         if epoch:
-            self._store.epoch = epoch
+            self.epoch = self._store.epoch = epoch
+            self._store.in_doubt = False
         return bool(epoch)
 
-    async def renew(self) -> bool:
+    async def renew(self, settled: int = -1) -> bool:
         """Extend this daemon's term, even one that has run out, unless another has begun."""
+        if self._store.in_doubt:
+            return False
         async with self._holding.use(self.seconds) as connection:
-            held = await connection.fetchval(_RENEW, self._store.epoch, self._url, self.seconds)
+            held = await connection.fetchval(_RENEW, self.epoch, self._url, self.seconds, settled)
         return bool(held)
 
     async def release(self) -> None:
         async with self._holding.use(self.seconds) as connection:
-            await connection.execute(_RELEASE, self._store.epoch, self._url)
+            await connection.execute(_RELEASE, self.epoch, self._url)
 
     async def _listen(self, connection: Connection) -> None:
         await connection.add_listener(WAKE_UP, lambda *_: self._changed())

@@ -5,6 +5,8 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Self
 
+import asyncpg
+
 from allotd.events.log.folder import lock_folder
 from allotd.events.log.postgres.channel import Channel, Connection
 from allotd.events.log.store import Entry, StoreError, check_continues
@@ -54,6 +56,8 @@ class PostgresStore:
     def __init__(self, url: str, *, read_only: bool) -> None:
         self.epoch = 0
         """Appends are refused unless this is the database's. It stays 0 until a daemon leads."""
+        self.in_doubt = False
+        """An append was cut short, and may still commit. Only a new epoch rules that out."""
         self._url = url
         self._read_only = read_only
         self._resources = ExitStack()
@@ -98,7 +102,13 @@ class PostgresStore:
             await self._append(self._whole, entries)
             return
         async with self._writer.use() as connection:
-            await self._append(connection, entries)
+            try:
+                await self._append(connection, entries)
+            except (StoreError, asyncpg.InsufficientResourcesError):
+                raise
+            except BaseException:
+                self.in_doubt = True
+                raise
         self._newest = max(self._newest, (entries[-1].seq, entries[-1].line))
 
     @asynccontextmanager
@@ -139,6 +149,14 @@ class PostgresStore:
     async def about(self, subjects: Collection[str], types: Collection[str]) -> list[bytes]:
         names = list(filter(_storable, set(subjects)))
         return await self._look_up(_ABOUT, names, list(types)) if names else []
+
+    async def agree_on_key(self, public: str, private: str | None) -> tuple[str, str | None]:
+        """The log's checkpoint key, which is this one if it has none yet."""
+        async with self._writer.use() as connection:
+            offer = "INSERT INTO allotd_key VALUES (true, $1, $2) ON CONFLICT DO NOTHING"
+            await connection.execute(offer, public, private)
+            (key,) = await connection.fetch("SELECT public, private FROM allotd_key")
+        return key["public"], key["private"]
 
     async def close(self) -> None:
         self._resources.close()

@@ -55,7 +55,7 @@ async def test_one_of_two_rivals_gets_the_lease_and_only_it_can_append(join):
     with pytest.raises(StoreError, match="taken over"):
         await stores[loser].append([entry(1)])
     await stores[winner].append([entry(1)])
-    assert await leases[loser].look() == (1, 1, f"http://{winner}")
+    assert await leases[loser].look() == (1, 1, f"http://{winner}", -1)
 
 
 async def test_a_deposed_leader_cannot_append_even_at_the_right_seq(join, connection):
@@ -69,7 +69,7 @@ async def test_a_deposed_leader_cannot_append_even_at_the_right_seq(join, connec
         await old.append([entry(2)])
     assert not await lease.renew()
     await lease.release()
-    assert await lease.look() == (1, 2, "new")
+    assert await lease.look() == (1, 2, "new", -1)
 
 
 async def test_a_leader_frozen_inside_a_transaction_does_not_block_its_successor(join, connection):

@@ -1,0 +1,1 @@
+"""Several daemons on one database: one leads, and the others follow its log."""

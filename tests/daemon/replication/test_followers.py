@@ -1,0 +1,169 @@
+"""Several daemons in this process, on one real database."""
+
+import asyncio
+import gzip
+from contextlib import AsyncExitStack
+from itertools import count
+
+import msgspec
+import pytest
+
+from allotd.events.errors import Invalid
+from allotd.events.log import StoreError
+from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, PUBLIC_KEY_FILE, Verifier, load_signer
+from tests.harness import Cluster, event, job, node, path, report, until
+
+
+@pytest.fixture
+async def start(database, tmp_path):
+    """Starts one more daemon, and hands it the admin token if it has none."""
+    folders, started = count(), []
+    async with AsyncExitStack() as stack:
+
+        async def start(data=None, **settings):
+            data = data or tmp_path / str(next(folders))
+            daemon = await stack.enter_async_context(Cluster(data, store=database, **settings))
+            started.append(daemon)
+            daemon.token = daemon.token or started[0].token
+            return daemon
+
+        yield start
+
+
+@pytest.fixture
+async def leader(start):
+    return await start()
+
+
+@pytest.fixture
+async def follower(start, leader):
+    return await start()
+
+
+async def role(daemon):
+    return (await daemon.request("GET", "/readyz")).headers["Allotd-Role"]
+
+
+async def test_a_write_through_any_daemon_is_read_at_once_from_any_other(leader, follower):
+    assert [await role(leader), await role(follower)] == ["leader", "follower"]
+    read = follower.writer.store.read
+
+    async def slow_read(*range, **options):
+        await asyncio.sleep(0.02)
+        return await read(*range, **options)
+
+    follower.writer.store.read = slow_read
+    for n, (writer, reader) in enumerate([(leader, follower), (follower, follower)] * 3):
+        await writer.post(node(f"n{n}", cpu=1))
+        assert (await reader.get(path("nodes", f"n{n}")))["capacity"] == {"cpu": 1}
+    assert await follower.settle() == await leader.settle()
+
+
+async def test_a_follower_knows_a_token_and_its_revocation_at_once(leader, follower):
+    token = await leader.issue("wall", "viewer")
+    await follower.get("/v1/cluster", token=token)
+    assert (await follower.try_post(node("n1"), token=token)).status == 403
+    await follower.request("DELETE", "/v1/tokens/wall")
+    assert (await follower.request("GET", "/v1/cluster", token=token)).status == 401
+
+
+async def test_a_follower_passes_on_bodies_and_refusals_as_they_are(leader, follower):
+    batch = [report(f"a{n}", "n1", {"cpu": 1}) for n in range(5000)]
+    plain = msgspec.json.encode(batch)
+    for body, headers in [(plain, {}), (gzip.compress(plain), {"Content-Encoding": "gzip"})]:
+        answer = await follower.request("POST", "/v1/events", data=body, headers=headers)
+        assert len(answer.json["results"]) == 5000
+    direct, passed = [
+        await each.try_post(event("job.cancelled", "absent")) for each in (leader, follower)
+    ]
+    assert (passed.status, passed.body) == (422, direct.body)
+    assert passed.headers["Content-Type"] == direct.headers["Content-Type"]
+
+
+async def test_a_follower_streams_what_the_leader_logs(leader, follower):
+    async with follower.open("GET", "/v1/events/stream", params={"subject": "n1"}) as stream:
+        await leader.post(node("n1", cpu=1))
+        await stream.content.readuntil(b"node.registered")
+
+
+async def test_a_heartbeat_to_a_follower_reaches_the_leader(leader, follower):
+    await leader.post(event("node.registered", "n/1", {"capacity": {}, "heartbeat": 1}))
+    await leader.advance(61)
+    assert (await follower.get(path("nodes", "n/1")))["status"] == "lost"
+    await follower.get(path("nodes", "n/1", "assignments"))
+    await leader.settle()
+    assert (await follower.get(path("nodes", "n/1")))["status"] == "ready"
+
+
+async def test_output_is_relayed_when_reader_and_agent_use_different_daemons(leader, follower):
+    await leader.post(node("n1", cpu=1), job("j", {"cpu": 1}), report("a", "n1", {}, job="j"))
+    poll = path("nodes", "n1", "assignments")
+    await leader.get(poll, version="")
+    reading = asyncio.create_task(follower.get(path("allocations", "a", "output")))
+
+    async def asked():
+        return (await leader.get(poll, version="stale"))["reads"]
+
+    (read,) = await until(asked)
+    output = {"data": "aGk=", "offset": 0, "ended": True}
+    answer = await follower.request("POST", path("nodes", "n1", "reads", read["id"]), json=output)
+    assert answer.json == {"passed": True}
+    assert (await reading)["data"] == "aGk="
+
+
+async def test_a_leader_that_stops_hands_over_without_waiting_for_its_lease(start):
+    leader, follower = await start(lease=3600), await start(lease=3600)
+    await leader.stop()
+
+    async def written():
+        return (await follower.try_post(node("n1"))).status == 200
+
+    await until(written)
+
+
+async def test_daemons_that_start_together_issue_one_admin_token(start):
+    daemons = await asyncio.gather(start(), start(), start())
+    assert sum((each.data / "admin.token").exists() for each in daemons) == 1
+    assert sorted([await role(each) for each in daemons]) == ["follower", "follower", "leader"]
+
+
+async def test_a_new_admin_token_and_config_take_effect_from_any_daemon(start, tmp_path):
+    (tmp_path / "config.yaml").write_text("queues: [{name: research}]")
+    first = await start(lease=0.5)
+    second = await start(lease=0.5, new_admin_token=True, config=tmp_path / "config.yaml")
+    assert (await first.request("GET", "/v1/cluster")).status == 401
+    assert (await first.get("/v1/queues/research", token=second.token))["name"] == "research"
+
+
+async def test_every_daemon_signs_with_the_logs_one_key(leader, follower):
+    auditor = Verifier.parse((leader.data / PUBLIC_KEY_FILE).read_text())
+    notes = [(await each.request("GET", "/v1/checkpoint")).body for each in (leader, follower)]
+    assert auditor.open(notes[0].decode()) == auditor.open(notes[1].decode())
+
+
+async def test_a_key_that_the_operator_brought_stays_out_of_the_database(start, tmp_path):
+    (tmp_path / "own").mkdir()
+    load_signer(tmp_path / "own")
+    leader = await start(tmp_path / "own")
+    assert await leader.writer.store.channel().value("SELECT private FROM allotd_key") is None
+    with pytest.raises(StoreError, match=r"lacks the key.*Copy checkpoint.key"):
+        await start(tmp_path / "other")
+    key = (tmp_path / "own" / PRIVATE_KEY_FILE).read_text()
+    (tmp_path / "other" / PRIVATE_KEY_FILE).write_text(key)
+    assert await role(await start(tmp_path / "other")) == "follower"
+
+
+async def test_a_wrong_advertised_url_is_named_rather_than_followed_in_circles(start, database):
+    leader, follower = await start(lease=3600), await start(lease=3600)
+    redirect = "UPDATE allotd_head SET leader = $1"
+    await leader.writer.store.channel().value(redirect, follower.url)
+    await follower.get("/v1/cluster")
+    answer = await follower.try_post(node("n1"))
+    assert (answer.status, answer.headers["Retry-After"]) == (503, "1")
+    assert "--advertise" in answer.json["detail"]
+
+
+@pytest.mark.parametrize("settings", [{"lease": 0}, {"advertise": "ftp://127.0.0.1"}])
+async def test_bad_settings_are_refused(start, settings):
+    with pytest.raises(Invalid):
+        await start(**settings)
