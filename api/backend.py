@@ -49,3 +49,6 @@ class Past(Protocol):
 
     async def state(self, moment: Moment, head: int) -> State:
         """The state at a moment of the first `head` records. It is shared, so only read it."""
+
+    async def resolve(self, moment: Moment, head: int) -> int:
+        """The last `seq` that was known at the moment."""

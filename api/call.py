@@ -1,5 +1,6 @@
 """What a route is given."""
 
+import asyncio
 from dataclasses import dataclass
 
 from aiohttp import hdrs, web
@@ -24,6 +25,7 @@ class Services:
         self.bodies = BodyReader()
         self.feed = Feed(backend)
         self.agents = Agents(backend)
+        self.metering = asyncio.Semaphore(2)  # Each sum of usage takes a process.
         self.metrics = Metrics(backend)
         self.answers = SharedAnswers()
 

@@ -21,15 +21,15 @@ class Moment(NamedTuple):
         known: int | float | None = None
         if at is not None:
             is_seq = _SEQ.fullmatch(at.strip())
-            known = int(at) if is_seq else _instant("at", at, "a seq, or a time")
-        return cls(known, None if effective is None else _instant("effective", effective, "a time"))
+            known = int(at) if is_seq else parse_instant("at", at, "a seq, or a time")
+        return cls(known, None if effective is None else parse_instant("effective", effective))
 
 
 def describe_instant(instant: float) -> str:
     return to_datetime(instant).isoformat().replace("+00:00", "Z")
 
 
-def _instant(name: str, text: str, wanted: str) -> float:
+def parse_instant(name: str, text: str, wanted: str = "a time") -> float:
     try:
         # In a URL, a zone's `+` that was not escaped arrives as a space.
         return parse_time(_LOST_PLUS.sub("+", text.strip())).timestamp()

@@ -1,6 +1,17 @@
 """Every route that needs a token. A module adds its own to the table here."""
 
-from allotd.api.routes import assignments, audit, events, jobs, metrics, state, summaries, tokens
+from allotd.api.routes import (
+    assignments,
+    audit,
+    events,
+    history,
+    jobs,
+    metrics,
+    state,
+    summaries,
+    tokens,
+    usage,
+)
 
 TABLE = (
     *state.routes,
@@ -11,4 +22,6 @@ TABLE = (
     *tokens.routes,
     *assignments.routes,
     *audit.routes,
+    *history.routes,
+    *usage.routes,
 )

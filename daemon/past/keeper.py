@@ -45,6 +45,9 @@ class Past:
     async def state(self, moment: Moment, head: int) -> State:
         return await self._travel.state(moment, head)
 
+    async def resolve(self, moment: Moment, head: int) -> int:
+        return await self._travel.resolve(moment, head)
+
     async def follow(self, writer: Writer) -> None:
         """Bring the writer to the log's head, and keep up with it from then on."""
         writer.listeners.append(lambda *_: self._save(writer.state))

@@ -44,7 +44,7 @@ class TimeTravel:
 
     async def state(self, moment: Moment, head: int) -> State:
         """The state at a moment of the first `head` records. Callers share it, and only read."""
-        seq = await self._resolve(moment, head)
+        seq = await self.resolve(moment, head)
         key = Moment(None if moment.at is None else seq, moment.effective)
         if not (state := await self._recall(key, seq)):
             async with self._rebuilding:
@@ -52,7 +52,7 @@ class TimeTravel:
                 self._keep(key, state)
         return state
 
-    async def _resolve(self, moment: Moment, head: int) -> int:
+    async def resolve(self, moment: Moment, head: int) -> int:
         """The last `seq` that was known at the moment."""
         at = moment.at
         for name, instant in moment._asdict().items():

@@ -1,0 +1,75 @@
+"""The story of a job, node or allocation."""
+
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+
+from allotd.api.auth import READERS, Caller
+from allotd.api.call import Call
+from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq
+from allotd.api.redaction import line_for
+from allotd.api.routing import Query, Routes
+from allotd.api.stories import kinds_named, read_story
+from allotd.events import codec, limits
+from allotd.events.decisions import JobPlaced
+from allotd.events.errors import Conflict, NotFound
+from allotd.events.record import Record, decode_line
+from allotd.events.times import to_datetime
+from allotd.projections.story import LATE_SECONDS, Kind, StoryLine
+from allotd.projections.telling import tell
+from allotd.projections.views import Page
+
+routes = Routes()
+
+
+class HistoryQuery(Query, frozen=True):
+    kind: Kind | None = None
+    after: Seq = 0
+    limit: Limit = DEFAULT_LIMIT
+
+
+@routes.get("/v1/history/{id}", READERS)
+async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLine]:
+    """The events about a job, node or allocation and those related to it, in the log's order.
+
+    `kind` is needed only where things of two kinds share the id.
+    """
+    store, state = call.backend.store, call.backend.state
+    kinds = [query.kind] if query.kind else await kinds_named(store, state, id)
+    if len(kinds) > 1:
+        raise Conflict(f"{id} names more than one thing: give its `kind`, {' or '.join(kinds)}")
+    items: list[StoryLine] = []
+    size, known = 0, False
+    for kind in kinds:
+        async with aclosing(read_story(store, state, kind, id)) as story:
+            async for record, line in story:
+                known = True
+                if len(items) == query.limit or size > limits.BODY_BYTES:
+                    return Page(items, items[-1].seq)
+                if record.seq > query.after:
+                    items.append(_story_line(call.caller, record, line))
+                    size += len(line)
+    if not known:
+        raise NotFound(f"the log has no {query.kind or 'job, node or allocation'} {id}")
+    return Page(items, None)
+
+
+def _story_line(caller: Caller, record: Record[Any], line: bytes) -> StoryLine:
+    late = record.recorded - record.time
+    if isinstance(record.data, JobPlaced):  # Only the members that belong to this story.
+        data = codec.to_plain(record.data)
+    else:
+        data = msgspec.json.decode(decode_line(line_for(caller, line)).data)
+    return StoryLine(
+        seq=record.seq,
+        time=to_datetime(record.time),
+        recorded=to_datetime(record.recorded),
+        late=round(late, 6) if late >= LATE_SECONDS else None,
+        type=record.type,
+        subject=record.subject,
+        source=record.source,
+        principal=record.principal,
+        text=tell(record),
+        data=data,
+    )

@@ -1,0 +1,82 @@
+"""Resource hours over a period."""
+
+from contextlib import aclosing
+from typing import Annotated, get_args
+
+from aiohttp import web
+from msgspec import Meta
+
+from allotd.api.auth import READERS
+from allotd.api.call import Call
+from allotd.api.metering.child import measure
+from allotd.api.moments import TrueMoment
+from allotd.api.routing import JSON, Routes
+from allotd.events.data import Name
+from allotd.events.errors import Invalid
+from allotd.events.log.reading import decode_stored, line_at
+from allotd.events.moments import Moment, parse_instant
+from allotd.events.times import to_datetime
+from allotd.projections.usage import Grouping, Question, UsageView
+
+routes = Routes()
+
+_GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
+# A record is stamped before its commit, so the one before it stays the head a little longer.
+_COMMIT_SECONDS = 2
+
+
+class UsageQuery(TrueMoment, frozen=True):
+    by: Annotated[str, Meta(description="Any of queue, user and job, with commas")] = "queue,user"
+    since: Annotated[str, Meta(description="An RFC 3339 time")] | None = None
+    until: Annotated[str, Meta(description="An RFC 3339 time, or `now`")] | None = None
+    queue: Annotated[str, Meta(description="Only this queue and those below it")] | None = None
+    user: Name | None = None
+
+
+@routes.get("/v1/usage", READERS, answer=UsageView)
+async def get_usage(call: Call, query: UsageQuery) -> web.StreamResponse:
+    """CPU, memory and GPU hours, corrected by late events.
+
+    The answer names the `seq` that it used. The same query with that as `at` gives it again.
+    """
+    question = await _question(call, query)
+    response = web.StreamResponse(headers={"Content-Type": JSON})
+    async with call.services.metering, aclosing(measure(call.backend.store, question)) as chunks:
+        async for chunk in chunks:
+            await response.prepare(call.request)
+            await response.write(chunk)
+    return response
+
+
+async def _question(call: Call, query: UsageQuery) -> Question:
+    names = {name.strip().lower() for name in query.by.split(",")}
+    if not names.issubset(_GROUPINGS):
+        raise Invalid(f"`by` takes queue, user and job, with commas, not {query.by[:60]!r}")
+    head, now = call.backend.state.seq, call.backend.now()
+    since = None if query.since is None else parse_instant("since", query.since)
+    until = now if query.until == "now" else None
+    if query.until not in (None, "now"):
+        until = parse_instant("until", query.until)
+    if since is not None and until is not None and since > until:
+        raise Invalid("`since` is after `until`")
+    moment = Moment.parse(query.at, query.effective)
+    seq = await call.services.past.resolve(moment, head)
+
+    # A `seq` speaks for the time until the next was logged. Past that, what ran is not known, so
+    # the period stops at the record itself: the one end that the `seq` alone gives again.
+    ends = [end for end in (until, moment.effective) if end is not None]
+    known_until = now if seq == head else await _recorded(call, seq + 1) + _COMMIT_SECONDS
+    end = min(ends) if ends and min(ends) <= known_until else await _recorded(call, seq)
+    return Question(
+        seq,
+        None if since is None else to_datetime(since),
+        to_datetime(end),
+        tuple(name for name in _GROUPINGS if name in names),
+        query.queue,
+        query.user,
+    )
+
+
+async def _recorded(call: Call, seq: int) -> float:
+    line = await line_at(call.backend.store, seq)
+    return decode_stored([line])[0].recorded if line else 0.0

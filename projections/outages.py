@@ -1,0 +1,57 @@
+"""When each node stopped holding its allocations, by the events' own times."""
+
+import math
+from bisect import bisect_left, insort
+from typing import Any
+
+from msgspec import Struct
+
+from allotd.events.decisions import NodeLost
+from allotd.events.facts import NodeRegistered, NodeRemoved
+from allotd.events.record import Record
+
+Rank = tuple[float, str, str]
+
+
+def rank(record: Record[Any]) -> Rank:
+    """The order of `Record.newer_than`, as a key."""
+    return record.time, record.source, record.id
+
+
+class _Life(Struct, gc=False):
+    registered: Rank = (-math.inf, "", "")
+    removals: list[Rank] = []
+    loss_times: list[float] = []
+    loss_seqs: list[int] = []
+
+
+class Outages:
+    TYPES = (NodeRegistered, NodeRemoved, NodeLost)
+
+    def __init__(self) -> None:
+        self._lives: dict[str, _Life] = {}
+
+    def apply(self, record: Record[NodeRegistered | NodeRemoved | NodeLost]) -> None:
+        life = self._lives.setdefault(record.subject, _Life())
+        if isinstance(record.data, NodeRegistered):
+            life.registered = max(life.registered, rank(record))
+        elif isinstance(record.data, NodeRemoved):
+            insort(life.removals, rank(record))
+        else:
+            life.loss_times.append(record.time)
+            life.loss_seqs.append(record.seq)
+
+    def holds_until(self, node: str, time: float, seq: int) -> float:
+        """When the node lost what a record put there. For one that stays parked, never after it."""
+        life = self._lives.get(node)
+        if life is None or life.registered[0] == -math.inf:
+            return time
+        removal = bisect_left(life.removals, (time,))
+        if removal and life.registered < life.removals[removal - 1]:
+            return time
+        # As in the books, a report from a clock that runs ahead does not outlive a loss.
+        loss = min(bisect_left(life.loss_times, time), bisect_left(life.loss_seqs, seq))
+        return min(
+            life.removals[removal][0] if removal < len(life.removals) else math.inf,
+            life.loss_times[loss] if loss < len(life.loss_times) else math.inf,
+        )

@@ -1,0 +1,135 @@
+"""Which records belong to the story of a job, node or allocation."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from allotd.events import commands, decisions, facts
+from allotd.events.record import Record
+
+Kind = Literal["job", "node", "allocation"]
+
+LATE_SECONDS = 1.0
+"""An event that took less than this to be logged is on time."""
+
+NODE_BLOWS = (decisions.NodeLost, facts.NodeRemoved, commands.NodeDrained)
+"""What can happen to a node that its allocations feel."""
+_JOB_BLOWS = (commands.JobCancelled, decisions.JobFinished, decisions.JobRequeued)
+_ONLY_USAGE = facts.NodeUpdated()
+
+
+class StoryLine(Struct, gc=False):
+    """`late` is how many seconds after its `time` the event was logged, or null if on time."""
+
+    seq: int
+    time: datetime
+    recorded: datetime
+    late: float | None
+    type: str
+    subject: str
+    source: str
+    principal: str
+    text: str
+    data: dict[str, Any]
+
+
+class Story:
+    """Is shown records in the log's order. It may be spared those that can't belong.
+
+    `allocations` are those known to belong beforehand, so that an end which overtook its report
+    is told too.
+    """
+
+    def __init__(self, kind: Kind, id: str, allocations: Iterable[str] = ()) -> None:
+        self.kind, self.id = kind, id
+        self.allocations = set(allocations)
+        self.subjects = {id, *self.allocations}
+        """A record can belong only if it has one of these subjects, or mentions the `id`."""
+        self._job: str | None = None
+        self._nodes: dict[str, str] = {}
+        self._reported: dict[str, float] = {}
+        self._residents: Counter[str] = Counter()
+        self._last_said: dict[str, object] = {}
+
+    def select(self, record: Record[Any]) -> Record[Any] | None:
+        """The record if it belongs, with a gang's placement cut down to the members that do."""
+        data = record.data
+        if isinstance(data, decisions.JobPlaced):
+            return self._placed(record)
+        if data.ABOUT == "allocation":
+            return record if self._about_allocation(record) else None
+        if (data.ABOUT, record.subject) == (self.kind, self.id):
+            measures = isinstance(data, facts.NodeUpdated) and data.usage is not None
+            return None if measures and replace(data, usage=None) == _ONLY_USAGE else record
+        if isinstance(data, NODE_BLOWS) and self.kind != "node":
+            return record if self._residents[record.subject] else None
+        if isinstance(data, _JOB_BLOWS) and self.kind == "allocation":
+            return record if record.subject == self._job and self._nodes.get(self.id) else None
+        return None
+
+    def _placed(self, record: Record[decisions.JobPlaced]) -> Record[Any] | None:
+        ours = []
+        for each in record.data.allocations:
+            names = {"job": record.subject, "node": each.node, "allocation": each.id}
+            if names[self.kind] == self.id:
+                self._arrive(each.id, each.node, record.subject)
+                ours.append(each)
+            elif self.kind == "allocation" and each.replaces == self.id:
+                ours.append(each)
+        return replace(record, data=decisions.JobPlaced(tuple(ours))) if ours else None
+
+    def _about_allocation(self, record: Record[Any]) -> bool:
+        id, data = record.subject, record.data
+        ours = id in self.allocations
+        match data:
+            case facts.AllocationReported():
+                named = {"job": data.job, "node": data.node, "allocation": id}[self.kind]
+                ours = ours or named == self.id
+                if ours and record.time >= self._reported.get(id, 0):
+                    self._reported[id] = record.time
+                    self._arrive(id, data.node, data.job)
+                    if self.kind == "node" and data.node != self.id:
+                        self._leave(id)
+            case facts.AllocationStatus():
+                if not ours or self.kind == "node":
+                    return False
+                # A status that only brings new measurements is no news.
+                said, self._last_said[id] = self._last_said.get(id), (data.status, data.message)
+                return said != self._last_said[id]
+            case facts.AllocationEnded() if ours:
+                self._leave(id)
+            case decisions.AllocationPreempted():
+                return ours or (self.kind, self.id) == ("job", data.by)
+            case decisions.AllocationArchived() if ours:
+                self._leave(id)
+                return self.kind == "allocation"
+        return ours
+
+    def _arrive(self, allocation: str, node: str, job: str | None) -> None:
+        self._settle(allocation, node)
+        self.allocations.add(allocation)
+        self.subjects.update((allocation, node))
+        if job and self.kind == "allocation":
+            self._job = job
+            self.subjects.add(job)
+
+    def _leave(self, allocation: str) -> None:
+        self._settle(allocation, "")
+        if self.kind == "node":  # A node's story is long, and must not keep all that it ever held.
+            self.allocations.discard(allocation)
+            self._reported.pop(allocation, None)
+            del self._nodes[allocation]
+            if allocation != self.id:
+                self.subjects.discard(allocation)
+
+    def _settle(self, allocation: str, node: str) -> None:
+        """An allocation that has left is on the node "", and stays there."""
+        former = self._nodes.get(allocation)
+        if former != "":
+            self._residents[former or ""] -= 1
+            self._residents[node] += 1
+            self._nodes[allocation] = node
