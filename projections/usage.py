@@ -3,7 +3,7 @@
 A late event can correct any part of the past, so a single pass would have to keep every allocation
 that ever was. The log is folded twice instead. `Hindsight` learns the few things that reach back:
 outages, and which archived work is mentioned again. `Meter` can then close each other allocation
-when it is archived, and holds no more than the daemon did.
+when it is archived, and holds only the live ones with their reports.
 
 Sums are whole units times whole microseconds, so their order can't change them.
 """
