@@ -54,11 +54,13 @@ class Result(msgspec.Struct, gc=False):
     outcome: Outcome
 
 
-class Receipt(msgspec.Struct):
+class Receipt(msgspec.Struct, omit_defaults=True):
     """The answer to a batch. A read at `seq` or later shows all of it."""
 
     seq: int
     results: list[Result]
+    warnings: tuple[str, ...] = ()
+    """What did not carry over from messages in another dialect."""
 
 
 class Line(msgspec.Struct, omit_defaults=True, gc=False):

@@ -7,7 +7,7 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta, Raw
 
-from allotd.api import cloudevents, scanning
+from allotd.api import cloudevents, dialects, scanning
 from allotd.api.auth import READERS, WRITERS
 from allotd.api.call import Call
 from allotd.api.openapi import ENVELOPE
@@ -61,16 +61,22 @@ class StreamQuery(Filtered, frozen=True):
         cloudevents.BATCH: list[ENVELOPE],
     },
 )
-async def post_events(call: Call) -> Receipt:
+async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
     """Log events, all or none. The answer comes once they are durable."""
     backend, caller = call.backend, call.caller
     body = await call.body()
-    events, size = cloudevents.read_events(call.request.headers, body), len(body)
+    size, warnings = len(body), list[str]()
+    if query.dialect == "allotd":
+        events = cloudevents.read_events(call.request.headers, body)
+    else:
+        events = dialects.read_messages(body, query, backend.state, warnings.append)
     del body
     await authorise(backend, caller, events)
     if caller.node is not None:
         backend.heartbeat(caller.node)
-    return await backend.submit(events, caller.name, size)
+    receipt = await backend.submit(events, caller.name, size)
+    receipt.warnings = tuple(warnings)
+    return receipt
 
 
 @routes.get("/v1/events", READERS, answer=Page[Line])

@@ -1,6 +1,6 @@
 """`allotd convert`: from one dialect to another, with no daemon."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -16,7 +16,7 @@ def convert(
     /,
     *,
     format: From = None,
-    to: Literal["allotd", "kudo-agent", "kudo-scheduler", "kudo-controller"] = "allotd",
+    to: conversion.DialectName = "allotd",
     hints: Hints = NO_HINTS,
 ) -> None:
     """Print a file's messages in another dialect: one JSON object, or an array of several.

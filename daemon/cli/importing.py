@@ -10,12 +10,13 @@ from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Annotated
 
+from cyclopts import Parameter
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from allotd.api.client import Client
-from allotd.api.client.transport import route
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.output import note, printable, say
@@ -25,7 +26,8 @@ from allotd.daemon.importing.identity import named
 from allotd.daemon.importing.planning import Planner
 from allotd.daemon.importing.poster import Poster
 from allotd.events import codec
-from allotd.events.config import CLUSTER, Config
+from allotd.events.config import CLUSTER
+from allotd.events.errors import Forbidden
 from allotd.events.parser import ParseError
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.formats import is_stream, read_entries
@@ -35,7 +37,7 @@ _PATIENCE_SECONDS = 60
 
 
 async def import_files(
-    files: list[str],
+    files: Annotated[list[str], Parameter(name="FILE", allow_leading_hyphen=True)],
     /,
     *,
     format: From = None,
@@ -107,7 +109,8 @@ async def _connect(
     async with contextlib.AsyncExitStack() as stack:
         try:
             client = await stack.enter_async_context(connection.open())
-            reading.config = await client.get(Config, route("config"))
+            with contextlib.suppress(Forbidden):  # a bridge's token may post, but not read
+                reading.config = await client.config()
         except (Failure, ConnectionError):
             if not optional:
                 raise

@@ -42,6 +42,10 @@ def note(message: str) -> None:
     print(printable(message), file=sys.stderr, flush=True)
 
 
+def warn(message: str) -> None:
+    note(f"warning: {message}")
+
+
 def print_json(value: object) -> None:
     print(msgspec.json.format(codec.encode(value)).decode(), flush=True)
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from cyclopts import Parameter
 
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.output import note
+from allotd.daemon.cli.output import warn
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import Format
 
@@ -42,7 +42,7 @@ class Hints:
             hint = "Give a name such as UTC or Europe/Paris."
             raise Failure(f"there is no time zone {self.timezone!r}", hint) from None
         return Reading(
-            on_warning=lambda warning: note(f"warning: {warning}"),
+            on_warning=warn,
             zone=zone,
             message=self.message,
             node_of=lambda instance: self.node,

@@ -6,9 +6,10 @@ from cyclopts import Parameter
 
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.output import Json, print_json, say
+from allotd.daemon.cli.output import Json, print_json, say, warn
 from allotd.events import codec
 from allotd.events.commands import JobCancelled, JobUpdated
+from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict
 from allotd.events.parser import read_jobs
@@ -33,11 +34,15 @@ async def submit(
     check
         Only read them, and print what would be submitted.
     """
-    events = [event for file in files for event in read_jobs(file)]
+
+    def read(config: Config | None) -> list[Event]:
+        return [event for file in files for event in read_jobs(file, config, warn)]
+
     if check:
-        print_json([event.envelope() for event in events])
+        print_json([event.envelope() for event in read(None)])
         return
     async with connection.open() as client:
+        events = read(await client.config())
         try:
             await client.post(events)
         except Conflict as error:

@@ -7,6 +7,7 @@ from allotd.events.facts import AllocationEnded
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, digest
 
 PREFIX = "import-"
+KNOWN = "already imported"
 
 
 def content_id(event: Event, version: str | None) -> str:

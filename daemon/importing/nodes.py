@@ -4,37 +4,37 @@ import contextlib
 from collections.abc import Sequence
 
 from allotd.api.client import Client
-from allotd.daemon.importing.identity import PREFIX, content_id
+from allotd.daemon.importing.identity import KNOWN, PREFIX, content_id
 from allotd.events.commands import NodeCordoned, NodeUncordoned
 from allotd.events.envelope import Event
 from allotd.events.errors import NotFound
 from allotd.events.facts import NodeRegistered, NodeRemoved
-from allotd.events.parser.entries import CORDON_REASONS, IN_SEQUENCE, Entry
+from allotd.events.parser.entries import CORDON_REASONS, IN_SEQUENCE, Entry, Reading
 from allotd.projections.views import NodeView
 
 _ASKED_ONE_BY_ONE = 20
 
 
-async def reconcile(entries: Sequence[Entry], client: Client) -> list[Entry]:
-    """Edits the entries in place. Returns those whose node was registered by other means.
+async def reconcile(entries: Sequence[Entry], client: Client, reading: Reading) -> None:
+    """Edits the entries in place, and may leave one without events.
 
-    Such a node keeps its registration, for its agent knows it best. An import lifts only the
-    cordons that an import set.
+    A node that was registered by other means keeps that registration, for its agent knows it best.
+    An import lifts only the cordons that an import set.
     """
     about_nodes = [entry for entry in entries if _is_from_elsewhere(entry)]
     views = await known_nodes({entry.events[0].subject for entry in about_nodes}, client)
     cordons = {name: view.reason or "" for name, view in views.items() if _is_cordoned(view)}
-    not_ours = []
     for entry in about_nodes:
         first, *rest = entry.events
-        name, events = first.subject, [first]
+        name, events, why_not = first.subject, [first], KNOWN
         if (view := views.get(name)) and _differs(first, view):
             earlier = await _logged(client, name, NodeRegistered.TYPE)
             if earlier and not earlier[-1][1].startswith(PREFIX):
-                not_ours.append(entry)
-                events = []
+                events, why_not = [], "nodes that an agent or someone else has registered"
             elif entry.version is None:
                 _renew(first, earlier)
+        elif view and entry.version is None:
+            events = []
 
         cordon = next((event for event in rest if isinstance(event.data, NodeCordoned)), None)
         ours = cordons.get(name, "").startswith(CORDON_REASONS)
@@ -51,7 +51,8 @@ async def reconcile(entries: Sequence[Entry], client: Client) -> list[Entry]:
             events.append(lift)
             del cordons[name]
         entry.events = events
-    return not_ours
+        if not events:
+            reading.pass_over(why_not)
 
 
 def _is_from_elsewhere(entry: Entry) -> bool:

@@ -32,8 +32,7 @@ class Planner:
         """Whatever the daemon is sure to refuse is found here, before anything is posted."""
         entries = list(self._acceptable(entries))
         if self._client:
-            for _ in await reconcile(entries, self._client):
-                self._reading.pass_over("nodes that an agent or someone else has registered")
+            await reconcile(entries, self._client, self._reading)
         entries = [entry for entry in entries if entry.events]
         entries = [*await self._stand_ins(entries), *entries]
         if (config := self._reading.config) != self._config:

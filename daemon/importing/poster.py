@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from allotd.api.client import Client
+from allotd.daemon.importing.identity import KNOWN
 from allotd.events import codec, limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.errors import Conflict, Refusal
@@ -45,7 +46,7 @@ class Poster:
         for entry in batch:
             outcomes = [result.outcome for result in islice(results, len(entry.events))]
             if set(outcomes) == {"duplicate"}:
-                self._reading.pass_over("already imported")
+                self._reading.pass_over(KNOWN)
                 continue
             about = entry.events[0].data.ABOUT
             self._taken[about] += 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from allotd.events import codec, limits
 from allotd.events.config import CLUSTER
@@ -10,14 +10,15 @@ from allotd.events.envelope import Event, decode_event
 from allotd.events.errors import Invalid, TooLarge
 from allotd.events.parser import messages
 from allotd.events.parser.documents import Document, fail, read_documents
-from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
+from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import checked, read_entries
 from allotd.events.parser.json_reader import read_json
 from allotd.events.parser.kudo import DIALECTS
 from allotd.events.parser.kudo.dialect import Dialect
 from allotd.events.parser.kudo.reader import KudoReader
 from allotd.events.parser.source import Source
+
+DialectName = Literal["allotd", "kudo-agent", "kudo-scheduler", "kudo-controller"]
 
 
 def convert(source: Source, reading: Reading, format: str | None, to: str) -> list[Any]:
@@ -52,15 +53,11 @@ def _written(
 
 def decode_messages(body: bytes, dialect: str, reading: Reading) -> list[Event]:
     """The events that a request's JSON messages stand for: one object, an array, or NDJSON."""
-    if dialect not in DIALECTS:
-        known = ", ".join(("allotd", *DIALECTS))
-        raise Invalid(f"unknown `dialect` {quoted(dialect)}; use one of {known}")
     source, reader = Source.of(body, "the body"), KudoReader(reading, DIALECTS[dialect])
     events: list[Event] = []
     for position, found in enumerate(read_json(source, fail)):
         try:
-            entries: list[Entry] = list(reader.entries(Document(source.name, found)))
-            for entry in map(checked, entries):
+            for entry in map(checked, reader.entries(Document(source.name, found))):
                 events += (decode_event(codec.encode(e.envelope())) for e in entry.events)
         except Invalid as refusal:
             refusal.index = position

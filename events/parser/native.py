@@ -15,7 +15,7 @@ from allotd.events.envelope import Event, decode_event
 from allotd.events.errors import Refusal
 from allotd.events.parser.documents import Document, Path
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
-from allotd.events.parser.settings import adopt
+from allotd.events.parser.settings import checked_config
 from allotd.events.vocabulary import TYPES
 
 _TASK_KEYS = set(Task.__struct_fields__) - set(JobSubmitted.__struct_fields__) - {"name"}
@@ -24,10 +24,7 @@ _CONFIG_KEYS = set(Config.__struct_fields__)
 
 
 def config_in(document: Document) -> Config:
-    config = document.convert(document.fields, Config)
-    with document.blamed():
-        config.check()
-    return config
+    return checked_config(document.convert(document.fields, Config), document)
 
 
 def is_native(document: Document) -> bool:
@@ -40,7 +37,7 @@ def read_native(document: Document, reading: Reading) -> Iterator[Entry]:
         yield from _read_event(document, reading)
     elif keys & _CONFIG_KEYS and not keys & _JOB_KEYS:
         given = config_in(document)
-        adopt(replace(reading.config, **{k: getattr(given, k) for k in keys}), document, reading)
+        reading.config = replace(reading.config, **{key: getattr(given, key) for key in keys})
     else:
         yield from read_jobs(document, reading)
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from allotd.events.errors import Invalid
 from allotd.events.parser.entries import Entry, Reading
@@ -51,7 +51,7 @@ class Layout:
 
     def column(self, header: str) -> str | None:
         if self.prefix and header.strip().lower().startswith(self.prefix):
-            return self.prefix + header.strip()[len(self.prefix) :]
+            return header.strip().lower()
         return self._spellings.get(squash(header))
 
     @cached_property
@@ -74,6 +74,7 @@ class Header:
     line: int
     separator: str
     cells: list[str]
+    has_quotes: bool
 
 
 def find_header(head: str, layouts: Sequence[Layout]) -> Header | None:
@@ -81,37 +82,34 @@ def find_header(head: str, layouts: Sequence[Layout]) -> Header | None:
     for line, separator, cells in _candidates(head):
         for layout in layouts:
             if not layout.lacks(cells):
-                return Header(layout, line, separator, cells)
+                text = head.split("\n", line)[line - 1]
+                return Header(layout, line, separator, cells, '"' in text)
     return None
 
 
 def nearest_header(head: str, layouts: Sequence[Layout], source: Source) -> ParseError | None:
     """What is missing from the line that comes closest to being a header."""
-    misses: dict[tuple[int, int, int], list[str]] = {}
+    misses: dict[tuple[int, int], list[str]] = {}
     for line, _, cells in _candidates(head):
         for layout in layouts:
             known, lacks = sum(bool(layout.column(cell)) for cell in cells), layout.lacks(cells)
             if known > 1 or (known and len(lacks) == 1 and layout.key in lacks):
                 names = ", ".join(f"`{name}`" for name in lacks)
-                misses.setdefault((len(lacks), -known, line), []).append(
+                misses.setdefault((-known, line), []).append(
                     f"{layout.title} needs the column {names}"
                 )
-    return source.error("; ".join(misses[min(misses)]), min(misses)[2]) if misses else None
+    return source.error("; ".join(misses[min(misses)]), min(misses)[1]) if misses else None
 
 
 def _candidates(head: str) -> Iterator[tuple[int, str, list[str]]]:
     for line, text in enumerate(head.split("\n", TITLE_LINES)[:TITLE_LINES], start=1):
         for separator in _SEPARATORS:
             if separator in text and len(text) < 20_000:
-                yield line, separator, next(_split([text], separator, strict=False))
-
-
-def _split(lines: Iterable[str], separator: str, *, strict: bool) -> Any:
-    # Slurm quotes nothing, so there a quotation mark in a job's name is only a character.
-    quoting: Any = csv.QUOTE_NONE if separator == "|" else csv.QUOTE_MINIMAL
-    return csv.reader(
-        lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
-    )
+                yield (
+                    line,
+                    separator,
+                    next(csv.reader([text], delimiter=separator, skipinitialspace=True)),
+                )
 
 
 def read_rows(source: Source, header: Header, reading: Reading) -> Iterator[Entry]:
@@ -122,7 +120,7 @@ def read_rows(source: Source, header: Header, reading: Reading) -> Iterator[Entr
     for line, cells in _records(source, header):
         if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
             continue
-        if len(cells) < width or any(cells[len(header.cells) :]):
+        if len(cells) < width or any(cells[width:]):
             cause = f"the row has {len(cells)} cells, and the header has {width}"
             if len(cells) > width and header.separator != "|":
                 cause += f"; put quotes round a value that holds {header.separator!r}"
@@ -148,11 +146,19 @@ def read_rows(source: Source, header: Header, reading: Reading) -> Iterator[Entr
 
 
 def _records(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
-    reader = _split(islice(source.lines(), header.line, None), header.separator, strict=True)
+    # Slurm quotes nothing, so there a quotation mark in a job's name is only a character.
+    is_raw = header.separator == "|" and not header.has_quotes
+    reader = csv.reader(
+        islice(source.lines(), header.line, None),
+        delimiter=header.separator,
+        quoting=csv.QUOTE_NONE if is_raw else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=True,
+    )
     line = header.line + 1
     try:
         for cells in reader:
-            yield line, [cell.strip() for cell in cells]
+            yield line, [cell.replace("\u00a0", " ").strip() for cell in cells]
             line = header.line + reader.line_num + 1
     except csv.Error as error:
         raise source.error(f"the row's quotes or size are wrong: {error}", line) from None

@@ -1,13 +1,16 @@
 """Merging other schedulers' settings into the config, and naming those that have no counterpart."""
 
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 
 from allotd.events.config import Config, QueueConfig
-from allotd.events.parser.documents import Document, dotted
+from allotd.events.errors import Invalid
+from allotd.events.parser.documents import Document, Path, dotted
 from allotd.events.parser.entries import Reading
+from allotd.events.parser.yaml_reader import NESTING
 
 
 def with_queue(config: Config, path: Sequence[str], **settings: Any) -> Config:
@@ -25,10 +28,26 @@ def _merged(
     return tuple((by_name | {name: replace(queue, **changes)}).values())
 
 
-def adopt(config: Config, document: Document, reading: Reading) -> None:
-    with document.blamed():
+def checked_config(config: Config, *documents: Document) -> Config:
+    """A fault in a queue is blamed on the line that names that queue."""
+    try:
         config.check()
-    reading.config = config
+    except Invalid as error:
+        if queue := re.match(r"queue '?([^ ']+?):?[ ']", error.detail):
+            for document in documents:
+                for path in _places(document.value, queue[1].rpartition(".")[2].lower(), ()):
+                    raise document.error(error.detail, *path) from None
+        with documents[0].blamed():
+            raise
+    return config
+
+
+def _places(value: Any, name: str, path: Path) -> Iterator[Path]:
+    if isinstance(value, dict) and str(value.get("name")).lower() == name:
+        yield (*path, "name")
+    if isinstance(value, dict | list) and len(path) < NESTING:
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _places(inner, name, (*path, step))
 
 
 def name_the_rest(

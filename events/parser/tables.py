@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import string
 from functools import partial
 from typing import Any
 
@@ -28,7 +29,6 @@ _ALIASES = {
     **dict.fromkeys(("mem", "ram"), "memory"),
     **{f"{name}_{unit}": f"memory_{unit}" for name in ("mem", "ram") for unit in _UNITS},
 }
-_WITH_UNIT = re.compile(r"(.*?)\s*([a-zA-Z]*)", re.DOTALL)
 _CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)", re.ASCII)
 _SHELL_ONLY = frozenset("|&;<>()")
 
@@ -97,17 +97,24 @@ def _resources(row: Row) -> Resources:
 
 
 def _units(row: Row, resource: str, column_unit: str, text: str) -> int:
-    number, unit = _WITH_UNIT.fullmatch(text[:100]).groups()  # type: ignore[union-attr]
-    if not number:
+    number, unit = _number_and_unit(text)
+    if not number[-1:].isdigit():
         raise Invalid(f"{quoted(text)} is not a number or a quantity such as 500m or 1.5Gi")
     in_bytes = scale(resource) == 1
     if in_bytes and unit.lower() != "m":
         unit = _UNITS.get(unit.lower()) or _UNITS.get(f"{unit.lower()}b", unit)
+    if not in_bytes and unit not in ("", "m"):
+        raise Invalid(f"{quoted(text)} has a unit, and {resource} is a plain count")
     amount = row.amount(number)
     units = to_units(resource, f"{amount:f}{unit or column_unit}")
     if in_bytes and not column_unit and unit in ("", "m") and 0 < units < 2**20:
         raise Invalid(f"{text} would be {units} bytes; give a unit, as in {amount:f}Gi")
     return units
+
+
+def _number_and_unit(text: str) -> tuple[str, str]:
+    number = text.rstrip(string.ascii_letters)
+    return number.strip(), text[len(number) :]
 
 
 def _words(text: str) -> list[str]:
@@ -160,7 +167,11 @@ def _duration(row: Row, text: str) -> Duration:
 def _instant(row: Row, reading: Reading, text: str) -> float:
     if ":" in text or re.fullmatch(r"\d+([-/.])\w+\1\d+", text):
         return local_time(text, reading.zone).timestamp()
-    return float(row.amount(text)) if not text[-1].isalpha() else Duration.of(text)
+    if text[-1].isalpha():
+        return Duration.of(text)
+    cause = "a bare number in `submitted` is read as seconds, not as a spreadsheet's date"
+    reading.warn(cause, row.file, row.line)
+    return float(row.amount(text))
 
 
 _NODES = Layout(

@@ -16,7 +16,7 @@ from allotd.events.parser.errors import quoted
 from allotd.events.parser.kubernetes.jobs import job_id, task_of
 from allotd.events.parser.kubernetes.objects import Metadata, Object, Quantities, Template
 from allotd.events.parser.kubernetes.resources import resources_of
-from allotd.events.parser.settings import adopt, name_the_rest, with_queue
+from allotd.events.parser.settings import checked_config, name_the_rest, with_queue
 
 _OTHER_ACTIONS = ("shuffle", "gangpreempt", "gangreclaim")
 _BUILT_IN_PLUGINS = (
@@ -114,19 +114,19 @@ def read_scheduler_config(document: Document, reading: Reading) -> Iterator[Entr
             name_the_rest(document, reading, {"name", "arguments"}, *at, of=owner)
             name_the_rest(document, reading, (), *at, "arguments", of=owner)
     name_the_rest(document, reading, {"actions", "tiers"})
-    adopt(config, document, reading)
+    reading.config = config
     return iter(())
 
 
-def read_queues(documents: list[Document], reading: Reading) -> None:
-    """Queues come in any order, and only all together need they make sense."""
+def read_queues(documents: list[Document], reading: Reading) -> dict[str, str]:
+    """Gives each one's path. They come in any order, and only together need they make sense."""
     queues: dict[str, tuple[Document, _Queue]] = {}
     for document in documents:
         queue = document.read(_Queue)
         if queue.metadata.name in queues:
             raise document.error(f"queue {quoted(queue.metadata.name)} is defined twice")
         queues[queue.metadata.name] = document, queue
-    config = reading.config
+    config, paths = reading.config, {}
     for name, (document, queue) in queues.items():
         owner, carried = f"queue {name}", {"weight", "parent", "capability", "guarantee"}
         if queue.spec.reclaimable:
@@ -142,9 +142,11 @@ def read_queues(documents: list[Document], reading: Reading) -> None:
         with document.blamed("spec", "guarantee"):
             if queue.spec.guarantee.resource is not None:
                 settings["guarantee"] = resources_of(queue.spec.guarantee.resource)
-        config = with_queue(config, _path(name, queues, reading), **settings)
+        path = _path(name, queues, reading)
+        config, paths[name] = with_queue(config, path, **settings), ".".join(path)
     if documents:
-        adopt(config, documents[0], reading)
+        reading.config = checked_config(config, *documents)
+    return paths
 
 
 def _path(name: str, queues: dict[str, tuple[Document, _Queue]], reading: Reading) -> list[str]:
@@ -161,7 +163,7 @@ def _path(name: str, queues: dict[str, tuple[Document, _Queue]], reading: Readin
     return path
 
 
-def read_job(document: Document, reading: Reading) -> Iterator[Entry]:
+def read_job(document: Document, paths: dict[str, str], reading: Reading) -> Iterator[Entry]:
     job = document.read(_Job)
     spec = job.spec
     if job.status.state.phase not in ("", "Pending"):
@@ -188,7 +190,7 @@ def read_job(document: Document, reading: Reading) -> Iterator[Entry]:
         raise document.error("no task has `replicas`", "spec", "tasks")
     submitted = JobSubmitted(
         tuple(tasks),
-        queue=reading.queue_named(spec.queue) or spec.queue,
+        queue=paths.get(spec.queue) or reading.queue_named(spec.queue) or spec.queue,
         min_available=gang or 1,
         retries=spec.max_retry or _DEFAULT_RETRIES,
     )

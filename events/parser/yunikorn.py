@@ -12,8 +12,8 @@ from allotd.events.parser.documents import Document, Path
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.kubernetes.resources import RESOURCE_NAMES
-from allotd.events.parser.settings import adopt, name_the_rest, with_queue
-from allotd.events.quantities import Resources
+from allotd.events.parser.settings import checked_config, name_the_rest, with_queue
+from allotd.events.quantities import NOTHING, Resources
 from allotd.events.times import Duration
 
 _Amounts = dict[str, str | int]
@@ -85,7 +85,7 @@ def read_queues(document: Document, reading: Reading) -> Iterator[Entry]:
             reading.warn(cause, document.file, document.line_of("partitions", position))
     merger = _Merger(document, reading)
     merger.partition(partitions[chosen], ("partitions", chosen))
-    adopt(merger.config, document, reading)
+    reading.config = checked_config(merger.config, document)
     return iter(())
 
 
@@ -169,7 +169,7 @@ class _Merger:
             quantities[ours] = match[1] + (match[2] or "")
         with self._document.blamed(*at):
             resources = Resources.of(quantities)
-        return resources if any(resources.values()) else Resources({})
+        return resources if any(resources.values()) else NOTHING
 
     def _rest(self, carried: set[str], at: Path, owner: str) -> None:
         name_the_rest(self._document, self._reading, carried, *at, of=owner)

@@ -62,9 +62,9 @@ class Manifests:
     def finish(self) -> Iterator[Entry]:
         """Volcano's objects wait until here, as one may name a queue that comes after it."""
         queues, waiting, self._queues, self._volcano_jobs = self._queues, self._volcano_jobs, [], []
-        volcano.read_queues(queues, self._reading)
+        paths = volcano.read_queues(queues, self._reading)
         for document in waiting:
-            yield from volcano.read_job(document, self._reading)
+            yield from volcano.read_job(document, paths, self._reading)
 
     def _read_embedded(self, document: Document) -> bool:
         files = document.read(dict[str, str], "data") if document.fields.get("data") else {}
@@ -80,8 +80,8 @@ def _kind(document: Document) -> tuple[str, str]:
     """In the API's own lists, only the list says what its items are."""
     fields, within = document.fields, document.within or {}
     kind = fields.get("kind") or str(within.get("kind", "")).removesuffix("List")
-    if not (kind and isinstance(kind, str)):
-        raise document.error("the object has no `kind`")
+    if not (isinstance(kind, str) and kind.isascii() and kind.isalnum()):
+        raise document.error("the object needs a `kind`, such as Pod", "kind")
     if kind not in ("Node", "Pod", "Job") and kind.capitalize() in ("Node", "Pod", "Job"):
         raise document.error(f"write the kind {kind} as {kind.capitalize()}", "kind")
     version = fields.get("apiVersion") or within.get("apiVersion", "")

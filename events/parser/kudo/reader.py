@@ -18,13 +18,13 @@ def dialects_of(document: Document) -> list[Dialect]:
 
 
 class KudoReader:
-    """With no `dialect`, each message must mean the same in all the dialects that it fits."""
+    """With no `dialect`, a message must mean the same in all that the stream has fitted so far."""
 
     def __init__(
         self, reading: Reading, dialect: Dialect | None, target: Dialect | None = None
     ) -> None:
         self._reading = reading
-        self._dialect = dialect
+        self._dialects = [dialect] if dialect else list(DIALECTS.values())
         self._target = target
         self._registered: set[str] = set()
 
@@ -45,7 +45,10 @@ class KudoReader:
             yield Entry(events, document.file, document.line, IN_SEQUENCE)
 
     def message(self, document: Document) -> Message:
-        dialects = [self._dialect] if self._dialect else dialects_of(document)
+        if len(self._dialects) > 1:
+            fitting = dialects_of(document)
+            self._dialects = [each for each in self._dialects if each in fitting] or fitting
+        dialects = self._dialects
         message, *others = (each.read(document, self._shape(each, document)) for each in dialects)
         if any(other != message for other in others):
             names = " and ".join(dialect.name for dialect in dialects)
@@ -76,7 +79,7 @@ class KudoReader:
         # Of two statuses that look alike, the one that the target has is the one meant.
         chosen = nodes[0] if target and not target.shape_for(fitting[0].kind) else fitting[0]
         other = nodes[0] if chosen in instances else instances[0]
-        cause = f"read as {chosen.name}; if it is {other.name}, say --message {other.name}"
+        cause = f"read as {chosen.name}; if it is {other.name}, say so with `@type` or --message"
         self._reading.warn(cause, document.file, document.line)
         return chosen
 

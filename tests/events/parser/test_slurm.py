@@ -1,0 +1,150 @@
+import subprocess
+
+import pytest
+
+from allotd.events.config import Config, QueueConfig
+from allotd.events.errors import Invalid
+from allotd.events.parser.slurm import values
+from tests.events.parser import samples
+from tests.events.parser.reading import GIB, Read, refused
+
+WITH_GPU_QUEUE = Config(queues=(QueueConfig("lab", queues=(QueueConfig("gpu"),)),))
+
+
+def test_host_lists_keep_their_padding_and_multiply():
+    assert values.hosts("g[08-10,15],h1") == ["g08", "g09", "g10", "g15", "h1"]
+    assert values.hosts("r[1-2]n[9-10]") == ["r1n9", "r1n10", "r2n9", "r2n10"]
+
+
+@pytest.mark.parametrize("text", ["n[1-99999999]", "a[1-999]b[1-999]c[1-999]", "n[3-1]", "n[1", ""])
+def test_a_vast_or_broken_host_list_is_refused(text):
+    with pytest.raises(Invalid):
+        values.hosts(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("90", 5400), ("1:30", 90), ("1:02:03", 3723), ("2-1", 176_400), ("1-1:30", 91_800)],
+)
+def test_times(text, seconds):
+    assert values.seconds(text) == seconds
+
+
+@pytest.mark.parametrize("one_line", [False, True])
+def test_nodes(one_line):
+    text = samples.SCONTROL.replace("\n   ", " ") if one_line else samples.SCONTROL
+    first = {
+        "capacity": {"cpu": 62, "gpu": 4, "memory": 64 * GIB},
+        "labels": {"partition.gpu": "true", "feature.ib": "true", "gpu.model": "t4"},
+        "taints": ["no-agent=slurm"],
+    }
+    second = {"capacity": {"cpu": 2, "memory": GIB}, "taints": ["no-agent=slurm"]}
+    assert Read(f"$ scontrol show nodes\n{text}").events == [
+        ("node.registered", "g01", first),
+        ("node.registered", "g02", second),
+        ("node.cordoned", "g02", {"reason": "in Slurm: IDLE+DRAIN fan State=bad [root@x]"}),
+    ]
+
+
+def test_history():
+    read = Read(samples.SACCT, config=WITH_GPU_QUEUE)
+    done, killed, cancelled, running = ([e.data for e in entry.events] for entry in read.entries)
+    job, on_first, on_second, *ends = done
+    assert (job.queue, job.held, job.time_limit) == ("lab.gpu", True, 172_800)
+    assert [(each.node, each.resources.numbers) for each in (on_first, on_second)] == [
+        ("g01", {"cpu": 3, "gpu": 2, "memory": 32_000 * 2**20}),
+        ("g02", {"cpu": 2, "gpu": 1, "memory": 32_000 * 2**20}),
+    ]
+    assert [end.outcome for end in ends] == ["succeeded", "succeeded"]
+    assert (killed[-1].outcome, killed[-1].exit_code) == ("failed", 137)
+    assert [data.TYPE for data in cancelled] == ["job.submitted", "job.cancelled"]
+    assert [(data.node, data.job) for data in running] == [("g01", None)]
+    assert read.reading.passed_over == {"steps of jobs": 1, "jobs that still wait in Slurm": 1}
+
+
+def test_history_that_went_through_a_spreadsheet():
+    plain = "JobID|State|NCPUS\n1|FAILED|2"
+    assert Read('"jobid"|"state"|"ncpus"\n"1"|"FAILED"|"2"').events == Read(plain).events
+    assert Read(plain.replace("|", ";")).events == Read(plain).events
+
+
+def test_history_with_other_columns_and_an_id_that_recurs():
+    read = Read(
+        "JobID|State|NCPUS|NNodes|ReqMem|Start|\n"
+        "5|REQUEUED|4|2|1Gn|2026-01-01T00:00:00|\n"
+        "5|FAILED|4|1|1Gc|2026-01-02T00:00:00|\n"
+        "5|FAILED|4|1|1Gc|2026-01-02T00:00:00|\n"
+        "5|COMPLETED|4|1|1G|2026-01-03T00:00:00|\n"
+    )
+    jobs = {name: data["tasks"] for kind, name, data in read.events if kind == "job.submitted"}
+    assert jobs == {
+        "5@20260101T000000Z": [{"resources": {"cpu": 2, "memory": GIB}, "count": 2}],
+        "5": [{"resources": {"cpu": 4, "memory": 4 * GIB}}],
+        "5@20260103T000000Z": [{"resources": {"cpu": 4, "memory": GIB}}],
+    }
+
+
+def test_a_script():
+    read = Read(samples.SBATCH)
+    [task] = read.data["tasks"]
+    assert task["resources"] == {"cpu": 8, "gpu": 2, "memory": 16 * GIB}
+    assert (task["count"], task["max_per_node"], read.data["min_available"]) == (2, 1, 2)
+    assert (task["selector"], read.data["time_limit"]) == ({"gpu.model": "a100"}, 5400)
+    assert read.warned("line 4: --account", "line 7: this line is ignored")
+    ran = subprocess.run(task["command"], env=task["env"], capture_output=True, check=True)
+    assert ran.stdout == b"fit\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "sizes"),
+    [
+        ("", [({"cpu": 1}, 1)]),
+        ("-n 3 --mem-per-cpu=1024", [({"cpu": 3, "memory": 3 * GIB}, 1)]),
+        ("-n 5 --ntasks-per-node=2", [({"cpu": 2}, 2), ({"cpu": 1}, 1)]),
+        ("-N 2-4 -G 3", [({"cpu": 1, "gpu": 2}, 1), ({"cpu": 1, "gpu": 1}, 1)]),
+        ("-n2 --gpus-per-task=2 --mem-per-gpu=1g", [({"cpu": 2, "gpu": 4, "memory": 4 * GIB}, 1)]),
+        ("--gres=gpu --cpus-per-gpu 6", [({"cpu": 6, "gpu": 1}, 1)]),
+        ("--gres=gpu:2080ti --cpus-per-t=2", [({"cpu": 2, "gpu": 1}, 1)]),
+    ],
+)
+def test_what_a_script_asks_of_each_node(options, sizes):
+    tasks = Read(f"#!/bin/sh\n#SBATCH {options}\ntrue\n").data["tasks"]
+    assert [(task["resources"], task.get("count", 1)) for task in tasks] == sizes
+
+
+def test_an_array_is_a_job_for_each_index():
+    script = "#!/bin/sh\n#SBATCH -a 1-9:4%2 -J a -p gpu -t 0:01 -D /w -o %x_%3a.out\n"
+    read = Read(script, config=WITH_GPU_QUEUE, suffix=lambda _: "x")
+    jobs = {name: data for _, name, data in read.events}
+    assert {name: job.get("after") for name, job in jobs.items()} == {
+        "a-x_1": None,
+        "a-x_5": None,
+        "a-x_9": ["a-x_1"],
+    }
+    job = jobs["a-x_5"]
+    assert (job["queue"], job["time_limit"]) == ("lab.gpu", 60)
+    assert job["tasks"][0]["env"]["SLURM_ARRAY_TASK_ID"] == "5"
+    assert job["tasks"][0]["output"] == "/w/a_005.out"
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ("#!/bin/sh\n#SBATCH --mem=1G\n#SBATCH --mem-per-cpu=1G", 3, "either --mem or"),
+        ("#!/bin/sh\n#SBATCH --mem=0", 2, "all of a node's memory"),
+        ("#!/bin/sh\n#SBATCH --time=1h", 2, "--time: '1h' is not a time"),
+        ("#!/bin/sh\n#SBATCH --array=1-99999999", 2, "at most 10,000"),
+        ("#!/bin/sh\n#SBATCH --cpus-per-tasks=4", 2, "did you mean --cpus-per-task?"),
+        ("#!/bin/sh\n#SBATCH -d afterany:4", 2, "only afterok"),
+        ("#!/bin/sh\n#SBATCH \u2013mem=4G", 2, "expected an option"),
+        ("#!/bin/sh\n#SBATCH -c $N", 2, "not a whole number"),
+        ("JobID|State|NCPUS\n1|DONE|1", 2, "not a state"),
+        ("JobID|State|NCPUS|NodeList\n1|FAILED|1|n[1-9999999]", 2, "the limit is"),
+        ("JobID|JobName|State|NCPUS\n1|a|b|FAILED|1", 2, "5 cells"),
+        ("JobID|JobName|Elapsed\n1|a|1", 1, "needs the column `State`"),
+        ("JobID    State\n-------- -----\n1        FAILED", None, "-P"),
+        ("\nNodeName=a CPUTot=4\n   State=IDLE", 2, "RealMemory is missing"),
+    ],
+)
+def test_bad_slurm_input_names_its_line_and_cause(content, line, cause):
+    refused(content, line, cause)
