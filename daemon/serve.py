@@ -2,9 +2,16 @@
 
 import asyncio
 import gc
+import resource
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -116,5 +123,9 @@ async def serve(settings: Settings) -> None:
             gc.freeze()
             await daemon.wait()
 
+    # Each agent holds connections, and the usual soft limit is 1,024 of them.
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):  # macOS refuses its own "unlimited".
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     await until_signalled(run())
     log.info("stopped")

@@ -172,6 +172,7 @@ class _Service:
                 log.info("connected", node=self._node, url=self._client.transport.url)
             version, contact, pauses = listing.version, True, self._pauses()
             self._longest_backoff = min(_LONGEST_BACKOFF_SECONDS, listing.interval)
+            wait = listing.interval  # A daemon that holds a poll for longer may have frozen.
             self._tell(listing)
 
     async def _post(self, post: Post) -> None:

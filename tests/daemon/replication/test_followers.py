@@ -11,6 +11,7 @@ import pytest
 from allotd.events.errors import Invalid
 from allotd.events.log import StoreError
 from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, PUBLIC_KEY_FILE, Verifier, load_signer
+from tests.daemon.replication.probes import role, takes_a_write
 from tests.harness import Cluster, event, job, node, path, report, until
 
 
@@ -38,10 +39,6 @@ async def leader(start):
 @pytest.fixture
 async def follower(start, leader):
     return await start()
-
-
-async def role(daemon):
-    return (await daemon.request("GET", "/readyz")).headers["Allotd-Role"]
 
 
 async def test_a_write_through_any_daemon_is_read_at_once_from_any_other(leader, follower):
@@ -114,11 +111,24 @@ async def test_output_is_relayed_when_reader_and_agent_use_different_daemons(lea
 async def test_a_leader_that_stops_hands_over_without_waiting_for_its_lease(start):
     leader, follower = await start(lease=3600), await start(lease=3600)
     await leader.stop()
+    await until(lambda: takes_a_write(follower))
 
-    async def written():
-        return (await follower.try_post(node("n1"))).status == 200
 
-    await until(written)
+async def test_no_node_is_blamed_for_a_long_outage_of_the_database(start, postgres):
+    daemon = await start(lease=1)
+    await daemon.step(event("node.registered", "n1", {"capacity": {}, "heartbeat": 1}))
+
+    async def heartbeat_gets(status):
+        return (await daemon.request("GET", path("nodes", "n1", "assignments"))).status == status
+
+    with postgres.down():
+        await until(lambda: heartbeat_gets(503))
+        daemon.clock.advance(3600)
+    await until(lambda: takes_a_write(daemon))
+    await daemon.settle()
+    assert await daemon.items("/v1/events", type="node.lost") == []
+    await daemon.advance(61)
+    assert (await daemon.get(path("nodes", "n1")))["status"] == "lost"
 
 
 async def test_daemons_that_start_together_issue_one_admin_token(start):
