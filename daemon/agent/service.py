@@ -37,6 +37,7 @@ from allotd.daemon.agent.users import Users
 from allotd.events import codec
 from allotd.events.errors import Forbidden, Overloaded, Refusal, Unauthenticated, Unavailable
 from allotd.events.facts import NodeRegistered
+from allotd.events.times import Duration
 from allotd.projections.assignments import Assignments, Output, OutputRead
 
 log = structlog.get_logger()
@@ -172,7 +173,7 @@ class _Service:
                 log.info("connected", node=self._node, url=self._client.transport.url)
             version, contact, pauses = listing.version, True, self._pauses()
             self._longest_backoff = min(_LONGEST_BACKOFF_SECONDS, listing.interval)
-            wait = listing.interval  # A daemon that holds a poll for longer may have frozen.
+            wait = Duration(listing.interval)  # A daemon that holds it longer may have frozen.
             self._tell(listing)
 
     async def _post(self, post: Post) -> None:

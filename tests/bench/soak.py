@@ -91,8 +91,8 @@ async def watch(servers, seconds):
 
 async def soak(servers, agents, seconds):
     leader = servers["leader"]
-    # Short runs shrink every period alike. A full one has the default `node_timeout`.
-    interval = min(15, seconds / 20)
+    # A small fleet is hurried, so it soaks sooner. A full one has the default `node_timeout`.
+    interval = max(1.5, min(15, 15 * agents / 5000))
     await leader.post(config(node_timeout=4 * interval, retention=4 * interval))
     tokens = {f"n{n}": await leader.issue(f"n{n}", "agent", node=f"n{n}") for n in range(agents)}
     fleet, targets = Fleet(interval), list(servers.values())
