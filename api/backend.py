@@ -9,6 +9,7 @@ from allotd.events.log.store import Store
 from allotd.events.log.tiles import Tiles
 from allotd.events.moments import Moment
 from allotd.events.record import Receipt, Record
+from allotd.projections.fit.table import NodeTable
 from allotd.projections.state import State
 
 
@@ -20,6 +21,10 @@ class Backend(Protocol):
 
     @property
     def state(self) -> State: ...
+
+    @property
+    def table(self) -> NodeTable:
+        """What fits where in `state`."""
 
     @property
     def store(self) -> Store: ...

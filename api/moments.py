@@ -1,5 +1,7 @@
 """Which state a request reads."""
 
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Annotated
 
 from msgspec import Meta
@@ -7,6 +9,7 @@ from msgspec import Meta
 from allotd.api.call import Call
 from allotd.api.routing import Query
 from allotd.events import moments
+from allotd.projections.fit.table import NodeTable
 from allotd.projections.state import State
 
 At = Annotated[str, Meta(description="What was known then: a `seq`, or an RFC 3339 time")]
@@ -32,3 +35,13 @@ async def state_for(call: Call, query: Moment) -> State:
     if effective is None and query.at in (None, str(live.seq)):
         return live
     return await call.services.past.state(moments.Moment.parse(query.at, effective), live.seq)
+
+
+@contextmanager
+def outlook(call: Call, state: State) -> Iterator[tuple[NodeTable, float]]:
+    """What fits where in a state, and the time there."""
+    if state is call.backend.state:
+        yield call.backend.table, call.backend.now()
+    else:
+        with closing(NodeTable(state)) as table:
+            yield table, state.recorded

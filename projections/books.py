@@ -18,7 +18,7 @@ from allotd.projections.jobs import Group, Hold, Job
 from allotd.projections.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
 from allotd.projections.nodes import Node
 from allotd.projections.parking import Parking
-from allotd.projections.queues import Queue, build_queues
+from allotd.projections.queues import build_queues
 from allotd.projections.recent_use import RecentUse
 from allotd.projections.tally import Tally, add
 
@@ -174,7 +174,7 @@ class Books:
                 add(member.pending, group.task.resources.units, sign * group.waiting)
         for allocation in self.attempts_of(job.id):
             if allocation.active:
-                _charge_queues(queue, job, allocation, sign)
+                queue.charge(job, allocation.resources.units, sign, allocation.status == "stopping")
 
     def count_attempt(self, job: Job, allocation: Allocation, sign: int) -> None:
         """Count an allocation among its job's tasks, and charge it to the job's queues."""
@@ -192,7 +192,7 @@ class Books:
                 del group.lost[allocation.id]
         if allocation.status in ACTIVE:
             if queue := self.queues.get(job.queue):
-                _charge_queues(queue, job, allocation, sign)
+                queue.charge(job, allocation.resources.units, sign, allocation.status == "stopping")
             use = self.recent_use.get(job.account)
             if use is None:
                 use = self.recent_use[job.account] = RecentUse(self.recorded)
@@ -245,15 +245,11 @@ class Books:
 
     def _commit(self, job: Job, sign: int) -> None:
         if job.committed and (queue := self.queues.get(job.queue)):
-            _add_under(queue.by_priority, job.priority, job.committed, sign)
-            while queue:
-                add(queue.committed, job.committed, sign)
-                queue = queue.parent
+            queue.commit(job, job.committed, sign)
 
     def _hold(self, job: Job, sign: int) -> None:
         if job.hold and job.queue in self.queues:
-            for queue in self.queues[job.queue].lineage():
-                add(queue.held, job.hold.demand, sign)
+            self.queues[job.queue].hold(job.hold.demand, sign, job.hold.claim)
 
 
 def _status(allocation: Allocation, node: Node | None, job: Job | None) -> AllocationState:
@@ -268,25 +264,3 @@ def _status(allocation: Allocation, node: Node | None, job: Job | None) -> Alloc
     if allocation.progress and allocation.progress.newer_than(allocation.report):
         return allocation.progress.data.status
     return "running" if allocation.report else "placed"
-
-
-def _charge_queues(own: Queue, job: Job, allocation: Allocation, sign: int) -> None:
-    units = allocation.resources.units
-    _add_under(own.by_priority, job.priority, units, sign)
-    queue: Queue | None = own
-    while queue:
-        add(queue.allocated, units, sign)
-        if allocation.status == "stopping":
-            add(queue.leaving, units, sign)
-        if not job.spec.preemptible:
-            add(queue.non_preemptible, units, sign)
-        if queue.spec.user_max.units:
-            _add_under(queue.by_account, job.account, units, sign)
-        queue = queue.parent
-
-
-def _add_under(tallies: dict[Any, Tally], key: object, amounts: Tally, sign: int) -> None:
-    tally = tallies.setdefault(key, {})
-    add(tally, amounts, sign)
-    if not tally:
-        del tallies[key]

@@ -29,7 +29,8 @@ class Group(Struct, gc=False):
 class Hold(Struct, frozen=True, gc=False):
     """Room kept for a waiting job: a claim on what evictions free, or else a reservation.
 
-    A reservation without slots keeps only room under the queue's max.
+    A reservation without slots keeps only room under the queue's max. That of a pending job binds
+    the gate alone and has no `demand`, or it would block the admitted work that it waits for.
     """
 
     claim: bool

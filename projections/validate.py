@@ -107,6 +107,7 @@ def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Alloca
         "pending": total(waiting),
         "committed": total(job.committed for job in jobs if job.committed),
         "held": total(job.hold.demand for job in jobs if job.hold),
+        "claimed": total(job.hold.demand for job in jobs if job.hold and job.hold.claim),
         "by_account": {key: tally for key, tally in by_account.items() if tally},
         "by_priority": {key: tally for key, tally in by_priority.items() if tally},
         "open_jobs": sum(not job.outcome for job in own),

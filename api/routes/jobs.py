@@ -10,7 +10,7 @@ from msgspec import Meta
 from allotd.api.archive import archived_job
 from allotd.api.auth import READERS
 from allotd.api.call import Call
-from allotd.api.moments import Moment, state_for
+from allotd.api.moments import Moment, outlook, state_for
 from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
 from allotd.api.redaction import job_for
 from allotd.api.routing import Routes
@@ -20,7 +20,8 @@ from allotd.projections import reads
 from allotd.projections.jobs import Job
 from allotd.projections.lifecycles import JobStatus
 from allotd.projections.state import State
-from allotd.projections.views import JobView, Page
+from allotd.projections.views import JobView, Page, WhyView
+from allotd.projections.why import why, why_over
 
 routes = Routes()
 
@@ -52,6 +53,17 @@ async def list_jobs(call: Call, query: JobsQuery) -> Page[JobView]:
 async def get_job(call: Call, id: str, query: Moment) -> JobView:
     """One job, even if it is archived."""
     return job_for(call.caller, await find_job(call, await state_for(call, query), id))
+
+
+@routes.get("/v1/jobs/{id}/why", READERS)
+async def get_why(call: Call, id: str, query: Moment) -> WhyView:
+    """Why a job waits, by the same filters that place it."""
+    state = await state_for(call, query)
+    if id not in state.jobs:
+        job = await find_job(call, state, id)
+        return why_over(job.id, job.status, job.message)
+    with outlook(call, state) as (table, now):
+        return why(table, state.jobs[id], now)
 
 
 async def find_job(call: Call, state: State, id: str) -> JobView:

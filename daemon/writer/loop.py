@@ -9,6 +9,7 @@ from typing import Any
 
 import structlog
 
+from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.daemon.writer.draft import Draft
 from allotd.daemon.writer.inbox import Inbox, Request
 from allotd.daemon.writer.liveness import Liveness
@@ -17,6 +18,7 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Refusal, Unavailable
 from allotd.events.log.store import Store, StoreError
 from allotd.events.record import Receipt, Record, Result, decode_record
+from allotd.projections.fit.table import NodeTable
 from allotd.projections.state import State
 
 Listener = Callable[[Sequence[Record[Any]], Sequence[bytes]], None]
@@ -29,6 +31,7 @@ RETRY_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 1.0
 # A loop that was held up for this long heard no heartbeats either.
 _STALL_SECONDS = 5.0
+_SCHEDULER_RETRY_SECONDS = 5.0
 _SHUTTING_DOWN = "the daemon is shutting down"
 
 log = structlog.get_logger()
@@ -56,6 +59,8 @@ class Writer:
         self._liveness = Liveness(self.state, self.now())
         self._decided_at_seq = -1
         self._decide_at = -math.inf
+        self._scheduler = Scheduler(self.state)
+        self._paused_until = -math.inf
 
     def now(self) -> float:
         return max(self._clock(), self.state.recorded)
@@ -67,7 +72,12 @@ class Writer:
             return self.leader_settled_at == self.state.seq
         if due := self._due():
             self._wake.set()
-        return not due
+        return not due and self._paused_until <= self.now()
+
+    @property
+    def table(self) -> NodeTable:
+        """The scheduler's own view of the nodes, by which `why` explains a wait."""
+        return self._scheduler.table
 
     async def submit(self, events: Sequence[Event], principal: str, size: int = 0) -> Receipt:
         """Log a batch of `size` bytes, whole. Cancelling the wait does not cancel the write."""
@@ -143,6 +153,7 @@ class Writer:
     def _start_afresh(self) -> None:
         self._restart_timers()
         self._decided_at_seq = -1
+        self._replace_scheduler()
 
     async def _commit(self, requests: list[Request]) -> None:
         found = await recall(self.store, self.state, ((r.principal, r.events) for r in requests))
@@ -178,10 +189,27 @@ class Writer:
         return self._decided_at_seq != self.state.seq or due_at <= self.now()
 
     def _decide(self, now: float) -> list[Event]:
-        decisions = self._liveness.decide(now)
-        self._decide_at = math.inf
-        self._decided_at_seq = -1 if decisions else self.state.seq
+        self._decided_at_seq, self._decide_at = self.state.seq, now
+        # The scheduler sits out a turn that loses a node, so as to place nothing there.
+        if decisions := self._liveness.decide(now):
+            return decisions
+        if now < self._paused_until:
+            self._decide_at = self._paused_until
+            return []
+        began = time.perf_counter()
+        try:
+            decisions, self._decide_at = self._scheduler.decide(now)
+        except Exception:
+            # Writes go on, so that the books stay true and the job at fault can be cancelled.
+            log.exception("the scheduler failed, and will start afresh")
+            self._replace_scheduler()
+            self._paused_until = now + _SCHEDULER_RETRY_SECONDS
+        self.on_timing("cycle", time.perf_counter() - began)
         return decisions
+
+    def _replace_scheduler(self) -> None:
+        self._scheduler.close()
+        self._scheduler = Scheduler(self.state)
 
     def _announce(self, records: Sequence[Record[Any]], lines: Sequence[bytes]) -> None:
         for listener in self.listeners:

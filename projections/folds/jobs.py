@@ -47,7 +47,7 @@ def updated(books: Books, job: Job, record: Record[JobUpdated]) -> None:
 
 
 def cancelled(books: Books, job: Job, record: Record[JobCancelled]) -> None:
-    _finish(books, job, "cancelled", f"cancelled by {record.principal}", record.time)
+    _finish(books, job, "cancelled", f"{record.principal} asked for it", record.time)
 
 
 def finished(books: Books, job: Job, record: Record[decisions.JobFinished]) -> None:
@@ -56,6 +56,8 @@ def finished(books: Books, job: Job, record: Record[decisions.JobFinished]) -> N
 
 def admitted(books: Books, job: Job, record: Record[decisions.JobAdmitted]) -> None:
     job.admitted = True
+    if job.hold:
+        books.set_hold(job, None)
 
 
 def placed(books: Books, job: Job, record: Record[decisions.JobPlaced]) -> None:
@@ -175,7 +177,7 @@ def _finish(books: Books, job: Job, outcome: JobOutcome, message: str | None, ti
 
 def _hold(job: Job, claim: bool, slots: tuple[Slot, ...], *times: Any) -> Hold:
     tasks = Counter(job.group(slot.task).name for slot in slots) if slots else job.next_tasks()
-    return Hold(claim, slots, job.demand(tasks), *times)
+    return Hold(claim, slots, {} if job.status == "pending" else job.demand(tasks), *times)
 
 
 def _unused(

@@ -1,0 +1,42 @@
+"""`backfill`: lend reserved room to work whose `time_limit` ends before the reservation starts."""
+
+import math
+
+from allotd.daemon.scheduling import placing
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.order import in_order
+from allotd.projections.jobs import Job
+
+
+def run(cycle: Cycle) -> None:
+    starts = {
+        job.id: job.hold.starts for job in cycle.reservers.values() if job.hold and job.hold.starts
+    }
+    if not starts:
+        return
+    backlog = cycle.backlog
+    tried = backlog.flag("backfill")
+    reserved = [row for row, kept in cycle.table.kept.items() if any(k.job in starts for k in kept)]
+    if cycle.loosened or any(row in cycle.touched for row in reserved):
+        tried[:] = False
+    wanted = cycle.waiting() & ~tried & ~backlog.facts["holder"]
+    wanted &= cycle.now + backlog.facts["time_limit"] <= max(starts.values())
+    if wanted.any():
+        with cycle.lifted(cycle.reservers.values()):
+            wanted &= backlog.might_fit(reserved)
+    for line in in_order(cycle, wanted, lambda queue: queue.allocated):
+        party = cycle.party(line)
+        lenders = _lenders(cycle, starts, cycle.now + party.job.time_limit)
+        savepoint = cycle.table.savepoint()
+        found = placing.find_seats(cycle, party, lenders)
+        if isinstance(found, list) and any(seat.spot.row in cycle.table.kept for seat in found):
+            placing.place_head(cycle, line, party, found)
+        else:
+            cycle.table.rollback(savepoint)
+            tried[line.index], wanted[line.index] = True, False
+        if not cycle.spend(placing.EFFORT_PER_TASK * (party.size + len(lenders))):
+            return
+
+
+def _lenders(cycle: Cycle, starts: dict[str, float], ends: float) -> list[Job]:
+    return [job for job in cycle.reservers.values() if ends <= starts.get(job.id, -math.inf)]

@@ -1,0 +1,88 @@
+"""`enqueue`: admit a job only when its minimum fits under every max, and 1.2 times the cluster."""
+
+import math
+
+import numpy as np
+
+from allotd.daemon.scheduling.backlog import Line
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.events.decisions import JobReserved
+from allotd.projections.fit.gate import Gate
+from allotd.projections.fit.labels import Mask
+from allotd.projections.fit.seating import best_fit, seat_now
+from allotd.projections.tally import minus
+
+
+class Gatekeeper:
+    def __init__(self, cycle: Cycle, gate: Gate) -> None:
+        self._cycle, self._gate = cycle, gate
+        pending = cycle.waiting(admitted=False)
+        overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
+        under_max, under_cluster = self._worth_asking(pending)
+        unclaimed = cycle.by_queue(lambda queue: queue.path not in gate.first_in_line) > 0
+        holder = pending & cycle.backlog.facts["holder"]
+        sure = under_max & (under_cluster | overdue) | overdue & unclaimed | holder
+        self._only_if_placeable = under_max & ~sure
+        self.wanted = sure | under_max & ~cycle.backlog.flag("closed")
+        self._has_tried_room = False
+        self._room_is_spoken_for = False
+        """What is free may go to the jobs just admitted. The next cycle sees what they left."""
+
+    def lets_in(self, line: Line) -> bool:
+        cycle, party = self._cycle, self._cycle.party(line)
+        job = party.job
+        overdue = job.submission.recorded + cycle.config.reserve_after <= cycle.now
+        if not cycle.is_hopeless(line):
+            breach, cluster_has_room = self._gate.judge(job, party.demand)
+            if not breach and (cluster_has_room or overdue):
+                self._room_is_spoken_for = True
+                return True
+            if not (breach or self._room_is_spoken_for) and self._placeable(line):
+                return True
+            # Smaller jobs would otherwise fill the room under the max as fast as it appears.
+            if breach and overdue and job.queue not in self._gate.first_in_line:
+                self._gate.first_in_line[job.queue] = job
+                cycle.decide(job.id, JobReserved(()))
+        self.wanted[line.index] = False
+        return False
+
+    def _placeable(self, line: Line) -> bool:
+        """Takes the room until admission is over, so that one free spot lets in one job."""
+        cycle, backlog = self._cycle, self._cycle.backlog
+        cycle.spend(3)
+        if seat_now(cycle.party(line), best_fit):
+            self._has_tried_room = True
+            return True
+        among = np.zeros(len(backlog.facts), np.bool_)
+        among[: len(self.wanted)] = self.wanted & self._only_if_placeable
+        stuck = backlog.no_easier_than(line, among)
+        self.wanted[stuck] = False
+        if not self._has_tried_room:
+            backlog.flag("closed")[stuck] = True
+        return False
+
+    def _worth_asking(self, pending: Mask) -> tuple[Mask, Mask]:
+        """The lines that fit under their maxima, and those under the cluster limit."""
+        cycle, facts = self._cycle, self._cycle.backlog.facts
+        under_max, under_cluster = np.zeros_like(pending), np.zeros_like(pending)
+        indexes, paths = np.flatnonzero(pending), list(cycle.backlog.queue_numbers)
+        if not len(indexes):
+            return under_max, under_cluster
+        levels = facts["queue"][indexes].astype(np.int64) << 32 | facts["priority"][indexes] + 2**31
+        distinct, positions = np.unique(levels, return_inverse=True)
+        rooms = [
+            self._room(paths[level >> 32], (level & 2**32 - 1) - 2**31)
+            for level in distinct.tolist()
+        ]
+        demand = cycle.backlog.demand[:, indexes]
+        for result, room in zip((under_max, under_cluster), zip(*rooms, strict=True), strict=True):
+            result[indexes] = (demand <= np.array(room).T[:, positions]).all(axis=0)
+        return under_max, under_cluster
+
+    def _room(self, path: str, priority: int) -> tuple[list[float], list[float]]:
+        cycle = self._cycle
+        room: dict[str, float] = {}
+        for queue, load in self._gate.loads(cycle.queues[path], priority):
+            for name, most in queue.spec.max.items() if queue else ():
+                room[name] = min(room.get(name, math.inf), most - load.get(name, 0))
+        return cycle.column_of(room, math.inf), cycle.column_of(minus(self._gate.cluster, load), 0)

@@ -1,0 +1,79 @@
+"""Moves finished work out of memory once the config's `retention` has passed."""
+
+import math
+
+from allotd.daemon.scheduling.cycle import EFFORT_PER_STEP, Cycle
+from allotd.daemon.scheduling.timers import Timers
+from allotd.events.decisions import AllocationArchived, JobArchived
+from allotd.events.times import to_datetime
+from allotd.projections.allocations import Allocation
+from allotd.projections.books import Changes
+from allotd.projections.jobs import Job
+
+
+class Archiver:
+    """The timers hold when each thing became idle, so a new `retention` needs no new timers."""
+
+    def __init__(self) -> None:
+        self._jobs, self._allocations = Timers(), Timers()
+
+    def run(self, cycle: Cycle, changes: Changes) -> None:
+        state, retention = cycle.state, cycle.config.retention
+        for id in changes.jobs:
+            job = state.jobs.get(id)
+            if job and job.finished is not None:
+                busy = job.counts["starting"] or job.counts["running"] or job.counts["leaving"]
+                self._jobs.set(id, math.inf if busy else min(job.finished, cycle.now))
+        for id in changes.allocations:
+            allocation = state.allocations.get(id)
+            if allocation is None or allocation.active or allocation.job in state.jobs:
+                self._allocations.set(id, math.inf)
+            else:
+                since = allocation.end.recorded if allocation.end else cycle.now
+                self._allocations.set(id, self._allocations.get(id, since))
+        if retention == math.inf:
+            return
+        for id in self._jobs.expired(cycle.now - retention, EFFORT_PER_STEP // 4):
+            _archive_job(cycle, state.jobs[id])
+        for id in self._allocations.expired(cycle.now - retention, EFFORT_PER_STEP // 2):
+            if state.allocations[id].job not in state.jobs:
+                cycle.decide(id, _summary(state.allocations[id]))
+        # A little late, so that rounding can't make it early.
+        cycle.wake(min(self._jobs.next_at, self._allocations.next_at) + retention + 1e-5)
+
+
+def _archive_job(cycle: Cycle, job: Job) -> None:
+    attempts = cycle.state.attempts_of(job.id)
+    # The last of them to end changes the job, which sets its timer again.
+    if any(each.active for each in attempts) or job.outcome is None or job.finished is None:
+        return
+    for allocation in attempts:
+        cycle.decide(allocation.id, _summary(allocation))
+    summary = JobArchived(
+        status=job.outcome,
+        finished=to_datetime(job.finished),
+        started=to_datetime(min(each.started for each in attempts)) if attempts else None,
+        message=job.message,
+        priority=job.priority,
+        time_limit=job.time_limit if job.time_limit < math.inf else None,
+        failures=job.counts["failed"],
+        user=job.user,
+        allocations=tuple(each.id for each in attempts),
+    )
+    cycle.decide(job.id, summary)
+
+
+def _summary(allocation: Allocation) -> AllocationArchived:
+    return AllocationArchived(
+        status=allocation.end.data.outcome if allocation.end else "lost",
+        resources=allocation.resources,
+        node=allocation.node,
+        job=allocation.job,
+        task=allocation.task,
+        index=allocation.index,
+        devices=allocation.pinned_devices,
+        started=to_datetime(allocation.started) if allocation.started < math.inf else None,
+        ended=to_datetime(allocation.end.time) if allocation.end else None,
+        exit_code=allocation.exited.data.exit_code if allocation.exited else None,
+        message=allocation.noted.data.message if allocation.noted else None,
+    )

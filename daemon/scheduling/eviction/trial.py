@@ -1,0 +1,170 @@
+"""The cluster as it would be if some tasks were gone, without touching the cycle's scratch."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.projections.allocations import Allocation
+from allotd.projections.devices import Pieces, spread
+from allotd.projections.fit.quotas import Breach, Limit, limits_on, over
+from allotd.projections.fit.shapes import Shape
+from allotd.projections.fit.table import GPU, LARGEST, TASKS, WHOLE, Spot
+from allotd.projections.jobs import Job
+from allotd.projections.queues import Queue
+from allotd.projections.tally import Tally, add, minus, total
+
+
+class Room:
+    """One node's free room, where what is already stopping counts as gone."""
+
+    def __init__(self, cycle: Cycle, row: int) -> None:
+        self._table = table = cycle.table
+        self.node = cycle.state.nodes[table.ids[row]]
+        self.free: list[int] = table.free[:, row].tolist()
+        self.devices: list[int] = table.devices[row].tolist()
+        self.staying: list[tuple[int, Allocation]] = []
+        positions, leaving = cycle.occupants.positions, cycle.occupants.facts["leaving"]
+        for id, allocation in self.node.allocations.items():
+            if id in positions and leaving[positions[id]]:
+                self.vacate(allocation, 1)
+            elif id in positions:
+                self.staying.append((positions[id], allocation))
+
+    def pieces(self, allocation: Allocation) -> Pieces:
+        count = len(self.node.layout.free)
+        return [each for each in self.node.layout.pieces.get(allocation.id, ()) if each[0] < count]
+
+    def vacate(self, allocation: Allocation, sign: int) -> None:
+        self._add(allocation.resources, self.pieces(allocation), sign)
+
+    def occupy(self, shape: Shape, spot: Spot) -> None:
+        self._add(shape.resources, spread(shape.resources.gpu, spot.devices), -1)
+
+    def fits(self, shape: Shape) -> bool:
+        free = self.free
+        return all(free[column] >= units for column, units in self._table.need(shape.resources))
+
+    def bears(self, shape: Shape, spot: Spot) -> bool:
+        """Whether a task that already occupies this spot is short of nothing."""
+        need = self._table.need(shape.resources)
+        enough = all(self.free[column] >= 0 for column, _ in need if column not in (WHOLE, LARGEST))
+        return enough and all(self.devices[device] >= 0 for device in spot.devices)
+
+    def _add(self, resources: Resources, pieces: Pieces, sign: int) -> None:
+        self.free[TASKS] += sign
+        for column, units in self._table.need(resources):
+            if column >= GPU:
+                self.free[column] += sign * units
+        if pieces:
+            for device, size in pieces:
+                self.devices[device] += sign * size
+            self.free[WHOLE], self.free[LARGEST] = self.devices.count(WHOLE_GPU), max(self.devices)
+
+
+class Trial:
+    """Tasks are picked to go. With `whole_gangs`, a pick that breaks a gang takes all of it."""
+
+    def __init__(self, cycle: Cycle, whole_gangs: bool) -> None:
+        self._cycle, self._whole_gangs = cycle, whole_gangs
+        self.rooms: dict[int, Room] = {}
+        self.picks: dict[str, dict[str, Allocation]] = {}
+        self.gone: dict[str, dict[str, Allocation]] = {}
+        self._freed: dict[tuple[str, str | None], Tally] = {}
+
+    def room(self, row: int) -> Room:
+        if row not in self.rooms:
+            self.rooms[row] = Room(self._cycle, row)
+        return self.rooms[row]
+
+    def job_of(self, allocation: Allocation) -> Job:
+        return self._cycle.state.jobs[allocation.job or ""]
+
+    def is_gone(self, allocation: Allocation) -> bool:
+        return allocation.id in self.gone.get(allocation.job or "", ())
+
+    def pick(self, allocation: Allocation) -> None:
+        job = self.job_of(allocation)
+        self.picks.setdefault(job.id, {})[allocation.id] = allocation
+        self._settle(job, allocation)
+
+    def unpick(self, allocation: Allocation) -> None:
+        job = self.job_of(allocation)
+        del self.picks[job.id][allocation.id]
+        self._settle(job, allocation)
+
+    def freed(self, queue: Queue, account: str | None = None) -> Tally:
+        return self._freed.get((queue.path, account), {})
+
+    def spare(self, job: Job) -> int:
+        """How many more tasks the job can lose and keep its minimum. Negative once it has not."""
+        lost = len(self.picks.get(job.id, ())) + len(self._cycle.stopping.get(job.id, ()))
+        return job.present(job.counts) - job.minimum - lost
+
+    def breaks(self, job: Job) -> bool:
+        if self.spare(job) < 0:
+            return True
+        if len(job.groups) == 1:
+            return False
+        lost = (*self.picks.get(job.id, {}).values(), *self._cycle.stopping.get(job.id, ()))
+        return any(
+            job.present(job.group(name).counts) - count < job.group(name).task.min_available
+            for name, count in Counter(allocation.task for allocation in lost).items()
+        )
+
+    def breach(self, job: Job, demand: Tally, *, claimed: bool = False) -> Breach | None:
+        """The first limit that `demand` would pass once all that goes is gone.
+
+        If it is `claimed` already, it is among the claims that count as used.
+        """
+        for queue, limit, bound, used in limits_on(self._cycle.queues[job.queue], job):
+            if limit == "max":
+                used = minus(total([used, queue.claimed]), queue.leaving, self.freed(queue))
+            else:
+                counts = partial(self._counts_under, queue, limit, job)
+                used = minus(total([used, self._cycle.claimed_by(counts)]), self._leaving(counts))
+            if limit == "user_max":
+                used = minus(used, self.freed(queue, job.account))
+            if found := over(queue, limit, bound, minus(used, demand) if claimed else used, demand):
+                return found
+        return None
+
+    def _counts_under(self, queue: Queue, limit: Limit, asker: Job, job: Job) -> bool:
+        alike = job.account == asker.account if limit == "user_max" else not job.spec.preemptible
+        return alike and queue in self._cycle.queues[job.queue].lineage()
+
+    def _leaving(self, counts: Callable[[Job], bool]) -> Tally:
+        occupants = self._cycle.occupants
+        ids = (occupants.ids[at] for at in occupants.facts["leaving"].nonzero()[0].tolist())
+        leaving = (self._cycle.state.allocations[id] for id in ids)
+        return total(each.resources for each in leaving if counts(self.job_of(each)))
+
+    def _settle(self, job: Job, changed: Allocation) -> None:
+        picks, gone = self.picks[job.id], self.gone.setdefault(job.id, {})
+        if not (self._whole_gangs and job.is_gang):
+            self._move(job, changed, 1 if changed.id in picks else -1)
+            return
+        going = picks
+        if picks and self.breaks(job):
+            occupants = self._cycle.occupants
+            going = {
+                each.id: each
+                for each in self._cycle.state.attempts_of(job.id)
+                if each.active and occupants.facts["staying"][occupants.positions[each.id]]
+            }
+        for allocation in [each for each in gone.values() if each.id not in going]:
+            self._move(job, allocation, -1)
+        for allocation in [each for each in going.values() if each.id not in gone]:
+            self._move(job, allocation, 1)
+
+    def _move(self, job: Job, allocation: Allocation, sign: int) -> None:
+        if sign > 0:
+            self.gone[job.id][allocation.id] = allocation
+        else:
+            del self.gone[job.id][allocation.id]
+        self.room(self._cycle.table.rows[allocation.node or ""]).vacate(allocation, sign)
+        for queue in self._cycle.queues[job.queue].lineage():
+            for account in (None, job.account) if queue.spec.user_max.units else (None,):
+                freed = self._freed.setdefault((queue.path, account), {})
+                add(freed, allocation.resources.units, sign)

@@ -1,0 +1,166 @@
+"""The scheduler's entry point. The daemon, the simulator and the tests all call `decide`."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from allotd.daemon.scheduling import admission, claims, placing
+from allotd.daemon.scheduling.actions import ACTIONS
+from allotd.daemon.scheduling.archiving import Archiver
+from allotd.daemon.scheduling.backlog import Backlog
+from allotd.daemon.scheduling.cycle import Cycle, SweepProgress
+from allotd.daemon.scheduling.occupants import Occupants
+from allotd.daemon.scheduling.policies import POLICIES
+from allotd.daemon.scheduling.upkeep import Upkeep
+from allotd.events.config import Config
+from allotd.events.decisions import JobReleased
+from allotd.events.envelope import Event
+from allotd.projections.books import Changes
+from allotd.projections.fit.shapes import shape_of
+from allotd.projections.fit.table import NodeTable
+from allotd.projections.jobs import Hold, Job
+from allotd.projections.state import State
+
+# Jobs submitted together pass their delays together. One wake-up serves this span of them.
+_WAKE_SPACING_SECONDS = 0.25
+
+
+class Plan(NamedTuple):
+    decisions: list[Event]
+    wake_at: float
+    """When to decide again if nothing else happens: now if there is more to do, or infinity."""
+
+
+class Scheduler:
+    """Keeps indexes over one state. If a plan is not applied whole, close it and make another."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.table = NodeTable(state)
+        self._changes = state.watch()
+        self._backlog = Backlog(self.table)
+        self._occupants = Occupants(self.table, self._backlog.queue_number)
+        self._upkeep, self._archiver = Upkeep(), Archiver()
+        self._config: Config | None = None
+        self._policy = POLICIES[state.config.placement]()
+        self._observed_up_to = 0
+        self._layout = -1
+        self._still_loosened = False
+        self._holds: dict[str, Hold | None] = {}
+        self._sweeps: dict[str, SweepProgress] = defaultdict(SweepProgress)
+        self._revisions: dict[str, float] = {}
+
+    def close(self) -> None:
+        self.table.close()
+        self.state.unwatch(self._changes)
+
+    def decide(self, now: float) -> Plan:
+        changes = self._changes.take()
+        reconfigured = self._config is not self.state.config
+        if reconfigured:
+            self._configure()
+        self._follow(changes, now)
+        cycle = Cycle(
+            self.table,
+            self._backlog,
+            self._occupants,
+            self._policy,
+            now,
+            self._sweeps,
+            self._revisions,
+        )
+        self._upkeep.run(cycle, changes)
+        self._archiver.run(cycle, changes)
+        if reconfigured:
+            _release_holds(cycle)
+        if self._backlog and not cycle.halted:
+            self._place(cycle)
+        cycle.wake(self._backlog.backoffs.next_at)
+        return Plan(cycle.decisions, now if cycle.decisions else max(cycle.wake_at, now))
+
+    def _configure(self) -> None:
+        former, self._config = self._config, self.state.config
+        if former and former.placement != self._config.placement:
+            self._policy, self._observed_up_to = POLICIES[self._config.placement](), 0
+            self._observe(list(self.state.jobs.values()))
+        self._backlog.forget_verdicts()
+        self.table.touched |= dict.fromkeys(self.table.kept)
+
+    def _follow(self, changes: Changes, now: float) -> None:
+        """Bring the indexes up to date."""
+        state, backlog = self.state, self._backlog
+        ids = changes.jobs | dict.fromkeys(backlog.backoffs.expired(now))
+        jobs = [state.jobs[id] for id in ids if id in state.jobs]
+        if jobs or backlog:
+            self.table.sync()
+        else:
+            self.table.note_changes()
+        backlog.tidy()
+        if len(jobs) < len(ids):
+            for id in ids.keys() - state.jobs.keys():
+                backlog.drop(id)
+        for job in jobs:
+            backlog.refresh(job, now)
+        new = [job for job in jobs if job.seq > self._observed_up_to]
+        self._observe(new)
+        # What was reported before its job was known becomes an occupant only now.
+        early = {id: None for job in new for id in state.attempts.get(job.id, ())}
+        changes.allocations |= early
+        self._occupants.note_changes(changes.allocations)
+
+    def _observe(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            self._observed_up_to = max(self._observed_up_to, job.seq)
+            for task in job.spec.tasks:
+                self._policy.observe(shape_of(job, task), task.count)
+
+    def _place(self, cycle: Cycle) -> None:
+        self._reopen(cycle)
+        try:
+            for step in (claims.take_up, admission.admit, *map(ACTIONS.get, cycle.config.actions)):
+                if step and not cycle.halted:
+                    cycle.effort = 0
+                    step(cycle)
+        finally:
+            self.table.rollback()
+        if cycle.halted:
+            # The steps that were skipped have yet to see these changes.
+            self.table.touched |= cycle.touched
+            self._still_loosened = cycle.loosened
+        for delay in (cycle.config.preemption_delay, cycle.config.reserve_after):
+            passes_at = self._backlog.next_to_have_waited(delay, cycle.now)
+            cycle.wake(max(passes_at, cycle.now + _WAKE_SPACING_SECONDS))
+
+    def _reopen(self, cycle: Cycle) -> None:
+        """Forget the failures that what has changed could have mended."""
+        table, backlog = self.table, self._backlog
+        grown, cycle.touched = list(table.grown), table.touched
+        table.grown, table.touched = {}, {}
+        holds = {id: job.hold for id, job in self.state.holders.items()}
+        let_go = any(holds.get(id) is not hold for id, hold in self._holds.items())
+        cycle.holds_changed = let_go or len(holds) != len(self._holds)
+        cycle.loosened = let_go or bool(grown) or self._still_loosened
+        self._holds, self._still_loosened = holds, False
+        if self._layout != table.layout:
+            self._layout = table.layout
+            backlog.flag("hopeless")[:] = False
+        if cycle.loosened:
+            backlog.flag("unreservable")[:] = False
+        if cycle.holds_changed or cycle.touched:
+            for progress in self._sweeps.values():
+                progress.outdated = True
+        placing.reopen(cycle, grown)
+
+
+def _release_holds(cycle: Cycle) -> None:
+    """Holds that the new config would not make again are let go."""
+    config = cycle.config
+    for job in cycle.state.holders.values():
+        if job.hold and job.hold.claim:
+            kept = "preempt" in config.actions or "reclaim" in config.actions
+        else:
+            maker = "enqueue" if job.status == "pending" else "allocate"
+            overdue = job.submission.recorded + config.reserve_after <= cycle.now
+            kept = maker in config.actions and overdue
+        if not kept and cycle.backlog.lines_of(job.id):
+            cycle.decide(job.id, JobReleased("the config changed"))
+            cycle.halted = True

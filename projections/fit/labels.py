@@ -1,0 +1,65 @@
+"""Finds the nodes that a constraint allows, through an index of labels and taints."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL
+from allotd.projections.fit.shapes import Constraint
+
+Mask = NDArray[np.bool_]
+
+
+class LabelIndex:
+    def __init__(self) -> None:
+        self._labelled: dict[str, dict[str, set[int]]] = {}
+        self._tainted: dict[str, set[int]] = {}
+
+    def add(self, row: int, labels: dict[str, str], taints: tuple[str, ...]) -> None:
+        for label, value in labels.items():
+            self._labelled.setdefault(label, {}).setdefault(value, set()).add(row)
+        for taint in taints:
+            self._tainted.setdefault(taint, set()).add(row)
+
+    def remove(self, row: int, labels: dict[str, str], taints: tuple[str, ...]) -> None:
+        for label, value in labels.items():
+            _discard(self._labelled[label], value, row)
+        for taint in set(taints):
+            _discard(self._tainted, taint, row)
+
+    def rows_by_value(self, label: str) -> dict[str, set[int]]:
+        return self._labelled.get(label, {})
+
+    def filters(self, constraint: Constraint, size: int) -> Iterator[tuple[str, Mask]]:
+        """Each filter by name, with the nodes that pass it."""
+        for label, values in constraint.selector:
+            rows = self.rows_by_value(label)
+            yield "selector", mask_of((rows.get(value, ()) for value in values), size)
+        tolerated = set(constraint.tolerations)
+        repelling = (
+            rows
+            for taint, rows in self._tainted.items()
+            if tolerated.isdisjoint(("*", taint, taint.partition("=")[0]))
+        )
+        yield "taint", ~mask_of(repelling, size)
+        if constraint.needs_engine:
+            bare = self.rows_by_value(ENGINE_LABEL).get("none", ())
+            yield "no_container_engine", ~mask_of([bare], size)
+        if constraint.user is not None:
+            private = self.rows_by_value(ONLY_USER_LABEL).items()
+            others = (rows for user, rows in private if user != constraint.user)
+            yield "other_user", ~mask_of(others, size)
+
+
+def mask_of(groups: Iterable[Iterable[int]], size: int) -> Mask:
+    mask = np.zeros(size, np.bool_)
+    for rows in groups:
+        mask[list(rows)] = True
+    return mask
+
+
+def _discard(index: dict[str, set[int]], key: str, row: int) -> None:
+    index[key].discard(row)
+    if not index[key]:
+        del index[key]
