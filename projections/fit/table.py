@@ -61,6 +61,8 @@ class NodeTable:
         """Rows that changed, until the scheduler takes note."""
         self.grown: dict[int, None] = {}
         """Those of them where something may fit that did not."""
+        self.rewritten: set[int] = set()
+        """Rows written to, even as scratch, until the placement policy takes note."""
 
         self._changes = state.watch()
         self._stale: dict[str, None] = {}
@@ -166,6 +168,7 @@ class NodeTable:
         row = spot.row
         free, devices = self.free[:, row], self.devices[row]
         self._journal.append((row, free.copy(), devices.copy()))
+        self.rewritten.add(row)
         free[TASKS] -= sign
         for column, units in self.need(resources):
             if column >= GPU:
@@ -194,6 +197,7 @@ class NodeTable:
         while len(self._journal) > savepoint:
             row, free, devices = self._journal.pop()
             self.free[:, row], self.devices[row] = free, devices
+            self.rewritten.add(row)
 
     def _sync_holds(self) -> None:
         holds = {id: job.hold for id, job in self.state.holders.items() if job.hold}
@@ -277,3 +281,4 @@ class NodeTable:
             self.grown[row] = None
         self.free[:, row], self.devices[row] = free, devices
         self.touched[row] = None
+        self.rewritten.add(row)
