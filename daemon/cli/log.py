@@ -131,6 +131,7 @@ async def restore(
     folder = data or default_data_folder()
     copied = await backups.restore(file, folder, store)
     say(f"Restored {_describe(copied)} into {'the store' if store else folder}.")
+    note("Its tokens still work. If you have no admin's, start with --new-admin-token.")
     if not (folder / PRIVATE_KEY_FILE).exists():
         note(
             f"If no record was lost, copy the old {PRIVATE_KEY_FILE} into {folder} before the "

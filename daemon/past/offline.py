@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from allotd.events.data import DAEMON, Decision
+from allotd.events.data import Decision
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.events.log.checkpoint import Checkpoint
 from allotd.events.log.exports import BadLine, read_copy
@@ -14,6 +14,7 @@ from allotd.events.log.merkle import Frontier
 from allotd.events.moments import Moment, describe_instant
 from allotd.events.record import Record
 from allotd.projections.as_of import ARCHIVE_TYPES, as_if_on_time
+from allotd.projections.audit import violations
 from allotd.projections.state import State
 
 SHOWN_FAULTS = 20
@@ -59,8 +60,7 @@ async def verify(path: Path, checkpoint: Checkpoint) -> Verdict:
 def _breaches(state: State, record: Record[Any]) -> Iterator[str]:
     if record.recorded < state.recorded:
         yield "it is recorded earlier than the line before it"
-    if isinstance(record.data, Decision) and record.source != DAEMON:
-        yield f"only the daemon makes decisions, but this is from {record.source}"
+    yield from violations(state, record)
 
 
 def _name(record: Record[Any]) -> str:

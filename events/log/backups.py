@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from allotd.events.errors import Conflict, Invalid
+from allotd.events.log.cache import clear_cache
 from allotd.events.log.exports import Stored, checked, read_copy
 from allotd.events.log.folder import drafting, lock_folder
 from allotd.events.log.merkle import Frontier
@@ -37,11 +38,13 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
             held.callback(lock_folder(folder).release)
             if log_exists(folder):
                 raise Conflict(f"{folder} already holds a log, which a restore never overwrites")
+            clear_cache(folder)
             with drafting(folder / LOG_FILE) as draft:
                 return await _fill(draft, read_copy(source))
     async with closing_store(await open_store(folder, url)) as store:
         if await store.head():
             raise Conflict("that store already holds a log, which a restore never overwrites")
+        clear_cache(folder)
         async with cast("PostgresStore", store).all_or_nothing():
             return await _append(store, read_copy(source))
 

@@ -1,6 +1,8 @@
 """Files that only save work. Each is sealed to what it was computed from, and is never trusted
 without that seal, so one that is damaged, stale or from another log is the same as none."""
 
+import shutil
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -22,6 +24,11 @@ def read_sealed(path: Path, basis: bytes) -> bytes | None:
         return None
     seal, content = whole[:HASH_BYTES], whole[HASH_BYTES:]
     return content if seal == _seal(content, basis) else None
+
+
+def clear_cache(data: Path) -> None:
+    with suppress(FileNotFoundError):
+        shutil.rmtree(data / CACHE_FOLDER)
 
 
 def clear_drafts(folder: Path) -> None:

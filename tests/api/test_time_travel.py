@@ -71,3 +71,32 @@ async def test_what_was_known_differs_from_what_was_true(cluster):
 async def test_a_moment_outside_the_log_gets_a_clear_answer(cluster, route, status, cause):
     answer = await cluster.request("GET", f"/v1/{route}")
     assert (answer.status, cause in answer.json["detail"]) == (status, True), answer.body
+
+
+async def test_archived_work_stays_readable_and_finished(cluster):
+    await cluster.step(config(retention="1m"), node("n1", cpu=8), job("j1", {"cpu": 2}))
+    [placed] = await cluster.items("/v1/allocations", job="j1")
+    task = path("allocations", placed["id"])
+    await cluster.advance(10)
+    while_running = stamp(cluster.clock())
+    await cluster.advance(10)
+    await cluster.step(event("allocation.ended", placed["id"], {"outcome": "succeeded"}))
+    finished = [await cluster.get(route) for route in (path("jobs", "j1"), task)]
+    before_archiving = cluster.state.seq
+    await cluster.advance(120)
+    assert (cluster.state.jobs, cluster.state.allocations) == ({}, {})
+
+    late = report(placed["id"], "n1", {"cpu": 5}, job="j1") | {"time": while_running}
+    assert await cluster.step(late) == ["superseded"]
+    assert (await cluster.try_post(job("j1", {"cpu": 1}))).status == 409
+    for _ in ("live", "replayed"):
+        assert [await cluster.get(route) for route in (path("jobs", "j1"), task)] == finished
+        assert await cluster.items("/v1/allocations", job="j1") == finished[1:]
+        assert await cluster.items("/v1/allocations") == await cluster.items("/v1/jobs") == []
+        assert (await cluster.settle())["available"] == {"cpu": 8}
+        await cluster.restart()
+    assert await cluster.items("/v1/jobs", at=before_archiving) == finished[:1]
+    assert (await cluster.get(task, effective=while_running))["resources"] == {"cpu": 5}
+    assert await cluster.get(task, effective=stamp(cluster.clock())) == finished[1]
+    too_early = {"effective": "2001-01-01T00:00:00Z"}
+    assert (await cluster.request("GET", task, params=too_early)).status == 404

@@ -46,6 +46,12 @@ async def test_an_export_and_a_folder_restore_alike(export, tmp_path):
     assert await lines_in(tmp_path / "b") == LINES
 
 
+async def test_a_restore_drops_what_was_cached_of_the_folders_former_log(export, tmp_path):
+    (tmp_path / "data/cache").mkdir(parents=True)
+    await restore(export, tmp_path / "data")
+    assert not (tmp_path / "data/cache").exists()
+
+
 async def test_nothing_is_overwritten(export, tmp_path):
     await restore(export, tmp_path / "data")
     export.write_bytes(entry(1, id="other").line)
