@@ -22,14 +22,14 @@ from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.output import note, printable, say
 from allotd.daemon.cli.reading import NO_HINTS, From, Hints, passed_over
 from allotd.daemon.importing.following import as_they_arrive
-from allotd.daemon.importing.identity import named
+from allotd.daemon.importing.identity import KNOWN, named
 from allotd.daemon.importing.planning import Planner
 from allotd.daemon.importing.poster import Poster
 from allotd.events import codec
 from allotd.events.config import CLUSTER
 from allotd.events.errors import Forbidden
 from allotd.events.parser import ParseError
-from allotd.events.parser.entries import Entry, Reading
+from allotd.events.parser.entries import BAD, Entry, Reading
 from allotd.events.parser.formats import is_stream, read_entries
 from allotd.events.parser.source import Source
 
@@ -100,6 +100,8 @@ async def import_files(
         tell(f"Parked {poster.parked:,}: they count once their node or allocation is known")
     for line in passed_over(reading):
         tell(line)
+    if reading.passed_over[BAD] and not (taken or reading.passed_over[KNOWN]):
+        raise Failure("the stream held no record that could be taken")
 
 
 @contextlib.asynccontextmanager
@@ -129,6 +131,7 @@ async def _batches(
         progress.add_task("Following", total=None)
         async for entries in as_they_arrive(named(read_entries(sources[0], reading, format))):
             yield entries
+        yield []  # for settings that came after the last entry
         return
     files = [list(_read(source, reading, format, progress)) for source in sources]
     files.sort(key=lambda entries: any(entry.events[0].data.ABOUT == "job" for entry in entries))

@@ -20,6 +20,7 @@ T = TypeVar("T")
 Path = tuple[str | int, ...]
 
 _JSON_START = re.compile(r'[\s\[]*\{\s*["}]')
+WATCH_EVENT = re.compile(r'^\{"type": ?"[A-Z]+"', re.MULTILINE)
 _OPENING = re.compile(r"[\s\[{]*")
 _INTEGER = re.compile(r"[+-]?\d{1,30}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
@@ -48,7 +49,8 @@ def read_documents(
 
 def is_json(source: Source) -> bool:
     begun = (head for head in source.peek() if len(head) > 4096 or not _OPENING.fullmatch(head))
-    return bool(_JSON_START.match(next(begun, "")))
+    head = next(begun, "")
+    return bool(_JSON_START.match(head) or (WATCH_EVENT.search(head) and head[:2] != "#!"))
 
 
 class Document:
@@ -168,6 +170,8 @@ class Document:
         cause = cause.replace("Object missing required field", "missing the key")
         if cause.startswith("Expected"):
             cause = f"e{cause[1:]}"
+        if "`array" in cause and cause.endswith("got `str`"):
+            cause += "; write a list, as in [one, two]"
         return self.error(where + cause, *path, cause.partition(":")[0])
 
 

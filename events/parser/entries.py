@@ -22,6 +22,7 @@ IN_KUBERNETES, IN_SLURM = CORDON_REASONS = ("in Kubernetes: ", "in Slurm: ")
 IN_SEQUENCE = ""
 """The version of a message that is told from its like only by what came before it."""
 
+BAD = "bad records"
 _REMEMBERED_WARNINGS = 10_000
 
 
@@ -92,7 +93,7 @@ class Reading:
         if not self.is_live:
             raise error
         self.on_warning(error.detail)
-        self.pass_over("bad records")
+        self.pass_over(BAD)
 
     def is_news(self, cause: str) -> bool:
         return cause not in self._warned

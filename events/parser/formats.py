@@ -9,7 +9,7 @@ from allotd.events.commands import JobSubmitted
 from allotd.events.envelope import decode_event
 from allotd.events.errors import Refusal
 from allotd.events.parser import alibaba, native, rows, tables, volcano, yunikorn
-from allotd.events.parser.documents import Document, is_json, read_documents
+from allotd.events.parser.documents import WATCH_EVENT, Document, is_json, read_documents
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.errors import ParseError, quoted
 from allotd.events.parser.kubernetes.manifests import Manifests, is_manifest
@@ -34,8 +34,9 @@ Format = Literal[
 _HEAD_CHARACTERS = 2**16
 _YAML_START = re.compile(r"(?:[ \t]*+(?:#.*+)?\n)*+ *(?:---|%YAML|- |[\[{]|[\w\"'./-]+ *:(?:\s|$))")
 _YAML_OBJECT = re.compile(r"(?:apiVersion|object|type|kind):\s")
-_STREAM_START = re.compile(r'\s*\{(?!\s*("(apiVersion|kind)"\s*:\s*"\w*"\s*,\s*)*"items")')
-_LIST_KIND = re.compile(r'\s*\{\s*"kind"\s*:\s*"\w*List"')
+_YAML_STREAM = re.compile(r"(---\n)?(object:|type: [A-Z]|apiVersion: v1\nkind: (Pod|Node)\n)")
+_JSON_OPENING = re.compile(r'\s*(\[|\{\s*"[^\[}]*+[\[}])')
+_LIST = re.compile(r'"kind"\s*:\s*"\w*List"|"items"\s*:')
 
 
 def read_entries(source: Source, reading: Reading, format: str | None = None) -> Iterator[Entry]:
@@ -65,11 +66,14 @@ def checked(entry: Entry) -> Entry:
 
 def is_stream(source: Source) -> bool:
     """Whether the text is one object after another, as a watch gives, and not a single list."""
-    if is_json(source):
-        head = next((head for head in source.peek() if "}" in head or "[" in head), "")
-        return bool(_STREAM_START.match(head)) and not _LIST_KIND.match(head)
-    head = next(source.peek(), "")
-    return bool(re.match(r"(---\n)?(object:|type: |apiVersion: v1\nkind: (Pod|Node)\n)", head))
+    for head in source.peek():
+        if WATCH_EVENT.search(head) or _YAML_STREAM.match(head):
+            return head[:2] != "#!"
+        if opening := _JSON_OPENING.match(head):
+            return opening[0].lstrip()[0] == "{" and not _LIST.search(opening[0])
+        if len(head) > _HEAD_CHARACTERS:
+            break
+    return False
 
 
 def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entry]:

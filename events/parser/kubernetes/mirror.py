@@ -89,7 +89,7 @@ class Mirror:
         if not about.name:
             raise document.error("the object has no `metadata.name`", "metadata")
         version = about.resource_version and f"{about.uid}@{about.resource_version}"
-        if change:
+        if change or subject in self._last:
             version = version or f"line {document.line}"
         if document.within is None:
             word, last = digest(data), self._last.pop(subject, None)

@@ -46,7 +46,7 @@ class Directives:
 
     def _take(self, directive: str, line: int) -> None:
         try:
-            words = shlex.split(re.sub(r"""\s#[^"']*$|\s#\s.*""", "", directive))[::-1]
+            words = shlex.split(directive, comments=True)[::-1]
         except ValueError:
             raise self._source.error("a quotation mark is not closed", line) from None
         while words:

@@ -42,7 +42,7 @@ class _Script:
 
     def entries(self) -> Iterator[Entry]:
         file = PurePosixPath(self._source.name)
-        name = self._options.get("job-name", str) or file.stem
+        name = self._options.get("job-name", str) or file.stem.replace(" ", "-")
         base = f"{name}-{self._reading.suffix(self._text)}"
         array, at_once = self._options.get("array", _array) or ([], 0)
         indices: list[int | None] = [*array] or [None]

@@ -129,15 +129,17 @@ def test_a_failed_pod_keeps_its_exit_code():
 def test_a_live_stream_reports_bad_records_and_goes_on():
     good = watch(("ADDED", pod(container(1))))
     bad = watch(("ADDED", pod(container("1x"))), ("ERROR", {"message": "too old"}))
-    read = Read(f'{bad}{{"type": "ADD\nnonsense\n{good[:-2]}\n{good}', is_live=True)
+    read = Read(f'noise\n{bad}{{"type": "ADD\nnonsense\n{good[:-2]}\n{good}', is_live=True)
     assert read.data["resources"] == {"cpu": 1}
     assert read.warned(
-        "line 1: cpu: '1x'", "line 2: the watch failed: too old", "line 3: not valid"
+        "line 2: cpu: '1x'", "line 3: the watch failed: too old", "line 4: not valid"
     )
 
 
 def test_a_watch_is_a_stream_and_a_list_is_not():
     assert is_stream(Source.of(WATCH))
+    assert is_stream(Source("f", [b"noise\n", WATCH.encode()]))
+    assert not is_stream(Source.of('{"apiVersion":"v1","kind":"List","metadata":{},"items":['))
     assert is_stream(Source.of(json.dumps(pod(container(1)), indent=4)))
     assert not is_stream(Source.of('{\n "apiVersion": "v1",\n "items": [\n{'))
     assert not is_stream(Source.of('{"kind":"PodList","metadata":{},"items":['))
