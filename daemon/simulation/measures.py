@@ -1,0 +1,203 @@
+"""What is measured in a simulation. Times are seconds since the first job arrived."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from allotd.daemon.simulation.fairness import between_queues, jain
+from allotd.events.data import DAEMON
+from allotd.events.decisions import AllocationPreempted, JobPlaced
+from allotd.events.facts import AllocationEnded
+from allotd.events.quantities import GPU, WHOLE_GPU, scale
+from allotd.events.record import Record
+from allotd.projections.allocations import Allocation
+from allotd.projections.jobs import Job
+from allotd.projections.state import State
+from allotd.projections.tally import dominant_share
+
+RESOURCES = ("cpu", "memory", GPU)
+
+
+class Curve(Struct):
+    """A value that holds from each of the `times` until the next. Before the first it is 0."""
+
+    times: list[float] = []
+    values: list[float] = []
+
+    def set(self, time: float, value: float) -> None:
+        if value != (self.values[-1] if self.values else 0):
+            self.times.append(time)
+            self.values.append(value)
+
+    def area(self, until: float) -> float:
+        ends = [*self.times[1:], until][: len(self.times)]
+        steps = zip(self.times, ends, self.values, strict=True)
+        return math.fsum(value * max(min(end, until) - start, 0) for start, end, value in steps)
+
+
+class Waits(Struct):
+    """From submission to the first placement. A job that got none waited until it or all ended."""
+
+    mean: float
+    median: float
+    p95: float
+    longest: float
+
+
+class QueueSummary(Struct):
+    """The queue's own jobs. `share` is its mean dominant share, with the queues below it."""
+
+    jobs: int
+    never_started: int
+    waits: Waits
+    evictions: int
+    share: float
+
+
+class Summary(Struct):
+    name: str
+    nodes: int
+    duration: float
+    jobs: int
+    finished: int
+    never_started: int
+    waits: Waits
+    utilisation: dict[str, float]
+    evictions: int
+    wasted_cpu_hours: float
+    wasted_gpu_hours: float
+    job_fairness: float
+    queue_fairness: float | None
+    queues: dict[str, QueueSummary]
+
+
+class Result(Struct):
+    summary: Summary
+    waits: list[float]
+    utilisation: dict[str, Curve]
+    waiting: Curve
+    evictions: Curve
+    shares: dict[str, Curve]
+
+
+class Recorder:
+    def __init__(self, state: State, start: float) -> None:
+        self._state, self._start, self._last_change = state, start, start
+        self._first_placed: dict[str, float] = {}
+        self._evicted: Counter[str] = Counter()
+        self._wasted = {"cpu": 0.0, GPU: 0.0}
+        self._used, self._capacity, self._utilisation = (
+            {name: Curve() for name in RESOURCES} for _ in range(3)
+        )
+        self._waiting, self._evictions = Curve(), Curve()
+        self._contended, self._evenness = Curve(), Curve()
+        self._shares: dict[str, Curve] = {}
+
+    def note(self, record: Record[Any]) -> None:
+        """Is shown each record, once it is applied."""
+        state, data = self._state, record.data
+        if isinstance(data, JobPlaced):
+            self._first_placed.setdefault(record.subject, record.recorded)
+        elif isinstance(data, AllocationPreempted):
+            self._evicted[state.jobs[state.allocations[record.subject].job or ""].queue] += 1
+        elif isinstance(data, AllocationEnded):
+            allocation = state.allocations[record.subject]
+            if allocation.placed is None:
+                return
+            if allocation.dismissal:
+                self._waste(allocation, record.recorded)
+        elif data.ABOUT != "job" or record.source == DAEMON:
+            return
+        self._last_change = record.recorded
+
+    def sample(self, now: float) -> None:
+        state, time = self._state, now - self._start
+        for name in RESOURCES:
+            used = state.allocated.get(name, 0) + state.occupied.get(name, 0)
+            capacity = state.capacity.get(name, 0)
+            self._used[name].set(time, used)
+            self._capacity[name].set(time, capacity)
+            self._utilisation[name].set(time, used / capacity if capacity else 0)
+        self._waiting.set(time, state.job_counts["pending"] + state.job_counts["admitted"])
+        self._evictions.set(time, self._evicted.total())
+        for path, queue in state.queues.items():
+            if curve := self._shares.get(path) or (queue.allocated and Curve()):
+                self._shares[path] = curve
+                curve.set(time, dominant_share(queue.allocated, state.capacity))
+        evenness = between_queues(state.queues.values(), state.capacity)
+        self._contended.set(time, evenness is not None)
+        self._evenness.set(time, evenness or 0)
+
+    def result(self, name: str) -> Result:
+        jobs = list(self._state.jobs.values())
+        duration = self._last_change - self._start
+        by_queue: dict[str, list[Job]] = {}
+        for job in jobs:
+            by_queue.setdefault(job.queue, []).append(job)
+        waits = sorted(map(self._wait, jobs))
+        summary = Summary(
+            name=name,
+            nodes=sum(node.exists for node in self._state.nodes.values()),
+            duration=round(duration, 3),
+            jobs=len(jobs),
+            finished=sum(job.outcome is not None for job in jobs),
+            never_started=len(jobs) - len(self._first_placed),
+            waits=_summarise(waits),
+            utilisation={
+                name: _ratio(self._used[name], capacity, duration) or 0.0
+                for name, capacity in self._capacity.items()
+                if capacity.values
+            },
+            evictions=self._evicted.total(),
+            wasted_cpu_hours=round(self._wasted["cpu"] / scale("cpu") / 3600, 6),
+            wasted_gpu_hours=round(self._wasted[GPU] / WHOLE_GPU / 3600, 6),
+            job_fairness=round(jain([self._served(job) for job in jobs]), 6),
+            queue_fairness=_ratio(self._evenness, self._contended, duration),
+            queues={path: self._queue(path, by_queue[path], duration) for path in sorted(by_queue)},
+        )
+        return Result(
+            summary, waits, self._utilisation, self._waiting, self._evictions, self._shares
+        )
+
+    def _waste(self, allocation: Allocation, now: float) -> None:
+        for name in self._wasted:
+            self._wasted[name] += allocation.resources.get(name, 0) * (now - allocation.started)
+
+    def _queue(self, path: str, jobs: list[Job], duration: float) -> QueueSummary:
+        return QueueSummary(
+            jobs=len(jobs),
+            never_started=sum(job.id not in self._first_placed for job in jobs),
+            waits=_summarise(sorted(map(self._wait, jobs))),
+            evictions=self._evicted[path],
+            share=_ratio(self._shares.get(path, Curve()), Curve([0], [1]), duration) or 0.0,
+        )
+
+    def _stay(self, job: Job) -> float:
+        left = min(job.finished or math.inf, self._last_change)
+        return max(left - job.submission.recorded, 0)
+
+    def _wait(self, job: Job) -> float:
+        placed = self._first_placed.get(job.id)
+        return self._stay(job) if placed is None else placed - job.submission.recorded
+
+    def _served(self, job: Job) -> float:
+        """The part of its stay that it did not wait."""
+        stay = self._stay(job)
+        return 1 - self._wait(job) / stay if stay else float(job.id in self._first_placed)
+
+
+def _ratio(part: Curve, whole: Curve, duration: float) -> float | None:
+    """Of their areas. Where all happened in one instant, of their values after it."""
+    span = duration or 1
+    return round(part.area(span) / area, 6) if (area := whole.area(span)) else None
+
+
+def _summarise(ordered: Sequence[float]) -> Waits:
+    def percentile(share: float) -> float:
+        return round(ordered[math.ceil(share * len(ordered)) - 1], 3)
+
+    mean = round(math.fsum(ordered) / len(ordered), 3)
+    return Waits(mean, percentile(0.5), percentile(0.95), percentile(1))
