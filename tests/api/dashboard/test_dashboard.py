@@ -1,0 +1,204 @@
+"""The dashboard, in a real browser."""
+
+import asyncio
+import base64
+import os
+import re
+from urllib.parse import quote
+
+import pytest
+from playwright.async_api import expect
+
+from tests.browsers import CHROMIUM, chromium
+from tests.harness import config, event, job, node, report, stamp
+
+pytestmark = pytest.mark.skipif(
+    not (CHROMIUM or os.getenv("CI")), reason="Chromium is not installed"
+)
+expect.set_options(timeout=20_000)
+
+HOSTILE = "<img src=x onerror=alert(1)>"
+
+
+@pytest.fixture
+async def page():
+    """A page on which no script may fail, and nothing may break the Content-Security-Policy."""
+    faults = []
+
+    def note(message):
+        if message.type == "error" and "Failed to load resource" not in message.text:
+            faults.append(message.text)
+
+    async with chromium() as browser:
+        page = await browser.new_page()
+        page.on("pageerror", lambda error: faults.append(error.stack))
+        page.on("console", note)
+        yield page
+    assert faults == []
+
+
+async def sign_in(page, cluster, token=None):
+    await page.goto(f"{cluster.url}/#token={token or cluster.token}")
+    await expect(page.get_by_text("Connected", exact=False)).to_be_visible()
+
+
+async def visit(page, cluster, place):
+    await page.goto(f"{cluster.url}/#/{place}")
+
+
+def shows(page, text):
+    return expect(page.locator("main")).to_contain_text(text, use_inner_text=True)
+
+
+def tile(page, name):
+    return expect(page.locator(".tile", has_text=re.compile(name)).locator("strong"))
+
+
+async def test_signing_in_and_out(page, cluster):
+    urls = []
+    page.on("request", lambda request: urls.append(request.url.partition("#")[0]))
+    await page.goto(cluster.url)
+    await page.get_by_label("Token").fill("wrong")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_contain_text("unknown")
+
+    viewer = await cluster.issue("eye", "viewer")
+    await sign_in(page, cluster, viewer)
+    await shows(page, "allotd agent")
+    assert page.url == f"{cluster.url}/#/overview"
+    assert all(url.startswith(cluster.url) and viewer not in url for url in urls)
+
+    await page.reload()
+    await expect(page.get_by_text("eye (viewer)")).to_be_visible()
+    await cluster.request("DELETE", "/v1/tokens/eye")
+    await expect(page.get_by_role("alert")).to_contain_text("revoked")
+    assert await page.evaluate("localStorage.getItem('allotd.token')") is None
+
+
+async def test_it_follows_changes_says_when_it_is_cut_off_and_catches_up(page, cluster):
+    await cluster.post(node("n1", cpu=8))
+    await sign_in(page, cluster)
+    await tile(page, "Nodes").to_have_text("1")
+    await cluster.post(node("n2", cpu=8), job("huge", {"cpu": 9}))
+    await tile(page, "Nodes").to_have_text("2")
+    await shows(page, "No node could ever fit it")
+
+    await cluster.stop()
+    await expect(page.get_by_text("Disconnected from the daemon")).to_be_visible()
+    await cluster.start()
+    await cluster.post(node("n3", cpu=8))
+    await tile(page, "Nodes").to_have_text("3")
+    await expect(page.get_by_text("Disconnected from the daemon")).to_be_hidden()
+
+
+async def test_the_past_as_known_then_and_as_it_really_was(page, cluster):
+    began = cluster.clock()
+    await cluster.post(node("n1", cpu=8, gpu=2))
+    cluster.clock.advance(1000)
+    late = report("pod", "n1", {"gpu": 0.25})
+    await cluster.post({**late, "time": stamp(began + 100)}, node("n2", cpu=8))
+    await sign_in(page, cluster)
+    await tile(page, "Nodes").to_have_text("2")
+
+    await page.get_by_role("slider").fill("250")
+    await tile(page, "Nodes").to_have_text("1")
+    await page.get_by_role("link", name="Nodes", exact=True).click()
+    await page.get_by_role("link", name="n1").click()
+    await shows(page, "None is reported here")
+
+    await page.get_by_role("button", name="As it really was").click()
+    await shows(page, "pod (foreign)")
+    assert "#/nodes/n1?effective=" in page.url
+    await page.reload()
+    await shows(page, "75% free")
+
+    await page.get_by_role("link", name="Events", exact=True).click()
+    await shows(page, "node.registered")
+    await expect(page.locator("tbody")).not_to_contain_text("pod")
+    await page.get_by_role("button", name="Go live").click()
+    await expect(page.locator("tbody tr", has_text="pod")).to_contain_text("15m late")
+
+
+async def test_users_text_stays_text_in_every_view(page, cluster):
+    dialogs = []
+    page.on("dialog", lambda dialog: dialogs.append(dialog.message))
+    await cluster.step(
+        node(HOSTILE, {HOSTILE: HOSTILE}, cpu=1, constructor=1),
+        job(HOSTILE, {"cpu": 1}, count=2),
+        report(HOSTILE, HOSTILE, {"cpu": 1}),
+    )
+    await sign_in(page, cluster)
+    name = quote(HOSTILE, safe="")
+    for place, heading in [
+        ("overview", "Overview"),
+        ("jobs", "Jobs"),
+        (f"jobs/{name}", HOSTILE),
+        ("nodes", "Nodes"),
+        (f"nodes/{name}", HOSTILE),
+        ("events", "Events"),
+    ]:
+        await visit(page, cluster, place)
+        await expect(page.locator("h1")).to_have_text(heading)
+        await shows(page, HOSTILE)
+        assert await page.locator("main img").count() == 0
+    assert dialogs == []
+    policy = (await cluster.request("GET", "/")).headers["Content-Security-Policy"]
+    assert "default-src 'none'" in policy
+    assert "unsafe" not in policy
+
+
+async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page, cluster):
+    ana, bo = await cluster.issue("ana", "submitter"), await cluster.issue("bo", "submitter")
+    await cluster.step(config(queues=[{"name": "a", "max": {"cpu": 2}}]), node("n1", cpu=8))
+    await cluster.step(job("train", {"cpu": 2}, 2, queue="a"), job("other", {"cpu": 1}), token=ana)
+
+    await sign_in(page, cluster, bo)
+    await visit(page, cluster, "queues")
+    await shows(page, "at max")
+    await visit(page, cluster, "jobs")
+    await shows(page, "other")
+    await page.keyboard.press("/")
+    await page.keyboard.type("RAI")
+    await expect(page.locator("tbody tr")).to_have_count(1)
+    await page.get_by_role("link", name="train").click()
+    await shows(page, "at the queue's max")
+    await expect(page.get_by_role("button", name="Cancel job")).to_have_count(0)
+
+    await sign_in(page, cluster, ana)
+    await visit(page, cluster, "jobs/train")
+    await asyncio.wait_for(answer_as_the_agent(cluster, "n1"), 20)
+    await expect(page.get_by_label("Output")).to_have_text("100%\n<b>é</b>")
+    page.on("dialog", lambda dialog: dialog.accept())
+    await page.get_by_role("button", name="Cancel job").click()
+    await shows(page, "cancelled")
+
+
+async def answer_as_the_agent(cluster, name):
+    route, poll = f"/v1/nodes/{name}", {"version": "", "reads": []}
+    while not poll["reads"]:
+        poll = await cluster.get(f"{route}/assignments", version=poll["version"])
+    text = base64.b64encode("5%\r100%\n\x1b[31m<b>é</b>".encode()).decode()
+    output = {"data": text, "offset": 0, "ended": True}
+    await cluster.request("POST", f"{route}/reads/{poll['reads'][0]['id']}", json=output)
+
+
+async def test_the_keyboard_a_narrow_screen_and_the_dark_theme(page, cluster):
+    await cluster.step(*(node(f"n{n}", cpu=8, gpu=2) for n in range(3)), job("j1", {"gpu": 1}))
+    await cluster.step(event("node.cordoned", "n1"))
+    await page.set_viewport_size({"width": 360, "height": 700})
+    await sign_in(page, cluster)
+    await visit(page, cluster, "nodes")
+    await page.locator("canvas").focus()
+    await page.keyboard.press("ArrowRight")
+    await shows(page, "n1 · cordoned")
+    await page.keyboard.press("Enter")
+    await expect(page.locator("h1")).to_have_text("n1")
+
+    for place in ("overview", "nodes", "nodes/n0", "queues", "jobs", "jobs/j1", "events"):
+        await visit(page, cluster, place)
+        await expect(page.locator("h1")).to_have_text(place.split("/")[-1], ignore_case=True)
+        assert await page.evaluate("document.documentElement.scrollWidth") == 360, place
+
+    await page.get_by_role("button", name="Theme").click()
+    await page.reload()
+    await expect(page.locator("html")).to_have_css("color-scheme", "dark")
