@@ -7,11 +7,11 @@ from msgspec import Meta, Raw
 
 from allotd.api.auth import READERS
 from allotd.api.call import Call
-from allotd.api.moments import Moment, TrueMoment, state_for
+from allotd.api.moments import Moment, TrueMoment, outlook, state_for
 from allotd.api.routing import Query, Routes
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
-from allotd.projections import summaries
+from allotd.projections import reasons, summaries
 from allotd.projections.state import State
 
 routes = Routes()
@@ -29,6 +29,10 @@ class NodeMapQuery(SummaryQuery, frozen=True):
     status: summaries.NodeCondition | None = None
     search: Annotated[str, Meta(description="Part of an id, or LABEL=VALUE")] | None = None
     group: Annotated[Name, Meta(description="The label that gives `group`")] | None = None
+
+
+class WaitingQuery(Moment, frozen=True):
+    stale: Duration = FRESH
 
 
 class TrendQuery(Query, frozen=True):
@@ -53,6 +57,17 @@ async def get_node_map(call: Call, query: NodeMapQuery) -> Raw:
     """One resource of every node, in one compact answer."""
     wanted = query.resource, query.status, query.search, query.group
     return await _shared(call, query, query.stale, lambda state: summaries.node_map(state, *wanted))
+
+
+@routes.get("/v1/summary/waiting", READERS, answer=reasons.Waiting)
+async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
+    """Jobs that are pending or admitted, counted by why they wait."""
+
+    def count(state: State) -> reasons.Waiting:
+        with outlook(call, state) as (table, now):
+            return reasons.waiting_by_reason(table, now)
+
+    return await _shared(call, query, query.stale, count)
 
 
 @routes.get("/v1/summary/trend", READERS, answer=summaries.TrendView)

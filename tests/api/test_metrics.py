@@ -8,7 +8,7 @@ from pathlib import Path
 from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.api import metrics
-from tests.harness import config, node
+from tests.harness import config, event, job, node, report, stamp
 
 ALERTS = Path(__file__).parents[2] / "docs" / "alerts.yaml"
 
@@ -26,6 +26,37 @@ async def scrape(cluster):
     await promtool("check", "metrics", text=text)
     families = text_string_to_metric_families(text.decode())
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+async def test_metrics_follow_the_cluster(cluster):
+    await cluster.step(
+        config(preemption_delay=0, queues=[{"name": "a", "max": {"cpu": 6}}]),
+        node("n1", cpu=4),
+        node("n2", cpu=1),
+        {**report("late", "n2", {"cpu": 1.5}), "time": stamp(cluster.clock() - 120)},
+        job("low", {"cpu": 4}, queue="a"),
+    )
+    await cluster.step(job("high", {"cpu": 4}, queue="a", priority=9))
+    await cluster.try_post(event("job.cancelled", "ghost"))
+    expected = {
+        ("allotd_nodes", "ready"): 2,
+        ("allotd_nodes", "lost"): 0,
+        ("allotd_jobs", "admitted"): 2,
+        ("allotd_overcommitted_nodes",): 1,
+        ("allotd_cluster_occupied", "cpu"): 1.5,
+        ("allotd_queue_allocated", "a", "cpu"): 4,
+        ("allotd_queue_max", "a", "cpu"): 6,
+        ("allotd_evictions_total", "priority"): 1,
+        ("allotd_events_total", "job.submitted"): 2,
+        ("allotd_http_errors_total", "422"): 1,
+        ("allotd_job_wait_seconds_count",): 1,
+        ("allotd_event_lateness_seconds_bucket", "60.0"): 2,
+        ("allotd_event_lateness_seconds_bucket", "300.0"): 3,
+    }
+    samples = await scrape(cluster)
+    assert {name: samples[name] for name in expected} == expected
+    assert samples["allotd_commit_seconds_sum",] > 0
+    assert samples["allotd_cycle_seconds_sum",] > 0
 
 
 async def test_users_names_cannot_make_series_without_bound(cluster):

@@ -86,6 +86,7 @@ async def test_every_error_is_problem_json_that_names_its_cause(cluster):
     for method, route, status, cause in [
         ("GET", "/v1/nodes/ghost", 404, "ghost"),
         ("GET", "/v1/jobs/ghost", 404, "ghost"),
+        ("GET", "/v1/jobs/ghost/why", 404, "ghost"),
         ("GET", "/v1/allocations/ghost", 404, "ghost"),
         ("GET", "/v1/queues/ghost", 404, "ghost"),
         ("GET", "/v1/allocations/n1/backup", 404, "%2F"),
@@ -103,3 +104,22 @@ async def test_every_error_is_problem_json_that_names_its_cause(cluster):
         answer = await cluster.request(method, route)
         assert answer.headers["Content-Type"] == "application/problem+json"
         assert (answer.status, cause in answer.json["detail"]) == (status, True), answer.json
+
+
+async def test_archived_work_can_be_read_and_is_still_its_owners(cluster):
+    ana, bo = await cluster.issue("ana", "submitter"), await cluster.issue("bo", "submitter")
+    here = await cluster.issue("here", "agent", node="n1")
+    there = await cluster.issue("there", "agent", node="n2")
+    await cluster.step(config(retention="1m"), node("n1", cpu=1))
+    await cluster.step(job("j1", {"cpu": 1}), token=ana)
+    [task] = await ids(cluster, "/v1/allocations")
+    end = event("allocation.ended", task, {"outcome": "succeeded", "exit_code": 0})
+    await cluster.step(end, token=here)
+    routes = ["/v1/jobs/j1", path("allocations", task), "/v1/allocations?job=j1"]
+    before = [await cluster.get(route) for route in routes]
+
+    await cluster.advance(3600)
+    assert await ids(cluster, "/v1/jobs") == await ids(cluster, "/v1/allocations") == []
+    assert [await cluster.get(route) for route in routes] == before
+    assert [(await cluster.try_post(end, token=t)).status for t in (here, there)] == [200, 403]
+    assert (await cluster.try_post(event("job.cancelled", "j1"), token=bo)).status == 403

@@ -1,9 +1,11 @@
 """The routes that show the whole cluster at a glance."""
 
+from collections import Counter
 from datetime import datetime
 
+from allotd.projections import reasons
 from allotd.projections.trend import POINTS
-from tests.harness import config, event, node, report
+from tests.harness import config, event, job, node, path, report
 
 
 async def test_the_node_map_and_what_needs_a_look(cluster):
@@ -64,3 +66,35 @@ async def test_the_trend_is_true_bounded_and_survives_a_restart(cluster):
     assert [point["capacity"]["cpu"] for point in lately] == list(range(cores - 5, cores + 1))
     await cluster.restart()
     assert (await cluster.get("/v1/summary/trend"))["points"] == whole
+
+
+async def counted_reasons(cluster):
+    waiting = await cluster.get("/v1/summary/waiting")
+    return waiting["examined"], {each["reason"]: each["jobs"] for each in waiting["reasons"]}
+
+
+async def test_waiting_jobs_are_counted_by_the_reason_that_each_would_give(cluster):
+    await cluster.step(
+        config(queues=[{"name": "small", "max": {"cpu": 1}}]),
+        node("n1", cpu=4),
+        job("runs", {"cpu": 3}),
+    )
+    jobs = [
+        *(job(f"next{n}", {"cpu": 2}) for n in range(3)),
+        job("capped", {"cpu": 2}, queue="small"),
+        job("huge", {"cpu": 5}),
+        job("held", {"cpu": 2}, held=True),
+        job("later", {"cpu": 2}, after=["runs"]),
+    ]
+    await cluster.step(*jobs)
+    each = [(await cluster.get(path("jobs", job["subject"], "why")))["reason"] for job in jobs]
+    assert len(set(each)) == 5
+    assert await counted_reasons(cluster) == (len(jobs), Counter(each))
+
+
+async def test_a_varied_backlog_is_sampled(cluster):
+    jobs = (job(f"j{n}", {"cpu": 2 + n}, held=n % 4 == 0) for n in range(1000))
+    await cluster.step(node("n1", cpu=1), *jobs)
+    examined, counts = await counted_reasons(cluster)
+    assert (examined, sum(counts.values())) == (reasons.MOST_INQUIRIES, 1000)
+    assert 150 < counts["held"] < 350

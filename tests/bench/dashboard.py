@@ -30,7 +30,7 @@ PAUSE_SECONDS = 1
 VIEWS = {
     "overview": (
         ".tile",
-        ["summary?stale=1s", "summary/waiting?stale=1s", "summary/trend?span=86400&stale=1s"],
+        ["summary?stale=1s", "summary/waiting?stale=2s", "summary/trend?span=86400&stale=1s"],
     ),
     "nodes": ("heat-map canvas", ["summary/nodes?stale=1s"]),
     "queues": ("tbody tr", ["cluster", "queues?limit=10000"]),

@@ -8,7 +8,7 @@ import { link } from "../place.js";
 export async function overview({ moment, known, past, span }) {
   const [summary, waiting, { points, now }] = await Promise.all([
     get("summary", { ...moment, stale: "1s" }),
-    get(["summary", "waiting"], { ...known, stale: "1s" }),
+    get(["summary", "waiting"], { ...known, stale: "2s" }),
     get(["summary", "trend"], { span, stale: "1s" }),
   ]);
   const { cluster, overcommitted, troubled, parked } = summary;
@@ -62,14 +62,13 @@ function waitingChart(points) {
   return points.some(waiting) && chart(points, { waiting }, (point) => `${plural(point.waiting, "job")} waiting`);
 }
 
-function reasons({ jobs, reasons, unexplained }) {
+function reasons({ jobs, examined, reasons }) {
   if (!jobs) return nothing("✓ No job waits.");
   const row = (name, count) => [
     name,
     h("div.meter", h("span", { style: width(count / jobs) })),
-    h("strong.figure", number(count)),
+    h("strong.figure", examined < jobs && "≈ ", number(count)),
   ];
   return h("div.rows",
-    reasons.map(({ reason, jobs, example }) => row(to("jobs", example, REASONS[reason] ?? "About to start"), jobs)),
-    unexplained > 0 && row(h("span.muted", "Not worked out yet"), unexplained));
+    reasons.map(({ reason, jobs, example }) => row(to("jobs", example, REASONS[reason] ?? "About to start"), jobs)));
 }

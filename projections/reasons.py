@@ -1,0 +1,73 @@
+"""Waiting jobs, counted by why they wait."""
+
+from collections.abc import Hashable
+from random import Random
+
+from msgspec import Struct
+
+from allotd.projections.fit.table import NodeTable
+from allotd.projections.jobs import Job
+from allotd.projections.views import Reason
+from allotd.projections.why import why
+
+# Bounds on the work, however long the backlog. Past either, a random sample is counted.
+MOST_JOBS = 2000
+MOST_INQUIRIES = 100
+
+
+class ReasonCount(Struct):
+    """`example` is the id of one such job."""
+
+    reason: Reason | None
+    jobs: int
+    example: str
+
+
+class Waiting(Struct):
+    """If fewer are `examined` than there are `jobs`, the counts are estimates from a sample."""
+
+    jobs: int
+    examined: int
+    reasons: list[ReasonCount]
+
+
+def waiting_by_reason(table: NodeTable, now: float) -> Waiting:
+    waiting = [job for job in table.state.jobs.values() if job.status in ("pending", "admitted")]
+    for most in (MOST_JOBS, MOST_INQUIRIES):
+        examined = waiting if len(waiting) <= most else Random(0).sample(waiting, most)
+        kinds: dict[Hashable, list[Job]] = {}
+        for job in examined:
+            kinds.setdefault(_kind(job), []).append(job)
+        if len(kinds) <= MOST_INQUIRIES:
+            break
+    by_reason: dict[Reason | None, list[Job]] = {}
+    for alike in kinds.values():
+        by_reason.setdefault(why(table, alike[0], now).reason, []).extend(alike)
+    reasons = [
+        ReasonCount(reason, round(len(jobs) * len(waiting) / len(examined)), jobs[0].id)
+        for reason, jobs in by_reason.items()
+    ]
+    return Waiting(len(waiting), len(examined), sorted(reasons, key=lambda count: -count.jobs))
+
+
+def _kind(job: Job) -> Hashable:
+    """Jobs of one kind wait for the same reason. One with a past of its own is like no other."""
+    if job.held or job.blockers:
+        return job.held
+    if job.hold or job.not_before or any(job.counts.values()):
+        return job.id
+    spec = job.spec
+    tasks = tuple(
+        (
+            t.resources,
+            t.count,
+            t.min_available,
+            t.max_per_node,
+            t.tolerations,
+            str(t.selector),
+            t.image,
+        )
+        for t in spec.tasks
+    )
+    standing = job.status, job.queue, job.priority, job.account, job.by_admin, job.time_limit
+    return standing, tasks, job.minimum, spec.within, spec.preemptible
