@@ -137,11 +137,11 @@ class Remote:
     async def settle(self, timeout=20):
         """Wait until the scheduler has nothing to do. Gives `/v1/cluster`."""
 
-        async def settled():
-            cluster = await self.get("/v1/cluster")
-            return cluster["settled"] and cluster
+        return await until(self._settled, timeout)
 
-        return await until(settled, timeout)
+    async def _settled(self):
+        cluster = await self.get("/v1/cluster")
+        return cluster["settled"] and cluster
 
 
 def _succeeded(answer):
@@ -187,6 +187,7 @@ class Cluster(Remote):
 
     async def stop(self):
         await self._stack.aclose()
+        self._check_scheduler()
 
     async def restart(self, **settings):
         await self.stop()
@@ -197,6 +198,15 @@ class Cluster(Remote):
         cluster = await super().settle(timeout)
         validate(self.state)
         return cluster
+
+    async def _settled(self):
+        self._check_scheduler()
+        return await super()._settled()
+
+    def _check_scheduler(self):
+        """The writer only logs what the scheduler raises."""
+        failure = self.daemon and self.writer.scheduler_failure
+        assert not failure, f"the scheduler raised:\n{failure}"
 
     async def step(self, *events, token=None):
         """Post, then settle. Gives the events' outcomes."""

@@ -7,8 +7,8 @@ from allotd.daemon.writer.recall import Recall
 from allotd.events import commands, facts
 from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued, TokenRevoked
-from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Forbidden, NotFound, Unprocessable
+from allotd.events.record import Record
 from allotd.events.times import describe_duration
 from allotd.projections.queues import Queue, build_queues, longest_time_limit
 from allotd.projections.state import State
@@ -32,8 +32,8 @@ class Checker:
     def accept_batch(self) -> None:
         self._accepted.update(self._batch)
 
-    def check(self, event: Event, principal: str) -> None:
-        subject, data = event.subject, event.data
+    def check(self, record: Record[Any]) -> None:
+        subject, data, principal = record.subject, record.data, record.principal
         match data:
             case facts.AllocationReported() | facts.AllocationEnded():
                 self._batch["allocation", subject] = True
@@ -42,7 +42,8 @@ class Checker:
             case commands.JobSubmitted():
                 self._check_submission(subject, data, principal)
             case facts.NodeRegistered() | facts.NodeRemoved():
-                self._batch["node", subject] = isinstance(data, facts.NodeRegistered)
+                if record.newer_than(self._last_coming_or_going(subject)):
+                    self._batch["node", subject] = record
             case commands.JobUpdated():
                 if queue := self._queues.get(self._queue_of(subject)):
                     self._check_limits(queue, data, principal)
@@ -52,13 +53,21 @@ class Checker:
             case commands.StopRequested():
                 self._check_allocation(subject)
             case commands.NodeCordoned() | commands.NodeUncordoned() | commands.NodeDrained():
-                node = self._state.nodes.get(subject)
-                if not self._ahead.get(("node", subject), node is not None and node.exists):
+                last = self._last_coming_or_going(subject)
+                if last is None or isinstance(last.data, facts.NodeRemoved):
                     raise Unprocessable(f"unknown node {subject!r}")
             case Config():
                 self._check_config(data)
             case TokenIssued() | TokenRevoked():
                 self._check_token(subject, isinstance(data, TokenIssued))
+
+    def _last_coming_or_going(self, id: str) -> Record[Any] | None:
+        """The newest of a node's registrations and removals."""
+        known: Record[Any] | None = None
+        if node := self._state.nodes.get(id):
+            known = node.registration if node.exists else node.removal
+        last: Record[Any] | None = self._ahead.get(("node", id), known)
+        return last
 
     def _job_exists(self, id: str) -> bool:
         key = ("job", id)

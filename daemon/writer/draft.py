@@ -61,11 +61,10 @@ class Draft:
         if event.id and (original := self._recall.logged.get((source, event.id))):
             _check_repeat(event, original)
             return Result(original.id, original.seq, "duplicate")
-        self._checker.check(event, principal)
-        record = self._append(event, source, principal)
-        if record.time > self._now + limits.FUTURE_SECONDS and event.time:
-            ahead = record.time - self._now
+        if event.time and (ahead := event.time.timestamp() - self._now) > limits.FUTURE_SECONDS:
             raise Invalid(f"`time` is {ahead:.0f} s ahead of the daemon's; the limit is 5 minutes")
+        record = self._append(event, source, principal)
+        self._checker.check(record)
         if event.id:
             self._recall.logged[source, event.id] = record
         return self.results[-1]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,6 +49,8 @@ class Writer:
         """Told how long each `commit` and each scheduling `cycle` took."""
         self.leader_settled_at: int | None = None
         """While another daemon writes the log: the `seq` at which that one is settled."""
+        self.scheduler_failure: str | None = None
+        """The traceback of the scheduler's latest bug. The writer outlives those."""
         self._clock = clock
         self._inbox = Inbox()
         self._wake = asyncio.Event()
@@ -202,6 +205,7 @@ class Writer:
         except Exception:
             # Writes go on, so that the books stay true and the job at fault can be cancelled.
             log.exception("the scheduler failed, and will start afresh")
+            self.scheduler_failure = traceback.format_exc()
             self._replace_scheduler()
             self._paused_until = now + _SCHEDULER_RETRY_SECONDS
         self.on_timing("cycle", time.perf_counter() - began)
