@@ -12,7 +12,7 @@ import msgspec
 
 from allotd.api.client import proxies
 from allotd.api.client.proxies import Quantities
-from allotd.api.client.transport import Transport, route
+from allotd.api.client.transport import Transport, Unreachable, route
 from allotd.events import codec, facts
 from allotd.events.commands import JobCancelled, JobSubmitted
 from allotd.events.config import Config
@@ -83,7 +83,7 @@ class Client:
         for event in events:
             event.id = event.id or uuid.uuid4().hex
         answer = await self.transport.request("POST", route("events"), body=encode_events(events))
-        return _decode(answer, Receipt)
+        return self._decode(answer, Receipt)
 
     async def send(self, subject: str, data: Data) -> Result:
         """Log one event."""
@@ -99,7 +99,7 @@ class Client:
 
     async def get(self, kind: type[T], path: str, **query: object) -> T:
         """Any route that answers JSON. Make `path` with `route`."""
-        return _decode(await self.transport.request("GET", path, _plain(query)), kind)
+        return self._decode(await self.transport.request("GET", path, _plain(query)), kind)
 
     async def items(self, kind: type[T], path: str, **query: object) -> AsyncIterator[T]:
         """Every item of any list, a page at a time."""
@@ -184,12 +184,14 @@ class Client:
         """
         query = {} if version is None else {"version": version, "wait": wait}
         path = route("nodes", node, "assignments")
-        return _decode(await self.transport.request("GET", path, query, wait=wait), Assignments)
+        return self._decode(
+            await self.transport.request("GET", path, query, wait=wait), Assignments
+        )
 
     async def output(self, allocation: str, offset: int = 0, *, wait: float = 0) -> Output:
         """A piece of a task's output, from its node. Wait up to `wait` seconds for one."""
         path, query = route("allocations", allocation, "output"), {"offset": offset, "wait": wait}
-        return _decode(await self.transport.request("GET", path, query, wait=wait), Output)
+        return self._decode(await self.transport.request("GET", path, query, wait=wait), Output)
 
     async def answer_read(self, node: str, read: OutputRead, output: Output) -> None:
         """An agent's reply to one of the `reads` in its assignments."""
@@ -216,15 +218,18 @@ class Client:
         fields = {"name": name, "role": role, "node": node, "user": user}
         body = codec.encode({field: value for field, value in fields.items() if value is not None})
         answer = await self.transport.request("POST", route("tokens"), body=body, repeatable=False)
-        return _decode(answer, _Secret).token
+        return self._decode(answer, _Secret).token
 
     async def revoke_token(self, name: str) -> None:
         await self.transport.request("DELETE", route("tokens", name), repeatable=False)
 
-
-def _decode(answer: bytes, kind: type[T]) -> T:
-    decoded: T = _decoder(kind).decode(answer)  # type: ignore[arg-type]
-    return decoded
+    def _decode(self, answer: bytes, kind: type[T]) -> T:
+        try:
+            decoded: T = _decoder(kind).decode(answer)  # type: ignore[arg-type]
+        except msgspec.DecodeError as error:
+            cause = f"it is not allotd, or is a version that this one can't read ({error})"
+            raise Unreachable(self.transport.url, cause) from None
+        return decoded
 
 
 def _plain(query: Mapping[str, object]) -> dict[str, object]:

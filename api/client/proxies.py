@@ -11,7 +11,7 @@ from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned, St
 from allotd.events.data import Data
 from allotd.events.errors import Conflict, Forbidden
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.assignments import Assignment
+from allotd.projections.assignments import Assignment, Output
 from allotd.projections.lifecycles import ACTIVE, ALLOCATION_MOVES, ENDED, AllocationState
 from allotd.projections.views import AllocationView, NodeView
 
@@ -98,6 +98,9 @@ class NodeRegistered:
             listing = await self._client.assignments(self.id, version, wait=wait)
             if not listing.registered:
                 return
+            for read in listing.reads:
+                # No output is kept, and its reader need not wait to learn that.
+                await self._client.answer_read(self.id, read, Output(b"", read.offset, ended=True))
             version, before = listing.version, told
             told = {item.id: (item.status == "lost", item.signal) for item in listing.items}
             for id in before.keys() - told.keys():

@@ -93,5 +93,5 @@ class Account:
             with self.acting():
                 yield
         except OSError as error:
-            cause = f"{self.name} can't open the `{field}` {path}: {error.strerror}"
+            cause = f"user {self.name} can't open the `{field}` {path}: {error.strerror}"
             raise CannotStart(cause) from None

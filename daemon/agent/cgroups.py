@@ -11,11 +11,11 @@ _CONTROLLERS = {"cpu", "memory"}
 def find_delegated() -> Path | None:
     """The parent of our own cgroup, if systemd marked it as ours to manage.
 
-    A cgroup with processes can't have limited children, hence `DelegateSubgroup=` in the unit.
+    A cgroup with processes can't have limited children, hence `DelegateSubgroup=agent`.
     """
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
-            if line.startswith("0::/"):
+            if line.startswith("0::/") and line.endswith("/agent"):
                 parent = (_MOUNT / line.removeprefix("0::/")).parent
                 if {"user.delegate", "trusted.delegate"} & set(os.listxattr(parent)):
                     enable(parent)

@@ -52,7 +52,7 @@ def find_engine(choice: str) -> str | None:
 
 
 def find_address(daemon_url: str) -> str:
-    """The address from which the daemon is reached, or the host's name if it runs right here."""
+    """The address that reaches the daemon, or the default route's if it runs right here."""
     with suppress(OSError):
         host = URL(daemon_url).host
         family, kind, _, _, target = socket.getaddrinfo(host, 9, type=socket.SOCK_DGRAM)[0]
@@ -61,7 +61,13 @@ def find_address(daemon_url: str) -> str:
             address: str = probe.getsockname()[0]
         if not ipaddress.ip_address(address).is_loopback:
             return address
-    return socket.gethostname()
+    with suppress(OSError):
+        routes = (line.split() for line in Path("/proc/net/route").read_text().splitlines())
+        for interface in (fields[0] for fields in routes if fields[1] == "00000000"):
+            for each in psutil.net_if_addrs().get(interface, ()):
+                if each.family == socket.AF_INET:
+                    return each.address
+    return "127.0.0.1"
 
 
 def find_users(fallback: str, *, shared: bool) -> Users:

@@ -43,12 +43,7 @@ def make_plan(start: Start, settings: TaskSettings) -> Plan:
     }
     gang_env = _gang_env(assignment.gang, len(run.devices)) if assignment.gang else {}
     # The letters are those of Slurm's file name patterns.
-    fields = {
-        **dict.fromkeys("jAx", assignment.job),
-        **dict.fromkeys("at", index),
-        "N": settings.node,
-        "u": start.user,
-    }
+    fields = {"j": assignment.job, "a": index, "N": settings.node, "u": start.user}
     return Plan(
         command=list(spec.command or ()),
         user=start.user,

@@ -50,7 +50,11 @@ class Supervisor:
     def start(self) -> str | None:
         """Start the task, and return what its owner should know about how."""
         plan, account = self._plan, self._account
-        remark = self._enter_workdir()
+        os.chdir("/")
+        remark = self._enter_default_folder()
+        if plan.workdir and not plan.container:
+            account.enter(plan.workdir)
+            remark = None
         secrets = account.read_env_file(plan.env_file) if plan.env_file else {}
         env = {**plan.env, **secrets, **plan.fixed_env}
         self._copy = account.open_output(plan.output) if plan.output else None
@@ -80,27 +84,30 @@ class Supervisor:
         except OSError as error:
             if error.filename is None or plan.container:
                 raise
-            cause = f"{account.name} can't run {command[0]!r}: {error.strerror}"
-            # The codes that a shell gives.
-            raise CannotStart(cause, 127 if isinstance(error, FileNotFoundError) else 126) from None
+            raise self._cannot_run(command[0], env, error) from None
         finally:
             os.close(theirs)
         return remark
 
-    def _enter_workdir(self) -> str | None:
-        """A `workdir` must exist. PWD is where the job was submitted, which this node may lack."""
-        plan, account = self._plan, self._account
-        if plan.workdir and not plan.container:
-            account.enter(plan.workdir)
-            return None
-        wanted = plan.env.get("PWD")
+    def _cannot_run(self, program: str, env: dict[str, str], error: OSError) -> CannotStart:
+        """With a shell's exit codes. A folder on the PATH that is closed is not the cause."""
+        with self._account.acting():
+            places = [Path(each, program) for each in os.get_exec_path(env)]
+            missing = "/" not in program and not any(map(os.path.exists, places))
+        cause = "it is not on the PATH" if missing else error.strerror
+        code = 127 if missing or isinstance(error, FileNotFoundError) else 126
+        return CannotStart(f"user {self._account.name} can't run {program!r}: {cause}", code)
+
+    def _enter_default_folder(self) -> str | None:
+        """PWD is where the job was submitted, which this node may lack."""
+        account, wanted = self._account, self._plan.env.get("PWD")
         for candidate in filter(None, (wanted, account.home, "/tmp")):
             with suppress(CannotStart):
                 account.enter(candidate)
                 if wanted in (None, candidate):
                     return None
-                return f"it runs in {candidate}, as {account.name} can't enter {wanted} there"
-        raise CannotStart(f"{account.name} can enter neither its home nor /tmp; set `workdir`")
+                return f"it runs in {candidate}, as user {account.name} can't enter {wanted}"
+        return None
 
     def _prepare_child(self) -> None:
         if self._cgroup:

@@ -2,13 +2,13 @@
 
 import asyncio
 import math
-import sys
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from allotd.api.client import Client, Unreachable
-from allotd.daemon.cli.output import note, printable
+from allotd.daemon.cli.output import note
+from allotd.daemon.cli.printer import Printer
 from allotd.events.errors import NotFound, Overloaded, Unavailable
 from allotd.projections.lifecycles import ACTIVE, FINISHED
 from allotd.projections.views import AllocationView, JobView
@@ -21,33 +21,6 @@ _QUIET_SECONDS = 0.3
 _EXPLAIN_SECONDS = 10
 _OUTPUT_WAIT_SECONDS = 20
 _STREAMS = 200
-_LONGEST_LINE_BYTES = 2**16
-
-
-class Printer:
-    """Writes one task's output as it is or, with a `label`, in whole lines that start with it."""
-
-    def __init__(self, label: str | None) -> None:
-        self._prefix = None if label is None else f"[{printable(label)}] ".encode()
-        self._unfinished = b""
-        self.offset = 0
-
-    def write(self, offset: int, data: bytes) -> None:
-        if offset > self.offset:
-            note(f"allotd: {offset - self.offset} bytes of older output are no longer kept")
-        self.offset = offset + len(data)
-        if self._prefix is not None:
-            *lines, self._unfinished = (self._unfinished + data).split(b"\n")
-            data = b"".join(self._prefix + line + b"\n" for line in lines)
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
-        if len(self._unfinished) > _LONGEST_LINE_BYTES:
-            self.finish_line()
-
-    def finish_line(self) -> None:
-        if self._unfinished:
-            self.write(self.offset, b"\n")
-            self.offset -= 1
 
 
 def label_of(job: JobView, allocation: AllocationView) -> str | None:

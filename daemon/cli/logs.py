@@ -7,8 +7,9 @@ from cyclopts import Parameter
 from allotd.api.client import Client
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.following import Follower, Printer, label_of, tasks_of
+from allotd.daemon.cli.following import Follower, label_of, tasks_of
 from allotd.daemon.cli.output import note
+from allotd.daemon.cli.printer import Printer
 from allotd.events.errors import Unavailable
 from allotd.projections.lifecycles import FINISHED
 

@@ -118,7 +118,7 @@ async def run(
         "env": {**({} if image else _surroundings()), **_variables(env)} or None,
         "env_file": _here(env_file),
         "workdir": workdir if image else _here(workdir),
-        "output": _here(output),
+        "output": output and str(Path(str(Path.cwd()).replace("%", "%%"), output)),
         "selector": selector or None,
         "tolerations": tolerate,
     }

@@ -1,6 +1,7 @@
 """`allotd up`."""
 
 import asyncio
+import os
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -58,7 +59,11 @@ async def _run(
 ) -> None:
     async with running(settings) as daemon:
         url = url or daemon.url
-        token = await _agent_token(daemon, machine.name)
+        token = (
+            _given_token(settings.data)
+            if settings.store
+            else await _new_token(daemon, machine.name)
+        )
         client = Client(url, token, ca_file=ca_file, patience=0)
         async with client, asyncio.TaskGroup() as group:
             group.create_task(be_a_node(machine, settings.data, client))
@@ -67,7 +72,17 @@ async def _run(
             await daemon.wait()
 
 
-async def _agent_token(daemon: Daemon, node: str) -> str:
+def _given_token(data: Path) -> str:
+    """A daemon on a database may only follow, and then can't issue one by itself."""
+    local = find_local_daemon(data)
+    if token := os.environ.get("ALLOTD_TOKEN") or (local and local.token):
+        return token
+    raise Failure(
+        "this machine's agent has no token", "Set ALLOTD_TOKEN to one from `allotd token`."
+    )
+
+
+async def _new_token(daemon: Daemon, node: str) -> str:
     """A new one each time, which is written nowhere that a task could read it."""
     name, secret = f"up@{node}".replace("/", "-")[: limits.ID_CHARACTERS], new_secret()
     old = [TokenRevoked()] if name in daemon.writer.state.tokens else []

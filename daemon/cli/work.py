@@ -1,5 +1,6 @@
 """`allotd submit`, `update` and `cancel`."""
 
+from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -32,17 +33,17 @@ async def submit(
     files
         YAML, JSON, or a script with #SBATCH lines. `-` is standard input.
     check
-        Only read them, and print what would be submitted.
+        Only read them, and print what would be submitted. This needs no daemon.
     """
-
-    def read(config: Config | None) -> list[Event]:
-        return [event for file in files for event in read_jobs(file, config, warn)]
-
     if check:
-        print_json([event.envelope() for event in read(None)])
+        config = None
+        with suppress(Failure, ConnectionError):
+            async with connection.open(patience=0) as client:
+                config = await client.config()
+        print_json([event.envelope() for event in _read(files, config)])
         return
     async with connection.open() as client:
-        events = read(await client.config())
+        events = _read(files, await client.config())
         try:
             await client.post(events)
         except Conflict as error:
@@ -53,6 +54,11 @@ async def submit(
     else:
         for event in events:
             say(event.subject)
+
+
+def _read(files: list[str], config: Config | None) -> list[Event]:
+    """The config says which queue a script's partition is."""
+    return [event for file in files for event in read_jobs(file, config, warn)]
 
 
 async def update(

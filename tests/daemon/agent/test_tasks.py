@@ -1,0 +1,281 @@
+"""Real supervisors and real tasks, with no daemon."""
+
+import asyncio
+import contextlib
+import json
+import os
+import pwd
+import signal
+import sys
+from itertools import count
+
+import pytest
+from msgspec.structs import replace
+
+from allotd.daemon.agent import folder, outputs
+from allotd.daemon.agent.messages import Exited, Run, Start, Started, Stop, Vanished
+from allotd.daemon.agent.plans import TaskSettings
+from allotd.daemon.agent.tasks import Tasks
+from allotd.events.commands import Task
+from allotd.events.quantities import Resources
+from allotd.projections.assignments import Assignment, Gang
+from tests.agents import is_gone, kill_tasks, waiting_for
+from tests.harness import until
+
+SIZE = Resources.of({"cpu": 2, "memory": "1Gi"})
+USER = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
+as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can run a task as another user")
+
+
+class Rig:
+    def __init__(self, runs, **settings):
+        self.runs, self.keys, self.following = runs, count(), []
+        self.settings = replace(TaskSettings("n1", 30, 2**20), **settings)
+        self.restart()
+
+    def create_task(self, work):
+        self.following.append(asyncio.create_task(work))
+
+    def restart(self):
+        for task in self.following:
+            task.cancel()
+        self.told = asyncio.Queue()
+        self.tasks = Tasks(self.runs, self.settings, self.told.put_nowait, self)
+
+    def start(self, *command, user=USER, devices=(), gang=None, **spec):
+        run = Run("a/0", f"{os.getpid()}-{next(self.keys)}", "boot", 1, None, SIZE, devices)
+        task = Task(SIZE, command=command, **spec)
+        assignment = Assignment(run.id, "job", "placed", SIZE, "0", 3, spec=task, gang=gang)
+        self.tasks.start(Start(run, assignment, user))
+        self.run = run
+
+    async def end(self):
+        while isinstance(told := await asyncio.wait_for(self.told.get(), 20), Started):
+            self.started = told
+        return told
+
+    async def finish(self, *command, **spec):
+        self.start(*command, **spec)
+        return await self.end()
+
+    async def written(self):
+        return await until(lambda: self.output.endswith("\n") and self.output)
+
+    @property
+    def output(self):
+        return folder.read_output(self.tasks.folder_of(self.run), 0, 2**20)[1].decode()
+
+
+@pytest.fixture
+async def rig_with(tmp_path):
+    with contextlib.ExitStack() as stack:
+        stack.callback(kill_tasks, tmp_path)
+
+        def make(**settings):
+            rig = Rig(tmp_path / "runs", **settings)
+            stack.callback(lambda: rig.tasks.close())
+            return rig
+
+        yield make
+
+
+@pytest.fixture
+def rig(rig_with):
+    return rig_with()
+
+
+async def test_a_command_is_a_list_and_its_code_and_output_are_kept(rig):
+    script = 'echo "$1"; echo oops >/dev/stderr; exit 7'
+    assert (await rig.finish("sh", "-c", script, "sh", "$(id); `id` *")).code == 7
+    assert rig.output == "$(id); `id` *\noops\n"
+
+
+async def test_the_environment_is_the_tasks_own(rig, public, monkeypatch):
+    monkeypatch.setenv("AGENTS_SECRET", "hush")
+    (public / "env").write_bytes(
+        b"\xef\xbb\xbf# keys\r\n\r\nexport KEY='a $b'\r\nMODE=file\r\nCUDA_VISIBLE_DEVICES=7\r\n"
+    )
+    given = {"env": {"MODE": "spec", "X": "1"}, "env_file": "env", "workdir": str(public)}
+    await rig.finish("env", devices=(2, 5), gang=Gang(1, 4, "head", 20001), **given)
+    env = dict(line.split("=", 1) for line in rig.output.splitlines())
+    assert "AGENTS_SECRET" not in env
+    assert env.items() >= {
+        ("KEY", "a $b"),
+        ("MODE", "file"),
+        ("X", "1"),
+        ("USER", USER),
+        ("PWD", str(public)),
+        ("CUDA_VISIBLE_DEVICES", "2,5"),
+        ("ALLOTD_TASK_INDEX", "3"),
+        ("RANK", "1"),
+        ("WORLD_SIZE", "4"),
+        ("MASTER_ADDR", "head"),
+        ("PET_MASTER_PORT", "20001"),
+        ("PET_NPROC_PER_NODE", "2"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("command", "spec", "code", "cause"),
+    [
+        ("mistyped", {"env": {"PATH": "/root/bin:/bin"}}, 127, "'mistyped': it is not on the PATH"),
+        ("./mistyped", {}, 127, "No such file"),
+        ("/etc/passwd", {}, 126, "Permission denied"),
+        ("true", {"workdir": "/no/where"}, None, "can't open the `workdir` /no/where"),
+        ("true", {"output": "/no/where"}, None, "can't open the `output` /no/where"),
+        ("true", {"env_file": "/dev/zero"}, None, "is not a regular file"),
+        ("true", {"image": "debian"}, None, "neither podman nor docker"),
+    ],
+)
+async def test_a_users_mistake_is_named_and_not_blamed_on_the_node(rig, command, spec, code, cause):
+    end = await rig.finish(command, **spec)
+    assert (end.code, end.node_fault) == (code, False)
+    assert cause in end.message
+
+
+async def test_a_bad_env_file_is_not_quoted(rig, public):
+    (public / "env").write_text("A=1\n\nhunter2\n")
+    end = await rig.finish("true", env_file=str(public / "env"))
+    assert end.message == f"line 3 of the `env_file` {public / 'env'} is not NAME=value"
+
+
+async def test_a_folder_that_the_node_lacks_is_only_a_wish(rig):
+    assert (await rig.finish("true", env={"PWD": "/no/where"})).code == 0
+    assert "can't enter /no/where" in rig.started.message
+
+
+async def test_a_broken_node_says_that_it_is_at_fault(rig_with, tmp_path):
+    assert (await rig_with(cgroup=tmp_path / "missing").finish("true")).node_fault
+
+
+@as_root
+async def test_root_lends_none_of_its_rights(rig, public):
+    await rig.finish("sh", "-c", "id -u; id -G", output=str(public / "%j-%a.out"))
+    nobody = pwd.getpwnam("nobody")
+    assert rig.output == (public / "job-3.out").read_text() == f"{nobody.pw_uid}\n{nobody.pw_gid}\n"
+    assert (public / "job-3.out").owner() == "nobody"
+    private = public / "private"
+    private.write_text("KEY=1\n")
+    private.chmod(0o660)
+    for field in ("env_file", "output"):
+        assert "Permission denied" in (await rig.finish("true", **{field: str(private)})).message
+    assert "never run as root" in (await rig.finish("true", user="root")).message
+    assert "no Unix user" in (await rig.finish("true", user="no-such-user")).message
+
+
+async def test_stopping_gives_every_process_its_grace(rig):
+    worker = "trap 'sleep 0.1; echo saved; exit' TERM; echo ready; while :; do sleep 9 & wait; done"
+    rig.start("sh", "-c", 'setsid sh -c "$0" & wait', worker)
+    await rig.written()
+    rig.tasks.stop(Stop(rig.run))
+    end = await rig.end()
+    assert (end.code, end.interrupted, rig.output) == (143, "agent", "ready\nsaved\n")
+
+
+@pytest.mark.parametrize(("grace", "kill"), [(0.1, False), (600, True)])
+async def test_no_child_survives_a_stop(rig_with, grace, kill):
+    rig = rig_with(grace=grace)
+    rig.start("sh", "-c", "trap '' TERM; (setsid env -i sleep 60 & echo $!); sleep 60")
+    escaped = await rig.written()
+    rig.tasks.stop(Stop(rig.run, kill))
+    assert (await rig.end()).code == 137
+    assert is_gone(escaped)
+
+
+async def test_no_child_survives_an_exit(rig):
+    end = await rig.finish("sh", "-c", "setsid sleep 60 & echo $!")
+    assert (end.code, end.interrupted) == (0, None)
+    assert is_gone(rig.output)
+
+
+async def test_the_next_agent_collects_the_exit_code(rig, public):
+    rig.start("sh", "-c", f"echo ready; {waiting_for(public / 'go')}; exit 5")
+    await rig.written()
+    rig.tasks.close()
+    for _ in ("while it runs", "after it ended"):
+        rig.restart()
+        rig.tasks.watch(rig.run)
+        assert isinstance(await rig.told.get(), Started)
+        (public / "go").touch()
+        assert (await rig.end()).code == 5
+    rig.tasks.stop(Stop(rig.run, kill=True))
+    rig.tasks.watch(replace(rig.run, key="never"))
+    assert await rig.end() == Vanished(rig.run.id, began=False)
+
+
+async def test_a_killed_supervisor_takes_its_task_with_it(rig):
+    rig.start("sh", "-c", "setsid sleep 60 & echo $$ $!; wait")
+    pids = (await rig.written()).split()
+    await rig.told.get()
+    os.kill(rig.tasks.supervisors[rig.run.id], signal.SIGKILL)
+    assert await rig.end() == Vanished(rig.run.id)
+    await until(lambda: all(map(is_gone, pids)))
+
+
+async def test_a_system_that_goes_down_is_not_a_success(rig):
+    rig.start("sh", "-c", "trap 'exit 0' TERM; echo ready; sleep 60 & wait")
+    await rig.written()
+    await rig.told.get()
+    os.kill(rig.tasks.supervisors[rig.run.id], signal.SIGTERM)
+    end = await rig.end()
+    assert (end.code, end.interrupted) == (0, "system")
+
+
+async def test_output_is_bounded_and_its_newest_is_kept(rig_with):
+    rig = rig_with(output_limit=1000)
+    await rig.finish("seq", "20000")
+    home, whole = rig.tasks.folder_of(rig.run), "".join(f"{n + 1}\n" for n in range(20000)).encode()
+    start, first = folder.read_output(home, 0, 10_000)
+    kept = first + folder.read_output(home, start + len(first), 10_000)[1]
+    assert kept == whole[start:]
+    assert 500 <= len(kept) <= 1000
+    outputs.trim([home], 1000)
+    assert folder.read_output(home, 0, 1)[0] == start
+    outputs.trim([home], 100)
+    assert folder.read_output(home, 0, 1) == (len(whole), b"")
+
+
+async def test_what_is_written_to_a_cgroup(rig_with, tmp_path):
+    """A plain folder stands in for the kernel's, so this shows nothing about enforcement."""
+    rig = rig_with(cgroup=tmp_path)
+    cgroup = tmp_path / f"{os.getpid()}-0"
+    cgroup.mkdir()
+    for name, text in {"cpu.weight": "", "memory.events": "oom 1\noom_kill 1\n"}.items():
+        (cgroup / name).write_text(text)
+    assert (await rig.finish("sh", "-c", "kill -9 $$")).interrupted == "memory"
+    names = ("memory.max", "memory.oom.group", "cpu.weight", "cgroup.procs")
+    assert [(cgroup / name).read_text() for name in names] == [str(2**30), "1", "50", "0"]
+
+
+ENGINE = """#!{python}
+import json, os, sys
+given = dict(each.split("=", 1) for each in sys.argv if each.startswith("--env-file="))
+inside = open(given["--env-file"]).read().splitlines() if given else []
+with open(sys.argv[0] + ".calls", "a") as calls:
+    print(json.dumps([sys.argv[1:], inside, "LD_X" in os.environ]), file=calls)
+print("false")
+sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "gpus"), [("podman", "--device=nvidia.com/gpu=5"), ("docker", '--gpus="device=2,5"')]
+)
+async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
+    """A script stands in for the engine."""
+    engine = tmp_path / name
+    engine.write_text(ENGINE.format(python=sys.executable))
+    engine.chmod(0o755)
+    rig = rig_with(engine=str(engine))
+    end = await rig.finish("ls", "-l", image="host:5000/a/b:1.0", devices=(2, 5), env={"LD_X": "1"})
+    assert replace(end, ago=0) == Exited(rig.run.id, 3)
+    calls = [json.loads(line) for line in engine.with_suffix(".calls").read_text().splitlines()]
+    arguments, inside, leaked = calls[0]
+    user = pwd.getpwnam(USER)
+    assert arguments[-3:] == ["host:5000/a/b:1.0", "ls", "-l"]
+    assert {gpus, f"--user={user.pw_uid}:{user.pw_gid}", f"--memory={2**30}"} <= set(arguments)
+    assert {"LD_X=1", "CUDA_VISIBLE_DEVICES=0,1"} <= set(inside)
+    assert not leaked
+    assert [call[0][0] for call in calls] == ["run", "inspect", "kill", "rm"]
+    for image in ("--privileged", "dir:/etc"):
+        assert "not an image's name" in (await rig.finish("ls", image=image)).message
