@@ -58,7 +58,7 @@ async def test_the_trend_is_true_bounded_and_survives_a_restart(cluster):
 
     whole = (await cluster.get("/v1/summary/trend"))["points"]
     assert POINTS / 2 < len(whole) <= 2 * POINTS
-    assert whole[0]["capacity"].get("cpu", 0) <= 2
+    assert whole[0]["capacity"].get("cpu", 0) <= 8  # The end of its first step, of 16 s.
     for point in filter(lambda point: point["capacity"], whole):
         time = round(datetime.fromisoformat(point["time"]).timestamp())
         assert point["capacity"]["cpu"] == capacity_from[time]
