@@ -15,6 +15,7 @@ from allotd.api.call import Call, Services
 from allotd.api.problems import problem
 from allotd.api.routes import TABLE
 from allotd.api.routing import JSON, Route
+from allotd.api.turns import PIECE_BYTES
 from allotd.events import codec, limits
 from allotd.events.data import check_name
 from allotd.events.errors import Forbidden, Invalid, Refusal, Unavailable
@@ -65,10 +66,17 @@ class Api:
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
                 call = self._admit(route, request)
+                turns, token = call.services.turns, call.caller.name
+                if not route.urgent:
+                    await turns.take(token, reading=route.method == hdrs.METH_GET)
                 answer = await route.handler(call, **await _arguments(route, call))
                 if isinstance(answer, web.StreamResponse):
                     return answer
-                return web.Response(body=codec.encode(answer), content_type=JSON)
+                body = codec.encode(answer)
+                if len(body) <= PIECE_BYTES:
+                    return web.Response(body=body, content_type=JSON)
+                del answer
+                return await turns.send(request, token, body)
             except Refusal as refusal:
                 response = problem(refusal.status, refusal.detail, refusal.index)
             except Exception as error:

@@ -12,6 +12,7 @@ from allotd.api.bodies import BodyReader
 from allotd.api.feed import Feed
 from allotd.api.metrics import Metrics
 from allotd.api.sharing import SharedAnswers
+from allotd.api.turns import Turns
 from allotd.events import limits
 from allotd.events.errors import Unauthenticated
 
@@ -23,6 +24,7 @@ class Services:
         self.backend = backend
         self.past = past
         self.bodies = BodyReader()
+        self.turns = Turns()
         self.feed = Feed(backend)
         self.agents = Agents(backend)
         self.metering = asyncio.Semaphore(2)  # Each sum of usage takes a process.

@@ -42,6 +42,8 @@ class Route:
     media: str
     accepts: Mapping[str, Any] = field(default_factory=dict)
     """For a handler that reads its own body: the type that each media type carries."""
+    urgent: bool = False
+    """It is cheap and can't be late, so it does not wait for its token's turn."""
 
     def read_query(self, given: Mapping[str, str]) -> Query:
         kind = self.query or Query
@@ -86,13 +88,16 @@ class Routes:
         media: str = JSON,
         answer: Any = None,
         accepts: Mapping[str, Any] | None = None,
+        urgent: bool = False,
     ) -> Callable[[H], H]:
         def register(handler: H) -> H:
             hints = get_type_hints(handler, include_extras=True)
             gives = answer or (hints["return"] if media == JSON else str)
             query, body = hints.get("query"), hints.get("body")
-            route = Route(method, path, roles, handler, query, body, gives, media, accepts or {})
-            self._routes.append(route)
+            takes = accepts or {}
+            self._routes.append(
+                Route(method, path, roles, handler, query, body, gives, media, takes, urgent)
+            )
             return handler
 
         return register

@@ -1,6 +1,7 @@
 """Waiting jobs, counted by why they wait."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterable
+from operator import attrgetter
 from random import Random
 
 from msgspec import Struct
@@ -14,9 +15,11 @@ from allotd.projections.why import why
 MOST_JOBS = 2000
 MOST_INQUIRIES = 100
 
+_seq = attrgetter("submission.seq")
+
 
 class ReasonCount(Struct):
-    """`example` is the id of one such job."""
+    """`example` is the id of a recent one, which is likely to wait on."""
 
     reason: Reason | None
     jobs: int
@@ -35,19 +38,31 @@ def waiting_by_reason(table: NodeTable, now: float) -> Waiting:
     waiting = [job for job in table.state.jobs.values() if job.status in ("pending", "admitted")]
     for most in (MOST_JOBS, MOST_INQUIRIES):
         examined = waiting if len(waiting) <= most else Random(0).sample(waiting, most)
-        kinds: dict[Hashable, list[Job]] = {}
-        for job in examined:
-            kinds.setdefault(_kind(job), []).append(job)
+        kinds = _by_kind(examined)
         if len(kinds) <= MOST_INQUIRIES:
             break
     by_reason: dict[Reason | None, list[Job]] = {}
-    for alike in kinds.values():
+    for alike in kinds:
         by_reason.setdefault(why(table, alike[0], now).reason, []).extend(alike)
     reasons = [
-        ReasonCount(reason, round(len(jobs) * len(waiting) / len(examined)), jobs[0].id)
+        ReasonCount(reason, round(len(jobs) * len(waiting) / len(examined)), max(jobs, key=_seq).id)
         for reason, jobs in by_reason.items()
     ]
     return Waiting(len(waiting), len(examined), sorted(reasons, key=lambda count: -count.jobs))
+
+
+def reasons_of(table: NodeTable, jobs: Iterable[Job], now: float) -> dict[str, Reason | None]:
+    """Why each of those jobs that wait does."""
+    kinds = _by_kind(job for job in jobs if job.waiting and not job.outcome)
+    found = ((why(table, alike[0], now).reason, alike) for alike in kinds)
+    return {job.id: reason for reason, alike in found for job in alike}
+
+
+def _by_kind(jobs: Iterable[Job]) -> Collection[list[Job]]:
+    kinds: dict[Hashable, list[Job]] = {}
+    for job in jobs:
+        kinds.setdefault(_kind(job), []).append(job)
+    return kinds.values()
 
 
 def _kind(job: Job) -> Hashable:

@@ -8,13 +8,15 @@ from typing import Literal
 
 from msgspec import Struct
 
+from allotd.events.decisions import EvictionRule
 from allotd.events.quantities import GPU, to_number, to_numbers
 from allotd.events.times import to_datetime
 from allotd.projections import reads
-from allotd.projections.lifecycles import NodeStatus
+from allotd.projections.jobs import Job
+from allotd.projections.lifecycles import JobStatus, NodeStatus
 from allotd.projections.nodes import Node
 from allotd.projections.state import State
-from allotd.projections.views import Amounts, ClusterView, ParkedView
+from allotd.projections.views import Amounts, ClusterView, ParkedView, Reason, TaskCounts
 
 SAMPLES = 6
 _MOST_GROUPS = 64
@@ -23,18 +25,46 @@ NodeCondition = Literal["ready", "cordoned", "draining", "lost", "overcommitted"
 
 
 class TroubledNode(Struct):
+    """`short` is by how much it is overcommitted. For `gpu`, that counts single devices too."""
+
     id: str
     status: NodeStatus
     overcommitted: bool
+    short: Amounts
+
+
+class EvictedJob(Struct):
+    job: str
+    by: str
+    rule: EvictionRule
+    time: datetime
 
 
 class Summary(Struct):
-    """`troubled` are a few of the lost or overcommitted nodes, and `parked` a few parked facts."""
+    """With a few lost or overcommitted nodes, a few parked facts, and the latest evictions."""
 
     cluster: ClusterView
     overcommitted: int
     troubled: list[TroubledNode]
     parked: list[ParkedView]
+    evicted: list[EvictedJob]
+
+
+class JobRow(Struct):
+    """`reason` is why some of its tasks wait, if they do."""
+
+    id: str
+    queue: str
+    status: JobStatus
+    reason: Reason | None
+    message: str | None
+    owner: str
+    priority: int
+    min_available: int | Literal["all"]
+    allocated: Amounts
+    pending: Amounts
+    counts: TaskCounts
+    submitted: datetime
 
 
 class MappedNode(Struct, array_like=True, gc=False):
@@ -83,9 +113,16 @@ def summary(state: State, settled: bool) -> Summary:
     return Summary(
         reads.cluster_view(state, settled),
         len(overcommitted),
-        [TroubledNode(id, state.nodes[id].status, id in overcommitted) for id in troubled],
+        [_troubled(state.nodes[id]) for id in troubled],
         [reads.parked_view(*pair) for pair in islice(state.parking, SAMPLES)],
+        _evicted(state),
     )
+
+
+def job_row(state: State, job: Job, reason: Reason | None) -> JobRow:
+    view = reads.job_view(state, job)
+    shared = (name for name in JobRow.__struct_fields__ if name != "reason")
+    return JobRow(reason=reason, **{name: getattr(view, name) for name in shared})
 
 
 def node_map(
@@ -136,6 +173,21 @@ def trend(state: State, now: float, span: float) -> TrendView:
         for point in state.trend.since(state, start)
     ]
     return TrendView(to_datetime(state.trend.began), to_datetime(now), points)
+
+
+def _troubled(node: Node) -> TroubledNode:
+    short = {name: -left for name, left in node.available.items() if left < 0}
+    if shared := -sum(left for left in node.layout.free if left < 0):
+        short[GPU] = max(shared, short.get(GPU, 0))
+    return TroubledNode(node.id, node.status, node.overcommitted, to_numbers(short))
+
+
+def _evicted(state: State) -> list[EvictedJob]:
+    found = ((job.eviction, id) for id, job in state.jobs.items() if job.eviction)
+    return [
+        EvictedJob(id, record.data.by, record.data.rule, to_datetime(record.time))
+        for record, id in heapq.nlargest(SAMPLES, found, key=lambda pair: pair[0].seq)
+    ]
 
 
 def _found(nodes: list[Node], text: str) -> list[Node]:

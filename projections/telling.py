@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from allotd.events import commands, decisions, facts
+from allotd.events.config import Config
 from allotd.events.quantities import describe
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
@@ -34,7 +35,7 @@ def tell(record: Record[Any]) -> str:
     if type(data) in _PLAIN:
         return _PLAIN[type(data)]
     tellers = {"job": _job, "node": _node, "allocation": _allocation}
-    return tellers[data.ABOUT](data, record) or record.type
+    return tellers.get(data.ABOUT, _cluster)(data, record) or record.type
 
 
 def _job(data: object, record: Record[Any]) -> str | None:
@@ -103,6 +104,17 @@ def _allocation(data: object, record: Record[Any]) -> str | None:
             return f"evicted for job {data.by}, {_EVICTIONS[data.rule]}"
         case decisions.AllocationDismissed():
             return f"told to stop: {_DISMISSALS[data.reason]}"
+    return None
+
+
+def _cluster(data: object, record: Record[Any]) -> str | None:
+    match data:
+        case Config():
+            return f"config replaced by {record.principal}"
+        case decisions.TokenIssued():
+            return f"token issued by {record.principal}, with the role {data.role}"
+        case decisions.TokenRevoked():
+            return f"token revoked by {record.principal}"
     return None
 
 

@@ -35,7 +35,7 @@ class Passed(Struct):
     passed: bool
 
 
-@routes.get("/v1/nodes/{id}/assignments", ADMINS | {"agent", "auditor"})
+@routes.get("/v1/nodes/{id}/assignments", ADMINS | {"agent", "auditor"}, urgent=True)
 async def get_assignments(call: Call, id: str, query: PollQuery) -> Assignments:
     """All that should run on a node. Unless an auditor asks, it counts as a heartbeat.
 

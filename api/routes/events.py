@@ -1,6 +1,7 @@
 """Posting events, and reading them back."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from allotd.api import cloudevents, dialects, scanning
 from allotd.api.auth import READERS, WRITERS
 from allotd.api.call import Call
 from allotd.api.openapi import ENVELOPE
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq
+from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, V
 from allotd.api.permissions import authorise
 from allotd.api.redaction import line_for
 from allotd.api.routing import JSON, Query, Routes
@@ -82,20 +83,24 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
 @routes.get("/v1/events", READERS, answer=Page[Line])
 async def list_events(call: Call, query: EventsQuery) -> Page[Raw]:
     """Stored records. A page of large ones may hold fewer than `limit`."""
+    return await page_of_events(call, query, lambda line: Raw(line_for(call.caller, line)))
+
+
+async def page_of_events(call: Call, query: EventsQuery, view: Callable[[bytes], V]) -> Page[V]:
     store, head = call.backend.store, call.backend.state.seq
     if query.order == "oldest":
         lines = scanning.forwards(store, query.wanted, query.after or 0, head, query.limit + 1)
     else:
         last = head if query.after is None else min(head, query.after - 1)
         lines = scanning.backwards(store, query.wanted, last)
-    items: list[Raw] = []
-    size = 0
+    items: list[V] = []
+    size, previous = 0, b""
     async with aclosing(lines):
         async for line in lines:
             if len(items) == query.limit or size > limits.BODY_BYTES:
-                return Page(items, seq_of(bytes(items[-1])))
-            items.append(Raw(line_for(call.caller, line)))
-            size += len(line)
+                return Page(items, seq_of(previous))
+            items.append(view(line))
+            size, previous = size + len(line), line
     return Page(items, None)
 
 

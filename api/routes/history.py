@@ -1,4 +1,4 @@
-"""The story of a job, node or allocation."""
+"""The log in words: all of it, or the story of one job, node or allocation."""
 
 from contextlib import aclosing
 from typing import Any
@@ -9,12 +9,13 @@ from allotd.api.auth import READERS, Caller
 from allotd.api.call import Call
 from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq
 from allotd.api.redaction import line_for
+from allotd.api.routes.events import EventsQuery, page_of_events
 from allotd.api.routing import Query, Routes
 from allotd.api.stories import kinds_named, read_story
 from allotd.events import codec, limits
 from allotd.events.decisions import JobPlaced
 from allotd.events.errors import Conflict, NotFound
-from allotd.events.record import Record, decode_line
+from allotd.events.record import Record, decode_line, decode_record
 from allotd.events.times import to_datetime
 from allotd.projections.story import LATE_SECONDS, Kind, StoryLine
 from allotd.projections.telling import tell
@@ -27,6 +28,14 @@ class HistoryQuery(Query, frozen=True):
     kind: Kind | None = None
     after: Seq = 0
     limit: Limit = DEFAULT_LIMIT
+
+
+@routes.get("/v1/history", READERS)
+async def list_history(call: Call, query: EventsQuery) -> Page[StoryLine]:
+    """The same records as `/v1/events` gives, each told in words."""
+    return await page_of_events(
+        call, query, lambda line: _story_line(call.caller, decode_record(line), line)
+    )
 
 
 @routes.get("/v1/history/{id}", READERS)

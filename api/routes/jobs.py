@@ -1,7 +1,7 @@
 """Reading jobs."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Annotated, get_args
 
@@ -11,7 +11,7 @@ from allotd.api.archive import archived_job
 from allotd.api.auth import READERS
 from allotd.api.call import Call
 from allotd.api.moments import Moment, outlook, state_for
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
+from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, V, page
 from allotd.api.redaction import job_for
 from allotd.api.routing import Routes
 from allotd.events.data import Name
@@ -43,10 +43,7 @@ class JobsQuery(Moment, frozen=True):
 async def list_jobs(call: Call, query: JobsQuery) -> Page[JobView]:
     """Jobs in the order of their submission. Archived ones are left out."""
     state = await state_for(call, query)
-    jobs = _matching(_from_cursor(state, query), query)
-    return page(
-        jobs, query.limit, _seq, lambda job: job_for(call.caller, reads.job_view(state, job))
-    )
+    return page_of_jobs(state, query, lambda job: job_for(call.caller, reads.job_view(state, job)))
 
 
 @routes.get("/v1/jobs/{id}", READERS)
@@ -64,6 +61,10 @@ async def get_why(call: Call, id: str, query: Moment) -> WhyView:
         return why_over(job.id, job.status, job.message)
     with outlook(call, state) as (table, now):
         return why(table, state.jobs[id], now)
+
+
+def page_of_jobs(state: State, query: JobsQuery, view: Callable[[Job], V]) -> Page[V]:
+    return page(_matching(_from_cursor(state, query), query), query.limit, _seq, view)
 
 
 async def find_job(call: Call, state: State, id: str) -> JobView:

@@ -8,11 +8,13 @@ from msgspec import Meta, Raw
 from allotd.api.auth import READERS
 from allotd.api.call import Call
 from allotd.api.moments import Moment, TrueMoment, outlook, state_for
+from allotd.api.routes.jobs import JobsQuery, page_of_jobs
 from allotd.api.routing import Query, Routes
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
 from allotd.projections import reasons, summaries
 from allotd.projections.state import State
+from allotd.projections.views import Page
 
 routes = Routes()
 
@@ -32,6 +34,11 @@ class NodeMapQuery(SummaryQuery, frozen=True):
 
 
 class WaitingQuery(Moment, frozen=True):
+    stale: Duration = FRESH
+
+
+class JobRowsQuery(JobsQuery, frozen=True):
+    limit: Annotated[int, Meta(ge=1, le=reasons.MOST_INQUIRIES)] = 50
     stale: Duration = FRESH
 
 
@@ -68,6 +75,20 @@ async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
             return reasons.waiting_by_reason(table, now)
 
     return await _shared(call, query, query.stale, count)
+
+
+@routes.get("/v1/summary/jobs", READERS, answer=Page[summaries.JobRow])
+async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
+    """A short page of jobs without their specs, each with the reason that it waits."""
+
+    def rows(state: State) -> Page[summaries.JobRow]:
+        found = page_of_jobs(state, query, lambda job: job)
+        with outlook(call, state) as (table, now):
+            waits = reasons.reasons_of(table, found.items, now)
+        listed = [summaries.job_row(state, job, waits.get(job.id)) for job in found.items]
+        return Page(listed, found.next)
+
+    return await _shared(call, query, query.stale, rows)
 
 
 @routes.get("/v1/summary/trend", READERS, answer=summaries.TrendView)

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ _POOLS: dict[str, tuple[int, dict[str, Any]]] = {
 }
 _CONFIG = {
     "preemption_delay": "20s",
+    "reserve_after": "2m",
     "retention": "30m",
     "queues": [
         {
@@ -39,7 +41,8 @@ _CONFIG = {
     ],
 }
 _WAVE_SECONDS = 900
-_MOST_WAITING = 60
+_WAITING = ("pending", "admitted")
+_MOST_WAITING = 7  # Of one kind. Its users then stop submitting.
 
 
 class _Habit(NamedTuple):
@@ -80,6 +83,7 @@ class World:
         self.nodes = [f"{pool}-{n:02}" for pool, (size, _) in _POOLS.items() for n in range(size)]
         self._random = random.Random(seed)
         self._made = 0
+        self._age = 0.0
         self._ends: dict[str, float] = {}
 
     def opening(self) -> Iterator[Posted]:
@@ -108,9 +112,12 @@ class World:
     def step(self, state: State, now: float, seconds: float) -> Iterator[Posted]:
         """What happened in the last `seconds`."""
         yield from self._progress(state, now)
-        load = 1 + 0.55 * math.sin(2 * math.pi * now / _WAVE_SECONDS)
-        if state.job_counts["pending"] + state.job_counts["admitted"] < _MOST_WAITING:
-            for name, habit in _HABITS.items():
+        self._age += seconds
+        # The demo's past is two waves long, so a visitor arrives to a full cluster.
+        load = 1 + 0.6 * math.cos(2 * math.pi * (self._age / _WAVE_SECONDS + 0.1))
+        waiting = Counter(_kind(job.id) for job in state.jobs.values() if job.status in _WAITING)
+        for name, habit in _HABITS.items():
+            if waiting[name] < _MOST_WAITING:
                 for _ in range(self._times(load * seconds / habit.every)):
                     yield habit.user, self._job(name, habit)
         for _ in range(self._times(seconds / 12)):
@@ -147,7 +154,7 @@ class World:
     def _progress(self, state: State, now: float) -> Iterator[Posted]:
         for id, allocation in state.allocations.items():
             if allocation.status == "placed" and allocation.placed:
-                habit = _HABITS[allocation.placed.subject.split("-")[0]]
+                habit = _HABITS[_kind(allocation.placed.subject)]
                 # The members of a gang are placed together, and so end together.
                 pace = random.Random(allocation.placed.seq).uniform(0.5, 1.5)
                 self._ends[id] = now + habit.seconds * pace
@@ -161,6 +168,10 @@ class World:
                 end = {"outcome": "failed" if code else "succeeded", "exit_code": code}
                 sender = "agents" if allocation.job else "k8s-bridge"
                 yield sender, _event("allocation.ended", id, **end)
+
+
+def _kind(job: str) -> str:
+    return job.split("-")[0]
 
 
 def _event(type: str, subject: str, **data: Any) -> Event:

@@ -3,7 +3,7 @@ import pytest
 from allotd.api import stories
 from allotd.events.log import Entry, open_store
 from allotd.events.record import encode_record
-from tests.harness import Cluster, event, node, path
+from tests.harness import Cluster, config, event, node, path
 from tests.ledger import archived, at, ended, logged, placed, registered, reported, submitted
 
 LOG = [
@@ -140,3 +140,15 @@ async def test_unknown_and_shared_ids(cluster):
     assert line["type"] == "allocation.ended"
     for id, query in (("y", {}), ("admin", {}), ("x", {"kind": "job"})):
         assert (await cluster.request("GET", path("history", id), params=query)).status == 404
+
+
+async def test_the_whole_log_is_told_in_words(cluster):
+    eye = await cluster.issue("eye", "viewer")
+    secret = {"tasks": [{"resources": {"cpu": 1}, "env": {"KEY": "hunter2"}}]}
+    await cluster.step(config(), node("n1", cpu=1), event("job.submitted", "j1", secret))
+    told = await cluster.items("/v1/history", token=eye, order="newest", limit=2)
+    records = await cluster.items("/v1/events", order="newest")
+    assert [line["seq"] for line in told] == [record["seq"] for record in records]
+    assert all(line["text"] != line["type"] for line in told)
+    assert told[-2]["text"] == "token issued by admin, with the role viewer"
+    assert "hunter2" not in str(told)

@@ -6,12 +6,15 @@ import gzip
 import json
 import resource
 
+import aiohttp
 import psutil
+import pytest
 from yarl import URL
 
-from allotd.api import bodies
+from allotd.api import bodies, turns
+from allotd.daemon.writer import inbox
 from allotd.events import limits
-from tests.harness import job, node, until
+from tests.harness import job, node, report, until
 
 MIB = 2**20
 ZIPPED = {"Content-Encoding": "gzip"}
@@ -120,3 +123,70 @@ async def test_when_many_tokens_flood_a_small_request_still_gets_through(cluster
     async with unfinished_post(cluster, cluster.token, 2 * MIB, b" " * MIB) as status:
         assert await status == 429
     assert (await cluster.request("POST", "/v1/events", data=in_two_parts())).status == 200
+
+
+async def test_a_flood_of_costly_reads_does_not_hold_up_heartbeats_or_other_callers(server):
+    await server.post(*(node(f"n{n}", cpu=1, gpu=8) for n in range(1000)))
+    flooder, agent = await server.issue("flooder", "viewer"), await server.issue("a", "agent")
+    flood = [
+        asyncio.create_task(server.request("GET", "/v1/nodes", token=flooder)) for _ in range(200)
+    ]
+    await asyncio.wait(flood, return_when=asyncio.FIRST_COMPLETED)
+    await server.get("/v1/nodes/n1/assignments", token=agent)
+    await server.post(node("new"), token=agent)
+    await server.get("/v1/nodes/new")
+    answered = sum(read.done() for read in flood)
+    for read in flood:
+        read.cancel()
+    await asyncio.wait(flood)
+    assert answered < 50
+
+
+async def test_answers_that_are_not_read_pile_up_only_so_far_and_are_dropped(cluster, monkeypatch):
+    monkeypatch.setattr(turns, "UNSENT_BYTES", MIB)
+    monkeypatch.setattr(turns, "GRACE_SECONDS", 0.5)
+    await cluster.post(*(node(f"n{n}", {"note": "x" * 200_000}) for n in range(75)))
+    lazy = await cluster.issue("lazy", "viewer")
+    async with cluster.open("GET", "/v1/nodes", token=lazy) as unread:
+        held_back = asyncio.create_task(cluster.get("/v1/cluster", token=lazy))
+        await cluster.get("/v1/cluster")
+        assert not held_back.done()
+        await held_back
+        with pytest.raises(aiohttp.ClientError):
+            await unread.read()
+
+
+async def test_a_full_inbox_turns_away_only_the_token_that_filled_it(cluster, monkeypatch):
+    flooder, other = await cluster.issue("flooder", "agent"), await cluster.issue("b", "agent")
+    store, disk_is_free = cluster.writer.store, asyncio.Event()
+    append = store.append
+
+    async def slow_append(*arguments):
+        await disk_is_free.wait()
+        return await append(*arguments)
+
+    monkeypatch.setattr(store, "append", slow_append)
+    monkeypatch.setattr(inbox, "CALLER_BYTES", 20_000)
+    async with asyncio.TaskGroup() as group:
+        flood = []
+        while not any(post.done() for post in flood):
+            flood.append(group.create_task(cluster.try_post(node(f"n{len(flood)}"), token=flooder)))
+            await cluster.get("/v1/nodes/n0/assignments", token=flooder)
+        group.create_task(cluster.post(node("other"), token=other))
+        await cluster.get("/v1/cluster")
+        disk_is_free.set()
+    refused = [post.result() for post in flood if post.result().status != 200]
+    assert {(each.status, each.headers["Retry-After"]) for each in refused} == {(429, "1")}
+    assert len(await cluster.items("/v1/nodes")) == len(flood) - len(refused) + 1
+
+
+async def test_parked_facts_are_limited_for_each_token(cluster, monkeypatch):
+    monkeypatch.setattr(limits, "PARKED_PER_TOKEN", 3)
+    token = await cluster.issue("bridge", "agent")
+    early = [report(f"a{n}", "n1", {"cpu": 1}) for n in range(5)]
+    await cluster.post(*early[:3], token=token)
+    refused = await cluster.try_post(early[3], token=token)
+    assert (refused.status, "parked" in refused.json["detail"]) == (429, True)
+    await cluster.post(early[4])
+    await cluster.post(node("n1", cpu=8), token=token)
+    await cluster.post(early[3], report("next", "n2", {}), token=token)

@@ -35,7 +35,8 @@ async def test_the_node_map_and_what_needs_a_look(cluster):
             found
         ]
     summary = await cluster.get("/v1/summary")
-    assert (summary["overcommitted"], summary["troubled"][0]["id"]) == (1, "small")
+    [troubled] = summary["troubled"]
+    assert (summary["overcommitted"], troubled["id"], troubled["short"]) == (1, "small", {"cpu": 1})
     assert [fact["subject"] for fact in summary["parked"]] == ["early"]
 
 
@@ -90,6 +91,18 @@ async def test_waiting_jobs_are_counted_by_the_reason_that_each_would_give(clust
     each = [(await cluster.get(path("jobs", job["subject"], "why")))["reason"] for job in jobs]
     assert len(set(each)) == 5
     assert await counted_reasons(cluster) == (len(jobs), Counter(each))
+    rows = await cluster.items("/v1/summary/jobs", limit=3)
+    assert [row["reason"] for row in rows] == [None, *each]
+
+
+async def test_the_summary_names_the_latest_evictions_and_a_shortage_on_one_gpu(cluster):
+    await cluster.step(config(preemption_delay=0), node("n1", cpu=1, gpu=2), job("low", {"cpu": 1}))
+    shares = (report(id, "n1", {"gpu": 0.75}, devices=[0]) for id in "ab")
+    await cluster.step(job("high", {"cpu": 1}, priority=1), *shares)
+    summary = await cluster.get("/v1/summary")
+    [evicted] = summary["evicted"]
+    assert (evicted["job"], evicted["by"], evicted["rule"]) == ("low", "high", "priority")
+    assert summary["troubled"][0]["short"] == {"gpu": 0.5}
 
 
 async def test_a_varied_backlog_is_sampled(cluster):

@@ -1,15 +1,17 @@
-"""The dashboard on a large cluster: first useful paint, and what fifty of them cost ingest.
+"""The dashboard on a large cluster: paint, what fifty of them cost ingest, and a stalled one.
 
     python -m tests.bench.dashboard [--quick]
 
 Paint is measured in Chromium, with an empty cache. Fifty browsers would starve the daemon of
-cores, so the fifty are stand-ins that make the same requests at the same pace.
+cores, so the fifty are stand-ins that make the same requests at the same pace. They run in
+the process that posts, so the cost is also given per second of the daemon's own CPU time.
 """
 
 import asyncio
 import itertools
 import json
 import random
+import socket
 import sys
 import tempfile
 import time
@@ -17,7 +19,9 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+import psutil
 import uvloop
+from yarl import URL
 
 from tests.browsers import chromium
 from tests.harness import event, job, node
@@ -32,10 +36,10 @@ VIEWS = {
         ".tile",
         ["summary?stale=1s", "summary/waiting?stale=2s", "summary/trend?span=86400&stale=1s"],
     ),
-    "nodes": ("heat-map canvas", ["summary/nodes?stale=1s"]),
+    "nodes": ("heat-map canvas", ["summary/nodes?group=gpu.model&stale=1s"]),
     "queues": ("tbody tr", ["cluster", "queues?limit=10000"]),
-    "jobs": ("tbody tr", ["jobs?order=newest&limit=50", "queues?limit=1000"]),
-    "events": ("tbody tr", ["events?order=newest&limit=100"]),
+    "jobs": ("tbody tr", ["summary/jobs?order=newest&limit=50&stale=1s", "queues?limit=1000"]),
+    "events": ("tbody tr", ["history?order=newest&limit=100"]),
 }
 # The time from navigation to the frame after the one in which `selector` first matches.
 PAINTED = """selector => new Promise(done => {
@@ -43,6 +47,22 @@ PAINTED = """selector => new Promise(done => {
         document.querySelector(selector) ? () => done(performance.now() / 1000) : look);
     look();
 })"""
+
+# Milliseconds to draw the whole map anew, and to follow the pointer to another node.
+HEAT_MAP = """() => {
+    const map = document.querySelector("heat-map"), canvas = map.querySelector("canvas");
+    const time = (act) => {
+        const began = performance.now();
+        for (let n = 0; n < 20; n++) act(n);
+        return (performance.now() - began) / 20;
+    };
+    const flush = () => canvas.getContext("2d").getImageData(0, 0, 1, 1);
+    const point = (offsetX) => canvas.onpointermove({offsetX, offsetY: 50});
+    return {
+        redraw_ms: time(() => (map.paint(), flush())),
+        pointer_ms: time((n) => (point(40 * n), map.clientHeight)),
+    };
+}"""
 
 
 def show(measurement, **figures):
@@ -68,8 +88,9 @@ async def first_paint(browser, server, view):
     await page.add_init_script(f"localStorage.setItem('allotd.token', '{server.token}')")
     await page.goto(f"{server.url}/#/{view}", wait_until="commit")
     seconds = await page.evaluate(PAINTED, VIEWS[view][0])
+    drawing = await page.evaluate(HEAT_MAP) if view == "nodes" else {}
     await page.close()
-    return seconds
+    return {"seconds": seconds, **drawing}
 
 
 async def watch(server, view, delay):
@@ -83,12 +104,12 @@ async def watch(server, view, delay):
 
 
 async def ingest(server, nodes, batch, senders, seconds):
-    """Events a second."""
+    """Events a second, and for each second of the daemon's CPU time."""
     usage = (
         event("node.updated", f"n{n % nodes}", {"usage": {"cpu": 1}}) for n in itertools.count()
     )
     bodies = itertools.cycle([json.dumps(list(itertools.islice(usage, batch))) for _ in range(50)])
-    began, sent = time.perf_counter(), 0
+    began, cpu, sent = time.perf_counter(), server.cpu_seconds(), 0
 
     async def send():
         nonlocal sent
@@ -97,7 +118,7 @@ async def ingest(server, nodes, batch, senders, seconds):
             sent += batch
 
     await asyncio.gather(*(send() for _ in range(senders)))
-    return sent / (time.perf_counter() - began)
+    return sent / (time.perf_counter() - began), sent / (server.cpu_seconds() - cpu)
 
 
 async def watched(server, measure):
@@ -111,6 +132,24 @@ async def watched(server, measure):
     return rate
 
 
+async def stall(server, nodes):
+    """A stream of the whole log that is never read, while the log grows."""
+    daemon, url = psutil.Process(server.process.pid), URL(server.url)
+    with socket.create_connection((url.host, url.port)) as stalled:
+        head = f"GET /v1/events/stream HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}"
+        stalled.sendall(f"{head}\r\n\r\n".encode())
+        stalled.recv(1)
+        began, memory, events = time.perf_counter(), server.memory(), 0
+        while any(each.raddr == stalled.getsockname() for each in daemon.net_connections()):
+            assert time.perf_counter() < began + 120, "the stalled stream was not dropped"
+            events += (await ingest(server, nodes, 500, 1, 1))[0]
+        return {
+            "dropped_after_seconds": time.perf_counter() - began,
+            "events_meanwhile": round(events),
+            "memory_growth_mib": (server.memory() - memory) / 2**20,
+        }
+
+
 async def main(quick):
     nodes, jobs, seconds = (500, 5000, 2) if quick else (5000, 100_000, 8)
     with tempfile.TemporaryDirectory() as folder:
@@ -119,22 +158,22 @@ async def main(quick):
             show("cluster", nodes=nodes, jobs=jobs, waiting=counts["pending"] + counts["admitted"])
             async with chromium() as browser:
                 for view in VIEWS:
-                    paints = [await first_paint(browser, server, view) for _ in range(ROUNDS)]
-                    show(
-                        f"first useful paint: {view}",
-                        median_seconds=median(paints),
-                        worst_seconds=max(paints),
-                    )
+                    runs = [await first_paint(browser, server, view) for _ in range(ROUNDS)]
+                    medians = {name: median(run[name] for run in runs) for name in runs[0]}
+                    worst = max(run["seconds"] for run in runs)
+                    show(f"first useful paint: {view}", **medians, worst_seconds=worst)
             for name, batch, senders in (("batches of 500", 500, 4), ("single events", 1, 64)):
                 measure = partial(ingest, server, nodes, batch, senders, seconds)
-                pairs = [(await measure(), await watched(server, measure)) for _ in range(ROUNDS)]
-                alone, beside = map(median, zip(*pairs, strict=True))
+                runs = [(*await measure(), *await watched(server, measure)) for _ in range(ROUNDS)]
+                alone, alone_by_cpu, beside, beside_by_cpu = map(median, zip(*runs, strict=True))
                 show(
                     f"ingest beside {DASHBOARDS} dashboards: {name}",
                     alone_per_second=alone,
                     watched_per_second=beside,
                     cost=1 - beside / alone,
+                    cost_by_cpu=1 - beside_by_cpu / alone_by_cpu,
                 )
+            show("a stalled stream", **await stall(server, nodes))
 
 
 if __name__ == "__main__":

@@ -37,6 +37,11 @@ export async function get(parts, query, options) {
 /** When the log `began`, and the time `now`, by the daemon's clock and not the browser's. */
 export const daemonTimes = () => get(["summary", "trend"], { span: "0" });
 
+/** The time of a moment, which the address may give as a `seq`. */
+export async function timeOf(past) {
+  return /^\d+$/.test(past) ? (await get("cluster", { at: past }).catch(() => ({}))).recorded : past;
+}
+
 export function post(type, subject) {
   return request("events", {}, { method: "POST", body: JSON.stringify({ type, subject }) });
 }

@@ -2,12 +2,12 @@
 
 import { h } from "./dom.js";
 import { when } from "./format.js";
-import { changed, here, momentAt } from "./place.js";
+import { changed, momentAt } from "./place.js";
 
 const [WIDTH, HEIGHT] = [1000, 100];
 
-/** `layers` maps a class to the top of its area at a point, back to front. */
-export function chart(points, layers, describe) {
+/** `layers` maps a class to the top of its area at a point, back to front. `marked` is a time. */
+export function chart(points, layers, describe, { marked, note }) {
   const times = points.map((point) => Date.parse(point.time));
   const [start, span] = [times[0], times.at(-1) - times[0] || 1];
   const most = Math.max(...Object.values(layers).flatMap((top) => points.map(top))) || 1;
@@ -25,7 +25,7 @@ export function chart(points, layers, describe) {
     const time = timeUnder(event);
     read(event, `${when(time)} · ${describe(points[times.findLastIndex((each) => each <= time)])}`);
   };
-  const marked = Date.parse(here().past);
+  const mark = Date.parse(marked);
 
   return h("div.chart",
     h("svg", {
@@ -36,6 +36,6 @@ export function chart(points, layers, describe) {
       onclick: (event) => location.assign(changed(momentAt(timeUnder(event)))),
     },
       Object.entries(layers).map(([name, top]) => h("path", { class: name, d: area(top) })),
-      marked >= start && h("line", { x1: x(marked), x2: x(marked), y1: 0, y2: HEIGHT })),
-    h("div.axis", h("span", when(start)), h("output"), h("span", "now")));
+      mark >= start && h("line", { x1: x(mark), x2: x(mark), y1: 0, y2: HEIGHT })),
+    h("div.axis", h("span", when(start)), h("output", { "data-note": note }), h("span", "now")));
 }

@@ -51,6 +51,7 @@ export const between = (from, to) => (new Date(to) - new Date(from)) / 1000;
 export function when(time) {
   if (!time) return "–";
   const date = new Date(time);
+  if (Number.isNaN(date.getTime())) return "an unknown time";
   const today = day.format(date) === day.format(new Date());
   return today ? clock.format(date) : `${day.format(date)} ${clock.format(date)}`;
 }

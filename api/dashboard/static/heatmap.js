@@ -1,17 +1,19 @@
 // <heat-map>: a square per node on one canvas, filled as far as the node is used.
 
 import { h } from "./dom.js";
-import { amount, plural, title } from "./format.js";
+import { amount, title } from "./format.js";
 import { link } from "./place.js";
 
-const TARGET_HEIGHT = 430;
-const [SMALLEST, LARGEST] = [7, 44];
+const TARGET_HEIGHT = 360;
+const [SMALLEST, LARGEST] = [7, 36];
 const LABEL_HEIGHT = 26;
 const COLOURS = ["allocated", "foreign", "free", "line", "bad", "text", "muted", "card"];
 
 class HeatMap extends HTMLElement {
   #canvas = h("canvas", { tabindex: 0, role: "application", "aria-label": "Nodes. Arrow keys move, and Enter opens one." });
   #caption = h("p", { "aria-live": "polite" });
+  // The chosen node is marked over the canvas, so that pointing repaints nothing.
+  #cursor = h("i");
   #resizes = new ResizeObserver(() => this.clientWidth !== this.#width && this.paint());
   #model = null;
   #cells = [];
@@ -19,14 +21,14 @@ class HeatMap extends HTMLElement {
   #width = 0;
   #chosen = -1;
 
-  /** `{resource, groups}`, where `groups` are pairs of a name and its nodes. */
+  /** `{resource, groups}`, where `groups` are pairs of a caption and its nodes. */
   set model(model) {
     this.#model = model;
     if (this.isConnected) this.paint();
   }
 
   connectedCallback() {
-    this.replaceChildren(this.#caption, this.#canvas);
+    this.replaceChildren(this.#caption, h("div", this.#canvas, this.#cursor));
     this.#canvas.onpointermove = ({ offsetX, offsetY }) => this.#choose(this.#cellAt(offsetX, offsetY));
     this.#canvas.onpointerleave = this.#canvas.onblur = () => this.#choose(-1);
     this.#canvas.onfocus = () => this.#choose(Math.max(0, this.#chosen));
@@ -50,13 +52,18 @@ class HeatMap extends HTMLElement {
     pen.font = "600 12px system-ui, sans-serif";
     pen.fillStyle = colours.muted;
     for (const [text, y] of labels) pen.fillText(text, 0, y);
-    const size = this.#pitch - (this.#pitch > 16 ? 3 : this.#pitch > 9 ? 2 : 1);
-    for (const cell of this.#cells) paintCell(pen, colours, cell, size);
+    for (const cell of this.#cells) paintCell(pen, colours, cell, this.#size);
+    this.#showChosen();
+  }
+
+  get #size() {
+    return this.#pitch - (this.#pitch > 16 ? 3 : this.#pitch > 9 ? 2 : 1);
+  }
+
+  #showChosen() {
     const chosen = this.#cells[this.#chosen];
-    if (chosen) {
-      Object.assign(pen, { strokeStyle: colours.text, lineWidth: 2 });
-      pen.strokeRect(chosen.x, chosen.y, size, size);
-    }
+    this.#cursor.hidden = !chosen;
+    if (chosen) this.#cursor.style.cssText = `left:${chosen.x}px;top:${chosen.y}px;width:${this.#size}px`;
     const text = chosen ? describe(chosen.node, this.#model.resource) : "Point at a node, or click to open it.";
     if (this.#caption.textContent !== text) this.#caption.textContent = text;
   }
@@ -71,7 +78,7 @@ class HeatMap extends HTMLElement {
     const labels = [];
     let top = 1;
     this.#cells = groups.flatMap(([name, nodes]) => {
-      if (name) labels.push([`${name} · ${plural(nodes.length, "node")}`, (top += LABEL_HEIGHT) - 7]);
+      if (name) labels.push([name, (top += LABEL_HEIGHT) - 7]);
       const cells = nodes.map((node, n) => ({ node, x: 1 + (n % columns) * pitch, y: top + Math.floor(n / columns) * pitch }));
       top += Math.ceil(nodes.length / columns) * pitch;
       return cells;
@@ -96,7 +103,7 @@ class HeatMap extends HTMLElement {
   #choose(index) {
     if (index === this.#chosen) return;
     this.#chosen = index;
-    this.paint();
+    this.#showChosen();
   }
 
   #open(index) {

@@ -1,6 +1,6 @@
 // The frame around the views: signing in, navigation, and keeping what is shown up to date.
 
-import { Refusal, daemonTimes, follow, get, token } from "./api.js";
+import { Refusal, daemonTimes, follow, get, timeOf, token } from "./api.js";
 import { h, patch } from "./dom.js";
 import { when } from "./format.js";
 import { badge, nextStep } from "./parts.js";
@@ -105,7 +105,8 @@ function showFrame() {
 }
 
 function describePast({ view, past, moment }) {
-  const time = /^\d+$/.test(past) ? `event ${past}` : when(past);
+  if (/^\d+$/.test(past)) return `As known just after event ${past}.`;
+  const time = when(past);
   if (moment.at) return `As known at ${time}. Events that arrived later are left out.`;
   return ["overview", "nodes"].includes(view)
     ? `As it really was at ${time}, by all that is known now. Events that arrived late are counted.`
@@ -129,6 +130,7 @@ async function draw() {
   try {
     me ??= await get("whoami");
     showFrame();
+    place.time = await timeOf(place.past);
     const [times, page] = await Promise.all([daemonTimes(), render(place)]);
     if (during === session) {
       showTime(time, times, place);

@@ -1,7 +1,7 @@
 // The pieces that views share.
 
 import { h } from "./dom.js";
-import { amount, amounts, of, percent, plural, title, when } from "./format.js";
+import { amount, amounts, duration, number, of, percent, plural, title, when } from "./format.js";
 import { adjust, changed, here, link } from "./place.js";
 
 // Each status has a sign as well as a colour.
@@ -12,17 +12,17 @@ const STATUSES = {
   cordoned: ["warn", "⊘"], draining: ["warn", "⊘"], late: ["warn", "◷"], evicted: ["warn", "↯"],
   lost: ["bad", "✕"], failed: ["bad", "✕"], overcommitted: ["bad", "!"],
   cancelled: ["plain", "–"], stopped: ["plain", "■"], removed: ["plain", "–"],
-  foreign: ["warn", "◆"],
+  foreign: ["warn", "◆"], parked: ["warn", "◌"],
 };
 
 export const REASONS = {
-  resources: "Not enough free resources",
-  fragmentation: "Free, but not on one node",
-  gang: "Only part of the gang fits",
+  resources: "Not enough is free",
+  fragmentation: "Free room is scattered",
+  gang: "Part of the gang fits",
   queue_max: "At the queue's max",
-  reserved: "Room is held for another job",
-  preempting: "Evictions are making room",
-  dependency: "Another job must finish first",
+  reserved: "Room is held for others",
+  preempting: "Evicting to make room",
+  dependency: "After another job",
   held: "On hold",
   no_node_fits: "No node could ever fit it",
 };
@@ -60,12 +60,12 @@ export const NO_NODES = [
 
 export const NO_JOBS = ["No jobs yet", ["allotd run --cpu 1 -- echo hello", "runs a first one"]];
 
-/** `columns` maps each title to what a row shows there. A title that ends with # is for numbers. */
+/** `columns` maps each title to what a row shows there. A last # marks numbers, and a * takes the spare width. */
 export function table(columns, rows, empty = "Nothing here.") {
   if (!rows.length) return nothing(empty);
   const entries = Object.entries(columns);
-  const style = (name) => ({ class: name.endsWith("#") ? "figure" : null });
-  const head = entries.map(([name]) => h("th", style(name), name.replace(/#$/, "")));
+  const style = (name) => ({ class: { "#": "figure", "*": "wide" }[name.at(-1)] });
+  const head = entries.map(([name]) => h("th", style(name), name.replace(/[#*]$/, "")));
   const body = rows.map((row) => h("tr", entries.map(([name, cell]) => h("td", style(name), cell(row)))));
   return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }
@@ -85,6 +85,18 @@ export function meter(capacity, allocated, foreign = 0) {
     h("span.allocated", { style: width(allocated / whole) }),
     h("span.foreign", { style: width(foreign / whole) }));
 }
+
+/** `counts` are pairs of a name and a number, drawn as parts of their sum. */
+export function bars(counts, prefix = "") {
+  const sum = counts.reduce((sum, [, count]) => sum + count, 0);
+  return h("div.rows", counts.map(([name, count]) => [
+    h("span", name),
+    h("div.meter", h("span", { style: width(count / sum) })),
+    h("strong.figure", prefix, number(count)),
+  ]));
+}
+
+export const lateness = ({ late }) => late != null && badge("late", `${duration(late)} late`);
 
 export const key = (kind, text) => h("span.key", h("i", { class: kind }), text);
 

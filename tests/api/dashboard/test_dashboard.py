@@ -79,6 +79,7 @@ async def test_it_follows_changes_says_when_it_is_cut_off_and_catches_up(page, c
     await cluster.post(node("n1", cpu=8))
     await sign_in(page, cluster)
     await tile(page, "Nodes").to_have_text("1")
+    await shows(page, "allotd run")
     await cluster.post(node("n2", cpu=8), job("huge", {"cpu": 9}))
     await tile(page, "Nodes").to_have_text("2")
     await shows(page, "No node could ever fit it")
@@ -118,6 +119,11 @@ async def test_the_past_as_known_then_and_as_it_really_was(page, cluster):
     await page.get_by_role("button", name="Go live").click()
     await expect(page.locator("tbody tr", has_text="pod")).to_contain_text("15m late")
 
+    await page.locator("tbody tr", has_text="registered").last.get_by_role("link").first.click()
+    await expect(page.get_by_text("As known just after event 2")).to_be_visible()
+    await expect(page.locator("tbody tr")).to_have_count(2)
+    await expect(page.get_by_role("slider")).to_have_value(re.compile(r"^\d$"))
+
 
 async def test_users_text_stays_text_in_every_view(page, cluster):
     dialogs = []
@@ -125,7 +131,7 @@ async def test_users_text_stays_text_in_every_view(page, cluster):
     await cluster.step(
         node(HOSTILE, {HOSTILE: HOSTILE}, cpu=1, constructor=1),
         job(HOSTILE, {"cpu": 1}, count=2),
-        report(HOSTILE, HOSTILE, {"cpu": 1}),
+        report(HOSTILE, HOSTILE, {"cpu": 2}),
     )
     await sign_in(page, cluster)
     name = quote(HOSTILE, safe="")
@@ -156,7 +162,7 @@ async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page
     await visit(page, cluster, "queues")
     await shows(page, "at max")
     await visit(page, cluster, "jobs")
-    await shows(page, "other")
+    await expect(page.locator("tr", has_text="train")).to_contain_text("At the queue's max")
     await page.keyboard.press("/")
     await page.keyboard.type("RAI")
     await expect(page.locator("tbody tr")).to_have_count(1)
@@ -170,7 +176,7 @@ async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page
     await expect(page.get_by_label("Output")).to_have_text("100%\n<b>é</b>")
     page.on("dialog", lambda dialog: dialog.accept())
     await page.get_by_role("button", name="Cancel job").click()
-    await shows(page, "cancelled")
+    await shows(page, "cancelled by ana")
 
 
 async def answer_as_the_agent(cluster, name):

@@ -1,11 +1,10 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
-import { between, duration, when } from "../format.js";
-import { badge, choice, heading, nothing, pager, search, table, to } from "../parts.js";
+import { when } from "../format.js";
+import { choice, heading, lateness, nothing, pager, search, table, to } from "../parts.js";
 import { changed } from "../place.js";
 
 const PAGE = 100;
-const LATE_SECONDS = 5;
 const LATE_WINDOW = 2000;
 const PAGES = new Map([["node", "nodes"], ["job", "jobs"]]);
 
@@ -15,11 +14,10 @@ export async function events({ params, known, past }) {
   if (params.parked) return parked(known);
   const { subject, type, source, before, late } = params;
   const last = before ?? (past && (await get("cluster", known)).seq + 1);
-  const page = await get("events", { subject, type, source, after: last, order: "newest", limit: late ? LATE_WINDOW : PAGE });
+  const page = await get("history", { subject, type, source, after: last, order: "newest", limit: late ? LATE_WINDOW : PAGE });
   types ??= await eventTypes();
-  const delay = (record) => between(record.time, record.recorded);
-  const records = page.items.filter((record) => !late || delay(record) >= LATE_SECONDS);
-  const filter = (name) => (record) => h("a", { href: changed({ [name]: record[name], before: null }) }, record[name]);
+  const records = page.items.filter((record) => !late || record.late);
+  const filter = (name) => (record) => h("a", { class: name !== "subject" && "muted", href: changed({ [name]: record[name], before: null }) }, record[name]);
 
   return [
     heading("Events", h("div.filters",
@@ -29,16 +27,17 @@ export async function events({ params, known, past }) {
       choice("late", "Lateness", [["", "Late or not"], ["true", "Only late"]]))),
     h("section.card",
       table({
-        "Seq#": (record) => h("span.muted", String(record.seq)),
+        "Seq#": ({ seq }) => h("a.muted", {
+          href: changed({ at: seq, effective: null, before: null }), title: "Go back to just after this event",
+        }, String(seq)),
         Recorded: (record) => when(record.recorded),
-        Happened: (record) => [when(record.time), " ", delay(record) >= LATE_SECONDS && badge("late", `${duration(delay(record))} late`)],
-        Type: (record) => record.type,
+        Type: filter("type"),
         Subject: (record) => {
           const view = PAGES.get(record.type.split(".")[0]);
           return view ? to(view, record.subject) : filter("subject")(record);
         },
+        "What happened*": told,
         Source: filter("source"),
-        Data: data,
       }, records, "No event matches."),
       late && page.next != null && nothing(`The late ones among ${LATE_WINDOW} events.`),
       pager("before", page.next)),
@@ -48,10 +47,10 @@ export async function events({ params, known, past }) {
 // A record that is open is remembered by its seq, since rows move down as the log grows.
 const opened = new Set();
 
-function data(record) {
+function told(record) {
   const ontoggle = ({ target }) => (target.open ? opened.add(record.seq) : opened.delete(record.seq));
   return h("details", { key: record.seq, open: opened.has(record.seq), ontoggle },
-    h("summary", JSON.stringify(record.data).slice(0, 200)),
+    h("summary", lateness(record), record.text),
     h("pre", JSON.stringify(record, null, 2)));
 }
 

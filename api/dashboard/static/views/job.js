@@ -1,17 +1,18 @@
 import { daemonTimes, get, post } from "../api.js";
 import { h } from "../dom.js";
 import { amounts, between, duration, number, when } from "../format.js";
-import { REASONS, badge, card, chips, facts, heading, nothing, to, width } from "../parts.js";
-import { link } from "../place.js";
+import { REASONS, badge, bars, card, chips, facts, heading, lateness, nothing, table, to, width } from "../parts.js";
+import { changed, link } from "../place.js";
 import { output } from "./output.js";
 
 const LISTED = 200;
 
-export async function job({ id, params, known, past, me, refresh }) {
-  const [job, why, page, { now }] = await Promise.all([
+export async function job({ id, params, known, past, time, me, refresh }) {
+  const [job, why, page, story, { now }] = await Promise.all([
     get(["jobs", id], known),
     get(["jobs", id, "why"], known),
     get("allocations", { ...known, job: id, limit: LISTED }),
+    get(["history", id], { kind: "job", limit: LISTED }).catch(untold),
     daemonTimes(),
   ]);
   const mine = me.role === "admin" || (me.role === "submitter" && me.name === job.owner);
@@ -20,10 +21,10 @@ export async function job({ id, params, known, past, me, refresh }) {
     await post("job.cancelled", id).catch((error) => alert(`Not cancelled: ${error.message}`));
     refresh();
   };
-  const end = job.finished ?? (Date.parse(past) ? past : now);
+  const end = job.finished ?? time ?? now;
 
   return [
-    heading(id, badge(job.status), h("span.muted", job.message),
+    heading(id, badge(job.status), job.min_available !== 1 && h("span.chip", "gang"), h("span.muted", job.message),
       mine && !job.finished && !past && h("button.danger", { onclick: cancel }, "Cancel job")),
     !job.finished && (why.reason || job.counts.waiting > 0) && reason(why),
     card(["Timeline", h("span.muted", `${when(job.submitted)} to ${when(end)}`)],
@@ -33,7 +34,23 @@ export async function job({ id, params, known, past, me, refresh }) {
     h("div.grid",
       card(["Details", h("a", { href: link("events", null, { subject: id }) }, "Its events")], details(job)),
       job.tasks.slice(0, 20).map(task)),
+    history(id, story, time),
   ];
+}
+
+// The state has answered for a job that does not exist, and in better words.
+function untold(error) {
+  if (error.status !== 404) throw error;
+  return { items: [] };
+}
+
+function history(id, { items, next }, until) {
+  return card("History",
+    table({
+      Recorded: ({ seq, recorded }) => h("a.muted", { href: changed({ at: seq, effective: null }), title: "Go back to this moment" }, when(recorded)),
+      "What happened*": (line) => h("span.told", lateness(line), line.subject !== id && h("span.muted", line.subject, " "), line.text),
+    }, items.filter((line) => !until || between(line.recorded, until) >= 0)),
+    next != null && nothing(["Only the first events are shown. ", h("code", "allotd history"), " tells all of it."]));
 }
 
 function reason({ reason, message, nodes, nearest, expected_start, evicted }) {
@@ -42,7 +59,7 @@ function reason({ reason, message, nodes, nearest, expected_start, evicted }) {
     h("h2", reason ? `Why it waits: ${(REASONS[reason] ?? reason).toLowerCase()}` : "About to start"),
     h("p", message),
     facts({
-      "Nodes ruled out": chips(ruledOut.map(([filter, count]) => `${number(count)} × ${filter}`)),
+      "Nodes ruled out": ruledOut.length ? bars(ruledOut.map(([filter, count]) => [filter.replaceAll("_", " "), count])) : null,
       "Nearest miss": nearest && [to("nodes", nearest.node), `, short of ${amounts(nearest.short)}`],
       "Expected to start": expected_start && when(expected_start),
       Evicted: evicted && [`at ${when(evicted.time)}, for `, to("jobs", evicted.by), ` (${evicted.rule})`],
@@ -61,8 +78,8 @@ function timeline(job, allocations, end) {
     lane(status, started ?? ended ?? end, ended ?? end),
     h("span",
       badge(status),
-      evicted && [badge("evicted"), "for ", to("jobs", evicted.by), " "],
-      h("span.muted", started && duration(between(started, ended ?? end)), exit_code ? `, exit ${exit_code}` : "")),
+      h("span.muted", started && duration(between(started, ended ?? end)), exit_code ? `, exit ${exit_code}` : ""),
+      evicted && [" ", badge("evicted"), "for ", to("jobs", evicted.by)]),
   ];
   const waited = job.started ?? end;
   const byStart = allocations.toSorted((a, b) => between(b.started ?? end, a.started ?? end));
@@ -78,7 +95,7 @@ function details(job) {
     Owner: job.user ? `${job.owner}, as ${job.user}` : job.owner,
     Priority: `${job.priority}${job.preemptible ? "" : ", not preemptible"}`,
     Tasks: `${number(total)}: ${number(active)} active, ${number(waiting)} waiting, ${number(succeeded)} succeeded`,
-    Gang: job.min_available === 1 ? null : `${job.min_available} must start together${job.within ? `, in one ${job.within}` : ""}`,
+    Gang: job.min_available === 1 ? null : `${job.min_available} tasks must start together${job.within ? `, in one ${job.within}` : ""}`,
     Holds: amounts(job.allocated),
     Failures: `${job.failures}, with ${job.retries} allowed`,
     "Time limit": job.time_limit && duration(job.time_limit),

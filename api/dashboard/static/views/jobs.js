@@ -1,13 +1,14 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { amounts, number, resourcesIn, when } from "../format.js";
-import { NO_JOBS, badge, choice, heading, nextStep, pager, search, table, to } from "../parts.js";
+import { NO_JOBS, REASONS, badge, choice, heading, nextStep, pager, search, table, to } from "../parts.js";
+import { changed } from "../place.js";
 
 const PAGE = 50;
 const STATUSES = [
   ["", "Any status"],
   ["pending,admitted", "Waiting"],
-  ["scheduled,running", "Running"],
+  ["scheduled,running", "Placed"],
   ["succeeded", "Succeeded"],
   ["failed", "Failed"],
   ["cancelled", "Cancelled"],
@@ -17,11 +18,12 @@ export async function jobs({ params, known, past, me }) {
   const { search: text, status, queue, owner, after } = params;
   const filters = { search: text, status, queue, owner, after };
   const [page, queues] = await Promise.all([
-    get("jobs", { ...known, ...filters, order: "newest", limit: PAGE }),
+    get(["summary", "jobs"], { ...known, ...filters, order: "newest", limit: PAGE, stale: "1s" }),
     get("queues", { ...known, limit: 1000 }),
   ]);
   if (!page.items.length && !Object.values(filters).some(Boolean) && !past) return nextStep(...NO_JOBS);
 
+  const filter = (name) => (job) => h("a.muted", { href: changed({ [name]: job[name], after: null }) }, job[name]);
   const owners = new Set([owner, ["admin", "submitter"].includes(me.role) && me.name].filter(Boolean));
   return [
     heading("Jobs", h("div.filters",
@@ -32,11 +34,14 @@ export async function jobs({ params, known, past, me }) {
     h("section.card",
       table({
         Job: (job) => to("jobs", job.id),
-        Status: (job) => [badge(job.status), job.held && badge("cordoned", "held")],
-        Queue: (job) => job.queue,
-        Owner: (job) => job.owner,
+        Status: (job) => [badge(job.status), h("span.muted", REASONS[job.reason] ?? (job.status === "failed" && job.message))],
+        Queue: filter("queue"),
+        Owner: filter("owner"),
         "Priority#": (job) => number(job.priority),
-        "Active tasks#": ({ counts }) => `${number(counts.active)} of ${number(counts.total)}`,
+        "Active tasks#": ({ counts, min_available }) => [
+          min_available !== 1 && h("span.chip", "gang"),
+          `${number(counts.active)} of ${number(counts.total)}`,
+        ],
         Resources: resources,
         Submitted: (job) => when(job.submitted),
       }, page.items, "No job matches."),

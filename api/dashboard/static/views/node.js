@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { amounts, duration, of, percent, resourcesIn } from "../format.js";
-import { allocationTable, badge, card, chips, facts, heading, key, meter, nothing, to, usage } from "../parts.js";
+import { allocationTable, badge, card, chips, facts, heading, key, nothing, to, usage, width } from "../parts.js";
 import { link } from "../place.js";
 
 const LISTED = 1000;
@@ -34,13 +34,16 @@ export async function node({ id, moment }) {
   ];
 }
 
-function device({ index, allocated, occupied, available, allocations }, byId) {
-  const tenant = ({ id, job, resources, devices }) => h("div.tenant",
-    h("span", key(job ? "allocated" : "foreign", ""), " ", job ? to("jobs", job) : `${id} (foreign)`),
-    h("span.muted", percent(of(resources, "gpu") / (devices.length || 1))));
+function device({ index, available, allocations }, byId) {
+  const tenants = allocations.map((id) => byId.get(id)).filter(Boolean);
+  const share = ({ resources, devices }) => of(resources, "gpu") / (devices.length || 1);
+  const tenant = (each) => h("div.tenant",
+    h("span", key(each.job ? "allocated" : "foreign", ""), " ", each.job ? to("jobs", each.job) : `${each.id} (foreign)`),
+    h("span.muted", percent(share(each))));
   const left = available < 0 ? badge("overcommitted") : h("span.muted", available ? `${percent(available)} free` : "full");
   return h("div.device",
     h("div.card-head", h("h3", `GPU ${index}`), left),
-    meter(1, allocated, occupied),
-    allocations.map((id) => byId.get(id)).filter(Boolean).map(tenant));
+    h("div.meter.sliced", { "aria-hidden": "true" },
+      tenants.map((each) => h("span", { class: each.job ? "allocated" : "foreign", style: width(share(each)) }))),
+    tenants.map(tenant));
 }

@@ -1,18 +1,19 @@
 import { get } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { amount, number, of, plural, resourcesIn } from "../format.js";
-import { NO_NODES, REASONS, badge, card, heading, more, nextStep, nothing, table, to, usage, width } from "../parts.js";
+import { amount, amounts, number, of, plural, resourcesIn } from "../format.js";
+import { NO_JOBS, NO_NODES, REASONS, badge, bars, card, heading, nextStep, nothing, table, to, usage } from "../parts.js";
 import { link } from "../place.js";
 
-export async function overview({ moment, known, past, span }) {
+export async function overview({ moment, known, past, time, span }) {
   const [summary, waiting, { points, now }] = await Promise.all([
     get("summary", { ...moment, stale: "1s" }),
     get(["summary", "waiting"], { ...known, stale: "2s" }),
     get(["summary", "trend"], { span, stale: "1s" }),
   ]);
-  const { cluster, overcommitted, troubled, parked } = summary;
-  const trend = [...points, { ...points.at(-1), time: now }];
+  const { cluster, overcommitted, troubled, parked, evicted } = summary;
+  const begun = points.findIndex((point) => point.waiting || resourcesIn(point.capacity).length);
+  const trend = [...points.slice(Math.max(0, begun)), { ...points.at(-1), time: now }];
   const count = (counts, ...statuses) => statuses.reduce((sum, status) => sum + (counts[status] ?? 0), 0);
   const nodes = count(cluster.nodes, "ready", "cordoned", "draining", "lost");
   const lost = count(cluster.nodes, "lost");
@@ -21,28 +22,38 @@ export async function overview({ moment, known, past, span }) {
   const resources = resourcesIn(cluster.capacity, cluster.allocated, cluster.occupied);
   return [
     heading("Overview"),
+    !past && !points.some((point) => point.waiting || resourcesIn(point.allocated).length)
+      && !Object.values(cluster.jobs).some(Boolean) && nextStep(...NO_JOBS),
     h("div.tiles",
       tile("Nodes", nodes, link("nodes")),
-      tile("Running jobs", count(cluster.jobs, "scheduled", "running"), link("jobs", null, { status: "scheduled,running" })),
+      tile("Placed jobs", count(cluster.jobs, "scheduled", "running"), link("jobs", null, { status: "scheduled,running" })),
       tile("Waiting jobs", count(cluster.jobs, "pending", "admitted"), link("jobs", null, { status: "pending,admitted" })),
       tile("Lost nodes", lost, link("nodes", null, { status: "lost" }), true),
       tile("Overcommitted", overcommitted, link("nodes", null, { status: "overcommitted" }), true),
       tile("Parked events", cluster.parked, link("events", null, { parked: "true" }))),
-    h("div.grid", resources.map((resource) => usage(resource, cluster, resourceChart(resource, trend)))),
+    h("div.grid", resources.map((resource) => usage(resource, cluster, resourceChart(resource, trend, time)))),
     h("div.grid",
-      card("Why jobs wait", reasons(waiting), waitingChart(trend)),
-      card("Nodes to look at",
+      card("Why jobs wait", reasons(waiting), waitingChart(trend, time)),
+      card(["Latest evictions", h("a", { href: link("events", null, { type: "allocation.preempted" }) }, "All")],
         table({
-          Node: (node) => to("nodes", node.id),
-          Trouble: (node) => [node.status === "lost" && badge("lost"), node.overcommitted && badge("overcommitted")],
-        }, troubled, "✓ No node is lost or overcommitted.")),
-      card("Parked events",
-        table({
-          Subject: (fact) => h("a", { href: link("events", null, { subject: fact.subject }) }, fact.subject),
-          "Waits for": (fact) => `${fact.waits_for} ${fact.missing}`,
-        }, parked, "✓ No event waits for an unknown node or allocation."),
-        more(parked.length, cluster.parked, "event"))),
+          Job: (each) => to("jobs", each.job),
+          For: (each) => to("jobs", each.by),
+          By: (each) => h("span.muted", each.rule.replace("_", " ")),
+        }, evicted, "✓ No job was evicted lately.")),
+      card("Needs a look", troubles(troubled, parked))),
   ];
+}
+
+function troubles(nodes, parked) {
+  if (!nodes.length && !parked.length) return nothing("✓ No node is lost or overcommitted, and no event is parked.");
+  const node = ({ id, status, short }) => status === "lost"
+    ? [badge("lost"), h("span", to("nodes", id), " sends no heartbeat")]
+    : [badge("overcommitted"), h("span", to("nodes", id), ` by ${amounts(short)}`)];
+  const fact = ({ subject, waits_for, missing }) => [
+    badge("parked"),
+    h("span", h("a", { href: link("events", null, { subject }) }, subject), ` waits for ${waits_for} ${missing}`),
+  ];
+  return h("div.troubles", nodes.map(node), parked.slice(0, 3).map(fact));
 }
 
 function tile(name, value, href, alarming = false) {
@@ -50,25 +61,24 @@ function tile(name, value, href, alarming = false) {
   return h("a.card.tile", { href, class: alarm && "alarm" }, h("span", alarm && "▲ ", name), h("strong", number(value)));
 }
 
-function resourceChart(resource, points) {
+function resourceChart(resource, points, marked) {
   const [capacity, allocated, foreign] = ["capacity", "allocated", "occupied"].map(
     (name) => (point) => of(point[name], resource));
-  const layers = { free: capacity, foreign: (point) => allocated(point) + foreign(point), allocated };
-  return chart(points, layers, (point) => `${amount(resource, allocated(point))} + ${amount(resource, foreign(point))} foreign`);
+  const used = (point) => allocated(point) + foreign(point);
+  const layers = { free: capacity, ...(points.some(foreign) && { foreign: used }), allocated };
+  const describe = (point) => `${amount(resource, allocated(point))} + ${amount(resource, foreign(point))} foreign`;
+  return chart(points, layers, describe, { marked, note: `peak ${amount(resource, Math.max(...points.map(used)))}` });
 }
 
-function waitingChart(points) {
+function waitingChart(points, marked) {
   const waiting = (point) => point.waiting;
-  return points.some(waiting) && chart(points, { waiting }, (point) => `${plural(point.waiting, "job")} waiting`);
+  const most = Math.max(...points.map(waiting));
+  const describe = (point) => `${plural(point.waiting, "job")} waiting`;
+  return most > 0 && chart(points, { waiting }, describe, { marked, note: `peak ${plural(most, "job")}` });
 }
 
 function reasons({ jobs, examined, reasons }) {
   if (!jobs) return nothing("✓ No job waits.");
-  const row = (name, count) => [
-    name,
-    h("div.meter", h("span", { style: width(count / jobs) })),
-    h("strong.figure", examined < jobs && "≈ ", number(count)),
-  ];
-  return h("div.rows",
-    reasons.map(({ reason, jobs, example }) => row(to("jobs", example, REASONS[reason] ?? "About to start"), jobs)));
+  const name = ({ reason, example }) => h("a", { href: link("jobs", example), title: "See one such job" }, REASONS[reason] ?? "About to start");
+  return bars(reasons.map((each) => [name(each), each.jobs]), examined < jobs ? "≈ " : "");
 }

@@ -1,7 +1,7 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { amount, number, of, percent, resourcesIn, title } from "../format.js";
-import { badge, card, choice, heading, key, meter, table } from "../parts.js";
+import { badge, card, choice, heading, key, nextStep, table, width } from "../parts.js";
 import { link } from "../place.js";
 
 export async function queues({ params, known }) {
@@ -12,15 +12,23 @@ export async function queues({ params, known }) {
   const figure = (value) => (value ? amount(resource, value) : h("span.muted", "–"));
   const max = (queue) => (Object.hasOwn(queue.max, resource) ? queue.max[resource] : null);
 
+  const fair = (queue) => Math.min(queue.fair_share * total, max(queue) ?? Infinity);
+
   const children = Map.groupBy(items, (queue) => queue.parent || null);
   const below = (parent) => (children.get(parent) ?? []).flatMap((queue) => [queue, ...below(queue.name)]);
 
+  // All bars have one scale, which ends a little past the greatest figure.
+  const figures = items.flatMap((queue) => [of(queue.allocated, resource), of(queue.guarantee, resource), fair(queue), max(queue)]);
+  const scale = Math.min(total, 1.15 * Math.max(...figures));
   const gauge = (queue) => {
-    const mark = (kind, sign, value) => value > 0 && value <= total && h("b", { class: kind, style: `left:${(100 * value) / total}%` }, sign);
+    const mark = (kind, sign, value) => value > 0 && value <= scale && h("b", { class: kind, style: `left:${(100 * value) / scale}%` }, sign);
+    const used = of(queue.allocated, resource);
     return h("div.gauge", { "aria-hidden": "true" },
-      meter(total, of(queue.allocated, resource)),
+      h("div.meter",
+        h("span.allocated", { style: width(used / scale) }),
+        h("span.wanted", { style: width(Math.min(of(queue.pending, resource), scale - used) / scale) })),
       mark("guarantee", "▲", of(queue.guarantee, resource)),
-      mark("fair", "▽", queue.fair_share * total),
+      mark("fair", "▽", fair(queue)),
       mark("max", "", max(queue)));
   };
   const standing = (queue) => {
@@ -34,25 +42,26 @@ export async function queues({ params, known }) {
     heading("Queues", h("div.filters", choice("resource", "Resource", resources.map((name) => [name, title(name)]), resource))),
     card(
       [`${title(resource)}, of ${amount(resource, total)} in the cluster`, h("div.legend",
-        key("allocated", "In use"), ["▲ Guarantee", "▽ Fair share", "┃ Max"].map((text) => h("span.key", text)))],
+        key("allocated", "In use"), key("wanted", "Waiting"), ["▲ Guarantee", "▽ Fair share", "┃ Max"].map((text) => h("span.key", text)))],
       table({
         Queue: name,
-        Use: gauge,
+        "Use*": gauge,
         "In use#": (queue) => h("strong", figure(of(queue.allocated, resource))),
         "Guarantee#": (queue) => figure(of(queue.guarantee, resource)),
-        "Fair share#": (queue) => figure(queue.fair_share * total),
+        "Fair share#": (queue) => figure(fair(queue)),
         "Max#": (queue) => (max(queue) === 0 ? "0" : figure(max(queue))),
         "Waiting#": (queue) => figure(of(queue.pending, resource)),
         "Weight#": (queue) => number(queue.weight),
         "Dominant share#": (queue) => percent(queue.dominant_share),
         "": standing,
       }, below(null))),
+    items.length === 1 && nextStep("All work shares one queue", ["allotd config --help", "tells how to give teams queues, with guarantees and limits"]),
   ];
 }
 
 function name(queue) {
   const path = queue.name.split(".");
-  return h("span", { style: `padding-left:${Math.max(0, path.length - 2) * 20}px` },
+  return h("span", { style: `padding-left:${Math.max(0, path.length - 2) * 20 + (path.length > 1) * 6}px` },
     path.length > 1 && h("span.muted", " └ "),
     h("a", { href: link("jobs", null, { queue: queue.name }), title: queue.name }, path.at(-1)));
 }
