@@ -12,7 +12,7 @@ A task never starts twice, because its `Run` is on disk before it starts, and st
 ends. Whatever the daemon's list shows that it has missed is simply said again.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from itertools import count
 
 from allotd.daemon.agent import ends
@@ -45,7 +45,7 @@ from allotd.events.facts import (
     NodeRegistered,
     NodeUpdated,
 )
-from allotd.events.quantities import NOTHING, Resources
+from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
 from allotd.projections.assignments import Assignment, Assignments
 
 KEPT_RUNS = 1000
@@ -124,12 +124,16 @@ class Agent:
             self._registered = True
             self.spool.add(self.node, self._registration, now)
         self._strays.listed(listing.foreign, now)
+        listed = {assignment.id: assignment.status for assignment in listing.items}
+        for run in self.running.values():
+            dropped = run.id not in listed and listing.seq >= run.seq
+            if dropped:
+                self._effects.append(Stop(run))
+            if (dropped or listed.get(run.id) == "lost") and not run.was_lost:
+                run.was_lost = True
+                self._save(run)
         for assignment in listing.items:
             self._reconcile(assignment, listing.seq, now)
-        listed = {assignment.id for assignment in listing.items}
-        for run in self.running.values():
-            if run.id not in listed and listing.seq >= run.seq:
-                self._effects.append(Stop(run))
         self._prune(listed)
 
     def _reconcile(self, assignment: Assignment, seq: int, now: float) -> None:
@@ -143,7 +147,8 @@ class Agent:
             if not self.spool.holds(AllocationEnded, id):
                 self.spool.add(id, past.end, now)
         elif (run := self.running.get(id)) is None:
-            self._take_on(assignment, seq, now)
+            if status != "placed" or not self._must_wait(assignment):
+                self._take_on(assignment, seq, now)
         elif status == "stopping":
             self._effects.append(Stop(run, kill=assignment.signal == "kill"))
         elif status == "lost" and not self.spool.holds(AllocationReported, id):
@@ -152,6 +157,20 @@ class Agent:
             )
         elif status == "placed" and run.started and not self.spool.holds(AllocationStatus, id):
             self.spool.add(id, AllocationStatus("running"), now)
+
+    def _must_wait(self, assignment: Assignment) -> bool:
+        """Whether its room is still in use, by a task that the daemon thought gone."""
+        runs = self.running.values()
+        in_doubt = {name for run in runs if run.was_lost for name in run.resources}
+        for name in in_doubt.intersection(assignment.resources):
+            used = sum(each.resources.get(name, 0) for each in (assignment, *runs))
+            if used > self._registration.capacity.get(name, 0):
+                return True
+        return "gpu" in in_doubt and any(
+            sum(min(e.resources.gpu, WHOLE_GPU) for e in (assignment, *runs) if device in e.devices)
+            > WHOLE_GPU
+            for device in assignment.devices
+        )
 
     def _take_on(self, assignment: Assignment, seq: int, now: float) -> None:
         held = assignment.resources, assignment.devices
@@ -219,7 +238,7 @@ class Agent:
         self._save(run)
         self.spool.add(run.id, end, happened)
 
-    def _prune(self, listed: set[str]) -> None:
+    def _prune(self, listed: Container[str]) -> None:
         surplus = len(self.ended) - KEPT_RUNS
         for run in list(self.ended.values())[:surplus] if surplus > 0 else ():
             if run.id not in listed and not self.spool.holds(AllocationEnded, run.id):

@@ -23,6 +23,8 @@ class Run(Struct):
     devices: tuple[int, ...]
     started: bool = False
     over_memory: bool = False
+    was_lost: bool = False
+    """The daemon once gave it up, and so may have given its room to another task."""
     end: AllocationEnded | None = None
 
 

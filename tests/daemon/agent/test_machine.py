@@ -313,3 +313,12 @@ def test_usage_is_told_seldom(busy):
     busy.time += 60
     busy.tell(measured)
     assert [(fact.status, fact.usage) for fact in busy.facts()] == [("running", SIZE)]
+
+
+@pytest.mark.parametrize("seen", [[task(status="lost")], []], ids=["lost", "dropped"])
+def test_a_task_waits_while_one_that_was_given_up_is_in_its_room(busy, seen):
+    assert Start not in kinds(busy.list(task("b"), *seen))
+    busy.restart()
+    assert kinds(busy.list(task("b"), task(status="stopping"))) == [Stop]
+    busy.tell(Exited("a", 143, interrupted="agent"))
+    assert kinds(busy.list(task("b"))) == [Start]
