@@ -35,8 +35,9 @@ class Allocation(Struct, gc=False):
     """The first decision that stopped it, or replaced it."""
     stop_requested: Signal | None = None
     started: float = math.inf
+    lost_on: str | None = None
     lost_at: float = -math.inf
-    """Set when its node falls silent. Only a report dated later makes it active again."""
+    """When that node fell silent. Only a report dated later makes it active there again."""
     job_archived: bool = False
 
     # Derived from the above by the books, which charge exactly this.
@@ -78,6 +79,9 @@ class Allocation(Struct, gc=False):
             return placement.devices
         return ()
 
+    def lost_in_silence_of(self, node: str | None) -> bool:
+        return self.lost_on == node and (self.report.time if self.report else 0) <= self.lost_at
+
     def derive_standing(self) -> Standing:
         status = self.status
         if self.dismissal:
@@ -88,7 +92,7 @@ class Allocation(Struct, gc=False):
             return "leaving" if status in ACTIVE and not redundant else "void"
         if status == "stopped":
             # One that is found gone after its node was lost uses up no retry.
-            was_lost = self.lost_at >= (self.report.time if self.report else 0)
+            was_lost = self.lost_in_silence_of(self.node)
             return "void" if was_lost and not self.stop_requested else "failed"
         return _STANDING[status]
 

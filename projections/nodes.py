@@ -90,12 +90,20 @@ class Node(Struct, gc=False):
         removal = self.removal
         return removal is not None and decision.seq < removal.seq and decision.time <= removal.time
 
+    def parks(self, fact: Record[Any] | None) -> bool:
+        """Whether the fact came after the node's removal, and waits for it to register again."""
+        if self.exists or fact is None or self.removal is None:
+            return False
+        if fact.data.ABOUT == "node":
+            return fact.newer_than(self.removal)
+        return fact.time > self.removal.time
+
     def keeps(self, allocation: Allocation) -> bool:
         """Whether an allocation here has outlived the node's removals and silences."""
         if not self.exists:
             return False
         report, placed, placement = allocation.report, allocation.placed, allocation.placement
-        if (report.time if report else 0) <= allocation.lost_at:
+        if allocation.lost_on and allocation.lost_in_silence_of(self.id):
             return False
         if self.removal is None or (report and report.time > self.removal.time):
             return True

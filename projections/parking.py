@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from allotd.events.facts import AllocationReported
 from allotd.events.record import Record
 
 Awaited = tuple[Literal["node", "allocation"], str]
@@ -13,19 +14,40 @@ class Parking:
     def __init__(self) -> None:
         self._facts: dict[Awaited, list[Record[Any]]] = {}
         self.by_principal: Counter[str] = Counter()
+        self._reports: Counter[str] = Counter()
+        self._void: set[str] = set()
+        """Allocations that ended and left memory while reports of them waited here."""
 
     def park(self, awaited: Awaited, record: Record[Any]) -> Literal["parked"]:
         self._facts.setdefault(awaited, []).append(record)
         self.by_principal[record.principal] += 1
+        if isinstance(record.data, AllocationReported):
+            self._reports[record.subject] += 1
         return "parked"
 
+    def void_reports(self, allocation: str) -> None:
+        if allocation in self._reports:
+            self._void.add(allocation)
+
     def release(self, awaited: Awaited) -> list[Record[Any]]:
-        records = self._facts.pop(awaited, [])
-        for record in records:
+        """The facts that waited for this, and can still take effect."""
+        released = []
+        for record in self._facts.pop(awaited, ()):
             self.by_principal[record.principal] -= 1
-        return records
+            is_report = isinstance(record.data, AllocationReported)
+            if not is_report or self._release_report(record.subject):
+                released.append(record)
+        return released
 
     def __iter__(self) -> Iterator[tuple[Awaited, Record[Any]]]:
         for awaited, records in self._facts.items():
             for record in records:
                 yield awaited, record
+
+    def _release_report(self, allocation: str) -> bool:
+        counts = allocation not in self._void
+        self._reports[allocation] -= 1
+        if not self._reports[allocation]:
+            del self._reports[allocation]
+            self._void.discard(allocation)
+        return counts

@@ -174,7 +174,7 @@ def _on_removed_nodes(state: State) -> Iterator[tuple[Awaited, Record[Any]]]:
         reports = (allocation.report for allocation in node.allocations.values())
         facts = {fact.seq: fact for fact in (*node.sources.values(), *reports) if fact}
         for fact in facts.values():
-            if node.removal and fact.time > node.removal.time:
+            if node.parks(fact):
                 yield ("node", node.id), fact
 
 

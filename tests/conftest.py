@@ -5,6 +5,7 @@ from tests.agents import public_folder
 from tests.harness import Cluster
 from tests.postgres import database, postgres  # noqa: F401
 from tests.processes import Server
+from tests.replay import check_replay
 
 
 @pytest.fixture
@@ -13,6 +14,14 @@ async def cluster(tmp_path):
     async with Cluster(tmp_path / "data") as cluster:
         yield cluster
         validate(cluster.state)
+
+
+@pytest.fixture
+async def audited(cluster):
+    """A `cluster` whose clock moves only when told to, and whose log is checked at the end."""
+    cluster.clock.freeze()
+    yield cluster
+    await check_replay(cluster.writer)
 
 
 @pytest.fixture

@@ -36,8 +36,10 @@ class Archiver:
         for id in self._jobs.expired(cycle.now - retention, EFFORT_PER_STEP // 4):
             _archive_job(cycle, state.jobs[id])
         for id in self._allocations.expired(cycle.now - retention, EFFORT_PER_STEP // 2):
-            if state.allocations[id].job not in state.jobs:
-                cycle.decide(id, _summary(state.allocations[id]))
+            allocation = state.allocations[id]
+            node = None if allocation.end else state.nodes.get(allocation.node or "")
+            if allocation.job not in state.jobs and not (node and node.parks(allocation.report)):
+                cycle.decide(id, _summary(allocation))
         # A little late, so that rounding can't make it early.
         cycle.wake(min(self._jobs.next_at, self._allocations.next_at) + retention + 1e-5)
 

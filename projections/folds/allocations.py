@@ -22,7 +22,8 @@ def reported(books: Books, record: Record[AllocationReported]) -> Outcome:
     if node is None:
         return books.parking.park(("node", report.node), record)
     allocation = find_or_add(books, record.subject)
-    allocation.started = min(allocation.started, record.time)
+    if allocation.placed is None:
+        allocation.started = min(allocation.started, record.time)
     newest = record.newer_than(allocation.report)
     if newest:
         allocation.report = record
@@ -34,8 +35,7 @@ def reported(books: Books, record: Record[AllocationReported]) -> Outcome:
     books.settle_allocation(allocation)
     if newest and allocation.active:
         return "applied"
-    waits = newest and not node.exists and node.removal and record.time > node.removal.time
-    return "parked" if waits and not allocation.end else "superseded"
+    return "parked" if newest and node.parks(record) and not allocation.end else "superseded"
 
 
 def status(books: Books, record: Record[AllocationStatus]) -> Outcome:
@@ -92,6 +92,8 @@ def dismissed(books: Books, record: Record[Data]) -> Outcome:
 
 def archived(books: Books, record: Record[AllocationArchived]) -> Outcome:
     books.has_archive = True
+    if record.data.final:
+        books.parking.void_reports(record.subject)
     if allocation := books.allocations.get(record.subject):
         books.drop_allocation(allocation)
     return "applied"

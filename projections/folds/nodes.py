@@ -32,7 +32,7 @@ def updated(books: Books, record: Record[NodeUpdated]) -> Outcome:
         return "superseded"
     if node.exists:
         return "applied"
-    return "parked" if record.newer_than(node.removal) else "superseded"
+    return "parked" if node.parks(record) else "superseded"
 
 
 def removed(books: Books, record: Record[NodeRemoved]) -> Outcome:
@@ -43,6 +43,8 @@ def removed(books: Books, record: Record[NodeRemoved]) -> Outcome:
         return "superseded"
     node.removal = record
     _settle(books, node)
+    if not node.exists:
+        node.failed_starts = 0
     lost = _settle_allocations(books, node)
     return "applied" if lost or not node.exists else "superseded"
 
@@ -65,6 +67,7 @@ def lost(books: Books, record: Record[NodeLost]) -> Outcome:
     if node := books.nodes.get(record.subject):
         node.silent = True
         for allocation in node.allocations.values():
+            allocation.lost_on = node.id
             # A report from a clock that runs ahead must not keep it alive.
             allocation.lost_at = max(
                 record.time, allocation.report.time if allocation.report else 0
