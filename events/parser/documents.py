@@ -14,7 +14,7 @@ from allotd.events.errors import Invalid
 from allotd.events.parser.errors import ParseError, quoted
 from allotd.events.parser.json_reader import read_json
 from allotd.events.parser.source import Source
-from allotd.events.parser.yaml_reader import Bare, Found, read_yaml
+from allotd.events.parser.yaml_reader import Bare, Found, follow_yaml, read_yaml
 
 T = TypeVar("T")
 Path = tuple[str | int, ...]
@@ -24,6 +24,7 @@ WATCH_EVENT = re.compile(r'^\{"type": ?"[A-Z]+"', re.MULTILINE)
 _OPENING = re.compile(r"[\s\[{]*")
 _INTEGER = re.compile(r"[+-]?\d{1,30}", re.ASCII)
 _DECIMAL = re.compile(r"[+-]?(\d{1,30}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
+_WHOLE = re.compile(r"([+-]?\d{1,30})\.0", re.ASCII)
 _LEADING_ZERO = re.compile(r"[+-]?0\d+", re.ASCII)
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _STEP = re.compile(r"(\w+)|\[(\d+)\]")
@@ -37,13 +38,17 @@ def fail(error: ParseError) -> NoReturn:
 
 
 def read_documents(
-    source: Source, reject: Callable[[ParseError], None] = fail
+    source: Source, reject: Callable[[ParseError], None] | None = None
 ) -> Iterator["Document"]:
     """Each value of a YAML or JSON stream. A list, or a top-level `items`, gives its members.
 
-    What holds the `items` follows them, emptied. `reject` may let a JSON stream go on past a fault.
+    What holds the `items` follows them, emptied. Given `reject`, reading goes on past a fault.
     """
-    for found in read_json(source, reject) if is_json(source) else read_yaml(source):
+    if is_json(source):
+        values = read_json(source, reject or fail)
+    else:
+        values = follow_yaml(source, reject) if reject else read_yaml(source)
+    for found in values:
         yield Document(source.name, found)
 
 
@@ -84,10 +89,15 @@ class Document:
 
     def convert(self, value: Any, kind: type[T], *path: str | int) -> T:
         """A value taken from the document at `path`, as a `kind`."""
-        if not self.is_json:
-            value = self._settle(value, _describe(kind), path)
+        if self.is_json:
+            try:  # Programs write JSON that needs no settling, and there may be gigabytes of it.
+                return codec.convert(value, kind)
+            except (Invalid, RecursionError):
+                pass
         try:
-            return codec.convert(value, kind)
+            return codec.convert(self._settle(value, _describe(kind), path), kind)
+        except ParseError:
+            raise
         except Invalid as error:
             raise self._explain(error.detail, kind, path) from None
         except RecursionError:
@@ -122,10 +132,13 @@ class Document:
         return line
 
     def _settle(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
-        """Gives each bare scalar the type that its field wants. An empty field counts as absent."""
+        """Gives each scalar the type that its field wants. An empty field counts as absent."""
         options = wanted.types if isinstance(wanted, inspect.UnionType) else (wanted,)
-        if isinstance(value, Bare):
+        kinds = set(map(type, options))
+        if isinstance(value, Bare) or (isinstance(value, str) and not kinds & _TEXTUAL):
             return self._settle_scalar(str(value), options, path)
+        if isinstance(value, float) and inspect.IntType in kinds and value.is_integer():
+            return int(value)
         if isinstance(value, list):
             item = next((o.item_type for o in options if hasattr(o, "item_type")), _ANY)
             return [self._settle(inner, item, (*path, n)) for n, inner in enumerate(value)]
@@ -153,7 +166,10 @@ class Document:
             return int(text)
         if inspect.FloatType in kinds and _DECIMAL.fullmatch(text):
             return float(text)
-        return text
+        if inspect.IntType in kinds and (whole := _WHOLE.fullmatch(text)):
+            return int(whole[1])
+        words = (w for o in options if isinstance(o, inspect.LiteralType) for w in o.values)
+        return next((word for word in words if str(word).lower() == text.lower()), text)
 
     def _explain(self, detail: str, kind: type, path: Path) -> ParseError:
         at = _AT.search(detail)
@@ -178,6 +194,7 @@ class Document:
 _ANY = inspect.AnyType()
 _MAPS = (inspect.DictType, inspect.CustomType)
 _NUMERIC = {inspect.IntType, inspect.FloatType, inspect.CustomType}
+_TEXTUAL = {inspect.StrType, inspect.AnyType, inspect.CustomType}
 _describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 

@@ -15,7 +15,7 @@ from allotd.events.parser.errors import ParseError, quoted
 from allotd.events.parser.kubernetes.manifests import Manifests, is_manifest
 from allotd.events.parser.kudo import DIALECTS
 from allotd.events.parser.kudo.reader import KudoReader, dialects_of
-from allotd.events.parser.slurm import history, nodes, sbatch
+from allotd.events.parser.slurm import history, nodes, sbatch, sinfo
 from allotd.events.parser.source import Source
 
 Format = Literal[
@@ -99,9 +99,11 @@ def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entr
     if header := rows.find_header(head, layouts):
         return rows.read_rows(source, header, reading)
     if format in (None, "slurm") and nodes.START.search(head):
-        return nodes.read_nodes(source, reading)
+        return nodes.read_nodes(source, nodes.records(source))
     if is_yaml:
         return _Documents(reading, None).read(source)
+    if format in (None, "slurm") and sinfo.START.search(head) and "jobid" not in head.lower():
+        return nodes.read_nodes(source, sinfo.records(source))
     raise rows.nearest_header(head, layouts, source) or source.error(_unknown(head, format))
 
 
@@ -110,6 +112,8 @@ def _unknown(head: str, format: str | None) -> str:
         return "columns padded with spaces get cut short; run sacct with -P"
     if re.match(r"(NAMESPACE|NAME|EVENT) {2,}[A-Z]", head):
         return "this is kubectl's table for people; run kubectl with -o json"
+    if re.match(r"\s*(```|//|/\*)", head):
+        return "JSON and YAML can't start with a ``` fence or a // comment; remove it"
     start = quoted(head.strip().partition("\n")[0])
     if format:
         return f"it does not start as the format {format} does, but with {start}"
@@ -125,7 +129,8 @@ class _Documents:
         self._kudo = KudoReader(reading, DIALECTS.get(format or ""))
 
     def read(self, source: Source) -> Iterator[Entry]:
-        for document in read_documents(source, self._reading.reject):
+        reject = self._reading.reject if self._reading.is_live else None
+        for document in read_documents(source, reject):
             try:
                 yield from self._reader(document)(document)
                 if self._reading.is_live:
@@ -140,6 +145,8 @@ class _Documents:
             return self._kudo.entries
         if format != "allotd" and is_manifest(document):
             return self._manifests.entries
+        if fields.keys() == {"apiVersion", "items"} and not document.is_json:
+            raise document.error("the list has no `kind: List` at its end; is the file cut short?")
         if fields.get("items") == [] and fields.keys() <= {"items", "next", "apiVersion"}:
             return lambda _: iter(())
         is_volcano = "tiers" in fields or isinstance(fields.get("actions"), str)

@@ -11,6 +11,7 @@ from allotd.events.parser.source import RECORD_CHARACTERS, Source
 from allotd.events.parser.yaml_reader import Found
 
 _SPACE = re.compile(r"[ \t\n]*")
+_LAST_COMMA = re.compile(r",\s*([]}])\Z")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -93,7 +94,6 @@ class _Reader:
 
     def _items(self, within: dict[str, Any] | None) -> Iterator[Found]:
         for _ in self._members("[", "]"):
-            self.look()
             line = self._line
             value, text = self._value()
             yield Found(value, line, within, text)
@@ -104,6 +104,9 @@ class _Reader:
             yield
             while self.look() == ",":
                 self._take(",")
+                line = self._line
+                if self.look() == closing:
+                    raise _Malformed(f"not valid JSON: remove the comma before `{closing}`", line)
                 yield
         if self.look() != closing:
             raise self._expected(f"`,` or `{closing}`")
@@ -130,6 +133,9 @@ class _Reader:
                     continue
                 line = self._line + self._text.count("\n", self._at, error.pos)
                 cause = "it ends too soon" if error.pos >= len(self._text) else error.msg.lower()
+                if comma := _LAST_COMMA.search(self._text, self._at, error.pos + 1):
+                    line = self._line + self._text.count("\n", self._at, comma.start())
+                    cause = f"remove the comma before `{comma[1]}`"
                 raise _Malformed(f"not valid JSON: {cause.removesuffix(' at')}", line) from None
             except RecursionError:
                 raise _Malformed("the JSON is nested too deeply", self._line) from None

@@ -4,7 +4,6 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
@@ -24,7 +23,9 @@ TITLE_LINES = 50
 _SEPARATORS = ",;\t|"
 _NUMBER = re.compile(r"[+-]?(\d{1,30}([.,]\d{0,30})?|[.,]\d{1,30})([eE][+-]?\d{1,2})?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '\u00a0\u202f\u2019])\d{3}(\1\d{3}){0,9}([.,]\d+)?")
-_DATE_TIME = re.compile(r"\d{4}([-/.])\d\d\1\d\d([Tt ].*)?", re.ASCII)
+_TYPESET = {0x2212: "-", **{wide: chr(wide - 0xFEE0) for wide in range(0xFF0B, 0xFF1A)}}
+"""The minus sign, and the full-width digits and marks of East Asian keyboards."""
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _TOTALS = frozenset({"total", "totals", "sum", "subtotal", "grandtotal"})
 
 
@@ -117,8 +118,9 @@ def read_rows(source: Source, header: Header, reading: Reading) -> Iterator[Entr
     columns = _columns(source, header, reading)
     width = max(position for position, cell in enumerate(header.cells) if cell.strip()) + 1
     first_lines: dict[str, int] = {}
+    is_empty = True
     for line, cells in _records(source, header):
-        if not any(cells) or (cells[0].startswith("#") and not any(cells[1:])):
+        if not any(cells) or (cells[0].startswith(("#", "```")) and not any(cells[1:])):
             continue
         if len(cells) < width or any(cells[width:]):
             cause = f"the row has {len(cells)} cells, and the header has {width}"
@@ -126,6 +128,9 @@ def read_rows(source: Source, header: Header, reading: Reading) -> Iterator[Entr
                 cause += f"; put quotes round a value that holds {header.separator!r}"
             raise source.error(cause, line)
         row = Row({name: cells[at] for name, at in columns.items()}, source.name, line, header)
+        if _CONTROL.search("".join(row.cells.values())):
+            column = next(name for name, text in row.cells.items() if _CONTROL.search(text))
+            raise row.error(f"`{column}` holds a control character: {quoted(row.cells[column])}")
         key = row.text(layout.key)
         if layout.column(key) == layout.key and not layout.lacks(cells):
             if list(map(squash, cells[:width])) != list(map(squash, header.cells[:width])):
@@ -141,8 +146,11 @@ def read_rows(source: Source, header: Header, reading: Reading) -> Iterator[Entr
             raise
         except Invalid as error:
             raise row.error(error.detail) from None
+        is_empty = False
         if entry:
             yield entry
+    if is_empty:
+        reading.warn("there are no rows below the header", source.name, header.line)
 
 
 def _records(source: Source, header: Header) -> Iterator[tuple[int, list[str]]]:
@@ -220,13 +228,15 @@ class Row:
         """With a decimal point or comma, and marks between thousands where they leave no doubt."""
         if text.isascii() and text.isdecimal() and len(text) < 30:
             return Decimal(text)
+        text = text.translate(_TYPESET)
         if grouped := _GROUPED.fullmatch(text):
             mark, more, fraction = grouped.groups()
             if mark not in ",." or more or (fraction and fraction[0] != mark):
                 text = text.replace(mark, "")
             elif not fraction and (mark == "," or self.header.separator == ";"):
                 plain = text.replace(mark, "")
-                raise Invalid(f"{text} is ambiguous; write {plain}, or {text}0 for a fraction")
+                part = text.rstrip("0").rstrip(mark) if text.endswith("0") else f"{text}0"
+                raise Invalid(f"{text} is ambiguous; write {plain}, or {part} for a fraction")
         if not _NUMBER.fullmatch(text):
             raise Invalid(f"{quoted(text)} is not a number")
         return Decimal(text.replace(",", "."))
@@ -241,17 +251,3 @@ class Row:
         if number != int(number) or abs(number) >= 2**63:
             raise Invalid(f"{text} is not a whole number, or is too large")
         return int(number)
-
-
-def local_time(text: str, zone: tzinfo | None) -> datetime:
-    """A date with the year first. Without a zone of its own it is in `zone`, or this machine's."""
-    try:
-        if not _DATE_TIME.fullmatch(text):
-            raise ValueError
-        clock = re.sub(r"^(\d):", r"0\1:", text[11:].upper()) or "00:00"
-        time = datetime.fromisoformat(f"{re.sub('[/.]', '-', text[:10])}T{clock}")
-        return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise Invalid(
-            f"{quoted(text)} is not a time with the year first, such as 2027-01-05 09:30:00"
-        ) from None

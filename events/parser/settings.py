@@ -33,9 +33,10 @@ def checked_config(config: Config, *documents: Document) -> Config:
     try:
         config.check()
     except Invalid as error:
-        if queue := re.match(r"queue '?([^ ']+?):?[ ']", error.detail):
+        if queue := re.match(r"queue (?:'(.*)':|(\S+?):? )", error.detail):
+            name = (queue[1] or queue[2] or "").rpartition(".")[2].lower()
             for document in documents:
-                for path in _places(document.value, queue[1].rpartition(".")[2].lower(), ()):
+                for path in _places(document.value, name, ()):
                     raise document.error(error.detail, *path) from None
         with documents[0].blamed():
             raise

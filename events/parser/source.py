@@ -21,6 +21,7 @@ class Source:
     def __init__(self, name: str, chunks: Iterable[bytes]) -> None:
         self.name = name
         self.bytes_read = 0
+        self.has_no_break_space = False
         self._peeked: deque[str] = deque()
         self._unread = self._decode(iter(chunks))
 
@@ -72,6 +73,7 @@ class Source:
                 self.bytes_read += len(chunk)
                 if text := decoder.decode(chunk, final=not chunk):
                     line += text.count("\n")
+                    self.has_no_break_space |= "\xa0" in text
                     yield text
                 if not chunk:
                     return

@@ -11,10 +11,11 @@ from allotd.events.commands import JobSubmitted
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import GPU_MODEL_LABEL, NodeRegistered
+from allotd.events.parser.dates import local_time
 from allotd.events.parser.documents import TRUTH
 from allotd.events.parser.entries import Entry, Reading, Timing
 from allotd.events.parser.errors import quoted
-from allotd.events.parser.rows import Layout, Row, local_time
+from allotd.events.parser.rows import Layout, Row
 from allotd.events.quantities import Resources, scale, to_units
 from allotd.events.times import NEVER, Duration
 
@@ -30,7 +31,8 @@ _ALIASES = {
     **{f"{name}_{unit}": f"memory_{unit}" for name in ("mem", "ram") for unit in _UNITS},
 }
 _CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)", re.ASCII)
-_SHELL_ONLY = frozenset("|&;<>()")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_SHELL_ONLY = re.compile(r"[|&;<>()$`]")
 
 
 def _node(row: Row, reading: Reading) -> Entry:
@@ -38,7 +40,7 @@ def _node(row: Row, reading: Reading) -> Entry:
     if model := row.get("gpu_model", str):
         labels[GPU_MODEL_LABEL] = model
     node = _given(
-        capacity=_resources(row),
+        capacity=_resources(row, reading),
         labels=labels or None,
         taints=row.get("taints", _words),
         max_tasks=row.get("max_tasks", row.integer),
@@ -51,7 +53,7 @@ def _job(row: Row, reading: Reading) -> Entry:
     if models := row.get("gpu_model", _alternatives):
         selector[GPU_MODEL_LABEL] = "|".join(models)
     task = _given(
-        resources=_resources(row),
+        resources=_resources(row, reading),
         count=row.get("count", row.integer),
         command=row.get("command", _arguments),
         image=row.get("image", str),
@@ -83,16 +85,20 @@ def _given(**fields: Any) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _resources(row: Row) -> Resources:
+def _resources(row: Row, reading: Reading) -> Resources:
+    columns = [c for c in row.cells if c in _RESOURCES or c.startswith(_OTHER_RESOURCE)]
+    if not any(map(row.cells.get, columns)):
+        raise row.error("the row gives no resource; if it is a heading or a note, start it with #")
     amounts: dict[str, int] = {}
-    for column in row.cells:
-        if column in _RESOURCES or column.startswith(_OTHER_RESOURCE):
-            name = _SIZED.get(column, column.removeprefix(_OTHER_RESOURCE))
-            unit = _UNITS[column.rpartition("_")[2]] if column in _SIZED else ""
-            if units := row.get(column, partial(_units, row, name, unit)):
-                if name in amounts:
-                    raise row.error(f"two columns give {name}")
-                amounts[name] = units
+    for column in columns:
+        name = _SIZED.get(column, column.removeprefix(_OTHER_RESOURCE))
+        unit = _UNITS[column.rpartition("_")[2]] if column in _SIZED else ""
+        if name in ("cpu", "memory") and not row.cells[column]:
+            reading.warn(f"an empty `{column}` is read as 0", row.file, row.line)
+        if units := row.get(column, partial(_units, row, name, unit)):
+            if name in amounts:
+                raise row.error(f"two columns give {name}")
+            amounts[name] = units
     return Resources(amounts)
 
 
@@ -140,8 +146,8 @@ def _arguments(text: str) -> list[str]:
         arguments = shlex.split(text)
     except ValueError:
         raise Invalid("a quotation mark is not closed") from None
-    if any(word and set(word) <= _SHELL_ONLY and word in text.split() for word in arguments):
-        raise Invalid("no shell runs the command; for pipes and the like, write sh -c '...'")
+    if _SHELL_ONLY.search(_QUOTED.sub("", text)):
+        raise Invalid("no shell runs the command; for pipes, $ and the like, write sh -c '...'")
     return arguments
 
 
@@ -165,7 +171,7 @@ def _duration(row: Row, text: str) -> Duration:
 
 
 def _instant(row: Row, reading: Reading, text: str) -> float:
-    if ":" in text or re.fullmatch(r"\d+([-/.])\w+\1\d+", text):
+    if ":" in text or re.fullmatch(r"\d+([-/.])\d+\1\d+|.*[A-Za-z]{3}.*\d{4}", text):
         return local_time(text, reading.zone).timestamp()
     if text[-1].isalpha():
         return Duration.of(text)

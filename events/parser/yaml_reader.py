@@ -1,6 +1,7 @@
 """YAML without its surprises: no scalar is given a type until the field that it fills is known."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import yaml
@@ -14,6 +15,8 @@ ALIAS_CHARACTERS = 2**20
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+_AS_A_SPACE = re.compile(r"(^|:|^-)\xa0")
+_NO_BREAK = "the file holds no-break spaces, as a web page does; make them plain spaces"
 _TAGS = frozenset({None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "map", "seq"))})
 
 
@@ -42,15 +45,43 @@ class Found(NamedTuple):
     json: str | None = None
 
 
-def read_yaml(source: Source) -> Iterator[Found]:
+def follow_yaml(source: Source, reject: Callable[[ParseError], None]) -> Iterator[Found]:
+    """Each document is read by itself, so that a fault in one spares the rest."""
+    for line, text in _documents(source):
+        try:
+            yield from read_yaml(Source.of(text, source.name), line)
+        except ParseError as error:
+            reject(error)
+
+
+def _documents(source: Source) -> Iterator[tuple[int, str]]:
+    """kubectl writes `---` only when the next event comes, but `type` is an event's last key."""
+    first, lines, size = 1, list[str](), 0
+    for line, text in enumerate(source.lines(), start=1):
+        is_between = text.rstrip() == "---"
+        if not is_between:
+            lines.append(text)
+            size += len(text)
+        if size > RECORD_CHARACTERS:
+            raise source.error(f"one record is over {RECORD_CHARACTERS:,} characters", first)
+        if is_between or (lines[0] == "object:\n" and text.startswith("type: ")):
+            yield first, "".join(lines)
+            first, lines, size = line + 1, [], 0
+    yield first, "".join(lines)
+
+
+def read_yaml(source: Source, first_line: int = 1) -> Iterator[Found]:
     try:
-        yield from _Reader(source).documents()
+        yield from _Reader(source, first_line).documents()
     except yaml.MarkedYAMLError as error:
+        if source.has_no_break_space:
+            error.problem = f"{error.problem} ({_NO_BREAK})"
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, (error.context, error.problem)))
         if "cannot start any token" in cause or "tab character" in cause:
             cause += " (indent with spaces, not tabs, and quote text that starts with % @ or `)"
-        raise source.error(f"not valid YAML: {cause}", mark.line + 1 if mark else None) from None
+        line = mark.line + first_line if mark else None
+        raise source.error(f"not valid YAML: {cause}", line) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise source.error(f"not valid YAML: {str(error).splitlines()[0]}") from None
 
@@ -58,8 +89,8 @@ def read_yaml(source: Source) -> Iterator[Found]:
 class _Reader:
     """Builds values from the parser's events, so that depth and aliases are bounded as it goes."""
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
+    def __init__(self, source: Source, first_line: int) -> None:
+        self._source, self._first_line = source, first_line
         self._next = _Loader(source).get_event
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._aliased = 0
@@ -78,14 +109,14 @@ class _Reader:
             elif type(event) is yaml.MappingStartEvent:
                 top = Map()
                 yield from self._fill(top, 0)
-                yield Found(top, _line(event))
+                yield Found(top, self._line(event))
             elif (value := self._value(event, 0)) is not None:
-                yield Found(value, _line(event))
+                yield Found(value, self._line(event))
 
     def _items(self, within: Map | None) -> Iterator[Found]:
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             self._record_start = event.start_mark.index
-            yield Found(self._value(event, 1), _line(event), within)
+            yield Found(self._value(event, 1), self._line(event), within)
 
     def _value(self, event: Any, depth: int) -> Any:
         kind = type(event)
@@ -98,6 +129,7 @@ class _Reader:
         if kind is yaml.ScalarEvent:
             if event.style or event.tag:
                 return event.value
+            self._check_spaces(event)
             return None if event.value in _NULLS else Bare(event.value)
         self._reach(depth + 1, event)
         if kind is yaml.MappingStartEvent:
@@ -108,7 +140,7 @@ class _Reader:
         items.lines = {}
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             self._check_length(event)
-            items.lines[len(items)] = _line(event)
+            items.lines[len(items)] = self._line(event)
             items.append(self._value(event, depth + 1))
         return items
 
@@ -119,11 +151,12 @@ class _Reader:
             if type(event) is not yaml.ScalarEvent:
                 raise self._error("a key must be plain text; quote what starts with { or [", event)
             self._check_length(event)
+            self._check_spaces(event)
             key = event.value
             if key in mapping.lines:
                 first = mapping.lines[key]
                 raise self._error(f"the key {quoted(key)} is already set on line {first}", event)
-            mapping.lines[key] = _line(event)
+            mapping.lines[key] = self._line(event)
             start = self._next()
             if key == "<<" and not event.style:
                 self._merge(mapping, self._value(start, depth), event)
@@ -172,12 +205,15 @@ class _Reader:
         if event.start_mark.index - self._record_start > RECORD_CHARACTERS:
             raise self._error(f"one record is over {RECORD_CHARACTERS:,} characters", event)
 
+    def _check_spaces(self, event: Any) -> None:
+        if "\xa0" in event.value and not event.style and _AS_A_SPACE.search(event.value):
+            raise self._error(f"{quoted(event.value)}: {_NO_BREAK}", event)
+
+    def _line(self, event: Any) -> int:
+        return int(event.start_mark.line) + self._first_line
+
     def _error(self, cause: str, event: Any) -> ParseError:
-        return self._source.error(cause, _line(event))
-
-
-def _line(event: Any) -> int:
-    return int(event.start_mark.line) + 1
+        return self._source.error(cause, self._line(event))
 
 
 def _size(value: Any) -> int:

@@ -49,7 +49,7 @@ class Mirror:
         data: list[Data] = [AllocationReported(pod.spec.node_name, requests, static=static)]
         if pod.status.phase in ("Succeeded", "Failed"):
             data.append(_end(pod))
-        elif change == "DELETED":
+        elif change == "DELETED" or pod.metadata.is_deleted:
             data.append(AllocationEnded("stopped", message="the pod was deleted"))
         elif pod.metadata.deletion_timestamp:
             data.append(AllocationStatus("stopping"))
@@ -57,6 +57,9 @@ class Mirror:
 
     def _registration(self, node: Node, document: Document) -> Iterator[Data]:
         amounts = dict(node.status.allocatable or node.status.capacity or {})
+        if not amounts:
+            cause = "a node without `status.allocatable` has no capacity"
+            self._reading.warn(cause, document.file, document.line)
         with document.blamed("status", "allocatable"):
             pods = int(parse_quantity(amounts.pop("pods"))) if "pods" in amounts else None
             capacity = resources_of(amounts)
@@ -89,6 +92,9 @@ class Mirror:
         if not about.name:
             raise document.error("the object has no `metadata.name`", "metadata")
         version = about.resource_version and f"{about.uid}@{about.resource_version}"
+        if self._reading.is_live and not change and subject in self._last:
+            cause = "without --output-watch-events, a watch can be late and can miss deletions"
+            self._reading.warn(cause, document.file, document.line)
         if change or subject in self._last:
             version = version or f"line {document.line}"
         if document.within is None:

@@ -18,8 +18,15 @@ class Metadata(Object, frozen=True):
     uid: str = ""
     resource_version: str | None = None
     deletion_timestamp: str | None = None
+    deletion_grace_period_seconds: int | None = None
+    finalizers: tuple[str, ...] | None = None
     labels: dict[str, str] | None = None
     annotations: dict[str, str] | None = None
+
+    @property
+    def is_deleted(self) -> bool:
+        """All that a watch without `--output-watch-events` shows of a pod's deletion."""
+        return self.deletion_grace_period_seconds == 0 and not self.finalizers
 
 
 class Condition(Object, frozen=True):

@@ -24,7 +24,7 @@ _NO_STATUS = PodStatus()
 
 
 def resources_of(quantities: Quantities, *, zeros: bool = False) -> Resources:
-    return _resources(_milli(quantities), zeros)
+    return _resources(tuple(_milli(quantities).items()), zeros)
 
 
 def pod_requests(spec: PodSpec, status: PodStatus = _NO_STATUS) -> Resources:
@@ -54,7 +54,7 @@ def pod_requests(spec: PodSpec, status: PodStatus = _NO_STATUS) -> Resources:
     total = _most(_total(spec, view) for view in views)
     if spec.resources:
         total |= _pod_level(spec.resources, status, total, infeasible)
-    return _resources(_sum((total, _milli(spec.overhead))), zeros=False)
+    return _resources(tuple(_sum((total, _milli(spec.overhead))).items()), False)
 
 
 def _total(spec: PodSpec, size: Callable[[Container], _Milli]) -> _Milli:
@@ -116,7 +116,9 @@ def _thousandths(name: str, quantity: str | float) -> int:
     return math.ceil(amount * 1000)
 
 
-def _resources(total: _Milli, zeros: bool) -> Resources:
-    kept = {name: amount for name, amount in total.items() if amount or zeros}
+@lru_cache(maxsize=16_384)
+def _resources(total: tuple[tuple[str, int], ...], zeros: bool) -> Resources:
+    """A cluster's pods have few sizes between them."""
+    kept = {name: amount for name, amount in total if amount or zeros}
     renamed = _sum({RESOURCE_NAMES.get(name, name): amount} for name, amount in kept.items())
     return Resources.of({name: f"{amount}m" for name, amount in renamed.items()})

@@ -9,9 +9,10 @@ from allotd.events.commands import DEFAULT_QUEUE, JobCancelled, JobSubmitted, Ta
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import AllocationEnded, AllocationReported, Outcome
+from allotd.events.parser.dates import local_time
 from allotd.events.parser.entries import Entry, Reading, Timing
 from allotd.events.parser.errors import quoted
-from allotd.events.parser.rows import Layout, Row, local_time
+from allotd.events.parser.rows import Layout, Row
 from allotd.events.parser.slurm import values
 from allotd.events.times import Duration
 

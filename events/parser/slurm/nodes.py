@@ -1,4 +1,4 @@
-"""`scontrol show nodes`, with or without `-o`."""
+"""Nodes from `scontrol show nodes`, with or without `-o`, and from `sinfo`."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from allotd.events.commands import NodeCordoned
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import GPU_MODEL_LABEL, NodeRegistered
-from allotd.events.parser.entries import IN_SLURM, NO_AGENT, Entry, Reading
+from allotd.events.parser.entries import IN_SLURM, NO_AGENT, Entry
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.slurm import values
 from allotd.events.parser.source import Source
@@ -18,12 +18,13 @@ START = re.compile(r"^[ \t]*NodeName=", re.IGNORECASE | re.MULTILINE)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")
 _FREE_TEXT = re.compile(r"(?<!\S)(Reason|Comment|Extra)=(.*)", re.IGNORECASE)
 _UNUSABLE = {"DOWN", "DRAIN", "DRAINED", "DRAINING", "FAIL", "FAILING", "FUTURE", "INVALID_REG"}
-_UNUSABLE |= {"MAINT", "MAINTENANCE", "NOT_RESPONDING"}
+_UNUSABLE |= {"MAINT", "MAINTENANCE", "NOT_RESPONDING", "UNKNOWN"}
+_UNUSABLE |= {"DRNG", "FAILG", "FUTR", "INVAL", "UNK"}  # as sinfo shortens them
 
 
-def read_nodes(source: Source, reading: Reading) -> Iterator[Entry]:
+def read_nodes(source: Source, records: Iterator[tuple[int, dict[str, str]]]) -> Iterator[Entry]:
     first_lines: dict[str, int] = {}
-    for line, fields in _records(source):
+    for line, fields in records:
         name = fields.get("nodename", "")
         if first_lines.setdefault(name, line) != line:
             raise source.error(f"{quoted(name)} is already on line {first_lines[name]}", line)
@@ -32,13 +33,13 @@ def read_nodes(source: Source, reading: Reading) -> Iterator[Entry]:
         except Invalid as error:
             raise source.error(f"node {quoted(name)}: {error.detail}", line) from None
         state = fields["state"].upper()
-        if "*" in state or _UNUSABLE & set(re.findall(r"\w+", state)):
+        if "*" in state or "$" in state or _UNUSABLE & set(re.findall(r"\w+", state)):
             reason = " ".join(filter(None, (state, fields.get("reason"))))
             events.append(Event(name, NodeCordoned(IN_SLURM + reason)))
         yield Entry(events, source.name, line)
 
 
-def _records(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
+def records(source: Source) -> Iterator[tuple[int, dict[str, str]]]:
     start, fields = 0, dict[str, str]()
     for line, text in enumerate(source.lines(), start=1):
         if START.match(text):

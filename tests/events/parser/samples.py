@@ -42,6 +42,13 @@ NodeName=g01 Arch=x86_64 CoresPerSocket=16
 NodeName=g02 CPUTot=2 Gres=(null) RealMemory=1024 State=IDLE+DRAIN Reason=fan State=bad [root@x]
 """
 
+SINFO = """\
+NODELIST PARTITION CPUS MEMORY GRES STATE
+g01 gpu* 64 65536 gpu:t4:4(S:0,2) mixed
+g01 long 64 65536 gpu:t4:4(S:0,2) mixed
+g02 long 2 1024 (null) drng*
+"""
+
 SACCT = """\
 JobID|JobName|Partition|State|ExitCode|Submit|Start|End|Elapsed|Timelimit|AllocTRES|NodeList
 7_3|"fit|gpu|COMPLETED|0:0|2026-01-05T09:00:00|2026-01-05T09:10:00|2026-01-06T11:10:30|\

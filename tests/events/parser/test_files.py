@@ -23,6 +23,9 @@ CONFIG = "actions: [allocate]\nqueues:\n  - name: no\n    weight: 2\n    max: {m
         CONFIG,
         CONFIG.replace("\n", "\r\n").encode("utf-8-sig"),
         CONFIG.encode("utf-16"),
+        CONFIG.replace("2", '"2"').replace("allocate", "Allocate"),
+        '{"actions": ["ALLOCATE"], "placement": null, "queues": '
+        '[{"name": "no", "weight": "2", "max": {"memory": "1.5Gi"}}]}',
         f"# ours\n---\n{CONFIG}placement:\n",
         '{\n\t"actions": ["allocate"],\n\t"queues": '
         '[{"name": "no", "weight": 2, "max": {"memory": "1.5Gi"}}]}',
@@ -45,6 +48,11 @@ def test_a_config_reads_the_same_however_it_is_saved(saved, content):
         ("queues:\n- name: a\n  wieght: 2", 3, "did you mean `weight`?"),
         ('{"queues": [\n{"name": "a",\n"wieght": 2}]}', 3, "did you mean `weight`?"),
         ("\nplacement: pack", 2, "not one of binpack, lookahead, spread"),
+        ("queues:\n- name: a\n- name: b c", 3, "a `name` is 1 to 64"),
+        ("queues:\n- name:\xa0a", 2, "no-break spaces"),
+        ("queues:\n- name: a\n\xa0\xa0weight: 2", 3, "no-break spaces"),
+        ('{"placement": "spread",\n}', 1, "remove the comma"),
+        ('{"actions": [\n"allocate",\n]}', 2, "remove the comma"),
         ("queues:\n\t- name: a", 2, "not tabs"),
         ("placement: spread\n---\nactions: []", 3, "one document"),
         ("placement: !!python/name:os.system x", 1, "not supported"),
@@ -88,6 +96,15 @@ def test_text_in_a_job_stays_as_it_was_typed(saved):
     }
     assert event.subject == "007"
     assert to_plain(event.data) == {"tasks": [task], "min_available": 2, "preemptible": False}
+
+
+@pytest.mark.parametrize("count", ['"2"', "2.0"])
+@pytest.mark.parametrize("form", ['{"count": N, "resources": {}}', "count: N\nresources: {}"])
+def test_a_whole_number_may_be_quoted_or_have_a_point(saved, form, count):
+    [event] = read_jobs(saved(form.replace("N", count)))
+    assert event.data.tasks[0].count == 2
+    with pytest.raises(ParseError, match="expected `int`"):
+        read_jobs(saved(form.replace("N", "2.5")))
 
 
 def test_jobs_share_settings_through_anchors_and_get_ids(saved):

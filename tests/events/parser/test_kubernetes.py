@@ -3,10 +3,12 @@ import math
 from fractions import Fraction
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allotd.events.parser.formats import is_stream
+from allotd.events.parser.entries import Reading
+from allotd.events.parser.formats import is_stream, read_entries
 from allotd.events.parser.source import Source
 from tests.events.parser import samples
 from tests.events.parser.reading import GIB, Read, refused
@@ -134,6 +136,36 @@ def test_a_live_stream_reports_bad_records_and_goes_on():
     assert read.warned(
         "line 2: cpu: '1x'", "line 3: the watch failed: too old", "line 4: not valid"
     )
+
+
+def test_a_yaml_watch_gives_each_event_at_once_and_goes_on_past_a_bad_one():
+    def arriving():
+        yield b"object: [\ntype: ADDED\n---\n"
+        yield yaml.safe_dump({"object": pod(container(1)), "type": "ADDED"}).encode()
+        pytest.fail("it waited for the next event")
+
+    warnings = []
+    reading = Reading(on_warning=warnings.append, is_live=True)
+    entry = next(read_entries(Source("f", arriving()), reading))
+    assert (entry.line, entry.events[0].data.resources.numbers) == (4, {"cpu": 1})
+    assert "not valid YAML" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("about", "last"),
+    [
+        ({"deletionGracePeriodSeconds": 0}, "allocation.ended"),
+        ({"deletionGracePeriodSeconds": 0, "finalizers": ["a"]}, "allocation.status"),
+        ({"deletionGracePeriodSeconds": 30}, "allocation.status"),
+    ],
+)
+def test_a_deletion_shows_without_watch_events(about, last):
+    deleted = pod(container(1), about={"deletionTimestamp": "2026-01-05T09:30:00Z", **about})
+    assert Read(json.dumps(deleted)).events[-1][0] == last
+
+
+def test_a_yaml_list_that_is_cut_short_is_refused():
+    refused(samples.KUBERNETES.removesuffix("kind: List\n"), 1, "cut short")
 
 
 def test_a_watch_is_a_stream_and_a_list_is_not():

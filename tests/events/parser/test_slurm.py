@@ -46,6 +46,30 @@ def test_nodes(one_line):
     ]
 
 
+@pytest.mark.parametrize("separator", [" ", "   ", "|"])
+def test_sinfo_has_a_row_for_each_partition_of_a_node(separator):
+    first, _, cordon = Read(samples.SINFO.replace(" ", separator)).events
+    assert first[2] == {
+        "capacity": {"cpu": 64, "gpu": 4, "memory": 64 * GIB},
+        "labels": {"partition.gpu": "true", "partition.long": "true", "gpu.model": "t4"},
+        "taints": ["no-agent=slurm"],
+    }
+    assert cordon == ("node.cordoned", "g02", {"reason": "in Slurm: DRNG*"})
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "cause"),
+    [
+        ("NODELIST NODES PARTITION STATE\na 1 gpu* idle", 1, "lacks CPUS, MEMORY, GRES; run"),
+        (samples.SINFO.replace("g02", "g[02-03]"), 4, "several nodes"),
+        (samples.SINFO.replace("1024", "1024+"), 4, "several sizes"),
+        (samples.SINFO.replace("g02", "g01"), 4, "described otherwise on line 2"),
+    ],
+)
+def test_sinfo_that_leaves_a_size_open_is_refused(content, line, cause):
+    refused(content, line, cause)
+
+
 def test_history():
     read = Read(samples.SACCT, config=WITH_GPU_QUEUE)
     done, killed, cancelled, running = ([e.data for e in entry.events] for entry in read.entries)

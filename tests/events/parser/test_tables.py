@@ -83,6 +83,8 @@ SAVED = {
     "order": lambda text: _columns(text, reversed),
     "extra columns": lambda text: _columns(text, lambda row: ["", *row, "notes"]),
     "quotes": lambda text: _columns(text, lambda row: [f'"{cell}"' for cell in row]),
+    "pasted from a chat": lambda text: f"```csv\n{text}```\n",
+    "typeset numbers": lambda text: text.replace(",-3,", ",\u2212\uff13,"),
     "header again": lambda text: text + text.partition("\n")[0],
 }
 
@@ -116,8 +118,14 @@ def test_a_table_reads_the_same_however_it_is_saved(name, how):
         ("node,cpu\na,1\njob,cpu", 3, "not a number"),
         ("name,cpu\na,1", 1, "needs the column `job`; a table of nodes needs the column `node`"),
         ("job,cpu,time_limit\na,1,1:30", 2, "ambiguous"),
-        ("job,cpu,submitted\na,1,01/02/2027", 2, "year first"),
+        ("job,cpu,submitted\na,1,01/02/2027", 2, "2027-02-01 or 2027-01-02"),
         ("job,cpu,command\na,1,ls | wc", 2, "sh -c"),
+        ("job,cpu,command\na,1,ls >out", 2, "sh -c"),
+        ("job,cpu,command\na,1,ls $HOME", 2, "sh -c"),
+        ("job,cpu,submitted\na,1,31/02/2027", 2, "is not a time"),
+        ("job,cpu,submitted\na,1,2027-01-05 13:00 PM", 2, "is not a time"),
+        ("node,cpu,gpu\nRack one,,\na,1,", 2, "gives no resource"),
+        ("node,cpu,labels\na,1,zone=eu\0", 2, "`labels` holds a control character"),
         ("job,cpu,count\na,1,0", 2, ">= 1"),
         ("sn,cpu_milli,gpu,model\na,1,0,", 1, "needs the column `memory_mib`"),
         ("name,cpu_milli,memory_mib,num_gpu,gpu_milli\np,1,1,2,500", 2, "does not go with"),
@@ -125,6 +133,29 @@ def test_a_table_reads_the_same_however_it_is_saved(name, how):
 )
 def test_a_bad_table_names_its_line_and_cause(content, line, cause):
     refused(content, line, cause)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2026-01-25T14:05:00Z", "2026-01-25 15:05:00.000+01:00", "2026/1/25 14:05 UTC"),
+        *("25/01/2026 14:05", "1/25/2026 2:05:00 PM", "25.01.2026 14:05", "25 Jan 2026 14:05"),
+        *("25-Jan-2026 14:05", "January 25, 2026, 2:05pm"),
+    ],
+)
+def test_a_date_that_leaves_no_doubt_is_read(text):
+    [entry] = Read(f"job;cpu;submitted\na;1;{text}").entries
+    assert entry.timing.arrival == 1_769_349_900
+
+
+def test_a_shells_marks_may_stand_in_quotes():
+    [task] = Read("job,cpu,command\na,1,sh -c 'ls $HOME | wc' \\;").data["tasks"]
+    assert task["command"] == ["sh", "-c", "ls $HOME | wc", ";"]
+
+
+def test_what_may_have_been_lost_is_warned_of():
+    assert Read("node,cpu,gpu\na,,1").warned("line 2: an empty `cpu` is read as 0")
+    assert Read("node,cpu,gpu\n").warned("no rows")
 
 
 def test_a_trace_gives_jobs_in_order_of_arrival_and_free_to_run(tmp_path):
