@@ -49,8 +49,8 @@ async def import_files(
     """Import nodes, jobs, history and queues from other schedulers and from tables.
 
     It reads `kubectl get -o json` or `-o yaml` and their watches, YuniKorn's queues.yaml, Volcano's
-    config, Queues and Jobs, `scontrol show nodes`, `sacct -P`, #SBATCH scripts, Kudo's messages,
-    CSV tables with a `node` or `job` column, the Alibaba GPU traces, and allotd's own files.
+    config, Queues and Jobs, `scontrol show nodes`, `sinfo`, `sacct -P`, #SBATCH scripts, Kudo's
+    messages, CSV tables with a `node` or `job` column, the Alibaba traces, and allotd's own files.
 
     Importing a file twice changes nothing. If a file has a fault, nothing is posted.
 
@@ -83,19 +83,19 @@ async def import_files(
                         _show(planned, taken)
                     elif reading.is_live:
                         await poster.post(planned)
-                        progress.update(progress.task_ids[0], description=_count(taken))
-                    else:
+                        progress.update(progress.task_ids[0], description=_count(taken, reading))
+                    elif planned:
                         task = progress.add_task("Posting", total=len(planned))
                         await poster.post(planned, partial(progress.advance, task))
         except ParseError as error:
-            done = f"Posted before this: {_count(taken)}." if taken else "Nothing was posted."
-            raise Failure(error.detail, done) from None
+            done = f"Posted before this: {_count(taken, reading)}."
+            raise Failure(error.detail, done if taken else "Nothing was posted.") from None
         except BaseException:
             if taken and poster:
-                note(f"Imported {_count(taken)} before stopping.")
+                note(f"Imported {_count(taken, reading)} before stopping.")
             raise
     tell = note if dry_run else say
-    tell(f"{'Would post' if dry_run else 'Imported'} {_count(taken)}.")
+    tell(f"{'Would post' if dry_run else 'Imported'} {_count(taken, reading)}.")
     if poster and poster.parked:
         tell(f"Parked {poster.parked:,}: they count once their node or allocation is known")
     for line in passed_over(reading):
@@ -177,10 +177,11 @@ def _show(entries: list[Entry], counts: Counter[str]) -> None:
             print(json.dumps(codec.to_plain(event.envelope())), flush=True)
 
 
-def _count(taken: Counter[str]) -> str:
-    """`2 nodes, 1 job and the config`"""
+def _count(taken: Counter[str], reading: Reading) -> str:
+    """`2 nodes, 1 job and the config`. A stream tells of one node many times, so has records."""
+    plural = " records" if reading.is_live else "s"
     parts = [
-        f"{taken[kind]:,} {kind}{'s' * (taken[kind] > 1)}"
+        f"{taken[kind]:,} {kind}{plural * (taken[kind] > 1)}"
         for kind in ("node", "job", "allocation")
         if taken[kind]
     ]

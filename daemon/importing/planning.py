@@ -5,17 +5,18 @@ from collections.abc import Iterator
 
 from allotd.api.client import Client
 from allotd.daemon.importing.identity import content_id
+from allotd.daemon.importing.jobs import in_order, objection
 from allotd.daemon.importing.nodes import known_nodes, reconcile
 from allotd.events import limits
-from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
+from allotd.events.commands import JobSubmitted
 from allotd.events.config import CLUSTER, Config
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeRemoved
 from allotd.events.parser.entries import IN_SEQUENCE, NO_AGENT, Entry, Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.kubernetes.mirror import POD_PREFIX, TAINT
 from allotd.events.quantities import NOTHING
 from allotd.events.times import to_datetime
+from allotd.projections.queues import build_queues
 
 _STAND_IN = NodeRegistered(NOTHING, taints=(f"{NO_AGENT}=history",))
 
@@ -31,6 +32,8 @@ class Planner:
     async def plan(self, entries: list[Entry]) -> list[Entry]:
         """Whatever the daemon is sure to refuse is found here, before anything is posted."""
         entries = list(self._acceptable(entries))
+        if not self._reading.is_live:
+            entries = await in_order(entries, self._client)
         if self._client:
             await reconcile(entries, self._client, self._reading)
         entries = [entry for entry in entries if entry.events]
@@ -65,13 +68,12 @@ class Planner:
         return stand_ins
 
     def _acceptable(self, entries: list[Entry]) -> Iterator[Entry]:
-        queues, latest = _queues(self._reading.config), time.time() + limits.FUTURE_SECONDS
+        queues, latest = build_queues(self._reading.config), time.time() + limits.FUTURE_SECONDS
         for entry in entries:
             first = entry.events[0].data
             if isinstance(first, Config):
-                queues = _queues(first)
-            if isinstance(first, JobSubmitted) and first.queue not in queues:
-                cause = f"there is no queue {quoted(first.queue)}; add it with `allotd config`"
+                queues = build_queues(first)
+            if isinstance(first, JobSubmitted) and (cause := objection(first, queues)):
                 self._reading.reject(entry.error(cause))
             elif any(event.time and event.time.timestamp() > latest for event in entry.events):
                 self._reading.reject(entry.error("a time is in the future; is --timezone right?"))
@@ -97,7 +99,3 @@ class Planner:
                 if TAINT in node.taints and ("node", node.id) not in listed:
                     gone.append(Event(node.id, NodeRemoved()))
         return [Entry([event], "--prune", 1) for event in gone]
-
-
-def _queues(config: Config) -> set[str]:
-    return {DEFAULT_QUEUE, *(path for path, _ in config.walk())}

@@ -131,13 +131,13 @@ def write_list(file, nodes, pods):
 
 
 def run_import(file, server):
-    """Its seconds, and its peak of resident bytes."""
+    """Its seconds, those on a CPU, and its peak of resident bytes."""
     began, quiet = time.perf_counter(), subprocess.DEVNULL
     command, environment = [ALLOTD, "import", file], os.environ | server.environment
     with subprocess.Popen(command, env=environment, stdout=quiet, stderr=quiet) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, "the import failed"
-    return time.perf_counter() - began, usage.ru_maxrss * 1024
+    return time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
 
 
 async def main(nodes, pods):
@@ -146,7 +146,8 @@ async def main(nodes, pods):
         held, size = write_list(file, nodes, pods)
         async with Server(Path(folder, "data")) as server:
             for measurement in ("import", "import again"):
-                seconds, peak = await asyncio.to_thread(run_import, file, server)
+                before = server.cpu_seconds()
+                seconds, busy, peak = await asyncio.to_thread(run_import, file, server)
                 cluster = await server.get("/v1/cluster")
                 assert cluster["occupied"]["cpu"] == held / 1000
                 assert cluster["allocations"]["running"] == pods
@@ -155,6 +156,8 @@ async def main(nodes, pods):
                     "pods": pods,
                     "file_mib": round(size / MIB),
                     "seconds": round(seconds, 1),
+                    "importer_cpu_seconds": round(busy, 1),
+                    "daemon_cpu_seconds": round(server.cpu_seconds() - before, 1),
                     "importer_peak_mib": round(peak / MIB),
                     "daemon_peak_mib": round(server.peak_memory() / MIB),
                     "importer_peak_to_file": round(peak / size, 2),

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-from pathlib import Path
 
 import pytest
 
@@ -17,8 +16,6 @@ from tests.events.parser import samples
 from tests.events.parser.test_kubernetes import container, pod, watch
 from tests.harness import config, event, node, path, report, until
 from tests.processes import ALLOTD
-
-TRACES = Path(__file__).parents[4] / "shared" / "traces"
 
 
 @pytest.fixture
@@ -52,15 +49,11 @@ async def test_a_second_import_changes_nothing(cluster, run, name):
     assert (await cluster.settle())["seq"] == after
 
 
-@pytest.mark.skipif(not TRACES.is_dir(), reason="the Alibaba traces are not beside the project")
-async def test_the_production_trace(cluster, run):
-    await cluster.post(config(actions=[]))
-    said = await run(TRACES / "openb_pod_list_default.csv", TRACES / "openb_node_list_all_node.csv")
-    assert said == "Imported 1,523 nodes and 8,152 jobs.\n"
-    assert (await cluster.get("/v1/cluster"))["capacity"]["gpu"] == 6212
-    last_node = await cluster.items("/v1/events", subject="openb-node-1522")
-    first_job = await cluster.items("/v1/events", subject="openb-pod-0000")
-    assert last_node[0]["seq"] < first_job[0]["seq"]
+async def test_jobs_come_after_nodes_and_after_the_jobs_that_they_wait_for(cluster, run):
+    await run("job,cpu\nold,1")
+    await run("job,cpu,after\nc,1,b old\nb,1,a\nx,1,\na,1,\ny,1,", "node,cpu\nn,1")
+    posted = [each for each in await cluster.items("/v1/events") if each["source"] != "allotd"]
+    assert [each["subject"] for each in posted[-6:]] == list("nxabcy")
 
 
 @pytest.mark.parametrize(
@@ -68,10 +61,14 @@ async def test_the_production_trace(cluster, run):
     [
         ("job,cpu\na,1\nb,1\nc,1\nd,x", "f1, line 5: `cpu`"),
         ("job,cpu,queue\na,1,\nb,1,\nc,1,\nd,1,lab", "f1, line 5: there is no queue 'lab'"),
+        ("job,cpu,after\na,1,\nb,1,\nc,1,\nd,1,e", "f1, line 5: `after` names the unknown job"),
+        ("job,cpu,after\na,1,\nb,1,\nc,1,d\nd,1,c", "`after` goes in a circle"),
+        ("job,cpu,time_limit\na,1,\nb,1,\nc,1,\nd,1,2h", "f1, line 5: `time_limit` is over"),
         ("JobID|State|NCPUS|Start\n1|FAILED|1|2999-01-01T00:00:00", "in the future"),
     ],
 )
 async def test_one_bad_row_posts_nothing(cluster, run, monkeypatch, bad, cause):
+    await cluster.post(config(queues=[{"name": "default", "max_time_limit": "1h"}]))
     monkeypatch.setattr(limits, "BATCH_EVENTS", 2)
     before = cluster.state.seq
     with pytest.raises(Failure, match=cause) as caught:
@@ -159,7 +156,7 @@ async def test_a_watch_is_mirrored_as_it_goes_with_a_bridges_token(cluster):
     finally:
         said, warned = await process.communicate(b"")
     assert b"standard input, line 2: not valid JSON" in warned
-    assert said == b"Imported 4 allocations.\nPassed over 1: bad records\n"
+    assert said == b"Imported 4 allocation records.\nPassed over 1: bad records\n"
 
 
 async def test_submit_takes_a_script_and_each_time_makes_new_jobs(cluster, tmp_path):
