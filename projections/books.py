@@ -137,7 +137,7 @@ class Books:
             self.job_counts[status] += 1
             job.status = status
             self._commit(job, -1)
-            job.committed = job.demand(job.next_tasks()) if status == "admitted" else None
+            job.committed = job.derive_commitment()
             self._commit(job, 1)
         for changes in self.watchers:
             changes.jobs[job.id] = None

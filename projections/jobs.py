@@ -60,7 +60,7 @@ class Job(Struct, gc=False):
     """Whether the daemon has placed it since it last had to wait whole."""
     waiting: int = 0
     committed: Tally | None = None
-    """Its minimum, while it is admitted and not yet placed."""
+    """Its minimum, while it is admitted, not held and not yet placed."""
     blockers: dict[str, None] = {}
     failed_dependency: str | None = None
     failures_answered: int = 0
@@ -118,6 +118,11 @@ class Job(Struct, gc=False):
         if present := self.present(counts):
             return "running" if present > counts["starting"] else "scheduled"
         return "admitted" if self.admitted else "pending"
+
+    def derive_commitment(self) -> Tally | None:
+        if self.status != "admitted" or self.held:
+            return None
+        return self.demand(self.next_tasks())
 
     def shortfall(self) -> tuple[dict[str, int], int]:
         """What it lacks of its minimum: tasks of named groups, and how many more of any."""

@@ -19,6 +19,8 @@ class Queue(Struct, eq=False):
     guarantee: dict[str, int]
     parent: "Queue | None" = None
     children: list["Queue"] = []
+    has_caps: bool = False
+    """Whether it sets `user_max` or `non_preemptible_max`."""
 
     allocated: Tally = {}
     leaving: Tally = {}
@@ -34,6 +36,9 @@ class Queue(Struct, eq=False):
     non_preemptible: Tally = {}
     by_priority: dict[int, Tally] = {}
     """Allocated and committed, of this queue's own jobs."""
+    under_caps: dict[str | None, dict[int, Tally]] = {}
+    """Allocated and committed, by priority: of each account, and (None) what is non-preemptible.
+    Kept only under the matching cap."""
     open_jobs: int = 0
     """This queue's own jobs that have not finished."""
 
@@ -53,8 +58,10 @@ class Queue(Struct, eq=False):
                 add(queue.leaving, units, sign)
             if not job.spec.preemptible:
                 add(queue.non_preemptible, units, sign)
-            if queue.spec.user_max.units:
-                _add_under(queue.by_account, job.account, units, sign)
+            if queue.has_caps:
+                queue._count_under_caps(job, units, sign)
+                if queue.spec.user_max.units:
+                    _add_under(queue.by_account, job.account, units, sign)
             queue = queue.parent
 
     def commit(self, job: Job, units: Tally, sign: int) -> None:
@@ -62,6 +69,8 @@ class Queue(Struct, eq=False):
         queue: Queue | None = self
         while queue:
             add(queue.committed, units, sign)
+            if queue.has_caps:
+                queue._count_under_caps(job, units, sign)
             queue = queue.parent
 
     def hold(self, units: Tally, sign: int, claim: bool) -> None:
@@ -69,6 +78,20 @@ class Queue(Struct, eq=False):
             add(queue.held, units, sign)
             if claim:
                 add(queue.claimed, units, sign)
+
+    def caps_on(self, job: Job) -> Iterator[str | None]:
+        """The keys of `under_caps` that the job counts under."""
+        if self.spec.user_max.units:
+            yield job.account
+        if self.spec.non_preemptible_max.units and not job.spec.preemptible:
+            yield None
+
+    def _count_under_caps(self, job: Job, units: Tally, sign: int) -> None:
+        for key in self.caps_on(job):
+            levels = self.under_caps.setdefault(key, {})
+            _add_under(levels, job.priority, units, sign)
+            if not levels:
+                del self.under_caps[key]
 
 
 def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
@@ -81,14 +104,16 @@ def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
             queue.spec,
             queue.guarantee,
             parent,
+            has_caps=queue.has_caps,
             allocated=queue.allocated.copy(),
             leaving=queue.leaving.copy(),
             committed=queue.committed.copy(),
             held=queue.held.copy(),
             claimed=queue.claimed.copy(),
-            by_account={key: tally.copy() for key, tally in queue.by_account.items()},
+            by_account=_copy(queue.by_account),
             non_preemptible=queue.non_preemptible.copy(),
-            by_priority={key: tally.copy() for key, tally in queue.by_priority.items()},
+            by_priority=_copy(queue.by_priority),
+            under_caps={key: _copy(levels) for key, levels in queue.under_caps.items()},
         )
         if parent:
             parent.children.append(copies[path])
@@ -102,7 +127,8 @@ def build_queues(config: Config) -> dict[str, Queue]:
     queues: dict[str, Queue] = {}
     for path, spec in specs.items():
         parent = queues.get(path.rpartition(".")[0])
-        queues[path] = Queue(path, spec, spec.promised(), parent)
+        has_caps = bool(spec.user_max or spec.non_preemptible_max)
+        queues[path] = Queue(path, spec, spec.promised(), parent, has_caps=has_caps)
         if parent:
             parent.children.append(queues[path])
     return queues
@@ -117,6 +143,10 @@ def default_time_limit(queue: Queue) -> float:
 
 def longest_time_limit(queue: Queue) -> float:
     return min(member.spec.max_time_limit or float("inf") for member in queue.lineage())
+
+
+def _copy(tallies: dict[Any, Tally]) -> dict[Any, Tally]:
+    return {key: tally.copy() for key, tally in tallies.items()} if tallies else {}
 
 
 def _add_under(tallies: dict[Any, Tally], key: object, amounts: Tally, sign: int) -> None:

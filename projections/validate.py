@@ -78,8 +78,7 @@ def _validate_job(job: Job, attempts: list[Allocation]) -> None:
         _same_counts(f"indexes of {what}", group.taken, holding)
     _same(f"waiting in {job.id}", job.waiting, sum(each.waiting for each in job.groups.values()))
     _same(f"status of {job.id}", job.status, job.derive_status())
-    minimum = job.demand(job.next_tasks()) if job.status == "admitted" else None
-    _same(f"commitment of {job.id}", job.committed, minimum)
+    _same(f"commitment of {job.id}", job.committed, job.derive_commitment())
     if job.outcome:
         running = [each.id for each in attempts if each.active and each.status != "stopping"]
         _same(f"still running for {job.id}", running, [])
@@ -92,13 +91,19 @@ def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Alloca
     def load(among: list[Job]) -> Tally:
         return total([_sum(active(among)), *(job.committed or {} for job in among)])
 
+    def by_priority(among: list[Job]) -> dict[int, Tally]:
+        levels = {job.priority for job in among}
+        loads = {level: load([job for job in among if job.priority == level]) for level in levels}
+        return {level: tally for level, tally in loads.items() if tally}
+
     own = [job for job in jobs if job.queue == queue.path]
     accounts = {job.account for job in jobs} if queue.spec.user_max else set()
     by_account = {one: _sum(active(job for job in jobs if job.account == one)) for one in accounts}
-    by_priority = {
-        priority: load([job for job in own if job.priority == priority])
-        for priority in {job.priority for job in own}
-    }
+    capped: dict[str | None, list[Job]] = {}
+    for job in jobs:
+        for key in queue.caps_on(job):
+            capped.setdefault(key, []).append(job)
+    under_caps = {key: by_priority(among) for key, among in capped.items()}
     waiting = (job.demand({g.name: g.waiting for g in job.groups.values()}) for job in jobs)
     recounted = {
         "allocated": _sum(active(jobs)),
@@ -109,7 +114,8 @@ def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Alloca
         "held": total(job.hold.demand for job in jobs if job.hold),
         "claimed": total(job.hold.demand for job in jobs if job.hold and job.hold.claim),
         "by_account": {key: tally for key, tally in by_account.items() if tally},
-        "by_priority": {key: tally for key, tally in by_priority.items() if tally},
+        "by_priority": by_priority(own),
+        "under_caps": {key: levels for key, levels in under_caps.items() if levels},
         "open_jobs": sum(not job.outcome for job in own),
     }
     for field, expected in recounted.items():

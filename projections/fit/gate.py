@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from allotd.projections.fit.quotas import Breach, over
+from allotd.projections.fit.quotas import Breach, limits_on, over
 from allotd.projections.jobs import Job
 from allotd.projections.queues import Queue
 from allotd.projections.state import State
@@ -41,7 +41,9 @@ class Gate:
         yield None, load
 
     def judge(self, job: Job, demand: Tally) -> tuple[Breach | None, bool]:
-        """The max that stops the job, if one does, and whether the cluster has room for it."""
+        """The limit that stops the job, if one does, and whether the cluster has room for it."""
+        if found := self.cap_passed(job, demand):
+            return found, False
         for queue, load in self.loads(self._queues[job.queue], job.priority, job):
             if queue and (found := over(queue, "max", queue.spec.max, load, demand)):
                 return found, False
@@ -50,6 +52,16 @@ class Gate:
             for name, units in demand.items()
             if units
         )
+
+    def cap_passed(self, job: Job, demand: Tally) -> Breach | None:
+        """Work that its own cap would stop stays out, or it would fill the gate for all others."""
+        for queue, limit, bound, _ in limits_on(self._queues[job.queue], job):
+            if limit != "max":
+                levels = queue.under_caps.get(job.account if limit == "user_max" else None, {})
+                load = total(tally for level, tally in levels.items() if level >= job.priority)
+                if found := over(queue, limit, bound, load, demand):
+                    return found
+        return None
 
     def admit(self, job: Job, demand: Tally) -> None:
         """Count an admission. Only for a copy of the queues."""

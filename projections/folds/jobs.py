@@ -34,14 +34,15 @@ def submitted(books: Books, record: Record[JobSubmitted]) -> Outcome:
 
 def updated(books: Books, job: Job, record: Record[JobUpdated]) -> None:
     change = record.data
+    books.charge_job(job, -1)
     if change.priority is not None:
-        books.charge_job(job, -1)
         job.priority = change.priority
-        books.charge_job(job, 1)
     if change.time_limit is not None:
         job.time_limit = float(change.time_limit)
     if change.held is not None:
         job.held = change.held
+    job.committed = job.derive_commitment()
+    books.charge_job(job, 1)
     for allocation in books.attempts_of(job.id):
         books.settle_allocation(allocation)
 

@@ -16,7 +16,7 @@ from allotd.projections.tally import minus
 class Gatekeeper:
     def __init__(self, cycle: Cycle, gate: Gate) -> None:
         self._cycle, self._gate = cycle, gate
-        pending = cycle.waiting(admitted=False)
+        pending = self._under_caps(cycle.waiting(admitted=False))
         overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
         under_max, under_cluster = self._worth_asking(pending)
         unclaimed = cycle.by_queue(lambda queue: queue.path not in gate.first_in_line) > 0
@@ -40,7 +40,8 @@ class Gatekeeper:
             if not (breach or self._room_is_spoken_for) and self._placeable(line):
                 return True
             # Smaller jobs would otherwise fill the room under the max as fast as it appears.
-            if breach and overdue and job.queue not in self._gate.first_in_line:
+            at_max = breach is not None and breach.limit == "max"
+            if at_max and overdue and job.queue not in self._gate.first_in_line:
                 self._gate.first_in_line[job.queue] = job
                 cycle.decide(job.id, JobReserved(()))
         self.wanted[line.index] = False
@@ -60,6 +61,16 @@ class Gatekeeper:
         if not self._has_tried_room:
             backlog.flag("closed")[stuck] = True
         return False
+
+    def _under_caps(self, pending: Mask) -> Mask:
+        """The lines that no `user_max` or `non_preemptible_max` stops."""
+        cycle = self._cycle
+        if any(queue.has_caps for queue in cycle.queues.values()):
+            capped = cycle.by_queue(lambda queue: any(each.has_caps for each in queue.lineage()))
+            for index in np.flatnonzero(pending & (capped > 0)).tolist():
+                party = cycle.party(cycle.backlog.lines[index])
+                pending[index] = not self._gate.cap_passed(party.job, party.demand)
+        return pending
 
     def _worth_asking(self, pending: Mask) -> tuple[Mask, Mask]:
         """The lines that fit under their maxima, and those under the cluster limit."""
