@@ -43,6 +43,8 @@ class Api:
             "/openapi.json": {"GET": self._describe},
             **{path: {"GET": handler} for path, handler in dashboard.handlers().items()},
         }
+        for methods in handlers.values():  # Load balancers probe with HEAD.
+            methods["HEAD"] = methods["GET"]
         for route in TABLE:
             handlers.setdefault(route.path, {})[route.method] = self._handler(route)
         for path, methods in handlers.items():

@@ -2,24 +2,44 @@
 
 import time
 from collections.abc import Awaitable, Callable, Hashable
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Raw
 
 from allotd.events import codec
+from allotd.events.times import Duration
+
+Stale = Annotated[Duration, Meta(description="Accept an answer made up to this long ago")]
+FRESH = Duration(0)
 
 _KEPT = 32
+_LARGEST_BYTES = 2**20
+# An answer is kept for a second, or for so long that making it takes 1% of the daemon's time.
+_LEAST_SECONDS = 1
+_SECONDS_PER_CPU_SECOND = 100
+
+
+class _Made(NamedTuple):
+    answer: Raw
+    time: float
+    lasts: float
 
 
 class SharedAnswers:
     def __init__(self) -> None:
-        self._made: dict[Hashable, tuple[float, bytes]] = {}
+        self._made: dict[Hashable, _Made] = {}
 
-    async def get(self, key: Hashable, age: float, make: Callable[[], Awaitable[object]]) -> bytes:
-        """The JSON that was made for `key` within `age` seconds, or else a new one."""
+    async def get(self, key: Hashable, stale: float, make: Callable[[], Awaitable[object]]) -> Raw:
+        """The JSON that was made for `key` lately, and within `stale` seconds, or a new one."""
         kept = self._made.get(key)
-        if kept and time.monotonic() - kept[0] < age:
-            return kept[1]
-        answer = codec.encode(await make())
+        if kept and time.monotonic() - kept.time < min(stale, kept.lasts):
+            return kept.answer
+        began = time.thread_time()
+        answer = Raw(codec.encode(await make()))
+        lasts = max(_LEAST_SECONDS, _SECONDS_PER_CPU_SECOND * (time.thread_time() - began))
         self._made.pop(key, None)
-        self._made[key] = (time.monotonic(), answer)
+        if stale and len(answer) <= _LARGEST_BYTES:
+            self._made[key] = _Made(answer, time.monotonic(), lasts)
         if len(self._made) > _KEPT:
             del self._made[next(iter(self._made))]
         return answer

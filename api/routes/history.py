@@ -1,6 +1,7 @@
 """The log in words: all of it, or the story of one job, node or allocation."""
 
 from contextlib import aclosing
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -11,6 +12,7 @@ from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq
 from allotd.api.redaction import line_for
 from allotd.api.routes.events import EventsQuery, page_of_events
 from allotd.api.routing import Query, Routes
+from allotd.api.sharing import FRESH, Stale
 from allotd.api.stories import kinds_named, read_story
 from allotd.events import codec, limits
 from allotd.events.decisions import JobPlaced
@@ -30,12 +32,19 @@ class HistoryQuery(Query, frozen=True):
     limit: Limit = DEFAULT_LIMIT
 
 
-@routes.get("/v1/history", READERS)
-async def list_history(call: Call, query: EventsQuery) -> Page[StoryLine]:
+class LogQuery(EventsQuery, frozen=True):
+    stale: Stale = FRESH
+
+
+@routes.get("/v1/history", READERS, answer=Page[StoryLine])
+async def list_history(call: Call, query: LogQuery) -> msgspec.Raw:
     """The same records as `/v1/events` gives, each told in words."""
-    return await page_of_events(
-        call, query, lambda line: _story_line(call.caller, decode_record(line), line)
-    )
+
+    def told(line: bytes) -> StoryLine:
+        return _story_line(call.caller, decode_record(line), line)
+
+    make = partial(page_of_events, call, query, told)
+    return await call.services.answers.get((query, call.caller.sight), query.stale, make)
 
 
 @routes.get("/v1/history/{id}", READERS)

@@ -51,7 +51,7 @@ class ParkedQuery(Moment, frozen=True):
 
 
 @routes.get("/v1/cluster", READERS)
-async def get_cluster(call: Call, query: Moment) -> views.ClusterView:
+async def get_cluster(call: Call, query: TrueMoment) -> views.ClusterView:
     """Counts and totals."""
     state = await state_for(call, query)
     return reads.cluster_view(state, state is call.backend.state and call.backend.settled)

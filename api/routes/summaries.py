@@ -10,6 +10,7 @@ from allotd.api.call import Call
 from allotd.api.moments import Moment, TrueMoment, outlook, state_for
 from allotd.api.routes.jobs import JobsQuery, page_of_jobs
 from allotd.api.routing import Query, Routes
+from allotd.api.sharing import FRESH, Stale
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
 from allotd.projections import reasons, summaries
@@ -18,12 +19,9 @@ from allotd.projections.views import Page
 
 routes = Routes()
 
-FRESH = Duration(0)
-"""By default an answer is new. With `stale`, it may be one made that long ago for any caller."""
-
 
 class SummaryQuery(TrueMoment, frozen=True):
-    stale: Duration = FRESH
+    stale: Stale = FRESH
 
 
 class NodeMapQuery(SummaryQuery, frozen=True):
@@ -34,17 +32,17 @@ class NodeMapQuery(SummaryQuery, frozen=True):
 
 
 class WaitingQuery(Moment, frozen=True):
-    stale: Duration = FRESH
+    stale: Stale = FRESH
 
 
 class JobRowsQuery(JobsQuery, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=reasons.MOST_INQUIRIES)] = 50
-    stale: Duration = FRESH
+    stale: Stale = FRESH
 
 
 class TrendQuery(Query, frozen=True):
     span: Duration = NEVER
-    stale: Duration = FRESH
+    stale: Stale = FRESH
 
 
 @routes.get("/v1/summary", READERS, answer=summaries.Summary)
@@ -98,11 +96,11 @@ async def get_trend(call: Call, query: TrendQuery) -> Raw:
     async def make() -> summaries.TrendView:
         return summaries.trend(call.backend.state, call.backend.now(), query.span)
 
-    return Raw(await call.services.answers.get(query, query.stale, make))
+    return await call.services.answers.get(query, query.stale, make)
 
 
 async def _shared(call: Call, query: Moment, stale: float, view: Callable[[State], object]) -> Raw:
     async def make() -> object:
         return view(await state_for(call, query))
 
-    return Raw(await call.services.answers.get(query, stale, make))
+    return await call.services.answers.get(query, stale, make)

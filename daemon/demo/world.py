@@ -121,7 +121,9 @@ class World:
                 for _ in range(self._times(load * seconds / habit.every)):
                     yield habit.user, self._job(name, habit)
         for _ in range(self._times(seconds / 12)):
-            yield "k8s-bridge", self._foreign(state, now)
+            roomy = [id for id, node in state.nodes.items() if node.available.get("gpu", 0) >= 2000]
+            if nodes := self.nodes if self._random.random() < 0.1 else roomy:
+                yield "k8s-bridge", self._foreign(self._random.choice(nodes), now)
 
     def _times(self, expected: float) -> int:
         return int(expected + self._random.random())
@@ -141,10 +143,8 @@ class World:
         spec = {"queue": habit.queue, "priority": habit.priority, "min_available": gang}
         return _event("job.submitted", self._name(name), tasks=[task], retries=1, **spec)
 
-    def _foreign(self, state: State, now: float) -> Event:
+    def _foreign(self, node: str, now: float) -> Event:
         """A pod of another scheduler, which is often heard of late, and may not fit by then."""
-        roomy = [node.id for node in state.nodes.values() if node.available.get("gpu", 0) >= 2000]
-        node = self._random.choice(roomy if roomy and self._random.random() < 0.9 else self.nodes)
         resources = {"gpu": 0 if node.startswith("cpu") else 2, "cpu": 12, "memory": "64Gi"}
         event = _event("allocation.reported", self._name("k8s/pod"), node=node, resources=resources)
         event.time = to_datetime(now - self._random.choice((0, 45, 150)))

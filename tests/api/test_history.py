@@ -146,7 +146,9 @@ async def test_the_whole_log_is_told_in_words(cluster):
     eye = await cluster.issue("eye", "viewer")
     secret = {"tasks": [{"resources": {"cpu": 1}, "env": {"KEY": "hunter2"}}]}
     await cluster.step(config(), node("n1", cpu=1), event("job.submitted", "j1", secret))
-    told = await cluster.items("/v1/history", token=eye, order="newest", limit=2)
+    query = {"order": "newest", "limit": 2, "stale": "1h"}
+    assert "hunter2" in str(await cluster.items("/v1/history", **query))
+    told = await cluster.items("/v1/history", token=eye, **query)
     records = await cluster.items("/v1/events", order="newest")
     assert [line["seq"] for line in told] == [record["seq"] for record in records]
     assert all(line["text"] != line["type"] for line in told)

@@ -123,3 +123,9 @@ async def test_archived_work_can_be_read_and_is_still_its_owners(cluster):
     assert [await cluster.get(route) for route in routes] == before
     assert [(await cluster.try_post(end, token=t)).status for t in (here, there)] == [200, 403]
     assert (await cluster.try_post(event("job.cancelled", "j1"), token=bo)).status == 403
+
+
+async def test_the_open_routes_need_no_token_and_answer_head(cluster):
+    for route in ("/healthz", "/readyz", "/openapi.json", "/"):
+        for method in ("GET", "HEAD"):
+            assert (await cluster.request(method, route, token="")).status == 200

@@ -3,6 +3,7 @@
 from collections import Counter
 from datetime import datetime
 
+from allotd.api import sharing
 from allotd.projections import reasons
 from allotd.projections.trend import POINTS
 from tests.harness import config, event, job, node, path, report
@@ -40,7 +41,9 @@ async def test_the_node_map_and_what_needs_a_look(cluster):
     assert [fact["subject"] for fact in summary["parked"]] == ["early"]
 
 
-async def test_an_answer_is_shared_only_with_those_who_allow_it(cluster):
+async def test_an_answer_is_shared_only_with_those_who_allow_it(cluster, monkeypatch):
+    monkeypatch.setattr(sharing, "_LEAST_SECONDS", 3600)
+
     async def nodes(**query):
         return (await cluster.get("/v1/summary", **query))["cluster"]["nodes"]["ready"]
 

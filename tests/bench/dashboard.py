@@ -30,16 +30,16 @@ from tests.processes import Server
 DASHBOARDS = 50
 ROUNDS = 3
 PAUSE_SECONDS = 1
-# Each view: what shows that it is useful, and what it fetches beside the time bar's request.
+# Each view: what shows that it is useful, and what it fetches.
 VIEWS = {
     "overview": (
         ".tile",
-        ["summary?stale=1s", "summary/waiting?stale=2s", "summary/trend?span=86400&stale=1s"],
+        ["summary?stale=5s", "summary/waiting?stale=5s", "summary/trend?span=86400&stale=5s"],
     ),
-    "nodes": ("heat-map canvas", ["summary/nodes?group=gpu.model&stale=1s"]),
+    "nodes": ("heat-map canvas", ["summary/nodes?group=gpu.model&stale=5s"]),
     "queues": ("tbody tr", ["cluster", "queues?limit=10000"]),
-    "jobs": ("tbody tr", ["summary/jobs?order=newest&limit=50&stale=1s", "queues?limit=1000"]),
-    "events": ("tbody tr", ["history?order=newest&limit=100"]),
+    "jobs": ("tbody tr", ["summary/jobs?order=newest&limit=50&stale=5s", "queues?limit=1000"]),
+    "events": ("tbody tr", ["history?order=newest&limit=100&stale=5s"]),
 }
 # The time from navigation to the frame after the one in which `selector` first matches.
 PAINTED = """selector => new Promise(done => {
@@ -95,7 +95,7 @@ async def first_paint(browser, server, view):
 
 async def watch(server, view, delay):
     await asyncio.sleep(delay)
-    routes = [f"/v1/{route}" for route in ("summary/trend?span=0", *VIEWS[view][1])]
+    routes = [f"/v1/{route}" for route in VIEWS[view][1]]
     async with server.open("GET", "/v1/events/stream?every=1s") as stream:
         while await stream.content.readany():
             answers = await asyncio.gather(*(server.request("GET", route) for route in routes))

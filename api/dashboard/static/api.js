@@ -6,6 +6,10 @@ const TOKEN = "allotd.token";
 const RETRY_MS = 1500;
 // The daemon sends a keep-alive every 10 s, so a longer silence is a dead connection.
 const SILENCE_MS = 25_000;
+const CLOCK_CHECK_MS = 30_000;
+
+/** The oldest answer to accept. The daemon keeps one that long only if it is costly to make. */
+export const STALE = "5s";
 
 export class Refusal extends Error {
   constructor(status, detail) {
@@ -34,8 +38,16 @@ export async function get(parts, query, options) {
   return (await request(parts, query, options)).json();
 }
 
+let clock = null;
+
 /** When the log `began`, and the time `now`, by the daemon's clock and not the browser's. */
-export const daemonTimes = () => get(["summary", "trend"], { span: "0" });
+export async function daemonTimes() {
+  if (!clock || performance.now() - clock.heard > CLOCK_CHECK_MS) {
+    clock = { ...(await get(["summary", "trend"], { span: "0" })), heard: performance.now() };
+  }
+  const now = new Date(Date.parse(clock.now) + performance.now() - clock.heard);
+  return { began: clock.began, now: now.toISOString() };
+}
 
 /** The time of a moment, which the address may give as a `seq`. */
 export async function timeOf(past) {

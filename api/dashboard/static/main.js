@@ -96,7 +96,7 @@ function showFrame() {
     h("div.account",
       me && (connected ? badge("ready", "Connected") : badge("lost", "Disconnected")),
       me && h("span.muted", me.name === me.role ? me.name : `${me.name} (${me.role})`),
-      h("button.quiet", { onclick: switchTheme }, "◐ Theme"),
+      h("button.quiet", { onclick: switchTheme, "aria-label": "Theme" }, "◐ ", h("span.roomy", "Theme")),
       me && h("button.quiet", { onclick: () => signOut() }, "Sign out")));
   patch(notice,
     !connected && h("p.bad", "Disconnected from the daemon, so this may be out of date. Trying again…"),
@@ -128,10 +128,11 @@ async function draw() {
   drawing = true;
   drawingsOwed = Math.max(0, drawingsOwed - 1);
   try {
-    me ??= await get("whoami");
+    const [caller, times, moment] = await Promise.all([me ?? get("whoami"), daemonTimes(), timeOf(place.past)]);
+    if (during !== session) return;
+    [me, place.time] = [caller, moment];
     showFrame();
-    place.time = await timeOf(place.past);
-    const [times, page] = await Promise.all([daemonTimes(), render(place)]);
+    const page = await render(place);
     if (during === session) {
       showTime(time, times, place);
       show(page, place);

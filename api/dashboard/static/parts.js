@@ -64,8 +64,9 @@ export const NO_JOBS = ["No jobs yet", ["allotd run --cpu 1 -- echo hello", "run
 export function table(columns, rows, empty = "Nothing here.") {
   if (!rows.length) return nothing(empty);
   const entries = Object.entries(columns);
-  const style = (name) => ({ class: { "#": "figure", "*": "wide" }[name.at(-1)] });
-  const head = entries.map(([name]) => h("th", style(name), name.replace(/[#*]$/, "")));
+  const text = (name) => name.replace(/[#*]$/, "");
+  const style = (name) => ({ class: { "#": "figure", "*": "wide" }[name.at(-1)], "data-title": text(name) });
+  const head = entries.map(([name]) => h("th", style(name), text(name)));
   const body = rows.map((row) => h("tr", entries.map(([name, cell]) => h("td", style(name), cell(row)))));
   return h("div.scroll", h("table", h("thead", h("tr", head)), h("tbody", body)));
 }

@@ -1,4 +1,4 @@
-import { get } from "../api.js";
+import { STALE, get } from "../api.js";
 import { h } from "../dom.js";
 import { when } from "../format.js";
 import { choice, heading, lateness, nothing, pager, search, table, to } from "../parts.js";
@@ -8,14 +8,17 @@ const PAGE = 100;
 const LATE_WINDOW = 2000;
 const PAGES = new Map([["node", "nodes"], ["job", "jobs"]]);
 
-let types;
+let types = [];
+let listing;
 
-export async function events({ params, known, past }) {
+export async function events({ params, known, past, refresh }) {
   if (params.parked) return parked(known);
   const { subject, type, source, before, late } = params;
   const last = before ?? (past && (await get("cluster", known)).seq + 1);
-  const page = await get("history", { subject, type, source, after: last, order: "newest", limit: late ? LATE_WINDOW : PAGE });
-  types ??= await eventTypes();
+  const limit = late ? LATE_WINDOW : PAGE;
+  const page = await get("history", { subject, type, source, after: last, order: "newest", limit, stale: STALE });
+  // The list of types is large to fetch, so the log does not wait for it.
+  listing ??= eventTypes().then((found) => ((types = found), refresh()), () => (listing = null));
   const records = page.items.filter((record) => !late || record.late);
   const filter = (name) => (record) => h("a", { class: name !== "subject" && "muted", href: changed({ [name]: record[name], before: null }) }, record[name]);
 
@@ -23,7 +26,7 @@ export async function events({ params, known, past }) {
     heading("Events", h("div.filters",
       search("subject", "Exact subject"),
       search("source", "Exact source"),
-      choice("type", "Type", [["", "Any type"], ...types]),
+      choice("type", "Type", [["", "Any type"], ...new Set([...types, type].filter(Boolean))]),
       choice("late", "Lateness", [["", "Late or not"], ["true", "Only late"]]))),
     h("section.card",
       table({

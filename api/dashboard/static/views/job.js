@@ -8,13 +8,13 @@ import { output } from "./output.js";
 const LISTED = 200;
 
 export async function job({ id, params, known, past, time, me, refresh }) {
-  const [job, why, page, story, { now }] = await Promise.all([
+  const [job, why, page, { now }] = await Promise.all([
     get(["jobs", id], known),
     get(["jobs", id, "why"], known),
     get("allocations", { ...known, job: id, limit: LISTED }),
-    get(["history", id], { kind: "job", limit: LISTED }).catch(untold),
     daemonTimes(),
   ]);
+  const story = await storyOf(job, page.items);
   const mine = me.role === "admin" || (me.role === "submitter" && me.name === job.owner);
   const cancel = async () => {
     if (!confirm(`Cancel ${id}, and stop its tasks?`)) return;
@@ -38,10 +38,13 @@ export async function job({ id, params, known, past, time, me, refresh }) {
   ];
 }
 
-// The state has answered for a job that does not exist, and in better words.
-function untold(error) {
-  if (error.status !== 404) throw error;
-  return { items: [] };
+let told = {};
+
+/** A story is read from the log, so it is asked for again only when the job has changed. */
+async function storyOf(job, allocations) {
+  const version = JSON.stringify([job, allocations.map(({ id, status }) => [id, status])]);
+  if (told.version !== version) told = { story: await get(["history", job.id], { kind: "job", limit: LISTED }), version };
+  return told.story;
 }
 
 function history(id, { items, next }, until) {

@@ -1,4 +1,4 @@
-import { get } from "../api.js";
+import { STALE, get } from "../api.js";
 import { h } from "../dom.js";
 import { amounts, number, resourcesIn, when } from "../format.js";
 import { NO_JOBS, REASONS, badge, choice, heading, nextStep, pager, search, table, to } from "../parts.js";
@@ -18,7 +18,7 @@ export async function jobs({ params, known, past, me }) {
   const { search: text, status, queue, owner, after } = params;
   const filters = { search: text, status, queue, owner, after };
   const [page, queues] = await Promise.all([
-    get(["summary", "jobs"], { ...known, ...filters, order: "newest", limit: PAGE, stale: "1s" }),
+    get(["summary", "jobs"], { ...known, ...filters, order: "newest", limit: PAGE, stale: STALE }),
     get("queues", { ...known, limit: 1000 }),
   ]);
   if (!page.items.length && !Object.values(filters).some(Boolean) && !past) return nextStep(...NO_JOBS);

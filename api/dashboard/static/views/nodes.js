@@ -1,4 +1,4 @@
-import { get } from "../api.js";
+import { STALE, get } from "../api.js";
 import { h } from "../dom.js";
 import { amount, plural, resourcesIn, title } from "../format.js";
 import "../heatmap.js";
@@ -19,7 +19,7 @@ const ORDERS = new Map([
 
 export async function nodes({ params, moment, past }) {
   const { resource: asked, search: text, status, group = "gpu.model" } = params;
-  const map = await get(["summary", "nodes"], { ...moment, resource: asked, search: text, status, group, stale: "1s" });
+  const map = await get(["summary", "nodes"], { ...moment, resource: asked, search: text, status, group, stale: STALE });
   if (!map.nodes.length && !text && !status && !past) return nextStep(...NO_NODES);
 
   const { resource } = map;

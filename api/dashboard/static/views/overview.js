@@ -1,4 +1,4 @@
-import { get } from "../api.js";
+import { STALE, get } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
 import { amount, amounts, number, of, plural, resourcesIn } from "../format.js";
@@ -7,9 +7,9 @@ import { link } from "../place.js";
 
 export async function overview({ moment, known, past, time, span }) {
   const [summary, waiting, { points, now }] = await Promise.all([
-    get("summary", { ...moment, stale: "1s" }),
-    get(["summary", "waiting"], { ...known, stale: "2s" }),
-    get(["summary", "trend"], { span, stale: "1s" }),
+    get("summary", { ...moment, stale: STALE }),
+    get(["summary", "waiting"], { ...known, stale: STALE }),
+    get(["summary", "trend"], { span, stale: STALE }),
   ]);
   const { cluster, overcommitted, troubled, parked, evicted } = summary;
   const begun = points.findIndex((point) => point.waiting || resourcesIn(point.capacity).length);
@@ -40,7 +40,8 @@ export async function overview({ moment, known, past, time, span }) {
           For: (each) => to("jobs", each.by),
           By: (each) => h("span.muted", each.rule.replace("_", " ")),
         }, evicted, "✓ No job was evicted lately.")),
-      card("Needs a look", troubles(troubled, parked))),
+      card("Needs a look", troubles(troubled, parked),
+        (overcommitted + lost > troubled.length || cluster.parked > parked.length) && nothing("The tiles above lead to all of them."))),
   ];
 }
 
@@ -53,7 +54,7 @@ function troubles(nodes, parked) {
     badge("parked"),
     h("span", h("a", { href: link("events", null, { subject }) }, subject), ` waits for ${waits_for} ${missing}`),
   ];
-  return h("div.troubles", nodes.map(node), parked.slice(0, 3).map(fact));
+  return h("div.troubles", nodes.map(node), parked.map(fact));
 }
 
 function tile(name, value, href, alarming = false) {

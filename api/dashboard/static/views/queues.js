@@ -55,7 +55,7 @@ export async function queues({ params, known }) {
         "Dominant share#": (queue) => percent(queue.dominant_share),
         "": standing,
       }, below(null))),
-    items.length === 1 && nextStep("All work shares one queue", ["allotd config --help", "tells how to give teams queues, with guarantees and limits"]),
+    items.length === 1 && nextStep("All work shares one queue", ["allotd config queues.yaml", "gives teams their own, with weights, guarantees and limits"]),
   ];
 }
 
