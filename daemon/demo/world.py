@@ -103,6 +103,8 @@ class World:
         yield "admin", _event("node.cordoned", "a100-17", reason="ECC errors on GPU 3")
         yield "admin", _event("node.drained", "h100-09", reason="driver upgrade")
         yield "agents", _event("node.updated", SILENT_NODE, heartbeat="10s")
+        leak = {"node": "cpu-23", "resources": {"memory": "520Gi"}}
+        yield "agents", _event("allocation.reported", "cpu-23/memory-leak", **leak)
         unknown = {"node": "a100-48", "resources": {"gpu": 2, "cpu": 16}}
         yield "k8s-bridge", _event("allocation.reported", "k8s/burn-in", **unknown)
         yield "dee", _event("job.submitted", "too-big", tasks=[{"resources": {"gpu": 16}}])

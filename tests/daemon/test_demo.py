@@ -20,6 +20,7 @@ async def test_the_demo_has_gangs_evictions_foreign_work_late_events_and_output(
             cluster = await remote.get("/v1/cluster")
             assert cluster["nodes"]["lost"] == cluster["parked"] == 1
             assert cluster["occupied"]["gpu"] > 0
+            assert (await remote.get("/v1/summary"))["overcommitted"] > 0
             assert any(job["min_available"] == "all" for job in await remote.items("/v1/jobs"))
             assert await remote.items("/v1/events", type="allocation.preempted")
             assert max(map(lateness, await remote.items("/v1/events", source="k8s-bridge"))) > 60

@@ -1,6 +1,6 @@
 import { STALE, get } from "../api.js";
 import { h } from "../dom.js";
-import { when } from "../format.js";
+import { number, when } from "../format.js";
 import { choice, heading, lateness, nothing, pager, search, table, to } from "../parts.js";
 import { changed } from "../place.js";
 
@@ -42,7 +42,7 @@ export async function events({ params, known, past, refresh }) {
         "What happened*": told,
         Source: filter("source"),
       }, records, "No event matches."),
-      late && page.next != null && nothing(`The late ones among ${LATE_WINDOW} events.`),
+      late && page.next != null && nothing(`The late ones among ${number(LATE_WINDOW)} events.`),
       pager("before", page.next)),
   ];
 }

@@ -65,7 +65,7 @@ function reason({ reason, message, nodes, nearest, expected_start, evicted }) {
       "Nodes ruled out": ruledOut.length ? bars(ruledOut.map(([filter, count]) => [filter.replaceAll("_", " "), count])) : null,
       "Nearest miss": nearest && [to("nodes", nearest.node), `, short of ${amounts(nearest.short)}`],
       "Expected to start": expected_start && when(expected_start),
-      Evicted: evicted && [`at ${when(evicted.time)}, for `, to("jobs", evicted.by), ` (${evicted.rule})`],
+      Evicted: evicted && [`at ${when(evicted.time)}, for `, to("jobs", evicted.by), `, by ${evicted.rule.replace("_", " ")}`],
     }));
 }
 
@@ -85,7 +85,7 @@ function timeline(job, allocations, end) {
       evicted && [" ", badge("evicted"), "for ", to("jobs", evicted.by)]),
   ];
   const waited = job.started ?? end;
-  const byStart = allocations.toSorted((a, b) => between(b.started ?? end, a.started ?? end));
+  const byStart = allocations.toSorted((a, b) => between(b.started ?? end, a.started ?? end) || a.index - b.index);
   return h("div.timeline",
     h("span.muted", "Waiting"), lane("waited", job.submitted, waited), h("span.muted", duration(between(job.submitted, waited))),
     byStart.map(row));
