@@ -100,3 +100,21 @@ async def test_archived_work_stays_readable_and_finished(cluster):
     assert await cluster.get(task, effective=stamp(cluster.clock())) == finished[1]
     too_early = {"effective": "2001-01-01T00:00:00Z"}
     assert (await cluster.request("GET", task, params=too_early)).status == 404
+
+
+async def test_no_report_brings_an_archived_job_back(cluster):
+    await cluster.step(config(retention="1m"), node("n1", cpu=8), job("j1", {"cpu": 2}))
+    [placed] = await cluster.items("/v1/allocations", job="j1")
+    await cluster.step(event("allocation.ended", placed["id"], {"outcome": "succeeded"}))
+    await cluster.advance(120)
+    await cluster.restart()
+
+    assert await cluster.step(report(placed["id"], "n1", {"cpu": 2}, job="j1")) == ["superseded"]
+    assert (await cluster.settle())["available"] == {"cpu": 8}
+    # Like any attempt beyond a task's own, one never heard of is charged until it has stopped.
+    await cluster.step(report("stray", "n1", {"cpu": 2}, job="j1"))
+    assert (await cluster.get(path("allocations", "stray")))["status"] == "stopping"
+    await cluster.step(event("allocation.ended", "stray", {"outcome": "failed"}))
+    assert (await cluster.advance(120))["available"] == {"cpu": 8}
+    assert (await cluster.get(path("jobs", "j1")))["status"] == "succeeded"
+    assert len(await cluster.items("/v1/events", type="job.placed")) == 1

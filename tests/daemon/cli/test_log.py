@@ -8,6 +8,8 @@ import subprocess
 
 import pytest
 
+from allotd.events.log.checkpoint import load_signer
+from allotd.events.log.merkle import leaf_hash, root_of
 from tests.harness import Cluster, event, job, node, report
 from tests.processes import ALLOTD
 
@@ -55,6 +57,17 @@ async def test_an_export_verifies_and_replays(cluster, log, tmp_path):
     for name in ("nodes", "allocations", "jobs", "queues", "parked"):
         assert replayed[name] == await cluster.items(f"/v1/{name}", at=seq)
     assert "é/1" in (await log("replay", "-", stdin=export)).decode()
+
+
+async def test_an_illegal_decision_fails_though_the_daemons_key_signed_it(cluster, log, tmp_path):
+    lines = [
+        line.replace(b'"cpu":8', b'"cpu":2') for line in await cluster.writer.store.read(0, 99)
+    ]
+    signed = load_signer(cluster.data).sign(len(lines), root_of(list(map(leaf_hash, lines))))
+    (tmp_path / "signed").write_text(signed)
+    trust = ("--checkpoint", "signed", "--key", cluster.data / "checkpoint.pub")
+    cause = "job.placed of j1: node n1 has less than 2 cpu available"
+    await log("verify", "-", *trust, stdin=b"\n".join([*lines, b""]), fails=cause)
 
 
 async def test_a_restored_backup_serves_the_same_cluster(cluster, log, tmp_path):

@@ -104,9 +104,9 @@ def test_a_cluster_is_made_up_from_the_peak_demand():
     gpu = [job(f"g{n}", n, 100, {"gpu": 4, "cpu": 10}, selector={"x": "y"}) for n in range(4)]
     workload = trace({}, *gpu, job("c", 5, 10, {"cpu": 5}, 20), job("late", 500, 1, {"cpu": 5}))
     (summary,) = simulate(workload)
-    # 110% of 16 GPUs is 3 nodes of 8, sharing 44 cores. 20 tasks are 3 nodes, sharing 110 cores.
-    assert "3 of 15 cpu, 8 GPUs; 3 of 37 cpu." in workload.notes[0]
-    assert (summary.nodes, summary.finished) == (6, 6)
+    # 16 GPUs fill 2 nodes. 20 tasks share 3 nodes of 34 cores, but only 6 fit on each.
+    assert "3 of 20 cpu, 8 GPUs; 5 of 34 cpu." in workload.notes[0]
+    assert (summary.nodes, summary.finished, summary.waits.longest) == (8, 6, 0)
 
 
 def test_given_nodes_are_the_baseline_of_a_trace_without_any():
