@@ -1,11 +1,13 @@
 """The commands of `allotd log` that need no daemon."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from allotd.daemon.cli import output
+from allotd.daemon.cli.arguments import At, Effective, instant, moment
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.output import Json, amounts, note, print_table, say, status
 from allotd.daemon.past import offline
@@ -52,7 +54,7 @@ async def verify(file: LogFile, /, *, checkpoint: Path, key: Path, exact: bool =
 
 
 async def replay(
-    file: LogFile, /, *, at: str | None = None, effective: str | None = None, json: Json = False
+    file: LogFile, /, *, at: At = None, effective: Effective = None, json: Json = False
 ) -> None:
     """Print the state that a log folds into.
 
@@ -60,12 +62,10 @@ async def replay(
     ----------
     file
         An export (- for standard input), a backup or a data folder.
-    at
-        What was known at this seq or time.
-    effective
-        What was true at this time, late events included.
     """
-    state = await offline.replay(file, Moment.parse(at, effective))
+    known, true = moment(at), instant(effective)
+    known_at = known.timestamp() if isinstance(known, datetime) else known
+    state = await offline.replay(file, Moment(known_at, true.timestamp() if true else None))
     (_print_json if json else _print_tables)(state)
 
 

@@ -11,6 +11,10 @@ from allotd.daemon.simulation.plots import over_time, time_plot, wait_plot
 
 _PLOTTED_QUEUES = 8
 _VERDICTS = {0: "", 1: ' class="better" title="Better"', -1: ' class="worse" title="Worse"'}
+_MARKS = (
+    'Figures are marked <span class="better">&#x2713;&nbsp;better</span> or '
+    '<span class="worse">&#x2717;&nbsp;worse</span> than {}.'
+)
 
 
 def render(title: str, results: Sequence[Result], notes: Sequence[str]) -> str:
@@ -23,10 +27,10 @@ def render(title: str, results: Sequence[Result], notes: Sequence[str]) -> str:
     page = Template(files(__package__).joinpath("report.html").read_text("utf-8"))
     return page.substitute(
         title=escape(title),
-        jobs=f"{summaries[0].jobs:,}",
-        first=escape(names[0]),
+        jobs=f"{summaries[0].jobs:,} job{'s' * (summaries[0].jobs > 1)}",
+        marks=_MARKS.format(escape(names[0])) if len(names) > 1 else "",
         table=_table(names, compare(summaries)),
-        legend=_legend(names),
+        legend=_legend(names) if len(names) > 1 else "",
         plots="".join(_plots(results, span)),
         queues=queues,
         notes="".join(f"<li>{escape(note)}</li>" for note in notes),
@@ -41,9 +45,10 @@ def _plots(results: Sequence[Result], span: float) -> Iterator[str]:
         ]
         return time_plot(title, lines, span, 1, shares)
 
-    yield plot("Jobs waiting", (result.waiting for result in results), shares=False)
-    waits = [(result.summary.name, result.waits) for result in results]
-    yield wait_plot("Jobs that waited longer than", waits)
+    if any(result.summary.waits.longest for result in results):
+        yield plot("Jobs waiting", (result.waiting for result in results), shares=False)
+        waits = [(result.summary.name, result.waits) for result in results]
+        yield wait_plot("Share of jobs that waited longer than each time", waits)
     for name, title in RESOURCE_NAMES.items():
         if any(result.summary.utilisation.get(name) for result in results):
             curves = (result.utilisation[name] for result in results)
@@ -68,7 +73,8 @@ def _share_plots(results: Sequence[Result], span: float) -> str:
 
 def _table(names: Sequence[str], sections: Iterable[Section]) -> str:
     heads = "".join(f'<th scope="col">{_key(*each)}</th>' for each in enumerate(names))
-    parts = [f'<div class="card"><table><thead><tr><td></td>{heads}</tr></thead>']
+    parts = [f'<div class="card" style="--columns: {len(names)}"><table>']
+    parts.append(f"<thead><tr><td></td>{heads}</tr></thead>")
     for title, rows in sections:
         parts.append(f'<tbody><tr><th scope="rowgroup" colspan="{len(names) + 1}">')
         parts.append(f"{escape(title)}</th></tr>")

@@ -56,13 +56,13 @@ async def test_an_export_verifies_and_replays(cluster, log, tmp_path):
     replayed = json.loads(await log("replay", cluster.data, "--at", seq, "--json"))
     for name in ("nodes", "allocations", "jobs", "queues", "parked"):
         assert replayed[name] == await cluster.items(f"/v1/{name}", at=seq)
+    await log("replay", cluster.data, "--at", "1h", fails="`at` is before the log")
     assert "é/1" in (await log("replay", "-", stdin=export)).decode()
 
 
 async def test_an_illegal_decision_fails_though_the_daemons_key_signed_it(cluster, log, tmp_path):
-    lines = [
-        line.replace(b'"cpu":8', b'"cpu":2') for line in await cluster.writer.store.read(0, 99)
-    ]
+    true = await cluster.writer.store.read(0, 999)
+    lines = [line.replace(b'"cpu":8', b'"cpu":2') for line in true]
     signed = load_signer(cluster.data).sign(len(lines), root_of(list(map(leaf_hash, lines))))
     (tmp_path / "signed").write_text(signed)
     trust = ("--checkpoint", "signed", "--key", cluster.data / "checkpoint.pub")

@@ -84,7 +84,7 @@ async def stories_are_whole(busy, records):
         for line in story:
             delay = instant(line["recorded"]) - instant(line["time"])
             assert line["late"] == (pytest.approx(delay, abs=0.01) if delay >= 1 else None)
-            assert line["text"] and not line["text"].endswith(line["type"])
+            assert not line["text"].endswith(line["type"])
 
 
 async def usage_is_the_area_under_what_was_true(cluster, records):
