@@ -1,7 +1,7 @@
 """State as the structs that readers see."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, get_args
 
@@ -121,8 +121,16 @@ def job_view(state: State, job: Job) -> views.JobView:
         held=job.held,
         submitted=to_datetime(job.submission.time),
         started=_time(min((allocation.started for allocation in attempts), default=None)),
-        finished=_time(job.finished),
+        finished=_time(finish_time(job, attempts)),
     )
+
+
+def finish_time(job: Job, attempts: Iterable[Allocation]) -> float | None:
+    """When its last task ended, which is long before the verdict if the news came late."""
+    if job.finished is None or job.outcome == "cancelled":
+        return job.finished
+    ends = (each.end.time if each.end else math.inf for each in attempts)
+    return min(job.finished, max(ends, default=math.inf))
 
 
 def queue_views(state: State) -> list[views.QueueView]:

@@ -24,10 +24,15 @@ def nodes(views: Iterable[NodeView]) -> Listing:
             _in_use(node, "memory", _GIB, " GiB"),
             f"{_in_use(node, 'gpu')} {node.labels.get(GPU_MODEL_LABEL, '')}".strip(),
             amounts(node.occupied),
-            "; ".join(filter(None, ("overcommitted" if node.overcommitted else None, node.reason))),
+            "; ".join(filter(None, _notes(node))),
         )
         for node in views
     ]
+
+
+def _notes(node: NodeView) -> tuple[str | None, ...]:
+    taints = f"taints: {' '.join(node.taints)}" if node.taints else None
+    return "overcommitted" if node.overcommitted else None, node.reason, taints
 
 
 def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:

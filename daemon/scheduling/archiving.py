@@ -9,6 +9,7 @@ from allotd.events.times import to_datetime
 from allotd.projections.allocations import Allocation
 from allotd.projections.books import Changes
 from allotd.projections.jobs import Job
+from allotd.projections.reads import finish_time
 
 
 class Archiver:
@@ -23,7 +24,9 @@ class Archiver:
             job = state.jobs.get(id)
             if job and job.finished is not None:
                 busy = job.counts["starting"] or job.counts["running"] or job.counts["leaving"]
-                self._jobs.set(id, math.inf if busy else min(job.finished, cycle.now))
+                # Imported history finished long ago, and would leave as soon as it came.
+                since = max(job.finished, job.submission.recorded)
+                self._jobs.set(id, math.inf if busy else min(since, cycle.now))
         for id in changes.allocations:
             allocation = state.allocations.get(id)
             if allocation is None or allocation.active or allocation.job in state.jobs:
@@ -46,14 +49,15 @@ class Archiver:
 
 def _archive_job(cycle: Cycle, job: Job) -> None:
     attempts = cycle.state.attempts_of(job.id)
+    finished = finish_time(job, attempts)
     # The last of them to end changes the job, which sets its timer again.
-    if any(each.active for each in attempts) or job.outcome is None or job.finished is None:
+    if any(each.active for each in attempts) or job.outcome is None or finished is None:
         return
     for allocation in attempts:
         cycle.decide(allocation.id, _summary(allocation))
     summary = JobArchived(
         status=job.outcome,
-        finished=to_datetime(job.finished),
+        finished=to_datetime(finished),
         started=to_datetime(min(each.started for each in attempts)) if attempts else None,
         message=job.message,
         priority=job.priority,

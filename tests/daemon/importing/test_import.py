@@ -113,6 +113,17 @@ async def test_an_import_does_not_undo_an_operator(cluster, run):
     assert await statuses(cluster, "nodes") == {"g01": "cordoned", "g02": "ready"}
 
 
+async def test_history_keeps_its_own_times(cluster, run):
+    await run(samples.SCONTROL, samples.SACCT)
+    await cluster.settle()
+    jobs = await cluster.items("/v1/jobs")
+    assert {job["id"]: (job["status"], job["finished"]) for job in jobs} == {
+        "7_3": ("succeeded", "2026-01-06T11:10:30Z"),
+        "8": ("failed", "2026-01-05T09:01:30Z"),
+        "9": ("cancelled", "2026-01-05T09:05:00Z"),
+    }
+
+
 async def test_settings_merge_into_the_config_in_force(cluster, run):
     await cluster.post(config(reserve_after=7, queues=[{"name": "mine"}]))
     assert await run(samples.YUNIKORN, samples.VOLCANO) == "Imported 1 job and the config.\n"
