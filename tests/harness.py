@@ -66,9 +66,9 @@ async def until(condition, timeout=20):
 class Clock:
     """The real time, until a test moves it on or freezes it."""
 
-    def __init__(self):
+    def __init__(self, frozen_at=None):
         self._offset = 0.0
-        self._frozen = None
+        self._frozen = frozen_at
 
     def __call__(self):
         return (self._frozen or time.time()) + self._offset

@@ -35,7 +35,10 @@ class Checker:
     def check(self, record: Record[Any]) -> None:
         subject, data, principal = record.subject, record.data, record.principal
         match data:
-            case facts.AllocationReported() | facts.AllocationEnded():
+            case facts.AllocationReported():
+                if data.node in self._state.nodes or ("node", data.node) in self._ahead:
+                    self._batch["allocation", subject] = True
+            case facts.AllocationEnded():
                 self._batch["allocation", subject] = True
             case facts.AllocationStatus() | facts.NodeUpdated():
                 pass
