@@ -25,6 +25,7 @@ from allotd.daemon.simulation.workload import Workload
 from allotd.events.errors import Invalid
 from allotd.events.log.exports import SQLITE_MAGIC, read_copy
 from allotd.events.parser import read_config
+from allotd.events.parser.entries import Reading
 from allotd.events.parser.traces import read_trace
 from allotd.events.times import Duration, describe_duration
 
@@ -69,7 +70,9 @@ def simulate(
     _check_report(report, [*files, *config, *nodes])
     configs = {name: read_config(path) for name, path in _named(config).items()}
     node_lists = {name: read_trace([p], hints.reading()).nodes for name, p in _named(nodes).items()}
-    workload = _read(files, format, hints)
+    reading = hints.reading()
+    reading.other_queues = {path for each in configs.values() for path, _ in each.walk()}
+    workload = _read(files, format, reading)
     planned = scenarios(workload, configs, node_lists, add_nodes)
     notes = [
         *workload.notes,
@@ -96,10 +99,9 @@ def simulate(
         say(line)
 
 
-def _read(files: Sequence[Path], format: From, hints: Hints) -> Workload:
+def _read(files: Sequence[Path], format: From, reading: Reading) -> Workload:
     logs = [file for file in files if _is_log(file)]
     if not logs:
-        reading = hints.reading()
         trace = read_trace(files, reading, format)
         workload = from_trace(trace, reading.config)
         workload.notes += [f"{line}." for line in passed_over(reading)]

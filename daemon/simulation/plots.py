@@ -42,7 +42,7 @@ def over_time(name: str, colour: int, curve: Curve, duration: float, span: float
 
 def time_plot(title: str, lines: Sequence[Line], span: float, top: float, shares: bool) -> str:
     """`top` is the least that the y axis reaches."""
-    highest = max([top, *(y for line in lines for y in line.ys)])
+    highest = round(max([top, *(y for line in lines for y in line.ys)]), 6)
     step = _round_step(highest / 4) if shares else max(_round_step(highest / 4), 1)
     show = (lambda y: f"{y * 100:g}%") if shares else (lambda y: f"{y:,.0f}")
     every = next((each for each in _TIME_STEPS if span / each <= 6), 0)

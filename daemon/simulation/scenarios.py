@@ -95,11 +95,14 @@ def _added(cluster: list[Step], addition: str, notes: list[str]) -> tuple[str, l
 def _completed(name: str, steps: list[Step], workload: Workload) -> list[Step]:
     """The configs with every queue that a job uses, and with nothing ever archived."""
     jobs = (record.data for _, record in workload.work if isinstance(record.data, JobSubmitted))
-    used = sorted({job.queue for job in jobs} - {DEFAULT_QUEUE})
+    paths = {job.queue for job in jobs}
+    used = sorted(paths - {DEFAULT_QUEUE})
     named = {path for _, record in steps for path, _ in record.data.walk()}
     if lacking := [path for path in used if path not in named]:
         whose = name or "The baseline"
         workload.notes.append(f"{whose} gets these queues with no limits: {', '.join(lacking)}.")
+    if name and named and not any(f"{path}.".startswith(f"{n}.") for path in paths for n in named):
+        workload.notes.append(f"No job is in any queue that {name} names.")
     completed = []
     for at, record in [step(BEFORE_ALL, CLUSTER, Config()), *steps]:
         queues = record.data.queues

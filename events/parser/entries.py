@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import tzinfo
 
@@ -58,12 +58,14 @@ def digest(value: object) -> str:
 _canonical = msgspec.json.Encoder(enc_hook=codec.encode_hook, order="deterministic").encode
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Reading:
     """What readers are told, and what they leave behind besides entries."""
 
     config: Config = field(default_factory=Config)
     """The cluster's config, into which settings are merged."""
+    other_queues: Collection[str] = ()
+    """Paths of queues that a name may mean too, as those of the configs that a simulation tries."""
     on_warning: Callable[[str], None] = lambda message: None
     is_live: bool = False
     """A live stream reports a bad record and goes on. Otherwise it ends the reading."""
@@ -103,6 +105,6 @@ class Reading:
 
     def queue_named(self, name: str) -> str | None:
         """The path of the configured queue with this path, or of the only one with this name."""
-        paths = {"default", *(path for path, _ in self.config.walk())}
+        paths = {"default", *self.other_queues, *(path for path, _ in self.config.walk())}
         ending = [path for path in paths if path.endswith(f".{name}")]
         return name if name in paths else ending[0] if len(ending) == 1 else None

@@ -32,7 +32,9 @@ def read_jobs(
     A job without an id is given a fresh one. `config` says which queues there are.
     """
     source, config = Source.open(path), config or Config()
-    reading = Reading(config, warn, suffix=lambda _: secrets.token_hex(3), expects_jobs=True)
+    reading = Reading(
+        config=config, on_warning=warn, suffix=lambda _: secrets.token_hex(3), expects_jobs=True
+    )
     events = []
     for entry in read_entries(source, reading):
         if len(entry.events) > 1 or not isinstance(entry.events[0].data, JobSubmitted):

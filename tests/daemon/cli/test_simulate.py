@@ -94,6 +94,19 @@ async def test_a_daemons_log_gives_the_waits_that_it_had(cluster, simulate, tmp_
     simulate("export", "nodes.csv", fails="export is a log, which is simulated alone")
 
 
+def test_a_slurm_partition_is_the_queue_that_a_config_names(simulate, tmp_path):
+    ran = "2026-01-05T09:00:00|2026-01-05T09:00:00|2026-01-05T10:00:00|COMPLETED|cpu=1"
+    rows = ["JobID|Partition|Submit|Start|End|State|AllocTRES", f"1|long|{ran}", f"2|debug|{ran}"]
+    (tmp_path / "sacct.txt").write_text("\n".join(rows))
+    (tmp_path / "lab.yaml").write_text("queues: [{name: lab, queues: [{name: long}]}]")
+    (tmp_path / "typo.yaml").write_text("queues: [{name: lung}]")
+    answer = json.loads(simulate("sacct.txt", "--config=lab.yaml", "--config=typo.yaml", "--json"))
+    assert list(answer["scenarios"][0]["queues"]) == ["default", "lab.long"]
+    assert [note for note in answer["assumptions"] if note.startswith("No job")] == [
+        "No job is in any queue that typo names."
+    ]
+
+
 def test_bad_input(simulate, tmp_path):
     simulate("nodes.csv", fails="there is no job to simulate")
     simulate("jobs.csv", "--report", "jobs.csv", fails="would overwrite the input")
