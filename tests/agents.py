@@ -88,11 +88,11 @@ async def allotd(*arguments, env, **options):
 class AgentProcess:
     """Use it with `async with`. It has a token that is bound to its node."""
 
-    def __init__(self, remote, data, node, *flags, quiet=True, **popen):
+    def __init__(self, remote, data, node, *flags, quiet=True, program=(ALLOTD,), **popen):
         self.remote, self.data, self.node = remote, Path(data), node
         self.process = self.token = None
         self._flags = (*(QUIET_NODE if quiet else ()), *flags)
-        self._popen = popen
+        self._program, self._popen = program, popen
         self._log = self.data / f"{node}.log"
 
     async def __aenter__(self):
@@ -115,7 +115,7 @@ class AgentProcess:
 
     def start(self):
         self.data.mkdir(exist_ok=True)
-        command = [ALLOTD, "agent", "--node", self.node, "--data", self.data, *self._flags]
+        command = [*self._program, "agent", "--node", self.node, "--data", self.data, *self._flags]
         env = environment(self.remote, ALLOTD_TOKEN=self.token, AGENTS_SECRET="hush")
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(command, env=env, stderr=log, **self._popen)

@@ -26,7 +26,7 @@ def find_delegated() -> Path | None:
 def enable(parent: Path) -> None:
     offered = _CONTROLLERS.intersection((parent / "cgroup.controllers").read_text().split())
     if "memory" not in offered:
-        raise OSError(f"the cgroup {parent} has no memory controller")
+        raise OSError("it has no memory controller")
     (parent / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in sorted(offered)))
 
 

@@ -14,6 +14,9 @@ from allotd.daemon.agent.folder import Container, Plan
 _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
 _VARIABLE = re.compile(r"[^\s#]\S*")
 _ENGINE_SECONDS = 30
+_ENGINES_OWN_ERROR = 125
+# CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
+_NO_OTHER_GPUS = "--env=NVIDIA_VISIBLE_DEVICES=void"
 
 
 def name_of(key: str) -> str:
@@ -22,9 +25,11 @@ def name_of(key: str) -> str:
 
 def gpu_options(engine: str, devices: Sequence[int]) -> list[str]:
     if Path(engine).name == "podman":
-        return [f"--device=nvidia.com/gpu={device}" for device in devices]
+        return [_NO_OTHER_GPUS, *(f"--device=nvidia.com/gpu={device}" for device in devices)]
+    if not devices:
+        return [_NO_OTHER_GPUS]
     # docker reads the value as CSV, so the quotes are part of it.
-    return [f'--gpus="device={",".join(map(str, devices))}"'] if devices else []
+    return [f'--gpus="device={",".join(map(str, devices))}"']
 
 
 def command(
@@ -62,13 +67,20 @@ def ran_out_of_memory(engine: str, name: str) -> bool:
     return _ask(engine, "inspect", "--format={{.State.OOMKilled}}", name) == b"true"
 
 
+def engine_is_down(engine: str, exit_code: int | None) -> bool:
+    """The same code comes from a mistyped image, for which the node is not to blame."""
+    return exit_code == _ENGINES_OWN_ERROR and _ask(engine, "info") is None
+
+
 def remove(engine: str, name: str) -> None:
     """A container is no child of ours, and outlives the command that started it."""
     _ask(engine, "kill", name)
     _ask(engine, "rm", "--force", "--volumes", name)
 
 
-def _ask(*command: str) -> bytes:
-    with suppress(OSError, subprocess.TimeoutExpired):
-        return subprocess.run(command, capture_output=True, timeout=_ENGINE_SECONDS).stdout.strip()
-    return b""
+def _ask(*command: str) -> bytes | None:
+    """None if it fails."""
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(command, capture_output=True, check=True, timeout=_ENGINE_SECONDS)
+        return done.stdout.strip()
+    return None

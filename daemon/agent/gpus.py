@@ -1,7 +1,8 @@
-"""NVIDIA GPUs, through NVML. Its order is the PCI bus's, which tasks are told to use too."""
+"""NVIDIA GPUs, through NVML. They are numbered in PCI bus order, which tasks are told to use."""
 
 from collections import defaultdict
 from contextlib import suppress
+from typing import NamedTuple
 
 import pynvml
 import structlog
@@ -9,20 +10,32 @@ import structlog
 log = structlog.get_logger()
 
 
+class _Device(NamedTuple):
+    slot: tuple[int, int, int]
+    index_in_nvml: int
+    model: str
+    handle: object
+
+
 class Gpus:
+    """`indices` has NVML's own number for each device. NVML does not promise any order."""
+
     def __init__(self) -> None:
-        self._handles = []
-        self.models: list[str] = []
+        found = []
         try:
             pynvml.nvmlInit()
             # A broken device ends the list, since those after it can't keep their numbers.
             for index in range(pynvml.nvmlDeviceGetCount()):
                 handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-                self.models.append(pynvml.nvmlDeviceGetName(handle))
-                self._handles.append(handle)
+                pci, model = pynvml.nvmlDeviceGetPciInfo(handle), pynvml.nvmlDeviceGetName(handle)
+                found.append(_Device((pci.domain, pci.bus, pci.device), index, model, handle))
         except pynvml.NVMLError as error:
             if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-                log.warning("some GPUs can't be used", found=len(self.models), cause=str(error))
+                log.warning("some GPUs can't be used", found=len(found), cause=str(error))
+        found.sort()
+        self.indices = tuple(device.index_in_nvml for device in found)
+        self.models = [device.model for device in found]
+        self._handles = [device.handle for device in found]
 
     @property
     def model(self) -> str:

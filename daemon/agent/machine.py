@@ -162,13 +162,13 @@ class Agent:
         """Whether its room is still in use, by a task that the daemon thought gone."""
         runs = self.running.values()
         in_doubt = {name for run in runs if run.was_lost for name in run.resources}
+        users: list[Assignment | Run] = [assignment, *runs]
         for name in in_doubt.intersection(assignment.resources):
-            used = sum(each.resources.get(name, 0) for each in (assignment, *runs))
+            used = sum(each.resources.get(name, 0) for each in users)
             if used > self._registration.capacity.get(name, 0):
                 return True
         return "gpu" in in_doubt and any(
-            sum(min(e.resources.gpu, WHOLE_GPU) for e in (assignment, *runs) if device in e.devices)
-            > WHOLE_GPU
+            sum(min(e.resources.gpu, WHOLE_GPU) for e in users if device in e.devices) > WHOLE_GPU
             for device in assignment.devices
         )
 

@@ -12,13 +12,17 @@ from allotd.projections.assignments import Gang
 
 
 class TaskSettings(Struct, frozen=True):
-    """`engine` is the path of podman or docker, and `cgroup` the parent of tasks' cgroups."""
+    """`engine` is the path of podman or docker, and `cgroup` the parent of tasks' cgroups.
+
+    `gpu_indices` has NVML's number for each device, which is the one that an engine knows.
+    """
 
     node: str
     grace: float
     output_limit: int
     engine: str | None = None
     cgroup: Path | None = None
+    gpu_indices: tuple[int, ...] = ()
 
 
 def make_plan(start: Start, settings: TaskSettings) -> Plan:
@@ -26,7 +30,8 @@ def make_plan(start: Start, settings: TaskSettings) -> Plan:
     assert spec is not None
     container = None
     if spec.image and settings.engine:
-        options = containers.gpu_options(settings.engine, run.devices)
+        indices = dict(enumerate(settings.gpu_indices))
+        options = containers.gpu_options(settings.engine, [indices.get(d, d) for d in run.devices])
         container = Container(settings.engine, containers.name_of(run.key), spec.image, options)
     # A container is given only its own devices, which it numbers from 0.
     visible = range(len(run.devices)) if container else run.devices

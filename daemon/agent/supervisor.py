@@ -110,6 +110,9 @@ class Supervisor:
         return None
 
     def _prepare_child(self) -> None:
+        for number in signal.valid_signals():
+            if signal.getsignal(number) == signal.SIG_IGN:
+                signal.signal(number, signal.SIG_DFL)
         if self._cgroup:
             cgroups.join(self._cgroup)
         if not self._plan.container:
@@ -134,6 +137,10 @@ class Supervisor:
         with suppress(BlockingIOError):
             while self._keep_output():
                 pass
+        container = self._plan.container
+        if container and containers.engine_is_down(container.engine, self._code):
+            message = f"the node could not start it: {container.engine} does not work"
+            return Result(time.time(), None, message=message, node_fault=True)
         if self._ran_out_of_memory():
             self._interrupted = "memory"
         return Result(time.time(), self._code, self._interrupted, self._message)

@@ -196,13 +196,21 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, url: str) -> Setting
     registration = codec.convert(fields, NodeRegistered)
     registration.check()
     if options.cgroup:
-        cgroups.enable(options.cgroup)
+        try:
+            cgroups.enable(options.cgroup)
+        except OSError as error:
+            raise Failure(
+                f"can't use the cgroup {options.cgroup}: {error.strerror or error}",
+                "--cgroup takes a cgroup v2 folder with no processes. Without it, the agent "
+                "measures tasks' memory itself.",
+            ) from None
     tasks = TaskSettings(
         options.name,
         float(_interval("--grace", options.grace)),
         to_units("bytes", options.task_output),
         engine,
         options.cgroup.absolute() if options.cgroup else cgroups.find_delegated(),
+        gpus.indices,
     )
     survey = _interval("--survey", options.survey)
     return Settings(

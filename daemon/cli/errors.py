@@ -42,6 +42,8 @@ def explain(error: Exception) -> Failure | None:
             return Failure(error.strerror or str(error))
         case OSError():
             return Failure(f"{error.filename}: {error.strerror}")
+        case UnicodeEncodeError(encoding="utf-8"):
+            return Failure(f"{error.object[:80]!a} is not UTF-8 text")
         case ExceptionGroup():
             return explain(error.exceptions[0])
     return None

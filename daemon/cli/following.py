@@ -100,6 +100,8 @@ class Follower:
             self._say_once(f"{allocation.id} was evicted to make room for {allocation.evicted.by}")
         elif allocation.status == "lost":
             self._say_once(f"{allocation.id} was lost with its node, {allocation.node}")
+        elif allocation.status == "failed" and not 0 < job.failures <= job.retries:
+            return  # A failure that ends the job is told once, as its conclusion.
         elif allocation.message and job.status not in FINISHED:
             self._say_once(f"{allocation.id}: {allocation.message}")
 

@@ -11,6 +11,8 @@ LOOK = Group("Look", sort_key=2)
 OPERATE = Group("Operate", sort_key=3)
 DATA = Group("Import and audit", sort_key=4)
 
+RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"}
+
 app = App(
     name="allotd",
     help="A batch and GPU cluster scheduler whose history can be proved.",
@@ -53,9 +55,22 @@ _command(DATA, "simulate", "simulate:simulate", "Replay work against other confi
 _command(DATA, "log", "log:app", "Export, verify, replay, back up and restore the log.")
 
 
+def mark_command(words: list[str]) -> list[str]:
+    """`run`'s flags end where its command begins, so that it never takes one of the command's."""
+    if words[:1] != ["run"]:
+        return words
+    at = 1
+    while at < len(words) and (word := words[at]) != "--":
+        if not word.startswith("-"):
+            return [*words[:at], "--", *words[at:]]
+        has_its_value = "=" in word if word.startswith("--") else len(word) > 2
+        at += 1 if has_its_value or word in RUN_SWITCHES else 2
+    return words
+
+
 def main() -> None:
     try:
-        app()
+        app(mark_command(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

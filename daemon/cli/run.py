@@ -55,7 +55,7 @@ async def run(
     Parameters
     ----------
     command
-        The program and its arguments, after `--`. No shell reads them.
+        The program and its arguments, after all flags. No shell reads them.
     cpu
         Cores for each task, such as 2 or 500m.
     memory

@@ -8,6 +8,7 @@ import pwd
 import signal
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
@@ -52,7 +53,7 @@ async def test_up_then_run_and_a_second_machine_joins(tmp_path):
         variables = dict(word.split("=") for word in printed[:2])
         elsewhere = environment(ALLOTD_DATA=str(tmp_path / "other"), **variables)
         processes.append(await spawn(*printed[3:], *flags[2:], "--label", "a=b", env=elsewhere))
-        where = ("run", "--select", "a=b", "--", "printenv", "ALLOTD_NODE")
+        where = ("run", "--select", "a=b", "sh", "-ec", "printenv ALLOTD_NODE")
         assert (await allotd(*where, env=env))[:2] == (0, "n2\n")
     finally:
         for process in processes:
@@ -166,6 +167,17 @@ async def test_a_task_over_its_memory_is_stopped_and_its_end_says_so(cluster, ag
     assert task["message"] == "out of memory: it used more than its 32 MiB memory"
 
 
+async def test_a_node_that_cannot_start_tasks_is_cordoned(cluster, agent, tmp_path):
+    runs = tmp_path / "agents/n1/runs"
+    runs.rename(runs.with_name("aside"))
+    runs.touch()
+    await cluster.post(config(retry_backoff=0), shell_job("j", "true", retries=99))
+    await until(lambda: cluster.state.nodes["n1"].status == "cordoned")
+    assert "failed to start" in (await cluster.get(path("nodes", "n1")))["reason"]
+    first, *_ = await cluster.items("/v1/allocations", job="j")
+    assert "Not a directory" in first["message"]
+
+
 async def test_secrets_and_output_stay_out_of_the_log(cluster, agent, public):
     (public / "env").write_text("KEY=swordfish\n")
     await cluster.post(shell_job("j", "env", task={"env_file": str(public / "env")}))
@@ -178,10 +190,12 @@ async def test_secrets_and_output_stay_out_of_the_log(cluster, agent, public):
 
 
 async def test_a_colleagues_process_is_reported_until_it_ends(cluster, tmp_path):
-    script = "import sys; held = b'x' * (2**30 + 2**24); sys.stdin.read()"
+    script = "import sys; held = b'x' * (2**30 + 2**24); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     colleague = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", script, stdin=asyncio.subprocess.PIPE, process_group=0
+        sys.executable, "-c", script, **pipes, process_group=0
     )
+    await colleague.stdout.readline()
 
     async def reported():
         listed = await cluster.items("/v1/allocations", node="n1", active=True)
@@ -212,13 +226,27 @@ async def test_an_agent_that_cannot_work_says_why(cluster, agent, tmp_path):
     assert "this token is for the node n1, not n2" in stranger[2]
 
 
-async def test_an_agent_that_is_not_root_runs_only_its_users_jobs_and_admins(cluster, public):
-    user = "nobody" if os.getuid() == 0 else pwd.getpwuid(os.getuid()).pw_name
-    popen = {"user": user, "cwd": public} if os.getuid() == 0 else {}
-    try:
-        await asyncio.to_thread(subprocess.run, [ALLOTD, "--version"], check=True, **popen)
-    except (PermissionError, subprocess.CalledProcessError):
-        pytest.skip("allotd is installed where only root can run it")
+@pytest.fixture
+def unprivileged(public):
+    """A user who is not root, and how to start allotd as that user."""
+    if os.getuid() != 0:
+        return pwd.getpwuid(os.getuid()).pw_name, {}
+    # This Python may be in root's home. The system's can use the same packages.
+    packages = os.pathsep.join(each for each in sys.path if sys.base_prefix not in each)
+    python = f"/usr/bin/python{sysconfig.get_python_version()}"
+    borrowed = ("env", f"PYTHONPATH={packages}", python, "-m", "allotd.daemon.cli")
+    popen = {"user": "nobody", "cwd": public}
+    for program in ((ALLOTD,), borrowed):
+        with contextlib.suppress(PermissionError, subprocess.CalledProcessError):
+            subprocess.run([*program, "--version"], check=True, **popen)
+            return "nobody", {"program": program, **popen}
+    pytest.skip("allotd is installed where only root can run it")
+
+
+async def test_an_agent_that_is_not_root_runs_only_its_users_jobs_and_admins(
+    cluster, public, unprivileged
+):
+    user, popen = unprivileged
     own, other = [await cluster.issue(name, "submitter", user=name) for name in (user, "ann")]
     async with AgentProcess(cluster, public, "n1", **popen):
         for name, token in {"other": other, "own": own, "admin": None}.items():

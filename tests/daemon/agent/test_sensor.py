@@ -20,12 +20,13 @@ MIB = 2**20
 
 @pytest.fixture
 def computing(monkeypatch):
-    """The process ids on each of four GPUs."""
+    """The process ids on each of four GPUs, which NVML lists against the order of the bus."""
     pids = [[], [], [], []]
     answers = {
         "nvmlInit": lambda: None,
         "nvmlDeviceGetCount": lambda: len(pids),
-        "nvmlDeviceGetHandleByIndex": lambda index: index,
+        "nvmlDeviceGetHandleByIndex": lambda index: 3 - index,
+        "nvmlDeviceGetPciInfo": lambda index: pynvml.nvmlPciInfo_t(bus=0x18 + index),
         "nvmlDeviceGetName": lambda _: "NVIDIA H100 80GB HBM3",
         "nvmlDeviceGetUtilizationRates": lambda index: SimpleNamespace(gpu=50 * len(pids[index])),
         "nvmlDeviceGetComputeRunningProcesses": lambda index: [
@@ -60,6 +61,7 @@ def run(memory="100Mi", devices=()):
 def test_capacity_is_found_overridden_and_reserved(computing, tmp_path):
     gpus, reserved = Gpus(), Resources.of({"cpu": "500m", "gpu": 1})
     found = hardware.find_capacity(gpus, Resources.of({"memory": 9, "fpga": 2}), reserved, tmp_path)
+    assert gpus.indices == (3, 2, 1, 0)
     cores = len(os.sched_getaffinity(0))
     assert found.numbers.items() >= {("cpu", cores - 0.5), ("memory", 9), ("gpu", 3), ("fpga", 2)}
     assert hardware.find_labels(gpus)["gpu.model"] == "H100-80GB-HBM3"

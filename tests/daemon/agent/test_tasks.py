@@ -24,6 +24,7 @@ from tests.harness import until
 
 SIZE = Resources.of({"cpu": 2, "memory": "1Gi"})
 USER = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
+IGNORABLE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1)
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can run a task as another user")
 
 
@@ -131,6 +132,19 @@ async def test_a_users_mistake_is_named_and_not_blamed_on_the_node(rig, command,
     end = await rig.finish(command, **spec)
     assert (end.code, end.node_fault) == (code, False)
     assert cause in end.message
+
+
+async def test_signals_that_the_agent_ignores_reach_a_task(rig):
+    """A shell starts background commands that way, and so does nohup."""
+    before = {number: signal.signal(number, signal.SIG_IGN) for number in IGNORABLE}
+    try:
+        rig.start("grep", "SigIgn", "/proc/self/status")
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    await rig.end()
+    ignored = int(rig.output.split()[1], 16)
+    assert not [number for number in IGNORABLE if ignored >> (number - 1) & 1]
 
 
 async def test_a_bad_env_file_is_not_quoted(rig, public):
@@ -254,19 +268,23 @@ inside = open(given["--env-file"]).read().splitlines() if given else []
 with open(sys.argv[0] + ".calls", "a") as calls:
     print(json.dumps([sys.argv[1:], inside, "LD_X" in os.environ]), file=calls)
 print("false")
-sys.exit(3)
+sys.exit({codes}.get(sys.argv[1], 0))
 """
 
 
+def stand_in(path, **codes):
+    """An engine that records how it is called, and exits with the code given for that command."""
+    path.write_text(ENGINE.format(python=sys.executable, codes=codes))
+    path.chmod(0o755)
+    return str(path)
+
+
 @pytest.mark.parametrize(
-    ("name", "gpus"), [("podman", "--device=nvidia.com/gpu=5"), ("docker", '--gpus="device=2,5"')]
+    ("name", "gpus"), [("podman", "--device=nvidia.com/gpu=5"), ("docker", '--gpus="device=0,5"')]
 )
 async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
-    """A script stands in for the engine."""
     engine = tmp_path / name
-    engine.write_text(ENGINE.format(python=sys.executable))
-    engine.chmod(0o755)
-    rig = rig_with(engine=str(engine))
+    rig = rig_with(engine=stand_in(engine, run=3), gpu_indices=(2, 1, 0, 3, 4, 5))
     end = await rig.finish("ls", "-l", image="host:5000/a/b:1.0", devices=(2, 5), env={"LD_X": "1"})
     assert replace(end, ago=0) == Exited(rig.run.id, 3)
     calls = [json.loads(line) for line in engine.with_suffix(".calls").read_text().splitlines()]
@@ -279,3 +297,11 @@ async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
     assert [call[0][0] for call in calls] == ["run", "inspect", "kill", "rm"]
     for image in ("--privileged", "dir:/etc"):
         assert "not an image's name" in (await rig.finish("ls", image=image)).message
+
+
+@pytest.mark.parametrize(("info", "code", "node_fault"), [(0, 125, False), (1, None, True)])
+async def test_a_dead_engine_is_the_nodes_fault(rig_with, tmp_path, info, code, node_fault):
+    rig = rig_with(engine=stand_in(tmp_path / "docker", run=125, info=info))
+    end = await rig.finish("ls", image="debian")
+    assert (end.code, end.node_fault) == (code, node_fault)
+    assert "--env=NVIDIA_VISIBLE_DEVICES=void" in (tmp_path / "docker.calls").read_text()

@@ -11,7 +11,7 @@ import pytest
 from allotd.daemon.cli import arguments
 from allotd.daemon.cli.connection import Connection
 from allotd.daemon.cli.errors import Failure, explain
-from allotd.daemon.cli.main import app
+from allotd.daemon.cli.main import RUN_SWITCHES, app, mark_command
 from allotd.daemon.cli.printer import Printer
 from tests.agents import allotd, environment
 from tests.harness import config, event, job, node, path, report
@@ -68,6 +68,27 @@ async def test_run_submits_what_its_flags_say(cli, cluster, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    "marked",
+    [
+        "run -- python3 -c pass",
+        "run --cpu 2 -d --gpu=1 -e A --priority -1 -- ./train --gpu 4 -d",
+        "run --no-preempt -eA -- git log -- file",
+        "run --image python",
+        "jobs j --json",
+    ],
+)
+def test_runs_flags_end_where_its_command_begins(marked):
+    assert mark_command(marked.replace(" -- ", " ", 1).split()) == marked.split()
+    assert mark_command(marked.split()) == marked.split()
+
+
+def test_runs_switches_are_all_known():
+    flags = app["run"].assemble_argument_collection(default_parameter=app.default_parameter)
+    switches = {name for each in flags if each.hint is bool for name in each.names}
+    assert switches == RUN_SWITCHES - {*app.help_flags, *app.version_flags}
+
+
+@pytest.mark.parametrize(
     ("words", "cause"),
     [
         ("run", "no command"),
@@ -77,6 +98,8 @@ async def test_run_submits_what_its_flags_say(cli, cluster, monkeypatch):
         ("run --nodes 0 -- true", ">= 1"),
         ("run --select a -- true", "--select takes NAME=VALUE"),
         ("run --queue nowhere -- true", "unknown `queue`"),
+        ("run -- \udcff", "'\\udcff' is not UTF-8"),
+        ("agent --node n --engine none --cgroup /no/such", "can't use the cgroup /no/such"),
         ("update j", "nothing to change"),
         ("cancel j", "unknown job"),
         ("logs j", "no job j"),
