@@ -1,0 +1,109 @@
+"""What must hold, judged from the stored lines and from what the machines really did."""
+
+import math
+from collections import Counter
+
+from allotd.events.decisions import NodeLost
+from allotd.events.facts import AllocationEnded
+from allotd.events.quantities import WHOLE_GPU
+from allotd.events.record import decode_record
+from allotd.projections.audit import violations
+from allotd.projections.devices import spread
+from allotd.projections.state import State
+from allotd.projections.tally import total
+from allotd.projections.validate import validate
+
+_MOST_RECORDS = 3000
+_RECOUNT_EVERY = 40
+_TOTALS = ("seq", "recorded", "capacity", "allocated", "occupied")
+_SELDOM_COMPARED = ("config", "dependants", "holders", "recent_use", "has_archive", "trend")
+
+
+class Broken(AssertionError):
+    """A guarantee does not hold."""
+
+
+class Referee:
+    def __init__(self, world):
+        self._world = world
+        self.quiet_from = math.inf
+        """From then on every agent can be heard."""
+        self.replayed = State()
+        self.records = []
+        self._changes = self.replayed.watch()
+        self._acknowledged = 0
+        self._compared_at = self._comparisons = 0
+        self._started = set()
+        self._exit_codes = {}
+
+    def stored(self, line):
+        record = decode_record(line)
+        for violation in violations(self.replayed, record):
+            raise Broken(f"record {record.seq} is a bad decision: {violation}")
+        if isinstance(record.data, AllocationEnded):
+            self._check_end(record.subject, record.data)
+        if isinstance(record.data, NodeLost) and self._world.time() > self.quiet_from:
+            raise Broken(f"{record.subject} is lost, though its agent is well")
+        self.replayed.apply(record)
+        if record.seq > _MOST_RECORDS:
+            raise Broken(f"the log has over {_MOST_RECORDS} records, and does not come to rest")
+        self.records.append(record)
+
+    def acknowledged(self, events, principal, receipt):
+        for event, result in zip(events, receipt.results, strict=True):
+            kept = [(r.source, r.id, r.data) for r in self.records[result.seq - 1 : result.seq]]
+            if kept != [(principal, event.id, event.data)]:
+                raise Broken(f"{event.id} was acknowledged, but is not stored at {result.seq}")
+        self._acknowledged = max(self._acknowledged, receipt.seq)
+
+    def served(self, state):
+        if state.seq < self._acknowledged:
+            raise Broken(f"{self._acknowledged} was acknowledged, but a read is at {state.seq}")
+
+    def compare(self, live, *, whole=False):
+        """What the last records changed, and now and then everything, with a recount."""
+        replayed, changes = self.replayed, self._changes.take()
+        if live.seq == replayed.seq == self._compared_at and not whole:
+            return
+        self._compared_at, self._comparisons = live.seq, self._comparisons + 1
+        whole = whole or self._comparisons % _RECOUNT_EVERY == 0
+        for name in _TOTALS + _SELDOM_COMPARED * whole:
+            _same(name, getattr(live, name), getattr(replayed, name))
+        for kind in ("nodes", "jobs", "allocations"):
+            ours, theirs = getattr(live, kind), getattr(replayed, kind)
+            for id in ours | theirs if whole else getattr(changes, kind):
+                if kind == "nodes" and id in ours and id in theirs:
+                    # This also fills both caches, which count when nodes are compared.
+                    _same(f"the GPUs of {id}", ours[id].layout, theirs[id].layout)
+                _same(id, ours.get(id), theirs.get(id))
+        if whole:
+            validate(live)
+
+    def started(self, run, beside, capacity):
+        """`beside` are the other runs whose processes are alive on that machine."""
+        if run.id in self._started:
+            raise Broken(f"{run.id} started twice")
+        self._started.add(run.id)
+        runs, devices = [run, *beside], Counter()
+        for each in runs:
+            devices.update(dict(spread(each.resources.gpu, each.devices)))
+        used = total(each.resources for each in runs)
+        short = [name for name in run.resources if used.get(name, 0) > capacity.get(name, 0)]
+        short += [f"GPU {device}" for device in run.devices if devices[device] > WHOLE_GPU]
+        if short:
+            others = ", ".join(each.id for each in beside)
+            raise Broken(f"{run.id} started beside {others}, without enough of {short[0]}")
+
+    def exited(self, id, code):
+        self._exit_codes[id] = code
+
+    def _check_end(self, id, end):
+        if id in self._started and id not in self._exit_codes:
+            raise Broken(f"{id} is logged as {end.outcome}, and still runs")
+        if (end.outcome == "succeeded") != (self._exit_codes.get(id) == 0):
+            raise Broken(f"{id} is logged as {end.outcome}, which is not how it ended")
+
+
+def _same(what, live, replayed):
+    if live != replayed:
+        raise Broken(f"replay differs from live state in {what}: {replayed} against {live}")

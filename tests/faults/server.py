@@ -1,0 +1,135 @@
+"""The real writer and the agents' routes, on a store that fails and in a process that dies."""
+
+import asyncio
+import pickle
+from types import SimpleNamespace
+
+from allotd.api.agents import Agents
+from allotd.api.permissions import authorise
+from allotd.api.routes.assignments import PollQuery, get_assignments
+from allotd.daemon.writer import Writer
+from allotd.events.envelope import decode_events
+from allotd.events.errors import Refusal, Unavailable
+from allotd.events.log.memory import MemoryStore
+from allotd.events.log.store import StoreError
+from tests.faults.world import EPOCH, LONGEST_DELAY
+
+
+class Crash(BaseException):
+    """The daemon's process is gone."""
+
+
+class FlakyStore(MemoryStore):
+    def __init__(self, world, referee):
+        super().__init__()
+        self._world, self._referee = world, referee
+
+    async def append(self, entries):
+        self._risk("commit failed", StoreError)
+        self._risk("daemon crashed before a commit", Crash)
+        longest = LONGEST_DELAY if self._world.strikes("disk stalled") else 0.03
+        await asyncio.sleep(self._world.random.uniform(0.001, longest))
+        await super().append(entries)
+        for entry in entries:
+            self._referee.stored(entry.line)
+        self._risk("commit failed after taking effect", StoreError)
+        self._risk("daemon crashed after a commit", Crash)
+
+    async def logged(self, keys):
+        self._risk("read failed", StoreError)
+        await asyncio.sleep(self._world.random.uniform(0, 0.01))
+        return await super().logged(keys)
+
+    def _risk(self, fault, error):
+        if self._world.strikes(fault):
+            raise error(fault)
+
+
+class Server:
+    """A request that the daemon can't serve gets no answer, so its sender times out."""
+
+    def __init__(self, world, referee, store):
+        self._world, self._referee, self._store = world, referee, store
+        self.writer = None
+        self._tasks = {}
+        self._skew = 0.0
+        self._snapshot = None
+        self._start()
+
+    def post(self, body, caller, reply):
+        if self.writer:
+            self._spawn(self._post(decode_events(body), caller, reply))
+
+    def poll(self, caller, version, reply):
+        if self.writer:
+            self._spawn(self._poll(caller, version, reply))
+
+    def crash(self):
+        if self.writer:
+            self.close()
+            self._world.call_later(self._world.random.choice([0.5, 2, 10, 45]), self._start)
+
+    def close(self):
+        self.writer = None
+        for task in self._tasks:
+            task.cancel()
+
+    def take_snapshot(self):
+        if self.writer:
+            self._snapshot = pickle.dumps(self.writer.state)
+
+    def step_clock(self, seconds):
+        self._skew += seconds
+
+    def _clock(self):
+        return EPOCH + self._world.time() + self._skew
+
+    def _start(self):
+        self._spawn(self._serve())
+
+    def _spawn(self, work):
+        task = self._world.create_task(work)
+        self._tasks[task] = None
+        task.add_done_callback(self._reap)
+
+    def _reap(self, task):
+        del self._tasks[task]
+        if not task.cancelled():
+            task.result()
+
+    async def _serve(self):
+        writer = Writer(self._store, self._snapshot and pickle.loads(self._snapshot), self._clock)
+        await writer.catch_up()
+        self._referee.compare(writer.state, whole=True)
+        writer.listeners.append(lambda *_: self._referee.compare(writer.state))
+        self.writer, self._services = writer, SimpleNamespace(agents=Agents(writer))
+        try:
+            await writer.run()
+        except Crash:
+            self.crash()
+
+    async def _post(self, events, caller, reply):
+        try:
+            await authorise(self.writer, caller, events)
+            if caller.node:
+                self.writer.heartbeat(caller.node)
+            receipt = await self.writer.submit(events, caller.name)
+        except Unavailable:
+            return
+        except Refusal as refusal:
+            self._world.send(reply, refusal)
+            return
+        self._referee.acknowledged(events, caller.name, receipt)
+        self._referee.served(self.writer.state)
+        self._world.send(reply, None)
+
+    async def _poll(self, caller, version, reply):
+        call = SimpleNamespace(
+            backend=self.writer,
+            services=self._services,
+            caller=caller,
+            still_authorised=lambda: True,
+        )
+        listing = await get_assignments(call, caller.node, PollQuery(version))
+        self._referee.served(self.writer.state)
+        self._world.send(reply, listing)

@@ -1,0 +1,68 @@
+"""For each thing that the simulation checks, a bug in the real code that it must catch."""
+
+import pytest
+from msgspec.structs import replace
+
+from allotd.daemon.agent.machine import Agent
+from allotd.daemon.writer import Writer, loop
+from allotd.daemon.writer.liveness import Liveness
+from allotd.projections.fit.table import NodeTable
+from tests.faults.referee import Broken
+from tests.faults.simulation import Simulation
+from tests.faults.test_simulation import SEEDS
+
+
+def assert_caught(complaint):
+    """A bug may break more than one guarantee, but some seed must name this one."""
+    others = []
+    for seed in SEEDS:
+        try:
+            Simulation(seed).run()
+        except Broken as broken:
+            if complaint in str(broken):
+                return
+            others.append(str(broken))
+    pytest.fail(f"no seed says {complaint!r}; they say {others}")
+
+
+def test_a_writer_that_remembers_ids_from_a_failed_commit_loses_acknowledged_writes(monkeypatch):
+    recall, remembered = loop.recall, {}
+
+    async def recall_with_a_cache(store, state, batches):
+        found = await recall(store, state, batches)
+        found.logged = remembered[store] = remembered.get(store, {}) | found.logged
+        return found
+
+    monkeypatch.setattr(loop, "recall", recall_with_a_cache)
+    assert_caught("was acknowledged, but is not stored")
+
+
+def test_a_scheduler_that_overlooks_foreign_work_overcommits(monkeypatch):
+    count = NodeTable._count
+    monkeypatch.setattr(
+        NodeTable, "_count", lambda table, node: count(table, replace(node, occupied={}))
+    )
+    assert_caught("has less than")
+
+
+def test_an_agent_that_starts_a_task_before_noting_it_starts_it_twice(monkeypatch):
+    save = Agent._save
+    monkeypatch.setattr(Agent, "_save", lambda agent, run: run.started and save(agent, run))
+    assert_caught("started twice")
+
+
+def test_a_heartbeat_that_changes_state_without_a_record_differs_from_replay(monkeypatch):
+    hear = Liveness.hear
+
+    def hear_and_forgive(liveness, id, now):
+        hear(liveness, id, now)
+        if id in liveness._state.nodes:
+            liveness._state.nodes[id].failed_starts = 0
+
+    monkeypatch.setattr(Liveness, "hear", hear_and_forgive)
+    assert_caught("replay differs from live state")
+
+
+def test_a_scheduler_that_is_kept_after_a_failed_commit_strands_jobs(monkeypatch):
+    monkeypatch.setattr(Writer, "_replace_scheduler", lambda _: None)
+    assert_caught("after the faults, job")
