@@ -249,7 +249,7 @@ class Books:
 
     def _hold(self, job: Job, sign: int) -> None:
         if job.hold and job.queue in self.queues:
-            self.queues[job.queue].hold(job.hold.demand, sign, job.hold.claim)
+            self.queues[job.queue].hold(job, job.hold.demand, sign, job.hold.claim)
 
 
 def _status(allocation: Allocation, node: Node | None, job: Job | None) -> AllocationState:

@@ -67,6 +67,8 @@ class Job(Struct, gc=False):
     not_before: float = 0
     hold: Hold | None = None
     eviction: Record[AllocationPreempted] | None = None
+    rematches: int = 0
+    """How often in a row it was evicted for a job that had been evicted itself."""
     outcome: JobOutcome | None = None
     message: str | None = None
     finished: float | None = None

@@ -31,6 +31,8 @@ class Queue(Struct, eq=False):
     held: Tally = {}
     claimed: Tally = {}
     """The part of `held` that evictions are freeing."""
+    claimed_under_caps: dict[str | None, Tally] = {}
+    """`claimed`, by the keys of `under_caps`."""
     by_account: dict[str, Tally] = {}
     """Kept only under a `user_max`."""
     non_preemptible: Tally = {}
@@ -73,11 +75,13 @@ class Queue(Struct, eq=False):
                 queue._count_under_caps(job, units, sign)
             queue = queue.parent
 
-    def hold(self, units: Tally, sign: int, claim: bool) -> None:
+    def hold(self, job: Job, units: Tally, sign: int, claim: bool) -> None:
         for queue in self.lineage():
             add(queue.held, units, sign)
             if claim:
                 add(queue.claimed, units, sign)
+                for key in queue.caps_on(job):
+                    _add_under(queue.claimed_under_caps, key, units, sign)
 
     def caps_on(self, job: Job) -> Iterator[str | None]:
         """The keys of `under_caps` that the job counts under."""
@@ -110,6 +114,7 @@ def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
             committed=queue.committed.copy(),
             held=queue.held.copy(),
             claimed=queue.claimed.copy(),
+            claimed_under_caps=_copy(queue.claimed_under_caps),
             by_account=_copy(queue.by_account),
             non_preemptible=queue.non_preemptible.copy(),
             by_priority=_copy(queue.by_priority),

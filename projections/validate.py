@@ -96,6 +96,9 @@ def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Alloca
         loads = {level: load([job for job in among if job.priority == level]) for level in levels}
         return {level: tally for level, tally in loads.items() if tally}
 
+    def claimed(among: list[Job]) -> Tally:
+        return total(job.hold.demand for job in among if job.hold and job.hold.claim)
+
     own = [job for job in jobs if job.queue == queue.path]
     accounts = {job.account for job in jobs} if queue.spec.user_max else set()
     by_account = {one: _sum(active(job for job in jobs if job.account == one)) for one in accounts}
@@ -104,6 +107,7 @@ def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Alloca
         for key in queue.caps_on(job):
             capped.setdefault(key, []).append(job)
     under_caps = {key: by_priority(among) for key, among in capped.items()}
+    claimed_under_caps = {key: claimed(among) for key, among in capped.items()}
     waiting = (job.demand({g.name: g.waiting for g in job.groups.values()}) for job in jobs)
     recounted = {
         "allocated": _sum(active(jobs)),
@@ -112,7 +116,8 @@ def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Alloca
         "pending": total(waiting),
         "committed": total(job.committed for job in jobs if job.committed),
         "held": total(job.hold.demand for job in jobs if job.hold),
-        "claimed": total(job.hold.demand for job in jobs if job.hold and job.hold.claim),
+        "claimed": claimed(jobs),
+        "claimed_under_caps": {key: tally for key, tally in claimed_under_caps.items() if tally},
         "by_account": {key: tally for key, tally in by_account.items() if tally},
         "by_priority": by_priority(own),
         "under_caps": {key: levels for key, levels in under_caps.items() if levels},

@@ -137,7 +137,7 @@ class _Inquiry:
             queue = copy_queues(state.queues)[job.queue]
             for other in usable:
                 if other.hold:
-                    queue.hold(other.hold.demand, -1, claim=False)
+                    queue.hold(other, other.hold.demand, -1, claim=False)
             if found := quotas.breach(queue, job, demand):
                 return structs.replace(
                     self._over(found, "holds or has reserved"), reason="reserved"

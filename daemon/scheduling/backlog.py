@@ -16,7 +16,7 @@ from allotd.daemon.scheduling.timers import Timers
 from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.shapes import shape_of
 from allotd.projections.fit.table import NodeTable
-from allotd.projections.fit.waiting import asks
+from allotd.projections.fit.waiting import asks, may_evict_from
 from allotd.projections.jobs import Job
 
 Floats = NDArray[np.float64]
@@ -28,6 +28,7 @@ _FACTS = np.dtype(
         ("seq", np.int64),
         ("since", np.float64),
         ("time_limit", np.float64),
+        ("may_evict_from", np.float64),
         # Lines of one kind differ only in size. A line of kind -1 is like no other.
         ("kind", np.int32),
         ("admitted", np.bool_),
@@ -177,8 +178,11 @@ class Backlog:
         # A hold, or tasks that are already placed, make a job unlike all others.
         own = (job.id, job.hold and job.hold.claim) if bound or job.hold else None
         rank = (spec.queue, job.priority, job.account, admitted)
-        key = (rank, ask, spec.within, spec.preemptible, job.time_limit, own)
+        key = (rank, ask, spec.within, spec.preemptible, job.time_limit, may_evict_from(job), own)
         line = self._by_key.get(key) or self._open_line(key, job, group, admitted, bound)
+        if bound:
+            # Where it may go depends on its other tasks, which may be what has changed.
+            self._forget(line)
         line.add(job, group)
         if len(line.members) == 1 or line.head()[0] is job:
             self._note_head(line)
@@ -211,11 +215,16 @@ class Backlog:
         # A claim on single tasks is taken up slot by slot. Any other hold is used through its line.
         holder = job.hold is not None and (group is None or not job.hold.claim)
         queue = self.queue_number(job.queue)
-        self.facts[line.index] = (queue, job.priority, 0, 0, job.time_limit, kind, admitted, holder)
-        for marks in self._flags.values():
-            marks[line.index] = False
+        times = (0, job.time_limit, may_evict_from(job))
+        self.facts[line.index] = (queue, job.priority, 0, *times, kind, admitted, holder)
+        self._forget(line)
         self._measure(line, job, group)
         return line
+
+    def _forget(self, line: Line) -> None:
+        for name, marks in self._flags.items():
+            if name != "waiting":
+                marks[line.index] = False
 
     def _measure(self, line: Line, job: Job, group: str | None) -> None:
         table = self._table

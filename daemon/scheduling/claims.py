@@ -48,7 +48,7 @@ def _place(cycle: Cycle, job: Job, seats: list[Seat], whole: bool) -> bool:
         # The table goes on counting this room as held, which it now is for good.
         for seat in seats:
             cycle.taken_up.setdefault(seat.spot.row, []).append(seat)
-        queue.hold(demand, -1, claim=True)
+        queue.hold(job, demand, -1, claim=True)
         cycle.place(party, seats)
     return fits
 

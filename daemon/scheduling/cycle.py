@@ -173,15 +173,15 @@ class Cycle:
         holds = [(job, job.hold) for job in holders if job.hold]
         savepoint = self.table.savepoint()
         self.table.lift(job.id for job, _ in holds)
-        reservations = [(self.queues[job.queue], hold) for job, hold in holds if not hold.claim]
-        for queue, hold in reservations:
-            queue.hold(hold.demand, -1, claim=False)
+        reservations = [(job, hold) for job, hold in holds if not hold.claim]
+        for job, hold in reservations:
+            self.queues[job.queue].hold(job, hold.demand, -1, claim=False)
         try:
             yield
         finally:
             self.table.rollback(savepoint)
-            for queue, hold in reservations:
-                queue.hold(hold.demand, 1, claim=False)
+            for job, hold in reservations:
+                self.queues[job.queue].hold(job, hold.demand, 1, claim=False)
 
     def take(self, seats: list[Seat]) -> None:
         for seat in seats:
@@ -209,22 +209,13 @@ class Cycle:
         self.decide(party.job.id, JobClaimed(self.slots(seats)))
         self.take(seats)
         self.claims.setdefault(party.job.id, []).extend(seats)
-        self.queues[party.job.queue].hold(demand_of(seats), 1, claim=True)
+        self.queues[party.job.queue].hold(party.job, demand_of(seats), 1, claim=True)
 
     def claimed_seats(self, job: Job) -> list[tuple[str, int]]:
         """The group and the row of each slot that is claimed for the job."""
         slots = job.hold.slots if job.hold and job.hold.claim else ()
         earlier = [(slot.task, self.table.rows[slot.node]) for slot in slots]
         return earlier + [(seat.group, seat.spot.row) for seat in self.claims.get(job.id, ())]
-
-    def claimed_by(self, counts: Callable[[Job], bool]) -> Tally:
-        """All that is claimed for such jobs, and not placed yet."""
-        claimed: Tally = {}
-        for id in self.state.holders.keys() | self.claims.keys():
-            job = self.state.jobs[id]
-            if counts(job):
-                add(claimed, job.demand(Counter(group for group, _ in self.claimed_seats(job))))
-        return claimed
 
     def unplaced(self, job: Job, group: str) -> int:
         return job.groups[group].waiting - self.placed[job.id, group]

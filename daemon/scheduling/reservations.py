@@ -71,7 +71,7 @@ class Reservations:
             if cycle.revisions.get(job.id, math.inf) <= cycle.now and cycle.spend(0):
                 del cycle.revisions[job.id]
                 self._revise(job, lines)
-        for id in [id for id in cycle.revisions if id not in cycle.state.holders]:
+        for id in cycle.revisions.keys() - {job.id for job in cycle.reservers.values()}:
             del cycle.revisions[id]
         cycle.wake(min(cycle.revisions.values(), default=math.inf))
 
@@ -79,8 +79,11 @@ class Reservations:
         cycle, hold = self._cycle, job.hold
         assert hold is not None
         group = hold.slots[0].task if hold.slots else None
-        line = next((each for each in lines if each.head()[1] == group), lines[0])
-        plan = None if cycle.is_hopeless(line) else self._plan(cycle.party(line), [job])
+        lines = sorted(lines, key=lambda line: line.head()[1] != group)
+        plans = (
+            self._plan(cycle.party(line), [job]) for line in lines if not cycle.is_hopeless(line)
+        )
+        plan = next((each for each in plans if each is not None), None)
         if plan is None:
             cycle.decide(job.id, JobReleased("no nodes can be held for it now"))
             cycle.halted = True

@@ -143,6 +143,8 @@ class Scheduler:
         if self._layout != table.layout:
             self._layout = table.layout
             backlog.flag("hopeless")[:] = False
+            # A node's new label can move a job that stays `within` one to other nodes.
+            backlog.flag("closed")[backlog.facts["kind"] < 0] = False
         if cycle.loosened:
             backlog.flag("unreservable")[:] = False
         if cycle.holds_changed or cycle.touched:

@@ -49,8 +49,8 @@ def breach(queue: Queue, job: Job, demand: Tally, *, holds: bool = True) -> Brea
     two reservations under one max never wait for each other.
     """
     for member, limit, bound, used in limits_on(queue, job):
-        if holds and limit == "max" and member.held:
-            used = total([used, _held_against(member, job)])
+        if holds and member.held:
+            used = total([used, _held_against(member, limit, job)])
         if found := over(member, limit, bound, used, demand):
             return found
     return None
@@ -64,7 +64,15 @@ def never_allowed(queue: Queue, job: Job, demand: Tally) -> Breach | None:
     return None
 
 
-def _held_against(queue: Queue, job: Job) -> Tally:
-    if job.hold is None:
+def claimed_under(queue: Queue, limit: Limit, job: Job) -> Tally:
+    """What evictions are freeing for the jobs that share this limit with this one."""
+    if limit == "max":
+        return queue.claimed
+    return queue.claimed_under_caps.get(job.account if limit == "user_max" else None, {})
+
+
+def _held_against(queue: Queue, limit: Limit, job: Job) -> Tally:
+    if job.hold is None and limit == "max":
         return queue.held
-    return minus(queue.claimed, job.hold.demand) if job.hold.claim else queue.claimed
+    claimed = claimed_under(queue, limit, job)
+    return minus(claimed, job.hold.demand) if job.hold and job.hold.claim else claimed

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 
 from allotd.projections.jobs import Job
 
+FREE_REMATCHES = 1
+REMATCH_PAUSE_SECONDS = 300
+
 
 def is_broken_gang(job: Job) -> bool:
     return job.launched and job.is_gang and job.below_minimum
@@ -31,3 +34,14 @@ def yielding_to(job: Job, reservers: Iterable[Job]) -> list[Job]:
 
 def has_reservation(job: Job) -> bool:
     return job.hold is not None and not job.hold.claim and job.status != "pending"
+
+
+def may_evict_from(job: Job) -> float:
+    """Guarantees on different resources can let jobs evict each other in a ring.
+
+    So a job that keeps losing its room to evicted jobs waits ever longer before it evicts again.
+    """
+    if job.eviction is None or job.rematches <= FREE_REMATCHES:
+        return 0
+    doublings = min(job.rematches - FREE_REMATCHES - 1, 30)
+    return job.eviction.time + REMATCH_PAUSE_SECONDS * 2.0**doublings

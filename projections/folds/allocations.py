@@ -79,8 +79,13 @@ def stop_requested(books: Books, record: Record[StopRequested]) -> Outcome:
 
 def preempted(books: Books, record: Record[AllocationPreempted]) -> Outcome:
     allocation = books.allocations.get(record.subject)
-    if allocation and allocation.job in books.jobs:
-        books.jobs[allocation.job].eviction = record
+    if allocation and (job := books.jobs.get(allocation.job or "")):
+        claimant = books.jobs.get(record.data.by)
+        if claimant is None or claimant.eviction is None:
+            job.rematches = 0
+        elif job.eviction is None or job.eviction.seq < claimant.eviction.seq:
+            job.rematches += 1
+        job.eviction = record
     return dismissed(books, record)
 
 

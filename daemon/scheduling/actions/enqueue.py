@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from allotd.daemon.scheduling import placing
 from allotd.daemon.scheduling.backlog import Line
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.events.decisions import JobReserved
@@ -24,6 +25,7 @@ class Gatekeeper:
         sure = under_max & (under_cluster | overdue) | overdue & unclaimed | holder
         self._only_if_placeable = under_max & ~sure
         self.wanted = sure | under_max & ~cycle.backlog.flag("closed")
+        self._ordinary = ~placing.privileged(cycle)
         self._has_tried_room = False
         self._room_is_spoken_for = False
         """What is free may go to the jobs just admitted. The next cycle sees what they left."""
@@ -51,11 +53,15 @@ class Gatekeeper:
         """Takes the room until admission is over, so that one free spot lets in one job."""
         cycle, backlog = self._cycle, self._cycle.backlog
         cycle.spend(3)
-        if seat_now(cycle.party(line), best_fit):
+        party = cycle.party(line)
+        with cycle.lifted(placing.usable_holds(cycle, party)):
+            seats = seat_now(party, best_fit)
+        if seats:
+            cycle.take(seats)
             self._has_tried_room = True
             return True
         among = np.zeros(len(backlog.facts), np.bool_)
-        among[: len(self.wanted)] = self.wanted & self._only_if_placeable
+        among[: len(self.wanted)] = self.wanted & self._only_if_placeable & self._ordinary
         stuck = backlog.no_easier_than(line, among)
         self.wanted[stuck] = False
         if not self._has_tried_room:

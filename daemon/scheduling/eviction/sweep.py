@@ -1,5 +1,6 @@
 """What `preempt` and `reclaim` share: go through the waiting work, and evict for what may."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -16,8 +17,9 @@ from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.seating import Party
 from allotd.projections.jobs import Job
 
-# After a sweep that took several cycles, rest this long for each, so that a large cluster under
+# After a sweep that took many cycles, rest this long for each, so that a large cluster under
 # steady change does not spend all its time looking for victims that are not there.
+_CYCLES_WITHOUT_REST = 4
 _REST_SECONDS_PER_CYCLE = 0.15
 
 
@@ -39,9 +41,12 @@ def sweep(
     """Try each line once. When all have been tried and the cluster has changed, start again."""
     backlog, progress = cycle.backlog, cycle.sweeps[name]
     due = cycle.waiting(for_at_least=cycle.config.preemption_delay)
-    tried = backlog.flag(name)
     if not due.any():
         return
+    paused = due & (backlog.facts["may_evict_from"] > cycle.now)
+    cycle.wake(backlog.facts["may_evict_from"][paused].min(initial=math.inf))
+    due &= ~paused
+    tried = backlog.flag(name)
     if progress.outdated and not progress.running:
         if progress.rest_until <= cycle.now:
             tried[:] = progress.outdated = False
@@ -60,10 +65,11 @@ def sweep(
             failed = backlog.no_easier_than(line, wanted & _like(cycle, line))
             tried[failed], wanted[failed] = True, False
         if not cycle.spend(placing.EFFORT_PER_TASK):
-            progress.running += 1
+            progress.running += not cycle.halted
             return
     if progress.running:
-        progress.rest_until = cycle.now + (progress.running - 1) * _REST_SECONDS_PER_CYCLE
+        tiring = progress.running - _CYCLES_WITHOUT_REST
+        progress.rest_until = cycle.now + tiring * _REST_SECONDS_PER_CYCLE
         progress.running = 0
         cycle.wake(cycle.now)
 

@@ -8,7 +8,7 @@ from allotd.daemon.scheduling.cycle import Cycle
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.allocations import Allocation
 from allotd.projections.devices import Pieces, spread
-from allotd.projections.fit.quotas import Breach, Limit, limits_on, over
+from allotd.projections.fit.quotas import Breach, Limit, claimed_under, limits_on, over
 from allotd.projections.fit.shapes import Shape
 from allotd.projections.fit.table import GPU, LARGEST, TASKS, WHOLE, Spot
 from allotd.projections.jobs import Job
@@ -119,11 +119,11 @@ class Trial:
         If it is `claimed` already, it is among the claims that count as used.
         """
         for queue, limit, bound, used in limits_on(self._cycle.queues[job.queue], job):
+            used = total([used, claimed_under(queue, limit, job)])
             if limit == "max":
-                used = minus(total([used, queue.claimed]), queue.leaving, self.freed(queue))
+                used = minus(used, queue.leaving, self.freed(queue))
             else:
-                counts = partial(self._counts_under, queue, limit, job)
-                used = minus(total([used, self._cycle.claimed_by(counts)]), self._leaving(counts))
+                used = minus(used, self._leaving(partial(self._counts_under, queue, limit, job)))
             if limit == "user_max":
                 used = minus(used, self.freed(queue, job.account))
             if found := over(queue, limit, bound, minus(used, demand) if claimed else used, demand):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.daemon.scheduling.helpers import active, finish, held_by, status, stop_victims, why
+from tests.daemon.scheduling.helpers import active, finish, held_by, status, stop_victims, why, stop_victims
 from tests.harness import config, event, job, node, path, report
 
 CPU = {"cpu": 1}
@@ -90,6 +90,17 @@ async def test_user_max_counts_one_users_tokens_and_queues_together(audited, act
     assert (await why(audited, "b"))["reason"] == "queue_max"
     await finish(audited, "a")
     assert len(await active(audited, job="b")) == 2
+
+
+async def test_a_users_later_job_cannot_use_up_the_cap_that_their_eviction_needs(audited):
+    rules = config(actions=["allocate", "preempt"], preemption_delay=0, queues=lab(user_max=CPU))
+    await audited.step(rules, node("n1", cpu=1))
+    await audited.step(job("low", CPU, queue="lab"), token=await audited.issue("bob", "submitter"))
+    await audited.step(job("urgent", CPU, queue="lab", priority=1))
+    await audited.step(node("n2", cpu="500m"), job("small", {"cpu": "500m"}, queue="lab"))
+    assert (await why(audited, "small"))["reason"] == "queue_max"
+    await stop_victims(audited)
+    assert [each["job"] for each in await active(audited)] == ["urgent"]
 
 
 async def test_a_user_at_their_cap_does_not_fill_the_gate_for_others(audited):

@@ -1,0 +1,128 @@
+"""Random clusters, queues and jobs, and what must hold whatever they are."""
+
+import contextlib
+from collections import Counter
+
+from allotd.daemon.scheduling.scheduler import Scheduler
+from allotd.events.errors import Unprocessable
+from allotd.projections.fit.waiting import asks
+from allotd.projections.why import why
+from tests.daemon.scheduling.helpers import ended
+from tests.daemon.scheduling.rig import Rig
+from tests.harness import config, event, node, report
+
+QUEUES = ("default", "a", "r", "r.x", "r.y")
+
+
+def some_config(random, actions):
+    def queue(name, room, **more):
+        spec = {"name": name, "weight": random.choice([1, 1, 2, 5]), **more}
+        resource = random.choice(["cpu", "gpu"])
+        if random.random() < 0.4 and room:
+            spec["guarantee"] = {resource: random.randint(1, room)}
+        if random.random() < 0.3:
+            spec["max"] = {resource: 8 if "queues" in more else random.randint(4, 8)}
+        if random.random() < 0.1:
+            spec[random.choice(["user_max", "non_preemptible_max"])] = {resource: 4}
+        return spec
+
+    return config(
+        actions=actions,
+        placement=random.choice(["lookahead", "binpack", "spread"]),
+        preemption_delay=random.choice([0, 0, 10]),
+        reserve_after=random.choice([0, 20, "never"]),
+        queues=[queue("a", 4), queue("r", 0, queues=[queue("x", 3), queue("y", 3)])],
+    )
+
+
+def some_node(random, name):
+    size = {"cpu": random.choice([4, 8, 8]), "gpu": random.choice([0, 2, 4])}
+    return node(name, {"rack": random.choice("pq")}, **size)
+
+
+def some_job(random, name):
+    tasks = []
+    for _ in range(random.choice([1, 1, 1, 2])):
+        size = {"cpu": random.choice([0, 1, 1, 2, 4]), "gpu": random.choice([0, 0, 0.3, 0.5, 1, 2])}
+        tasks.append({"resources": size, "count": random.choice([1, 1, 2, 4])})
+        if random.random() < 0.1:
+            tasks[-1] |= random.choice(
+                [{"selector": {"rack": "p"}}, {"max_per_node": 1}, {"min_available": 1}]
+            )
+    total = sum(task["count"] for task in tasks)
+    spec = {
+        "tasks": tasks,
+        "queue": random.choice(QUEUES),
+        "priority": random.choice([0, 0, 1, 2]),
+        "min_available": random.choice([1, "all", random.randint(1, total)]),
+        "preemptible": random.random() > 0.15,
+        "retries": 1,
+        "time_limit": random.choice(["never", 30, 500]),
+        "within": random.choice([None] * 6 + ["rack"]),
+    }
+    return event("job.submitted", name, spec)
+
+
+def some_upset(random, rig, nodes, actions):
+    target, jobs = random.choice(nodes), list(rig.state.jobs) or ["none"]
+    return random.choice(
+        [
+            report("stray", target, {"cpu": random.randint(0, 4), "gpu": random.choice([0, 0.5])}),
+            event(random.choice(["node.cordoned", "node.uncordoned", "node.removed"]), target),
+            event("node.drained", target, {"deadline": random.choice([0, 15])}),
+            some_node(random, target),
+            event("job.cancelled", random.choice(jobs)),
+            event("job.updated", random.choice(jobs), {"priority": random.randint(0, 3)}),
+            event("job.updated", random.choice(jobs), {"held": random.random() < 0.5}),
+            report(f"extra{rig.state.seq}", target, {"cpu": 1}, job=random.choice(jobs)),
+            some_config(random, actions),
+        ]
+    )
+
+
+def run_workload(random, actions, rounds, upsets=True):
+    rig = Rig()
+    nodes = [f"n{number}" for number in range(random.randint(1, 4))]
+    rig.step(some_config(random, actions), *(some_node(random, name) for name in nodes))
+    for number in range(rounds):
+        running = [each for each in rig.active() if random.random() < 0.15]
+        rig.post(
+            *(ended(each.id, random.choice(["succeeded"] * 3 + ["failed"])) for each in running)
+        )
+        rig.post(*(some_job(random, f"j{number}.{n}") for n in range(random.randint(0, 4))))
+        if upsets and random.random() < 0.5:
+            with contextlib.suppress(Unprocessable):
+                rig.post(some_upset(random, rig, nodes, actions))
+        mark = len(rig.records)
+        rig.advance(random.choice([0, 0, 12]))
+        if random.random() < 0.6:
+            rig.stop_victims()
+            assert_every_eviction_paid_off(rig, mark)
+        assert_at_rest(rig)
+    return rig
+
+
+def assert_every_eviction_paid_off(rig, mark):
+    claimed, lost_interest = Counter(), set()
+    for record in rig.records[mark:]:
+        if record.type == "allocation.preempted":
+            claimed[record.data.by] = 1
+        elif record.type == "job.placed":
+            claimed[record.subject] = 0
+        elif record.type in ("job.finished", "job.requeued"):
+            lost_interest.add(record.subject)
+    assert not (+claimed).keys() - lost_interest, rig.records[mark:]
+
+
+def assert_at_rest(rig):
+    """Nothing that fits is left waiting, and a scheduler with no memory would start nothing."""
+    state = rig.state
+    for job in state.jobs.values():
+        assert not (job.launched and job.is_gang and job.below_minimum and not job.outcome)
+        if "allocate" in state.config.actions and asks(job):
+            assert why(rig.scheduler.table, job, rig.now).reason, job
+    fresh = Scheduler(state)
+    decided = fresh.decide(rig.now).decisions
+    fresh.close()
+    moves = {"job.placed", "job.admitted", "allocation.preempted", "job.finished"}
+    assert not [each for each in decided if each.type in moves], decided
