@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.daemon.scheduling.helpers import active, finish, held_by, status, stop_victims, why, stop_victims
+from tests.daemon.scheduling.helpers import active, finish, held_by, status, stop_victims, why
 from tests.harness import config, event, job, node, path, report
 
 CPU = {"cpu": 1}
@@ -98,7 +98,7 @@ async def test_a_users_later_job_cannot_use_up_the_cap_that_their_eviction_needs
     await audited.step(job("low", CPU, queue="lab"), token=await audited.issue("bob", "submitter"))
     await audited.step(job("urgent", CPU, queue="lab", priority=1))
     await audited.step(node("n2", cpu="500m"), job("small", {"cpu": "500m"}, queue="lab"))
-    assert (await why(audited, "small"))["reason"] == "queue_max"
+    assert (await why(audited, "small"))["reason"] == "reserved"
     await stop_victims(audited)
     assert [each["job"] for each in await active(audited)] == ["urgent"]
 
