@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install up demo test lint
+.PHONY: install up demo test lint bench
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -24,3 +24,6 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -n auto
+
+bench: install
+	$(BIN)/python -m tests.bench $(ARGS)

@@ -1,0 +1,81 @@
+"""A full cluster with a long backlog: how soon freed room is used, reads, and the idle cost.
+
+python -m tests.bench.sharing [--quick]
+"""
+
+import asyncio
+import tempfile
+import time
+from pathlib import Path
+from random import Random
+
+import uvloop
+
+from tests.bench.figures import MIB, is_quick, show, spread
+from tests.bench.load import bodies, reads_during, send
+from tests.harness import config, event, job, node, path, until
+from tests.processes import Server
+
+QUEUES = 100
+TASKS_PER_NODE = 4
+SIZES = [{"cpu": cpu, "memory": f"{gib}Gi", "gpu": 2} for cpu in (4, 8, 16) for gib in (16, 32, 64)]
+
+
+def jobs(prefix, count, random):
+    return [
+        job(f"{prefix}{number}", random.choice(SIZES), queue=f"q{number % QUEUES}")
+        for number in range(count)
+    ]
+
+
+async def fill(server, nodes, waiting):
+    """Delays are cut to a second, so that every action is at work when measuring starts."""
+    random, queues = Random(0), [{"name": f"q{number}"} for number in range(QUEUES)]
+    machines = [node(f"n{number}", cpu=96, memory="384Gi", gpu=8) for number in range(nodes)]
+    rules = config(queues=queues, preemption_delay=1, reserve_after=1)
+    began = time.perf_counter()
+    for events in [[rules, *machines], jobs("r", nodes * TASKS_PER_NODE, random)]:
+        await send(server, bodies(events, 1000), clients=1)
+        await server.settle(timeout=600)
+    await send(server, bodies(jobs("w", waiting, random), 1000), clients=1)
+    await asyncio.sleep(1)
+    cluster = await server.settle(timeout=600)
+    assert cluster["available"]["gpu"] == 0
+    seconds = time.perf_counter() - began
+    show("filled", nodes=nodes, **cluster["jobs"], seconds=seconds, mib=server.memory() / MIB)
+
+
+async def turn_over(server, allocations):
+    """The seconds from sending each end until a placement is seen."""
+    waits = []
+    for allocation in allocations:
+        began = time.perf_counter()
+        end = event("allocation.ended", allocation["id"], {"outcome": "succeeded"})
+        seq = (await server.post(end))["results"][0]["seq"]
+        await until(lambda seq=seq: server.items("/v1/events", after=seq, type="job.placed"))
+        waits.append(time.perf_counter() - began)
+        await asyncio.sleep(0.02)
+    return waits
+
+
+async def main(quick):
+    nodes, waiting, ends, idle = (500, 10_000, 50, 2) if quick else (5000, 100_000, 500, 20)
+    with tempfile.TemporaryDirectory() as folder:
+        async with Server(Path(folder) / "data") as server:
+            await fill(server, nodes, waiting)
+            running = await server.items("/v1/allocations", active=True, limit=10_000)
+            work = turn_over(server, Random(0).sample(running, ends))
+            last = f"w{waiting - 1}"
+            routes = ["/v1/cluster", "/v1/queues", "/v1/jobs", path("nodes", "n7")]
+            routes += [path("jobs", last), path("jobs", last, "why")]
+            waits, reads = await reads_during(server, routes, work)
+            show("end to next placement", **spread(waits))
+            show("reads meanwhile", **spread(reads))
+            await server.settle(timeout=600)
+            before = server.cpu_seconds()
+            await asyncio.sleep(idle)
+            show("idle", percent_of_a_core=100 * (server.cpu_seconds() - before) / idle)
+
+
+if __name__ == "__main__":
+    uvloop.run(main(is_quick(__doc__)))

@@ -1,0 +1,10 @@
+"""Folders that are not part of the project. Whatever needs one says so if it is missing."""
+
+import os
+from pathlib import Path
+
+_BESIDE = Path(__file__).parents[2] / "shared"
+TRACES = Path(os.environ.get("ALLOTD_TRACES") or _BESIDE / "traces")
+"""Alibaba's public GPU cluster traces."""
+PEERS = Path(os.environ.get("ALLOTD_PEERS") or _BESIDE / "peers")
+"""The scripts that measure Kubernetes, Nomad and etcd."""
