@@ -1,0 +1,159 @@
+"""A short life of a cluster that logs every type of event, and the same bytes each time."""
+
+import asyncio
+
+from allotd.daemon.writer import Writer
+from allotd.events.data import DAEMON
+from allotd.events.decisions import TokenIssued, TokenRevoked
+from allotd.events.envelope import Event
+from allotd.events.log.memory import MemoryStore
+from tests.daemon.scheduling.helpers import ended, gang
+from tests.daemon.writer.test_writer import post
+from tests.harness import Clock, config, event, job, node, report, stamp
+
+START = 1_700_000_000
+
+LAB = {
+    "name": "lab",
+    "weight": 2,
+    "guarantee": {"gpu": 1},
+    "max": {"cpu": 64},
+    "user_max": {"cpu": 32},
+    "non_preemptible_max": {"cpu": 16},
+    "submitters": ["ana"],
+    "max_priority": 10,
+    "default_time_limit": "12h",
+    "max_time_limit": "1d",
+    "queues": [{"name": "vision"}],
+}
+GPU_NODE = {
+    "capacity": {"cpu": 8, "memory": "32Gi", "gpu": 2},
+    "labels": {"rack": "a", "gpu.model": "A100"},
+    "taints": ["gpu"],
+    "max_tasks": 100,
+    "address": "g1.example",
+}
+TRAINER = {
+    "name": "trainer",
+    "count": 2,
+    "min_available": 1,
+    "resources": {"cpu": "500m", "memory": "1.5Gi", "gpu": 0.25},
+    "command": ["python3", "train.py"],
+    "image": "trainer:1",
+    "env": {"SEED": "1"},
+    "env_file": "train.env",
+    "workdir": "runs",
+    "output": "train.log",
+    "selector": {"rack": ["a", "b"], "gpu.model": "A100"},
+    "tolerations": ["gpu"],
+    "max_per_node": 2,
+}
+TRAINING = {
+    "tasks": [TRAINER],
+    "queue": "lab.vision",
+    "priority": 3,
+    "min_available": "all",
+    "preemptible": False,
+    "time_limit": "20h",
+    "retries": 1,
+    "after": ["small"],
+    "on_lost": "wait",
+    "within": "rack",
+    "held": True,
+}
+
+
+class Life:
+    def __init__(self):
+        self.clock = Clock(START)
+        self.writer = Writer(MemoryStore(), clock=self.clock)
+
+    async def step(self, *events, after=1, by="admin"):
+        self.clock.advance(after)
+        await self._settle()
+        answer = await post(self.writer, *events, principal=by)
+        assert isinstance(answer, list), (answer, events)
+        await self._settle()
+
+    async def end(self, job, outcome, **data):
+        active = [each.id for each in self.writer.state.attempts_of(job) if each.active]
+        await self.step(*(ended(id, outcome, **data) for id in active), after=10)
+
+    async def token(self, name, decision):
+        logging = self.writer.submit([Event(name, decision, source=DAEMON)], DAEMON)
+        await asyncio.gather(logging, self.writer.turn())
+
+    async def _settle(self):
+        while not self.writer.settled:
+            assert self.writer.scheduler_failure is None, self.writer.scheduler_failure
+            await self.writer.turn()
+
+
+async def sample_log():
+    life = Life()
+    for chapter in (_setting_up, _competing, _losing_a_node, _hearing_late, _going_on):
+        await chapter(life)
+    return life.writer.store
+
+
+async def _setting_up(life):
+    # No secret has these hashes.
+    await life.token("ana", TokenIssued("submitter", "0" * 64, user="ana"))
+    await life.token("c1", TokenIssued("agent", "1" * 64, node="c1"))
+    await life.token("c1", TokenRevoked())
+    timers = {"preemption_delay": 0, "reserve_after": "1m", "retention": "1h"}
+    await life.step(config(placement="binpack", queues=[LAB], **timers), node("c1", cpu=4))
+
+
+async def _competing(life):
+    await life.step(job("small", {"cpu": 4}, retries=1))
+    await life.step(job("urgent", {"cpu": 4}, priority=5))
+    await life.end("small", "stopped")
+    await life.end("urgent", "succeeded", exit_code=0)
+    await life.end("small", "failed", exit_code=137, message="it grew", reason="out_of_memory")
+    await life.step(job("patient", {"cpu": 4}), after=10)
+    await life.step(event("job.updated", "patient", {"held": True}), after=120)
+    await life.step(event("job.cancelled", "patient"))
+    await life.end("small", "succeeded", exit_code=0)
+
+
+async def _losing_a_node(life):
+    await life.step(event("node.registered", "c2", {"capacity": {"cpu": 4}, "heartbeat": "10s"}))
+    await life.step(gang("pair", {"cpu": 4}, 2))
+    await life.step(after=120)
+    await life.end("pair", "stopped")
+    life.writer.heartbeat("c2")
+    await life.step(event("node.updated", "c2", {"heartbeat": "never", "usage": {"cpu": 0.1}}))
+    await life.step(event("node.drained", "c2", {"reason": "a new fan", "deadline": "5m"}))
+    await life.step(event("job.cancelled", "pair"), after=600)
+    await life.end("pair", "stopped")
+    await life.step(event("node.removed", "c2"))
+
+
+async def _hearing_late(life):
+    [long_gone] = life.writer.state.attempts_of("urgent")
+    await life.step(after=7200)
+    now, sender = life.clock(), {"source": "bridge/g1", "traceparent": "00-1-2-01"}
+    grown = report("g1/viewer", "g1", {"cpu": 2, "gpu": 1}, devices=[1], static=True)
+    await life.step(
+        {**grown, **sender, "id": "2", "time": stamp(now - 60)},
+        {**report("g1/viewer", "g1", {"cpu": 1}), **sender, "id": "1", "time": stamp(now - 120)},
+        event("node.registered", "g1", GPU_NODE),
+        report("g9/backup", "g9", {"cpu": 1}),
+        report(long_gone.id, "c1", {"cpu": 4}, job="urgent"),
+        by="bridge",
+    )
+
+
+async def _going_on(life):
+    await life.step(event("job.submitted", "train", TRAINING), by="ana")
+    await life.step(
+        event("job.updated", "train", {"priority": 4, "time_limit": 3600, "held": False})
+    )
+    first, _ = life.writer.state.attempts_of("train")
+    running = {"status": "running", "message": "epoch 1", "usage": {"memory": "1Gi"}}
+    await life.step(event("allocation.status", first.id, running))
+    await life.step(report("old/0", "c1", {"cpu": 6}, job="old", task="main"))
+    await life.step(event("allocation.stop_requested", "old/0", {"signal": "kill"}))
+    await life.step(event("node.cordoned", "g1"), event("node.uncordoned", "g1"))
+    await life.step(event("node.cordoned", "c1", {"reason": "too full"}), job("next", {"cpu": 1}))

@@ -1,0 +1,118 @@
+"""This version keeps what each release promised. docs/compatibility.md says how to add one."""
+
+import json
+import shutil
+from contextlib import aclosing
+
+import pytest
+
+from allotd.api import client, openapi
+from allotd.api.routes import TABLE
+from allotd.daemon.cli.log_audit import read_checkpoint, read_key
+from allotd.daemon.past.offline import verify
+from allotd.events.log.checkpoint import PUBLIC_KEY_FILE
+from allotd.events.log.exports import read_copy
+from allotd.events.log.sqlite import LOG_FILE
+from allotd.events.vocabulary import TYPES
+from tests.harness import node
+from tests.release import surfaces
+from tests.release.surfaces import RELEASES, THIS_RELEASE, Api, state_lines
+
+every_release = pytest.mark.parametrize(
+    "release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name
+)
+
+
+def missing(promised, kept):
+    return sorted(set(promised) - set(kept))
+
+
+def todays_api():
+    return json.loads(openapi.document(TABLE))
+
+
+async def test_this_versions_log_has_every_type_of_event(tmp_path):
+    async with aclosing(
+        read_copy(shutil.copy(THIS_RELEASE / LOG_FILE, tmp_path / "copy"))
+    ) as pages:
+        logged = {record.type async for page in pages for _, record in page}
+    assert missing(TYPES, logged) == []
+
+
+@every_release
+async def test_its_log_opens_gives_the_same_state_and_takes_more(release, tmp_path):
+    expected = json.loads((release / "state.json").read_bytes())
+    async with surfaces.serving(release, tmp_path / "data") as cluster:
+        answers = {route: await cluster.get(route) for route in expected}
+        assert missing(state_lines(expected), state_lines(answers)) == []
+        assert await cluster.step(node("new", cpu=1)) == ["applied"]
+
+
+@every_release
+async def test_its_log_still_verifies(release, tmp_path):
+    checkpoint = read_checkpoint(release / "checkpoint", read_key(release / PUBLIC_KEY_FILE))
+    verdict = await verify(shutil.copy(release / LOG_FILE, tmp_path / "copy"), checkpoint)
+    assert (verdict.faults, verdict.records) == ([], checkpoint.size)
+
+
+@every_release
+def test_nothing_is_dropped_from_its_api(release):
+    promised = Api(json.loads((release / "openapi.json").read_bytes()))
+    assert promised.broken_by(Api(todays_api())) == []
+
+
+@every_release
+def test_its_commands_and_flags_remain(release):
+    promised = (release / "commands.txt").read_text().splitlines()
+    assert missing(promised, surfaces.command_lines()) == []
+
+
+@every_release
+def test_its_python_names_remain(release):
+    promised = (release / "python.txt").read_text().splitlines()
+    assert missing(promised, surfaces.python_lines()) == []
+
+
+def test_all_that_the_client_exports_is_called_public():
+    exported = (f"{client.__name__}.{name}" for name in client.__all__)
+    assert missing(exported, surfaces.python_lines()) == []
+
+
+@pytest.mark.parametrize(
+    ("place", "change", "fault"),
+    [
+        ("paths", lambda paths: paths.pop("/v1/parked"), "GET /v1/parked"),
+        ("paths /v1/events", lambda route: route.pop("post"), "POST /v1/events"),
+        ("paths /v1/cluster get parameters", list.clear, "GET /v1/cluster ?at"),
+        ("paths /v1/cluster get parameters 0", lambda p: p.update(required=True), "requires at"),
+        ("NodeView properties", lambda fields: fields.pop("taints"), ".items[].taints"),
+        ("NodeView required", list.clear, "always has id"),
+        ("NodeView properties id", lambda it: it.update(type="integer"), ".id may be string"),
+        ("NodeView properties status enum", lambda values: values.remove("lost"), "'lost'"),
+        (
+            "NodeDrained properties",
+            lambda fields: fields.pop("reason"),
+            "<node.drained>.data.reason",
+        ),
+        ("Task required", lambda names: names.append("image"), ".tasks[] now requires image"),
+        ("AllocationPreempted properties", lambda fields: fields.pop("by"), "Preempted.by"),
+        ("EventType enum", lambda types: types.remove("node.lost"), "'node.lost'"),
+    ],
+)
+def test_a_change_that_breaks_the_api_is_noticed(place, change, fault):
+    changed = todays_api()
+    part = changed if place.startswith("paths") else changed["components"]["schemas"]
+    for step in place.split():
+        part = part[int(step) if step.isdigit() else step]
+    change(part)
+    assert any(fault in line for line in Api(todays_api()).broken_by(Api(changed)))
+
+
+def test_state_may_gain_a_field_but_no_item_or_charge():
+    def broken(before, after):
+        return missing(state_lines(before), state_lines(after))
+
+    assert not broken({"id": "a", "share": 1}, {"id": "a", "share": 1.0, "new": 2})
+    assert broken({"id": "a"}, {"id": "b"})
+    assert broken({"items": []}, {"items": [{}]})
+    assert broken({"allocated": {}}, {"allocated": {"cpu": 1}})

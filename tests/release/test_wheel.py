@@ -1,0 +1,67 @@
+"""The wheel works on its own: with only its dependencies, and away from the checkout."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+import urllib.request
+import zipfile
+from pathlib import Path
+
+from tests.agents import QUIET_NODE, environment, kill_tasks
+
+CHECKOUT = Path(__file__).parents[2]
+FOLDERS = ("api", "daemon", "events", "migrations", "projections")
+UV = Path(sys.executable).with_name("uv")
+LOAD_EVERY_COMMAND = "from allotd.daemon.cli.main import app; [app[name] for name in app]"
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build(source):
+    """From a copy, where nothing that an earlier build left can stand in for a missing file."""
+    for folder in FOLDERS:
+        shutil.copytree(CHECKOUT / folder, source / folder, ignore=lambda *_: ["__pycache__"])
+    files = {f"allotd/{each.relative_to(source)}" for each in source.rglob("*") if each.is_file()}
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(CHECKOUT / name, source)
+    run(UV, "build", "--wheel", "--python", sys.executable, cwd=source)
+    [wheel] = source.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert {name for name in archive.namelist() if ".dist-info/" not in name} == files
+    return wheel
+
+
+@contextlib.contextmanager
+def up(allotd, data, **options):
+    """Gives the dashboard's URL."""
+    command = [allotd, "up", "--listen", "127.0.0.1:0", *QUIET_NODE]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            assert process.stdout.readline().startswith("Dashboard: ")
+            yield (data / "url").read_text().strip()
+        finally:
+            process.terminate()
+            kill_tasks(data)
+
+
+def test_the_installed_wheel_runs_a_job_and_serves_the_dashboard(tmp_path):
+    venv, data = tmp_path / "venv", tmp_path / "data"
+    wheel = build(tmp_path / "source")
+    run(UV, "venv", "--python", sys.executable, venv, cwd=tmp_path)
+    run(UV, "pip", "install", "--python", venv, wheel, cwd=tmp_path)
+
+    allotd = venv / "bin/allotd"
+    variables = environment(ALLOTD_DATA=str(data), PYTHONPATH="", PATH=os.defpath)
+    outside = {"env": variables, "cwd": "/"}
+    run(venv / "bin/python", "-c", LOAD_EVERY_COMMAND, **outside)
+    with up(allotd, data, **outside) as url:
+        assert run(allotd, "run", "--cpu", "0.1", "--", "echo", "hello", **outside) == "hello\n"
+        for route, file in (("/", "index.html"), ("/dashboard/views/jobs.js", "views/jobs.js")):
+            with urllib.request.urlopen(url + route) as answer:
+                assert answer.read() == (CHECKOUT / "api/dashboard/static" / file).read_bytes()
