@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 def decode_hook(kind: type, value: Any) -> object:
     if kind is Resources:
-        if not isinstance(value, dict | Resources):
+        if not isinstance(value, (dict, Resources)):
             raise Invalid('expected a map of resources, such as {"cpu": 1}')
         return Resources.of(value)
     if isinstance(value, kind):

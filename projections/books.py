@@ -5,8 +5,7 @@ its status is derived anew, and its new charge is made. So the totals depend on 
 never on the order in which it was learned.
 """
 
-from collections import Counter
-from typing import Any
+from typing import Any, get_args
 
 from msgspec import Struct
 
@@ -21,6 +20,8 @@ from allotd.projections.parking import Parking
 from allotd.projections.queues import build_queues
 from allotd.projections.recent_use import RecentUse
 from allotd.projections.tally import Tally, add
+
+_UNDER_WAY = ACTIVE - {"stopping"}
 
 
 class Changes(Struct):
@@ -62,9 +63,9 @@ class Books:
         self.capacity: Tally = {}
         self.allocated: Tally = {}
         self.occupied: Tally = {}
-        self.node_counts: Counter[NodeStatus] = Counter()
-        self.job_counts: Counter[JobStatus] = Counter()
-        self.allocation_counts: Counter[AllocationState] = Counter()
+        self.node_counts = dict.fromkeys(get_args(NodeStatus), 0)
+        self.job_counts = dict.fromkeys(get_args(JobStatus), 0)
+        self.allocation_counts = dict.fromkeys(get_args(AllocationState), 0)
         self.watchers: list[Changes] = []
 
     def __getstate__(self) -> dict[str, Any]:
@@ -118,16 +119,26 @@ class Books:
         node = self.nodes.get(where.node) if where else None
         job = self.jobs.get(job_id) if job_id else None
         status = _status(allocation, node, job)
+        task = job.group(task).name if job else task
         former_job = allocation.job
 
-        self._charge(allocation, -1)
-        self._link(allocation, None if allocation.end else node, job_id)
-        if where:
-            allocation.node, allocation.resources = where.node, where.resources
-        allocation.task = job.group(task).name if job else task
-        allocation.status = status
-        allocation.standing = allocation.derive_standing()
-        self._charge(allocation, 1)
+        if (
+            node
+            and where
+            and status in _UNDER_WAY
+            and allocation.status in _UNDER_WAY
+            and (allocation.node, former_job, allocation.task) == (node.id, job_id, task)
+            and allocation.resources == where.resources
+        ):
+            self._progress(allocation, node, job, status)
+        else:
+            self._charge(allocation, -1)
+            self._link(allocation, None if allocation.end else node, job_id)
+            if where:
+                allocation.node, allocation.resources = where.node, where.resources
+            allocation.task, allocation.status = task, status
+            allocation.standing = allocation.derive_standing()
+            self._charge(allocation, 1)
         self._settled(allocation, former_job)
 
     def settle_job(self, job: Job) -> None:
@@ -136,9 +147,10 @@ class Books:
             self.job_counts[job.status] -= 1
             self.job_counts[status] += 1
             job.status = status
-            self._commit(job, -1)
-            job.committed = job.derive_commitment()
-            self._commit(job, 1)
+            if job.committed or status == "admitted":
+                self._commit(job, -1)
+                job.committed = job.derive_commitment()
+                self._commit(job, 1)
         for changes in self.watchers:
             changes.jobs[job.id] = None
 
@@ -197,6 +209,22 @@ class Books:
             if use is None:
                 use = self.recent_use[job.account] = RecentUse(self.recorded)
             use.change(allocation.resources.units, sign, self.recorded)
+
+    def _progress(
+        self, allocation: Allocation, node: Node, job: Job | None, status: AllocationState
+    ) -> None:
+        """The commonest change leaves the charge as it is, so only the counts move."""
+        self.allocation_counts[allocation.status] -= 1
+        self.allocation_counts[status] += 1
+        former, allocation.status = allocation.standing, status
+        allocation.standing = allocation.derive_standing()
+        if job:
+            for counts in (job.counts, job.group(allocation.task).counts):
+                counts[former] -= 1
+                counts[allocation.standing] += 1
+        node.cached_layout = None
+        for changes in self.watchers:
+            changes.nodes[node.id] = None
 
     def _link(self, allocation: Allocation, node: Node | None, job: str | None) -> None:
         id = allocation.id

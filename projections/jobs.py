@@ -9,7 +9,7 @@ from allotd.events.decisions import AllocationPreempted, JobOutcome, Slot
 from allotd.events.record import Record
 from allotd.projections.allocations import Allocation, Standing
 from allotd.projections.lifecycles import JobStatus
-from allotd.projections.tally import Tally, add
+from allotd.projections.tally import Tally, add, total
 
 NO_TASKS: dict[Standing, int] = dict.fromkeys(get_args(Standing), 0)
 
@@ -124,6 +124,8 @@ class Job(Struct, gc=False):
     def derive_commitment(self) -> Tally | None:
         if self.status != "admitted" or self.held:
             return None
+        if self.total == 1:
+            return total([self.spec.tasks[0].resources.units])
         return self.demand(self.next_tasks())
 
     def shortfall(self) -> tuple[dict[str, int], int]:

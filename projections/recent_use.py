@@ -20,19 +20,21 @@ class RecentUse(Struct, gc=False):
 
     def change(self, amounts: Mapping[str, int], times: int, now: float) -> None:
         if now > self.at:
-            self.average = self._average_at(now)
+            self._age(self.average, now)
             self.at = now
         add(self.holding, amounts, times)
 
     def share(self, capacity: Mapping[str, int], now: float) -> float:
-        return dominant_share(self._average_at(now + _HEAD_START_SECONDS), capacity)
+        average = self.average.copy()
+        self._age(average, max(now + _HEAD_START_SECONDS, self.at))
+        return dominant_share(average, capacity)
 
-    def _average_at(self, now: float) -> dict[str, float]:
-        kept = _kept(max(now - self.at, 0))
-        average = {name: units * kept for name, units in self.average.items()}
+    def _age(self, average: dict[str, float], now: float) -> None:
+        kept = _kept(now - self.at)
+        for name in average:
+            average[name] *= kept
         for name, units in self.holding.items():
             average[name] = average.get(name, 0) + units * (1 - kept)
-        return average
 
 
 def share_of_new(amounts: Mapping[str, int], capacity: Mapping[str, int]) -> float:
