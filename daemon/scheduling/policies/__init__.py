@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from allotd.daemon.scheduling.policies.binpack import Binpack
+from allotd.daemon.scheduling.policies.lookahead import Lookahead
 from allotd.daemon.scheduling.policies.spread import Spread
 from allotd.events.config import PolicyName
 from allotd.projections.fit.labels import Mask
@@ -20,7 +21,7 @@ class Policy(Protocol):
 
 
 POLICIES: dict[PolicyName, Callable[[], Policy]] = {
-    "lookahead": Binpack,
+    "lookahead": Lookahead,
     "binpack": Binpack,
     "spread": Spread,
 }

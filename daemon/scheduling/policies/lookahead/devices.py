@@ -1,0 +1,40 @@
+"""How much of a node's free GPU will stay idle because of how it is split among devices."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.events.limits import NODE_GPUS
+from allotd.events.quantities import WHOLE_GPU
+
+Floats = NDArray[np.float64]
+
+# The odds that the work ends before the next task comes. So room that only rare tasks can use
+# counts as mostly dead.
+_ODDS_OF_ENDING = 0.02
+# Small tasks can use what large ones can't, so that is only partly lost.
+_WEIGHT_OF_REMAINDERS = 0.3
+
+
+def dead_shares(sizes: dict[int, float]) -> Floats:
+    """By a device's free thousandths, the GPU left once tasks drawn from the mix have filled it."""
+    odds = np.zeros(WHOLE_GPU + 1)
+    for size, demand in sizes.items():
+        share = min(size, WHOLE_GPU)
+        odds[share] += demand / share
+    odds /= odds.sum()
+    total = _ODDS_OF_ENDING + odds.cumsum()
+    dead = np.arange(WHOLE_GPU + 1) / WHOLE_GPU
+    for free in range(min(sizes), WHOLE_GPU + 1):
+        filled = (odds[free:0:-1] * dead[:free]).sum()
+        dead[free] = (_ODDS_OF_ENDING * dead[free] + filled) / total[free]
+    return dead
+
+
+def remainders(sizes: dict[int, float]) -> Floats:
+    """By a node's wholly free GPUs, those that tasks of several GPUs would leave over."""
+    whole = np.arange(NODE_GPUS + 1)
+    left = np.zeros(NODE_GPUS + 1)
+    for size, demand in sizes.items():
+        if WHOLE_GPU < size <= NODE_GPUS * WHOLE_GPU:
+            left += demand * (whole % (size // WHOLE_GPU))
+    return _WEIGHT_OF_REMAINDERS * left

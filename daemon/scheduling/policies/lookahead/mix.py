@@ -1,0 +1,117 @@
+"""The work likely to come, taken to be like that which was submitted lately."""
+
+from collections import Counter, deque
+from itertools import repeat
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from allotd.events.quantities import GPU, WHOLE_GPU
+from allotd.projections.fit.shapes import Constraint, Shape
+
+WINDOW_TASKS = 8192
+# One large array is not all of the future.
+MOST_OF_ONE_GROUP = WINDOW_TASKS // 8
+# A smaller change in the mix is noise, and not worth scoring every node again.
+_TOLERANCE = 0.05
+_MOST_KINDS = 32
+
+Kind = TypeVar("Kind")
+
+
+class Appetite(NamedTuple):
+    """How much of another resource goes with one GPU."""
+
+    mean: float
+    variance: float
+    """Of one GPU's worth of tasks, relative to the mean."""
+    without_gpu: float
+    """What tasks that use no GPU ask for besides."""
+
+
+class Mix(NamedTuple):
+    sizes: dict[int, float]
+    """Each size of task in thousandths of a GPU, with its part of the demand for GPUs."""
+    constraints: dict[Constraint, float]
+    """The commonest constraints, with their parts of the same."""
+    appetites: dict[str, Appetite]
+
+    @classmethod
+    def of(cls, tasks: Counter[Shape]) -> "Mix | None":
+        """None if no task uses a GPU."""
+        sizes: Counter[int] = Counter()
+        constraints: Counter[Constraint] = Counter()
+        for shape, count in tasks.items():
+            if gpu := shape.resources.gpu:
+                sizes[gpu] += gpu * count
+                constraints[replace(shape.constraint, user=None)] += gpu * count
+        if not (demand := sizes.total()):
+            return None
+        return cls(
+            {size: part / demand for size, part in sorted(sizes.items())},
+            {each: part / demand for each, part in constraints.most_common(_MOST_KINDS)},
+            _appetites(tasks, demand / WHOLE_GPU),
+        )
+
+    def is_like(self, other: "Mix") -> bool:
+        return (
+            _distance(self.sizes, other.sizes) <= _TOLERANCE
+            and _distance(self.constraints, other.constraints) <= _TOLERANCE
+            and self.appetites.keys() == other.appetites.keys()
+            and all(
+                abs(mine.mean - theirs.mean) + abs(mine.without_gpu - theirs.without_gpu)
+                <= _TOLERANCE * (mine.mean + mine.without_gpu)
+                for mine, theirs in ((a, other.appetites[n]) for n, a in self.appetites.items())
+            )
+        )
+
+
+class Submissions:
+    """The latest tasks, and their mix."""
+
+    def __init__(self) -> None:
+        self._recent: deque[Shape] = deque(maxlen=WINDOW_TASKS)
+        self._unexamined = 0
+        self._mix: Mix | None = None
+
+    def add(self, shape: Shape, count: int) -> None:
+        count = min(count, MOST_OF_ONE_GROUP)
+        self._recent.extend(repeat(shape, count))
+        self._unexamined += count
+
+    def mix(self) -> Mix | None:
+        """The same object until the mix has moved. None until a task has asked for a GPU."""
+        if 4 * self._unexamined > len(self._recent):
+            self._unexamined = 0
+            latest = Mix.of(Counter(self._recent))
+            if latest and not (self._mix and self._mix.is_like(latest)):
+                self._mix = latest
+        return self._mix
+
+
+def _appetites(tasks: Counter[Shape], gpus: float) -> dict[str, Appetite]:
+    total: Counter[str] = Counter()
+    without_gpu: Counter[str] = Counter()
+    squares: Counter[str] = Counter()
+    products: Counter[str] = Counter()
+    for shape, count in tasks.items():
+        gpu = shape.resources.gpu
+        for name, units in shape.resources.items():
+            if gpu:
+                total[name] += count * units
+                squares[name] += count * units**2
+                products[name] += count * units * gpu
+            else:
+                without_gpu[name] += count * units
+    appetites = {}
+    for name in sorted((+total).keys() - {GPU}):
+        mean, rate = total[name] / gpus, total[name] / total[GPU]
+        deviations = squares[name] - 2 * rate * products[name] + rate**2 * squares[GPU]
+        variance = max(deviations, 0) / gpus / mean**2
+        appetites[name] = Appetite(mean, variance, without_gpu[name] / gpus)
+    return appetites
+
+
+def _distance(one: dict[Kind, float], other: dict[Kind, float]) -> float:
+    """The part of the demand that differs."""
+    return sum(abs(one.get(kind, 0) - other.get(kind, 0)) for kind in one | other) / 2
