@@ -69,7 +69,7 @@ async def running(
     settings: Settings, clock: Callable[[], float] = time.time
 ) -> AsyncIterator[Daemon]:
     """A daemon that is ready. Leaving finishes the commit in flight, and answers its callers."""
-    config = read_config(settings.config) if settings.config else None
+    config = read_config(settings.config, log.warning) if settings.config else None
     tls = load_certificate(settings.tls_cert, settings.tls_key)
     async with AsyncExitStack() as stack:
         store = await open_store(settings.data, settings.store)

@@ -11,7 +11,7 @@ from allotd.daemon.cli import arguments
 from allotd.daemon.cli.arguments import At
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.output import Json, print_json, say
+from allotd.daemon.cli.output import Json, print_json, say, warn
 from allotd.events import codec
 from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned
 from allotd.events.config import CLUSTER
@@ -92,9 +92,9 @@ async def config(
         async with connection.open() as client:
             shown = await client.config(at=arguments.moment(at))
     elif check:
-        shown = read_config(file)
+        shown = read_config(file, warn)
     else:
-        replacement = read_config(file)
+        replacement = read_config(file, warn)
         async with connection.open() as client:
             result = await client.send(CLUSTER, replacement)
         say(f"the config is replaced, at seq {result.seq}")

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from allotd.daemon.cli.arguments import Repeated
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.output import Json, print_json, print_table, printable, say
+from allotd.daemon.cli.output import Json, print_json, print_table, printable, say, warn
 from allotd.daemon.cli.reading import NO_HINTS, From, Hints, passed_over
 from allotd.daemon.simulation.comparison import Section, compare, compare_queues
 from allotd.daemon.simulation.engine import STOP_SECONDS, Simulation
@@ -68,7 +68,7 @@ def simulate(
     if (stop_seconds := Duration.of(stop_time)) == math.inf:
         raise Failure("--stop-time can't be never")
     _check_report(report, [*files, *config, *nodes])
-    configs = {name: read_config(path) for name, path in _named(config).items()}
+    configs = {name: read_config(path, warn) for name, path in _named(config).items()}
     node_lists = {name: read_trace([p], hints.reading()).nodes for name, p in _named(nodes).items()}
     reading = hints.reading()
     reading.other_queues = {path for each in configs.values() for path, _ in each.walk()}

@@ -14,11 +14,14 @@ from allotd.events.parser.formats import read_entries
 from allotd.events.parser.source import Source
 
 
-def read_config(path: Path | str) -> Config:
-    """The config in a YAML or JSON file, or on standard input for `-`. Empty means the defaults."""
-    documents = read_documents(Source.open(path))
+def read_config(path: Path | str, warn: Callable[[str], None] = lambda _: None) -> Config:
+    """The config in a YAML or JSON file, or on standard input for `-`."""
+    source = Source.open(path)
+    if not any(map(str.strip, source.peek())):  # as a failed export leaves it
+        raise source.error("it is empty; for a config of only defaults, write {}")
+    documents = read_documents(source)
     first = next(documents, None)
-    config = native.config_in(first) if first else Config()
+    config = native.config_in(first, Reading(on_warning=warn)) if first else Config()
     if second := next(documents, None):
         raise second.error("a config file holds one document, and a second starts here")
     return config

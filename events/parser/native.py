@@ -16,6 +16,7 @@ from allotd.events.errors import Refusal
 from allotd.events.parser.documents import Document, Path
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.settings import checked_config
+from allotd.events.parser.slips import slips
 from allotd.events.vocabulary import TYPES
 
 _TASK_KEYS = set(Task.__struct_fields__) - set(JobSubmitted.__struct_fields__) - {"name"}
@@ -23,8 +24,10 @@ _JOB_KEYS = {"jobs", "tasks", "resources", "command"}
 _CONFIG_KEYS = set(Config.__struct_fields__)
 
 
-def config_in(document: Document) -> Config:
-    return checked_config(document.convert(document.fields, Config), document)
+def config_in(document: Document, reading: Reading) -> Config:
+    config = checked_config(document.convert(document.fields, Config), document)
+    _warn_of_slips(config, document, (), reading)
+    return config
 
 
 def is_native(document: Document) -> bool:
@@ -36,7 +39,7 @@ def read_native(document: Document, reading: Reading) -> Iterator[Entry]:
     if "subject" in keys or "type" in keys:
         yield from _read_event(document, reading)
     elif keys & _CONFIG_KEYS and not keys & _JOB_KEYS:
-        given = config_in(document)
+        given = config_in(document, reading)
         reading.config = replace(reading.config, **{key: getattr(given, key) for key in keys})
     else:
         yield from read_jobs(document, reading)
@@ -47,8 +50,18 @@ def read_jobs(document: Document, reading: Reading) -> Iterator[Entry]:
         name = (
             name or f"{PurePath(document.file).stem[:200].replace(' ', '-')}-{reading.suffix(job)}"
         )
+        _warn_of_slips(job, document, path, reading)
         line = document.line if document.is_json else document.line_of(*path)
         yield Entry([Event(name, job)], document.file, line)
+
+
+def _warn_of_slips(value: object, document: Document, path: Path, reading: Reading) -> None:
+    for cause, inner in slips(value):
+        if reading.is_news(cause):
+            # A job with one group of tasks may hold that group's keys itself.
+            lines = (document.line_of(*path, *steps) for steps in (inner, inner[2:]))
+            line = max(lines) if inner[0] == "tasks" else next(lines)
+            reading.warn(cause, document.file, line)
 
 
 def _read_event(document: Document, reading: Reading) -> Iterator[Entry]:

@@ -16,6 +16,7 @@ from allotd.events.parser.documents import TRUTH
 from allotd.events.parser.entries import Entry, Reading, Timing
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.rows import Layout, Row
+from allotd.events.parser.slips import BUILT_IN_NAMES, FEW_BYTES
 from allotd.events.quantities import Resources, scale, to_units
 from allotd.events.times import NEVER, Duration
 
@@ -24,15 +25,14 @@ _UNITS = {"mib": "Mi", "gib": "Gi", "tib": "Ti", "mb": "M", "gb": "G", "tb": "T"
 _SIZED = {f"{name}_{unit}": name for name in ("memory", "disk") for unit in _UNITS}
 _RESOURCES = ("cpu", "gpu", "memory", "disk", *_SIZED)
 _ALIASES = {
-    **dict.fromkeys(("cpus", "cores", "cpu_cores", "vcpu", "vcpus"), "cpu"),
-    **dict.fromkeys(("gpus", "gpu_count"), "gpu"),
+    **BUILT_IN_NAMES,
     **dict.fromkeys(("gpu_type", "model"), "gpu_model"),
-    **dict.fromkeys(("mem", "ram"), "memory"),
     **{f"{name}_{unit}": f"memory_{unit}" for name in ("mem", "ram") for unit in _UNITS},
 }
 _CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d)", re.ASCII)
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
-_SHELL_ONLY = re.compile(r"[|&;<>()$`]")
+_SHELL_ONLY = re.compile(r"[|&;<>()$`\n]")
+_AUTOCORRECTED = re.compile(r"(?<![^\s=])[\u2018\u201a\u201c\u201e]|(?<!\S)[\u2013\u2014]\w")
 
 
 def _node(row: Row, reading: Reading) -> Entry:
@@ -113,7 +113,7 @@ def _units(row: Row, resource: str, column_unit: str, text: str) -> int:
         raise Invalid(f"{quoted(text)} has a unit, and {resource} is a plain count")
     amount = row.amount(number)
     units = to_units(resource, f"{amount:f}{unit or column_unit}")
-    if in_bytes and not column_unit and unit in ("", "m") and 0 < units < 2**20:
+    if in_bytes and not column_unit and unit in ("", "m") and 0 < units < FEW_BYTES:
         raise Invalid(f"{text} would be {units} bytes; give a unit, as in {amount:f}Gi")
     return units
 
@@ -146,8 +146,11 @@ def _arguments(text: str) -> list[str]:
         arguments = shlex.split(text)
     except ValueError:
         raise Invalid("a quotation mark is not closed") from None
-    if _SHELL_ONLY.search(_QUOTED.sub("", text)):
-        raise Invalid("no shell runs the command; for pipes, $ and the like, write sh -c '...'")
+    unquoted = _QUOTED.sub("_", text)
+    if _SHELL_ONLY.search(unquoted):
+        raise Invalid("no shell runs the command; for pipes, $ or several lines, write sh -c '...'")
+    if mark := _AUTOCORRECTED.search(unquoted):
+        raise Invalid(f"{mark[0][0]} looks autocorrected; type a plain quotation mark or hyphen")
     return arguments
 
 

@@ -70,6 +70,29 @@ def test_a_bad_config_names_its_line_and_cause(saved, content, line, cause):
     assert cause in caught.value.detail
 
 
+def test_an_empty_file_does_not_wipe_the_config(saved):
+    with pytest.raises(ParseError, match="it is empty"):
+        read_config(saved(" \n"))
+    assert to_plain(read_config(saved("{}"))) == to_plain(read_config(saved("# none yet"))) == {}
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "warning"),
+    [
+        (read_config, "queues:\n- name: a\n  max:\n    gpus: 4", "line 4: `gpus` is a resource of"),
+        (read_config, "queues:\n- name: a\n  max: {memory: 64}", "line 3: `memory` is only 64 B"),
+        (read_jobs, "id: a\nresources:\n  memory: 512m", "line 3: `memory` is only 1 B"),
+        (read_jobs, "tasks:\n- resources: {}\n- resources: {Mem: 1Gi}", "line 3: `Mem` is a"),
+        (read_jobs, "resources: {}\ncommand: [python x.py]", "line 2: `command` is one program"),
+        (read_jobs, "resources: {memory: 1Mi}\ncommand: [./my tool]", None),
+    ],
+)
+def test_what_is_legal_but_seldom_meant_is_warned_of(saved, read, content, warning):
+    warnings = []
+    read(saved(content), warn=warnings.append)
+    assert [warning in each for each in warnings] == ([True] if warning else [])
+
+
 def test_an_alias_bomb_is_refused(saved):
     levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(12)]
     with pytest.raises(ParseError, match="aliases"):
