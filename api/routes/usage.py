@@ -70,7 +70,7 @@ async def _question(call: Call, query: UsageQuery) -> Question:
     return Question(
         seq,
         None if since is None else to_datetime(since),
-        to_datetime(end),
+        to_datetime(end if since is None else max(since, end)),
         tuple(name for name in _GROUPINGS if name in names),
         query.queue,
         query.user,

@@ -48,6 +48,7 @@ def instant(text: str | None) -> datetime | None:
         return None
     with suppress(ValueError, OverflowError):
         return datetime.fromisoformat(text.strip().upper()).astimezone()
-    with suppress(Invalid, OverflowError):
-        return datetime.now(UTC) - timedelta(seconds=Duration.of(text.removesuffix("ago")))
+    if text.strip()[-1:].isalpha():  # A bare number may be meant as a year or a `seq`.
+        with suppress(Invalid, OverflowError):
+            return datetime.now(UTC) - timedelta(seconds=Duration.of(text.removesuffix("ago")))
     raise Failure(f"{text!r} is not a time", "Write 2027-01-05T09:30Z, '2027-01-05 09:30' or 2h.")

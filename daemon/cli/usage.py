@@ -118,6 +118,10 @@ def _footer(view: UsageView) -> list[str]:
     if any(foreign := _numbers(view.foreign)):
         figures = "{:,.3f} CPU, {:,.3f} memory GiB and {:,.3f} GPU hours".format(*foreign)
         lines.append(f"Allocations outside any job took another {figures}.")
+    if view.since == view.until:
+        lines.append("The period is empty. To count past the last event, add --until now.")
+    elif not view.items and (view.queue or view.user):
+        lines.append("No job of that queue or user ran in the period. Is the name right?")
     start = local_time(view.since) if view.since else "the start"
     flags = {
         "at": str(view.seq),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from allotd.api.client import Client
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.output import Json, print_json, say, warn
@@ -87,12 +88,19 @@ async def update(
     if change == JobUpdated():
         raise Failure("nothing to change", "Give --priority, --time-limit, --hold or --release.")
     async with connection.open() as client:
-        await client.post([Event(job, change) for job in jobs])
-    say(f"updated {', '.join(jobs)}")
+        await _change(client, jobs, change, "updated")
 
 
 async def cancel(jobs: Jobs, /, *, connection: Connection = LOCAL) -> None:
     """Cancel jobs, all or none. Their tasks get SIGTERM and, after a grace period, SIGKILL."""
     async with connection.open() as client:
-        await client.post([Event(job, JobCancelled()) for job in dict.fromkeys(jobs)])
-    say(f"cancelled {', '.join(jobs)}")
+        await _change(client, jobs, JobCancelled(), "cancelled")
+
+
+async def _change(
+    client: Client, jobs: list[str], change: JobUpdated | JobCancelled, done: str
+) -> None:
+    jobs = list(dict.fromkeys(jobs))
+    receipt = await client.post([Event(job, change) for job in jobs])
+    for job, result in zip(jobs, receipt.results, strict=True):
+        say(f"{job} had already finished" if result.outcome == "superseded" else f"{done} {job}")

@@ -26,7 +26,7 @@ class Copied(NamedTuple):
 
 async def back_up(store: Store, target: Path) -> Copied:
     """Copy the log as it stands now. Its daemon may go on writing."""
-    _refuse_existing(target)
+    _check_target(target)
     with drafting(target) as draft:
         return await _fill(draft, checked(pages(store, 0, await store.head())))
 
@@ -35,9 +35,9 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
     """Make a log from a backup or an export. If that has a fault, nothing is made."""
     if url is None:
         with ExitStack() as held:
+            _refuse_log_in(folder)  # before the lock, which would tell of a daemon to stop
             held.callback(lock_folder(folder).release)
-            if log_exists(folder):
-                raise Conflict(f"{folder} already holds a log, which a restore never overwrites")
+            _refuse_log_in(folder)
             clear_cache(folder)
             with drafting(folder / LOG_FILE) as draft:
                 return await _fill(draft, read_copy(source))
@@ -49,9 +49,16 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
             return await _append(store, read_copy(source))
 
 
-def _refuse_existing(target: Path) -> None:
+def _check_target(target: Path) -> None:
     if target.exists():
         raise Conflict(f"{target} already exists; name a new file")
+    if not target.parent.is_dir():
+        raise Invalid(f"there is no folder {target.parent}")
+
+
+def _refuse_log_in(folder: Path) -> None:
+    if log_exists(folder):
+        raise Conflict(f"{folder} already holds a log, which a restore never overwrites")
 
 
 async def _fill(draft: Path, records: AsyncGenerator[list[Stored]]) -> Copied:

@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from allotd.daemon.cli.arguments import instant
+from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.usage import as_text
 from tests.harness import config, event, job, node, report, stamp
 from tests.ledger import HOUR, MIDNIGHT
@@ -46,6 +48,19 @@ async def test_the_printed_command_gives_the_same_table_after_a_correction(clust
     again = shlex.split(table.rpartition("again: allotd")[2])
     assert await allotd(*again) == table
     assert json.loads(await allotd("usage", "--json"))["total"]["cpu_hours"] == 4
+
+
+async def test_an_empty_table_says_why(cluster, allotd):
+    table = await allotd("usage", "--since", "2099-01-01")
+    assert "The period is empty" in table
+    assert await allotd(*shlex.split(table.rpartition("again: allotd")[2])) == table
+    assert "Is the name right?" in await allotd("usage", "--queue", "defualt")
+
+
+@pytest.mark.parametrize("text", ["2027", "42", "1.5"])
+def test_a_bare_number_is_not_a_while_ago(text):
+    with pytest.raises(Failure, match="is not a time"):
+        instant(text)
 
 
 async def test_csv(cluster, allotd):

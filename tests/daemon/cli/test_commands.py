@@ -144,7 +144,8 @@ async def test_a_job_from_its_file_to_its_cancellation(cli, cluster, tmp_path):
     await cli("update", "j", "--release")
     assert (await cli("jobs", "j", "--json"))["held"] is False
     assert "1 x 4 cpu: sleep 9" in await cli("jobs", "j")
-    await cli("cancel", "j")
+    assert await cli("cancel", "j") == "cancelled j\n"
+    assert await cli("cancel", "j") == "j had already finished\n"
     assert await cli("jobs", "--active", "--json") == []
 
 

@@ -4,7 +4,7 @@ import gzip
 import pytest
 
 from allotd.events.errors import Conflict, Invalid
-from allotd.events.log import StoreError, open_store
+from allotd.events.log import open_store
 from allotd.events.log.backups import back_up, restore
 from allotd.events.log.merkle import leaf_hash, root_of
 from allotd.events.log.store import closing_store
@@ -58,10 +58,12 @@ async def test_nothing_is_overwritten(export, tmp_path):
     with pytest.raises(Conflict, match="never overwrites"):
         await restore(export, tmp_path / "data")
     async with closing_store(await open_store(tmp_path / "data")) as store:
-        with pytest.raises(StoreError, match="in use"):
+        with pytest.raises(Conflict, match="never overwrites"):
             await restore(export, tmp_path / "data")
         with pytest.raises(Conflict, match="already exists"):
             await back_up(store, export)
+        with pytest.raises(Invalid, match="there is no folder"):
+            await back_up(store, tmp_path / "absent" / "copy")
     assert await lines_in(tmp_path / "data") == LINES
 
 
