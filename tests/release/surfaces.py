@@ -129,7 +129,7 @@ def command_lines(command=app, at="allotd"):
         for argument in command.assemble_argument_collection():
             if argument.children or not argument.show:
                 continue
-            flags = [name for name in argument.names if name.startswith("-")]
+            flags = [name for name in argument.parameter.name if name.startswith("-")]
             for name in flags or [f"<argument {argument.index + 1}>"]:
                 yield f"{at} {name}"
                 yield from (f"{at} {name} {choice}" for choice in argument.get_choices() or ())

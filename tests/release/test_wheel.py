@@ -57,7 +57,8 @@ def test_the_installed_wheel_runs_a_job_and_serves_the_dashboard(tmp_path):
     run(UV, "pip", "install", "--python", venv, wheel, cwd=tmp_path)
 
     allotd = venv / "bin/allotd"
-    variables = environment(ALLOTD_DATA=str(data), PYTHONPATH="", PATH=os.defpath)
+    python = {"PYTHONPATH": "", "PYTHONDONTWRITEBYTECODE": ""}  # The second saves compiling thrice.
+    variables = environment(ALLOTD_DATA=str(data), PATH=os.defpath, **python)
     outside = {"env": variables, "cwd": "/"}
     run(venv / "bin/python", "-c", LOAD_EVERY_COMMAND, **outside)
     with up(allotd, data, **outside) as url:
