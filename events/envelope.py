@@ -62,8 +62,9 @@ _decode_extended = msgspec.json.Decoder(_ExtendedEnvelope).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
-# The daemon sets these itself, so that an exported record can be posted again.
-_NOT_EXTENSIONS = {*_Envelope.__struct_fields__, "seq", "recorded", "principal", "archived"}
+# These are ignored, so that an exported record can be posted again.
+_SET_BY_DAEMON = {"seq", "recorded", "principal", "archived"}
+_NOT_EXTENSIONS = {*_Envelope.__struct_fields__, *_SET_BY_DAEMON}
 _EXTENSION_NAME = re.compile(r"[a-z0-9]{1,64}")
 _LINE = re.compile(rb"\S[^\n]*")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -116,9 +117,9 @@ def decode_event(text: bytes | msgspec.Raw) -> Event:
 
 def _split(body: bytes, ndjson: bool) -> Sequence[bytes | msgspec.Raw]:
     if ndjson:
-        return [line[0] for line in islice(_LINE.finditer(body), limits.BATCH_EVENTS + 1)]
+        return [line[0].rstrip() for line in islice(_LINE.finditer(body), limits.BATCH_EVENTS + 1)]
     if not body.lstrip().startswith(b"["):
-        return [body]
+        return [body.strip()]
     try:
         if len(body) < _LONG_ARRAY_BYTES:
             return _decode_array(body)
@@ -144,6 +145,8 @@ def _open(text: bytes | msgspec.Raw) -> tuple[_Envelope, Extensions | None]:
         envelope = _decode_extended(text)
     extensions: Extensions = {}
     for name, raw in _decode_object(text).items():
+        if name in _SET_BY_DAEMON and 1 + _nesting(bytes(raw)) > limits.NESTING:
+            raise Invalid(_TOO_DEEP)
         if name in _NOT_EXTENSIONS or (value := msgspec.json.decode(raw)) is None:
             continue
         if not _EXTENSION_NAME.fullmatch(name) or not isinstance(value, str | int):
@@ -172,9 +175,13 @@ def _check_envelope(envelope: _Envelope) -> None:
         raise Invalid("`datacontenttype` must be application/json")
 
 
-def _explain(error: Exception, text: bytes, path: str) -> Invalid:
+def _nesting(text: bytes) -> int:
     steps = (_BRACKET_DEPTH.get(byte, 0) for byte in _STRING.sub(b"", text))
-    if isinstance(error, RecursionError) or max(accumulate(steps), default=0) > limits.NESTING:
+    return max(accumulate(steps), default=0)
+
+
+def _explain(error: Exception, text: bytes, path: str) -> Invalid:
+    if isinstance(error, RecursionError) or _nesting(text) > limits.NESTING:
         return Invalid(_TOO_DEEP)
     if isinstance(error, UnicodeDecodeError):
         return Invalid("the JSON is not valid UTF-8")

@@ -21,7 +21,6 @@ _SUFFIXES = {
 _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40})(?:[eE][+-]?\d{1,3}$)?)([a-zA-Z]*)", re.ASCII
 )
-_NAME = re.compile(r"[A-Za-z0-9][\w./:-]{0,254}", re.ASCII)
 _IN_BYTES = re.compile(r"(.*[./_-])?(memory|disk|storage|bytes)|hugepages-.*")
 _BUILT_IN = ("cpu", "memory", "disk", GPU)
 
@@ -52,9 +51,11 @@ def parse_quantity(quantity: object) -> Fraction:
 
 def to_units(resource: str, quantity: object) -> int:
     """A quantity in internal units, rounded up as Kubernetes does."""
-    if not _NAME.fullmatch(resource):
+    fits = 0 < len(resource) <= limits.ID_CHARACTERS
+    if not (fits and resource.isprintable() and resource == resource.strip()):
         raise Invalid(
-            f"{resource[:60]!r} is not a resource name: use letters, digits and . _ - / :"
+            f"{resource[:60]!r} is not a resource name: use 1 to {limits.ID_CHARACTERS} printable "
+            "characters, with no space at either end"
         )
     if resource not in _BUILT_IN and resource.lower() in _BUILT_IN:
         raise Invalid(f"write the resource {resource} as {resource.lower()}")

@@ -47,6 +47,8 @@ class Allocation(Struct, gc=False):
     task: str | None = None
     status: AllocationState = "placed"
     standing: Standing = "void"
+    parked: bool = False
+    """It is known only from reports that wait for a removed node, so no job has lost it."""
 
     @property
     def active(self) -> bool:
@@ -90,6 +92,8 @@ class Allocation(Struct, gc=False):
                 isinstance(cause, AllocationDismissed) and cause.reason == "surplus"
             )
             return "leaving" if status in ACTIVE and not redundant else "void"
+        if self.parked:
+            return "void"
         if status == "stopped":
             # One that is found gone after its node was lost uses up no retry.
             was_lost = self.lost_in_silence_of(self.node)

@@ -90,7 +90,7 @@ class Assignments(Struct, frozen=True):
     version: str = ""
     interval: float = 0
     reads: tuple[OutputRead, ...] = ()
-    next: None = None
+    next: str | int | None = None
 
 
 def assignments(state: "State", id: str, now: float) -> Assignments:

@@ -137,6 +137,7 @@ class Books:
             if where:
                 allocation.node, allocation.resources = where.node, where.resources
             allocation.task, allocation.status = task, status
+            allocation.parked = bool(status == "lost" and node and node.parks_whole(allocation))
             allocation.standing = allocation.derive_standing()
             self._charge(allocation, 1)
         self._settled(allocation, former_job)

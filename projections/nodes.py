@@ -98,6 +98,12 @@ class Node(Struct, gc=False):
             return fact.newer_than(self.removal)
         return fact.time > self.removal.time
 
+    def parks_whole(self, allocation: Allocation) -> bool:
+        """Whether all that is known of an allocation came after the node's removal, and waits."""
+        if self.exists or self.removal is None or allocation.placed:
+            return False
+        return allocation.started > self.removal.time
+
     def keeps(self, allocation: Allocation) -> bool:
         """Whether an allocation here has outlived the node's removals and silences."""
         if not self.exists:

@@ -36,6 +36,8 @@ def validate(state: State) -> None:
         _same(f"standing of {allocation.id}", allocation.standing, allocation.derive_standing())
         if allocation.node and not allocation.end:
             by_node[allocation.node].append(allocation)
+            parked = state.nodes[allocation.node].parks_whole(allocation)
+            _same(f"whether {allocation.id} is parked", allocation.parked, parked)
         if allocation.job:
             by_job.setdefault(allocation.job, []).append(allocation)
     _same(

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from allotd.api.archive import archived_allocations, archived_job
 from allotd.api.auth import ADMINS
 from allotd.api.call import Call
+from allotd.api.paging import Limit, page_by_id
 from allotd.api.routing import Query, Routes
 from allotd.events.errors import Forbidden, NotFound, Unauthenticated
 from allotd.projections.assignments import Assignments, Output, assignments
@@ -22,6 +23,8 @@ _LONGEST_READ_SECONDS = 30
 class PollQuery(Query, frozen=True):
     version: str | None = None
     wait: Wait = 15
+    after: str = ""
+    limit: Annotated[Limit, Meta(description="Without it, the list is whole")] | None = None
 
 
 class OutputQuery(Query, frozen=True):
@@ -48,12 +51,12 @@ async def get_assignments(call: Call, id: str, query: PollQuery) -> Assignments:
     if is_agent:
         backend.heartbeat(id)
     if query.version is None:
-        return assignments(backend.state, id, backend.now())
+        return _paged(assignments(backend.state, id, backend.now()), query)
     await agents.wait(id, query.version, query.wait, is_agent=is_agent)
     if not call.still_authorised():
         raise Unauthenticated("the token has been revoked")
     reads = agents.take_reads(id, afresh=not query.version) if is_agent else ()
-    return replace(assignments(backend.state, id, backend.now()), reads=reads)
+    return _paged(replace(assignments(backend.state, id, backend.now()), reads=reads), query)
 
 
 @routes.post("/v1/nodes/{id}/reads/{read}", ADMINS | {"agent"})
@@ -75,6 +78,14 @@ async def get_output(call: Call, id: str, query: OutputQuery) -> Output:
         raise Forbidden(f"the job {found.job} is not {call.caller.name}'s")
     wait = min(query.wait, _LONGEST_READ_SECONDS)
     return await call.services.agents.read(call.caller.name, found.node, id, query.offset, wait)
+
+
+def _paged(whole: Assignments, query: PollQuery) -> Assignments:
+    if query.limit is None and not query.after:
+        return whole
+    by_id = {item.id: item for item in whole.items}
+    page = page_by_id(by_id, query.after, query.limit or len(by_id), lambda item: item)
+    return replace(whole, items=tuple(page.items), next=page.next)
 
 
 def _check_node(call: Call, node: str) -> None:

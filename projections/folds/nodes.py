@@ -108,7 +108,11 @@ def _settle(books: Books, node: Node) -> None:
 
 
 def _settle_allocations(books: Books, node: Node) -> bool:
-    changed = [each for each in node.allocations.values() if node.keeps(each) != each.active]
+    changed = [
+        each
+        for each in node.allocations.values()
+        if (node.keeps(each), node.parks_whole(each)) != (each.active, each.parked)
+    ]
     for allocation in changed:
         books.settle_allocation(allocation)
     return bool(changed)

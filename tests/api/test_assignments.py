@@ -187,3 +187,12 @@ async def test_a_node_where_starts_keep_failing_is_cordoned(cluster):
 
     await until(fails_until_cordoned)
     assert "start" in (await cluster.get(path("nodes", "n1")))["reason"]
+
+
+async def test_it_is_paged_like_any_list_but_only_on_request(cluster):
+    await cluster.step(node("n1", cpu=1, slot=2000), job("j", {"slot": 1}, count=1001))
+    whole = await listing(cluster, "n1")
+    assert (len(whole["items"]), whole["next"]) == (1000, None)
+    assert len((await listing(cluster, "n1", limit=400))["items"]) == 400
+    paged = await cluster.items(path("nodes", "n1", "assignments"), limit=400)
+    assert paged == sorted(whole["items"], key=lambda item: item["id"])

@@ -7,6 +7,7 @@ import zlib
 import pytest
 from cloudevents.core.bindings import http
 from cloudevents.core.v1.event import CloudEvent
+from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.events import limits
 from tests.harness import event, job, node, path, report, stamp
@@ -135,3 +136,14 @@ async def test_input_right_at_each_limit_is_taken(cluster):
     headers = {"Content-Encoding": "gzip"}
     answer = await cluster.request("POST", "/v1/events", headers=headers, data=body)
     assert len(answer.json["results"]) == limits.BATCH_EVENTS
+
+
+@pytest.mark.parametrize("name", ["two words", "größe", "_x", "c++", 'a"b\\c', "<b>"])
+async def test_any_name_is_a_resource(cluster, name):
+    await cluster.step(node("n1", **{name: 2}), job("j", {name: "1500m"}))
+    assert (await cluster.get("/v1/nodes/n1"))["available"] == {name: 0.5}
+    metrics = (await cluster.request("GET", "/metrics")).body.decode()
+    samples = (
+        each for family in text_string_to_metric_families(metrics) for each in family.samples
+    )
+    assert name in {each.labels.get("resource") for each in samples}

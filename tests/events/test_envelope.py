@@ -38,6 +38,17 @@ def test_one_event_an_array_and_ndjson_are_the_same():
     assert decode_events(encode_events([expected]))[0].data == expected.data
 
 
+@pytest.mark.parametrize(("form", "ndjson"), [(b"%b", False), (b"[%b]", False), (b"%b\r\n", True)])
+def test_space_around_an_event_does_not_count_towards_its_size(form, ndjson):
+    def padded(size):
+        text = b'{"type":"node.cordoned","subject":"n","data":{"reason":"%b"}}'
+        return form % (b" %b " % (text % (b"x" * (size - len(text % b"")))))
+
+    assert decode_events(padded(limits.EVENT_BYTES), ndjson=ndjson)
+    with pytest.raises(TooLarge):
+        decode_events(padded(limits.EVENT_BYTES + 1), ndjson=ndjson)
+
+
 def test_the_log_keeps_the_senders_data_and_extensions():
     record, line = stored(
         b'{"type": "node.registered", "subject": "n1", "specversion": "1.0", "traceparent": "00-1",'
@@ -78,6 +89,7 @@ def test_empty_data_may_be_left_out(data):
         ({**N1, "data_base64": "e30="}, "unknown field `data_base64`"),
         ({**N1, "capacity": {"cpu": 1}}, "unknown field `capacity`"),
         ({**N1, "data": []}, "`data`"),
+        ({**N1, "archived": json.loads("[" * 32 + "]" * 32)}, "nesting"),
         ({**config(), "subject": "n1"}, "is `cluster`"),
         (event("node.updated", "n1", {"capacity": 8}), "`data.capacity`"),
         (event("node.updated", "n1", {"heartbeat": 0}), "`data.heartbeat`"),

@@ -256,6 +256,23 @@ async def test_a_removal_loses_what_was_there_by_then_and_parks_what_came_after(
     assert await free(audited, "n1") == 11
 
 
+@pytest.mark.parametrize("on_lost", ["fail", "wait"])
+async def test_a_report_parked_on_a_removed_node_is_no_loss_to_its_job(audited, at, on_lost):
+    scene = [at(0, node("n1", cpu=1)), at(1, removed("n1")), job("j", {"cpu": 1}, on_lost=on_lost)]
+    await audited.step(config(actions=[]), *scene)
+    assert await audited.step(at(2, report("a", "n1", {"cpu": 1}, job="j"))) == ["parked"]
+    assert await status(audited, "j") == "admitted"
+    await audited.step(at(3, node("n1", cpu=1)))
+    assert await status(audited, "j") == "running"
+
+
+async def test_a_parked_report_is_a_loss_once_a_later_removal_is_known(audited, at):
+    scene = [at(0, node("n1", cpu=1)), at(1, removed("n1")), job("j", {"cpu": 1}, on_lost="fail")]
+    await audited.step(config(actions=[]), *scene, at(2, report("a", "n1", {"cpu": 1}, job="j")))
+    await audited.step(at(3, removed("n1")))
+    assert await status(audited, "j") == "failed"
+
+
 async def test_a_removal_loses_a_placement_and_the_task_waits_without_using_a_retry(audited):
     await audited.step(node("n1", cpu=4), job("j", {"cpu": 4}))
     [first] = await active(audited)
