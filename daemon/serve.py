@@ -35,6 +35,9 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 
+# More than a batch keeps alive, so that its objects are not walked and taken for long-lived.
+_ALLOCATIONS_PER_COLLECTION = 20_000
+
 DEFAULT_LEASE_SECONDS = 4.0
 
 
@@ -121,6 +124,7 @@ async def serve(settings: Settings) -> None:
         async with running(settings) as daemon:
             # What is alive now stays so, and the collector need not walk it again and again.
             gc.freeze()
+            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
             await daemon.wait()
 
     # Each agent holds connections, and the usual soft limit is 1,024 of them.

@@ -1,6 +1,6 @@
 """One job: its spec, how its tasks stand, and the room that is held for it."""
 
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 from msgspec import Struct
 
@@ -10,6 +10,9 @@ from allotd.events.record import Record
 from allotd.projections.allocations import Allocation, Standing
 from allotd.projections.lifecycles import JobStatus
 from allotd.projections.tally import Tally, add, total
+
+if TYPE_CHECKING:
+    from allotd.projections.fit.shapes import Shape
 
 NO_TASKS: dict[Standing, int] = dict.fromkeys(get_args(Standing), 0)
 
@@ -24,6 +27,7 @@ class Group(Struct, gc=False):
     taken: dict[int, int] = {}
     """Task indexes that are not free to be placed, with how many attempts hold each."""
     lost: dict[str, Allocation] = {}
+    cached_shape: "Shape | None" = None
 
 
 class Hold(Struct, frozen=True, gc=False):
@@ -147,6 +151,8 @@ class Job(Struct, gc=False):
 
     def next_tasks(self) -> dict[str, int]:
         """The least that could be placed next, by group, where earlier groups are preferred."""
+        if self.total == 1:
+            return {} if self.present(self.counts) else dict.fromkeys(self.groups, 1)
         tasks, others = self.shortfall()
         others = others if tasks or others else 1
         for name, group in self.groups.items():

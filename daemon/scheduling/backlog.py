@@ -20,6 +20,8 @@ from allotd.projections.fit.waiting import asks, may_evict_from
 from allotd.projections.jobs import Job
 
 Floats = NDArray[np.float64]
+Member = tuple[int, str]
+"""A job's `seq`, and its group or nothing."""
 
 _FACTS = np.dtype(
     [
@@ -41,27 +43,40 @@ _NODES_TESTED_SINGLY = 8
 
 
 class Line:
-    __slots__ = ("_heap", "account", "index", "key", "members", "possible_at", "priority")
+    __slots__ = ("_first", "_heap", "account", "index", "key", "members", "possible_at", "priority")
 
     def __init__(self, key: Hashable, index: int, job: Job) -> None:
         self.key, self.index = key, index
         self.priority, self.account = job.priority, job.account
-        self.members: dict[tuple[int, str], Job] = {}
-        self._heap: list[tuple[int, str]] = []
+        self.members: dict[Member, Job] = {}
+        self._heap: list[Member] = []
+        self._first: tuple[Job, str | None] | None = None
         self.possible_at = -1
         """The layout of nodes under which it was last found able to fit at all."""
 
-    def add(self, job: Job, group: str | None) -> None:
-        member = (job.seq, group or "")
-        if member not in self.members:
-            self.members[member] = job
-            heapq.heappush(self._heap, member)
+    def add(self, job: Job, member: Member) -> bool:
+        """Gives whether the head has changed, as `remove` does."""
+        if member in self.members:
+            return False
+        self.members[member] = job
+        heapq.heappush(self._heap, member)
+        return self._heap[0] is member and self._find_head()
+
+    def remove(self, member: Member) -> bool:
+        del self.members[member]
+        return self._heap[0] == member and self._find_head()
 
     def head(self) -> tuple[Job, str | None]:
         """The oldest job, and the group that it asks one task of, or None for its gang."""
-        while self._heap[0] not in self.members:
-            heapq.heappop(self._heap)
-        return self.members[self._heap[0]], self._heap[0][1] or None
+        assert self._first is not None
+        return self._first
+
+    def _find_head(self) -> bool:
+        heap = self._heap
+        while heap and heap[0] not in self.members:
+            heapq.heappop(heap)
+        self._first = (self.members[heap[0]], heap[0][1] or None) if heap else None
+        return True
 
 
 class Backlog:
@@ -78,7 +93,7 @@ class Backlog:
         self._flags: dict[str, Mask] = {}
         self._by_key: dict[Hashable, Line] = {}
         self._kinds: dict[Hashable, int] = {}
-        self._entries: dict[str, list[tuple[Line, tuple[int, str]]]] = {}
+        self._entries: dict[str, list[tuple[Line, Member]]] = {}
         self._emptied: list[Line] = []
         self._spare: list[int] = []
 
@@ -166,14 +181,15 @@ class Backlog:
         times = self.facts["since"][self.flag("waiting")] + delay
         return float(times[times > now].min(initial=math.inf))
 
-    def _enter(self, job: Job, group: str | None, admitted: bool) -> tuple[Line, tuple[int, str]]:
-        spec = job.spec
+    def _enter(self, job: Job, group: str | None, admitted: bool) -> tuple[Line, Member]:
+        spec = job.submission.data
         if group is None:
-            shapes = tuple((shape_of(job, t), t.count, t.min_available) for t in spec.tasks)
+            groups = job.groups.values()
+            shapes = tuple((shape_of(job, g), g.task.count, g.task.min_available) for g in groups)
             ask: Hashable = (shapes, job.minimum)
             bound = bool(job.present(job.counts))
         else:
-            ask = shape = shape_of(job, job.groups[group].task)
+            ask = shape = shape_of(job, job.groups[group])
             bound = bool(spec.within or shape.max_per_node) and job.total > 1
         # A hold, or tasks that are already placed, make a job unlike all others.
         own = (job.id, job.hold and job.hold.claim) if bound or job.hold else None
@@ -183,20 +199,21 @@ class Backlog:
         if bound:
             # Where it may go depends on its other tasks, which may be what has changed.
             self._forget(line)
-        line.add(job, group)
-        if len(line.members) == 1 or line.head()[0] is job:
+        member = (job.submission.seq, group or "")
+        if line.add(job, member):
             self._note_head(line)
-        return line, (job.seq, group or "")
+        return line, member
 
-    def _leave(self, line: Line, member: tuple[int, str]) -> None:
-        del line.members[member]
-        self._note_head(line)
+    def _leave(self, line: Line, member: Member) -> None:
+        if line.remove(member):
+            self._note_head(line)
 
     def _note_head(self, line: Line) -> None:
         self.flag("waiting")[line.index] = bool(line.members)
         if line.members:
-            submission, facts = line.head()[0].submission, self.facts[line.index]
-            facts["seq"], facts["since"] = submission.seq, submission.recorded
+            submission = line.head()[0].submission
+            self.facts["seq"][line.index] = submission.seq
+            self.facts["since"][line.index] = submission.recorded
         else:
             self._emptied.append(line)
 
@@ -210,7 +227,7 @@ class Backlog:
         self._by_key[key] = line
         kind = -1
         if group is not None and not bound:
-            alike = (shape_of(job, job.groups[group].task).constraint, job.spec.within)
+            alike = (shape_of(job, job.groups[group]).constraint, job.spec.within)
             kind = self._kinds.setdefault(alike, len(self._kinds))
         # A claim on single tasks is taken up slot by slot. Any other hold is used through its line.
         holder = job.hold is not None and (group is None or not job.hold.claim)

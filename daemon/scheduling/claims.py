@@ -16,7 +16,7 @@ def take_up(cycle: Cycle) -> None:
         if not (job.hold and job.hold.claim and cycle.backlog.lines_of(job.id)):
             continue
         limited = any(limits_on(cycle.state.queues[job.queue], job))
-        rows = (cycle.table.rows[slot.node] for slot in job.hold.slots)
+        rows = cycle.held_rows(job)
         if (limited and (cycle.loosened or cycle.touched)) or any(r in cycle.touched for r in rows):
             _take_up(cycle, job)
 

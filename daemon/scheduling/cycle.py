@@ -78,7 +78,7 @@ class Cycle:
         self._parties: dict[tuple[str, str | None], Party] = {}
         self._indexes: dict[tuple[str, str], Iterator[tuple[int, str | None]]] = {}
         self._recent_use: dict[str, float] = {}
-        self._ids: set[str] = set()
+        self._next_numbers: dict[str, int] = {}
 
     @cached_property
     def queues(self) -> dict[str, Queue]:
@@ -211,6 +211,9 @@ class Cycle:
         self.claims.setdefault(party.job.id, []).extend(seats)
         self.queues[party.job.queue].hold(party.job, demand_of(seats), 1, claim=True)
 
+    def held_rows(self, job: Job) -> list[int]:
+        return [self.table.rows[slot.node] for slot in job.hold.slots] if job.hold else []
+
     def claimed_seats(self, job: Job) -> list[tuple[str, int]]:
         """The group and the row of each slot that is claimed for the job."""
         slots = job.hold.slots if job.hold and job.hold.claim else ()
@@ -236,6 +239,8 @@ class Cycle:
 
     def _free_indexes(self, job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
         """Task indexes to place, each with the lost attempt that it replaces."""
+        if group.task.count == 1 and not (group.taken or group.lost):
+            return iter([(0, None)])
         key = (job.id, group.name)
         if key not in self._indexes:
             self._indexes[key] = _free_indexes(job, group)
@@ -243,13 +248,10 @@ class Cycle:
 
     def _new_id(self, job: Job) -> str:
         """Unique because the job's `seq` is, and short enough to be an id whatever the job's is."""
-        number = len(self.state.attempts.get(job.id, ()))
-        number += sum(self.placed[job.id, group] for group in job.groups)
-        while (id := f"{job.id[:200]}@{job.seq}.{number}") in self.state.allocations or (
-            id in self._ids
-        ):
+        number = self._next_numbers.get(job.id) or len(self.state.attempts.get(job.id, ()))
+        while (id := f"{job.id[:200]}@{job.seq}.{number}") in self.state.allocations:
             number += 1
-        self._ids.add(id)
+        self._next_numbers[job.id] = number + 1
         return id
 
 

@@ -1,6 +1,9 @@
 """Placing the head of a line in free room, and remembering the lines that have none."""
 
 import math
+from collections.abc import Container
+
+import numpy as np
 
 from allotd.daemon.scheduling.backlog import Line
 from allotd.daemon.scheduling.cycle import Cycle, demand_of
@@ -49,7 +52,7 @@ def own_slots(cycle: Cycle, job: Job) -> list[Seat]:
     return [
         Seat(
             s.task,
-            shape_of(job, job.groups[s.task].task),
+            shape_of(job, job.groups[s.task]),
             Spot(cycle.table.rows[s.node], s.devices),
         )
         for s in (job.hold.slots if job.hold else ())
@@ -66,8 +69,12 @@ def take_exactly(cycle: Cycle, seats: list[Seat]) -> bool:
     return True
 
 
-def privileged(cycle: Cycle) -> Mask:
-    """The lines that may use held room, which a failure of other lines says nothing about."""
+def ordinary(cycle: Cycle) -> Mask:
+    """The lines that a failure of others speaks for: no held room is left for them to try."""
+    return ~_privileged(cycle) | cycle.backlog.flag("hold_tried")
+
+
+def _privileged(cycle: Cycle) -> Mask:
     facts = cycle.backlog.facts
     lines: Mask = facts["holder"].copy()
     if reservers := cycle.reservers:
@@ -77,7 +84,7 @@ def privileged(cycle: Cycle) -> Mask:
     return lines
 
 
-def reopen(cycle: Cycle, grown: list[int]) -> None:
+def reopen(cycle: Cycle, grown: list[int], changed_holders: Container[str]) -> None:
     """Give another try to the lines that the room which has appeared could help."""
     backlog = cycle.backlog
     closed, capped = backlog.flag("closed"), backlog.flag("capped")
@@ -85,10 +92,17 @@ def reopen(cycle: Cycle, grown: list[int]) -> None:
         closed &= ~backlog.might_fit([row for row in grown if cycle.table.ready[row]])
     if cycle.loosened and capped.any():
         capped &= ~cycle.asking_at_most(capped & backlog.flag("waiting"), lambda q: _room(cycle, q))
-    if cycle.state.holders and (cycle.loosened or cycle.touched):
-        others = ~privileged(cycle)
-        closed &= others
-        capped &= others
+    if cycle.state.holders and (cycle.loosened or cycle.touched or changed_holders):
+        privileged = _privileged(cycle)
+        capped &= ~privileged
+        changed = {
+            backlog.queue_number(job.queue)
+            for job in cycle.state.holders.values()
+            if job.id in changed_holders or cycle.touched.keys() & cycle.held_rows(job)
+        }
+        afresh = np.isin(backlog.facts["queue"], list(changed))
+        closed &= ~(afresh & privileged)
+        backlog.flag("hold_tried")[afresh] = False
 
 
 def _room(cycle: Cycle, queue: Queue) -> list[float]:

@@ -30,7 +30,7 @@ class Reservations:
         self._overdue = cycle.waiting(for_at_least=cycle.config.reserve_after)
         self._overdue &= ~cycle.backlog.flag("unreservable")
         for job in cycle.reservers.values() if cycle.loosened or cycle.touched else ():
-            rows = [cycle.table.rows[slot.node] for slot in job.hold.slots] if job.hold else []
+            rows = cycle.held_rows(job)
             if not rows or any(row in cycle.touched for row in rows):
                 cycle.revisions[job.id] = cycle.now
             else:
@@ -142,7 +142,7 @@ class Reservations:
         shared = [
             r for r, kept in table.kept.items() if any(k.job not in free_to_use for k in kept)
         ]
-        own = [table.rows[slot.node] for slot in job.hold.slots] if job.hold else []
+        own = cycle.held_rows(job)
         first = mask_of([own], len(table)) if own else None
         terms = Terms(running["staying"].copy(), running["ends"], evicting=False)
         with cycle.lifted(replaced):

@@ -46,6 +46,7 @@ class Scheduler:
         self._layout = -1
         self._still_loosened = False
         self._holds: dict[str, Hold | None] = {}
+        self._changed_holders: set[str] = set()
         self._sweeps: dict[str, SweepProgress] = defaultdict(SweepProgress)
         self._revisions: dict[str, float] = {}
 
@@ -100,6 +101,7 @@ class Scheduler:
                 backlog.drop(id)
         for job in jobs:
             backlog.refresh(job, now)
+        self._changed_holders |= ids.keys() & state.holders.keys()
         new = [job for job in jobs if job.seq > self._observed_up_to]
         self._observe(new)
         # What was reported before its job was known becomes an occupant only now.
@@ -110,8 +112,8 @@ class Scheduler:
     def _observe(self, jobs: list[Job]) -> None:
         for job in jobs:
             self._observed_up_to = max(self._observed_up_to, job.seq)
-            for task in job.spec.tasks:
-                self._policy.observe(shape_of(job, task), task.count)
+            for group in job.groups.values():
+                self._policy.observe(shape_of(job, group), group.task.count)
 
     def _place(self, cycle: Cycle) -> None:
         self._reopen(cycle)
@@ -137,7 +139,8 @@ class Scheduler:
         table.grown, table.touched = {}, {}
         holds = {id: job.hold for id, job in self.state.holders.items()}
         let_go = any(holds.get(id) is not hold for id, hold in self._holds.items())
-        cycle.holds_changed = let_go or len(holds) != len(self._holds)
+        changed, self._changed_holders = self._changed_holders & holds.keys(), set()
+        cycle.holds_changed = let_go or bool(changed)
         cycle.loosened = let_go or bool(grown) or self._still_loosened
         self._holds, self._still_loosened = holds, False
         if self._layout != table.layout:
@@ -150,7 +153,7 @@ class Scheduler:
         if cycle.holds_changed or cycle.touched:
             for progress in self._sweeps.values():
                 progress.outdated = True
-        placing.reopen(cycle, grown)
+        placing.reopen(cycle, grown, changed)
 
 
 def _release_holds(cycle: Cycle) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -43,25 +44,33 @@ class Party:
     def __init__(self, table: NodeTable, job: Job, group: str | None) -> None:
         self.table, self.job = table, job
         if group is not None:
-            self.members = [Member(group, shape_of(job, job.groups[group].task), 1, 0)]
+            shape = shape_of(job, job.groups[group])
+            self.members = [Member(group, shape, 1, 0)]
             self.others, self.size = 0, 1
-            self.demand: Tally = job.groups[group].task.resources.units
+            self.demand: Tally = shape.resources.units
+            spread_out = bool(shape.max_per_node)
         else:
             named, self.others = job.shortfall()
             self.members = []
             for name, each in job.groups.items():
                 required = named.get(name, 0)
                 spare = each.task.count - job.present(each.counts) - required
-                self.members.append(Member(name, shape_of(job, each.task), required, spare))
+                self.members.append(Member(name, shape_of(job, each), required, spare))
             self.size = sum(named.values()) + self.others
             self.demand = job.demand(job.next_tasks())
-        self.is_bound = bool(job.spec.within) or any(m.shape.max_per_node for m in self.members)
+            spread_out = any(member.shape.max_per_node for member in self.members)
+        self.is_bound = spread_out or bool(job.spec.within)
         """Whether where the job already is limits where it can go."""
-        self.present: Counter[tuple[str, int]] = Counter()
-        if self.is_bound:
-            for allocation in table.state.attempts_of(job.id):
-                if allocation.live and allocation.node:
-                    self.present[allocation.task or "", table.rows[allocation.node]] += 1
+
+    @cached_property
+    def present(self) -> Counter[tuple[str, int]]:
+        """If it is bound: how many of the job's tasks each group has on each row."""
+        attempts = self.table.state.attempts_of(self.job.id) if self.is_bound else ()
+        return Counter(
+            (each.task or "", self.table.rows[each.node])
+            for each in attempts
+            if each.live and each.node
+        )
 
     def domains(self, *, empty: bool = False, roomy: bool = True) -> Iterator[Mask | None]:
         """The sets of nodes to stay within; if `roomy`, those with room, tightest first."""
@@ -154,6 +163,10 @@ class Party:
 def seat_now(party: Party, choose: Chooser) -> list[Seat] | None:
     """Seat the party in free room, and take that room from the table."""
     table = party.table
+    if len(party.members) == party.size == 1 and not party.is_bound:
+        group, shape, _, _ = party.members[0]
+        spot = _take_spot(table, choose, shape, table.allowed(shape.constraint))
+        return [Seat(group, shape, spot)] if spot else None
     savepoint = table.savepoint()
     # A policy that spreads can scatter a gang that a tighter one would seat.
     choosers = (choose,) if party.size == 1 or choose is best_fit else (choose, best_fit)
@@ -184,19 +197,26 @@ def pick_devices(shape: Shape, free: list[int], *, emptiest: bool = False) -> tu
     return ((max if emptiest else min)(fitting, key=free.__getitem__),)
 
 
+def _take_spot(table: NodeTable, choose: Chooser, shape: Shape, allowed: Mask) -> Spot | None:
+    fitting = table.fitting(shape, allowed)
+    if not np.count_nonzero(fitting):  # Several times faster than `any`.
+        return None
+    spot = choose(table, shape, fitting)
+    table.take(shape.resources, spot)
+    return spot
+
+
 def _finder(table: NodeTable, choose: Chooser, bulk: bool) -> Finder:
     last: int | None = None
 
     def find(shape: Shape, allowed: Mask) -> Spot | None:
         nonlocal last
         if bulk and last is not None and allowed[last] and table.fits_at(shape, Spot(last, ())):
-            spot = Spot(last, pick_devices(shape, table.devices[last].tolist()))
-        elif (fitting := table.fitting(shape, allowed)).any():
-            spot = choose(table, shape, fitting)
-        else:
-            return None
-        table.take(shape.resources, spot)
-        last = spot.row
+            beside = Spot(last, pick_devices(shape, table.devices[last].tolist()))
+            table.take(shape.resources, beside)
+            return beside
+        spot = _take_spot(table, choose, shape, allowed)
+        last = spot.row if spot else last
         return spot
 
     return find

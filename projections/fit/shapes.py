@@ -4,9 +4,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from allotd.events.commands import Task
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.jobs import Job
+from allotd.projections.jobs import Group, Job
 
 
 class Constraint(Struct, frozen=True, cache_hash=True, gc=False):
@@ -34,12 +33,15 @@ class Shape(Struct, frozen=True, cache_hash=True, gc=False):
         return min(self.resources.gpu, WHOLE_GPU)
 
 
-def shape_of(job: Job, task: Task) -> Shape:
-    selector = tuple(task.selector.items()) if task.selector else ()
-    user = None if job.by_admin else job.user or ""
-    return _shared(
-        task.resources, selector, task.tolerations, bool(task.image), user, task.max_per_node
-    )
+def shape_of(job: Job, group: Group) -> Shape:
+    if group.cached_shape is None:
+        task = group.task
+        selector = tuple(task.selector.items()) if task.selector else ()
+        user = None if job.by_admin else job.user or ""
+        group.cached_shape = _shared(
+            task.resources, selector, task.tolerations, bool(task.image), user, task.max_per_node
+        )
+    return group.cached_shape
 
 
 @lru_cache(maxsize=16_384)

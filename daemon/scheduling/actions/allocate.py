@@ -14,7 +14,7 @@ def run(cycle: Cycle) -> None:
     reservations.make_next(untried=wanted)
     if cycle.halted:
         return
-    ordinary = ~placing.privileged(cycle)
+    ordinary = placing.ordinary(cycle)
     for line in in_order(cycle, wanted, lambda queue: queue.allocated):
         party = cycle.party(line)
         found = placing.find_seats(cycle, party, placing.usable_holds(cycle, party))
@@ -24,6 +24,7 @@ def run(cycle: Cycle) -> None:
             stuck = [line.index] if found else backlog.no_easier_than(line, wanted & ordinary)
             (capped if found else closed)[stuck] = True
             wanted[stuck] = False
+            backlog.flag("hold_tried")[line.index] = found is None
             if reservations.is_overdue(line):
                 reservations.make_next(untried=wanted)
         if not cycle.spend(

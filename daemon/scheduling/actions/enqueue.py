@@ -25,7 +25,7 @@ class Gatekeeper:
         sure = under_max & (under_cluster | overdue) | overdue & unclaimed | holder
         self._only_if_placeable = under_max & ~sure
         self.wanted = sure | under_max & ~cycle.backlog.flag("closed")
-        self._ordinary = ~placing.privileged(cycle)
+        self._ordinary = placing.ordinary(cycle)
         self._has_tried_room = False
         self._room_is_spoken_for = False
         """What is free may go to the jobs just admitted. The next cycle sees what they left."""

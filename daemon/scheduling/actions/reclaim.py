@@ -12,6 +12,8 @@ from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.seating import Party
 from allotd.projections.queues import Queue
 
+_JUST_UNDER = 1 - 1e-13
+
 
 def run(cycle: Cycle) -> None:
     if len(cycle.state.queues) > 1:
@@ -34,7 +36,7 @@ def _hopeful(cycle: Cycle, lines: Mask) -> Mask:
         levels += [(Branch(queue, own=True), queue)] if queue.children else []
         bounds = [cycle.column_of({}, 0)]
         for branch, parent in levels:
-            used, most = branch.usage(staying), highest[parent] * branch.weight
+            used, most = branch.usage(staying), highest[parent] * branch.weight * _JUST_UNDER
             if branch.share(staying, capacity) < highest[parent]:
                 fair = {name: most * units - used.get(name, 0) for name, units in capacity.items()}
                 bounds.append(cycle.column_of(fair, 0))
