@@ -14,6 +14,7 @@ from allotd.projections.tally import total
 from allotd.projections.validate import validate
 
 _MOST_RECORDS = 3000
+_MOST_IDLE_CYCLES = 1000
 _RECOUNT_EVERY = 40
 _TOTALS = ("seq", "recorded", "capacity", "allocated", "occupied")
 _SELDOM_COMPARED = ("config", "dependants", "holders", "recent_use", "has_archive", "trend")
@@ -31,7 +32,7 @@ class Referee:
         self.replayed = State()
         self.records = []
         self._changes = self.replayed.watch()
-        self._acknowledged = 0
+        self._acknowledged = self._idle_cycles = 0
         self._compared_at = self._comparisons = 0
         self._started = set()
         self._exit_codes = {}
@@ -48,6 +49,12 @@ class Referee:
         if record.seq > _MOST_RECORDS:
             raise Broken(f"the log has over {_MOST_RECORDS} records, and does not come to rest")
         self.records.append(record)
+        self._idle_cycles = 0
+
+    def timed(self, step, _seconds):
+        self._idle_cycles += step == "cycle"
+        if self._idle_cycles > _MOST_IDLE_CYCLES:
+            raise Broken("the scheduler runs again and again, and decides nothing")
 
     def acknowledged(self, events, principal, receipt):
         for event, result in zip(events, receipt.results, strict=True):

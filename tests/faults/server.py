@@ -102,6 +102,7 @@ class Server:
         await writer.catch_up()
         self._referee.compare(writer.state, whole=True)
         writer.listeners.append(lambda *_: self._referee.compare(writer.state))
+        writer.on_timing = self._referee.timed
         self.writer, self._services = writer, SimpleNamespace(agents=Agents(writer))
         try:
             await writer.run()
