@@ -31,6 +31,7 @@ class Postgres:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"postgresql://allotd:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        self._address = ["--host", folder, "--port", str(self.port), "--username=postgres"]
         # The server refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
         if self._user:
@@ -39,11 +40,25 @@ class Postgres:
     def create(self):
         options = ["--no-sync", "--encoding=UTF8", "--no-locale", "--username=postgres"]
         self._run("initdb", *options, "--auth-local=trust", "--auth-host=password", self.data)
+        self._listen()
+        self.sql(f"CREATE ROLE allotd LOGIN PASSWORD '{PASSWORD}'")
+
+    def stand_by_for(self, primary):
+        """Become a copy of it, without which it commits nothing."""
+        options = ["--no-sync", "--checkpoint=fast", "--write-recovery-conf", "-D", self.data]
+        self._run("pg_basebackup", *primary._address, *options)
+        self._listen()
+        primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        primary.sql("SELECT pg_reload_conf()")
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait", "-D", self.data)
+
+    def _listen(self):
         with (self.data / "postgresql.conf").open("a") as conf:
             conf.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\n")
             conf.write(f"unix_socket_directories = '{self.folder}'\n")
         self.start()
-        self.sql(f"CREATE ROLE allotd LOGIN PASSWORD '{PASSWORD}'")
 
     def new_log(self):
         """The URL of an empty schema, which is far quicker to make than a database."""
@@ -52,8 +67,9 @@ class Postgres:
         return f"{self.url}?search_path={name}"
 
     def sql(self, statement):
-        where = ["--host", self.folder, "--port", str(self.port), "--username=postgres"]
-        return self._run("psql", *where, "--no-psqlrc", "-At", "--command", statement).strip()
+        return self._run(
+            "psql", *self._address, "--no-psqlrc", "-At", "--command", statement
+        ).strip()
 
     def start(self):
         self._run("pg_ctl", "start", "--wait", "-D", self.data, "--log", self.folder / "server.log")
@@ -79,12 +95,15 @@ class Postgres:
 
 
 @contextmanager
-def running_postgres():
+def running_postgres(primary=None):
     # Not under pytest's own folder, which another user can't enter.
     with tempfile.TemporaryDirectory(prefix="allotd-postgres-") as folder:
         server = Postgres(Path(folder))
         try:
-            server.create()
+            if primary:
+                server.stand_by_for(primary)
+            else:
+                server.create()
             yield server
         finally:
             if (server.data / "postmaster.pid").exists():

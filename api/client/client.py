@@ -83,7 +83,9 @@ class Client:
         for event in events:
             event.id = event.id or uuid.uuid4().hex
         answer = await self.transport.request("POST", route("events"), body=encode_events(events))
-        return self._decode(answer, Receipt)
+        receipt = self._decode(answer, Receipt)
+        self.transport.written = max(self.transport.written, receipt.seq)
+        return receipt
 
     async def send(self, subject: str, data: Data) -> Result:
         """Log one event."""

@@ -16,6 +16,9 @@ from yarl import URL
 from allotd.events import errors
 from allotd.events.errors import Invalid, Overloaded, Refusal, Unavailable
 
+WRITTEN = "Allotd-Written"
+"""The header that gives the `seq` of the caller's latest write, for a read to show."""
+
 _REFUSALS: dict[int, type[Refusal]] = {
     kind.status: kind
     for kind in vars(errors).values()
@@ -80,6 +83,7 @@ class Transport:
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
         self._timeout = timeout
         self.patience = patience
+        self.written = 0
         self._session: aiohttp.ClientSession | None = None
 
     async def close(self) -> None:
@@ -175,6 +179,7 @@ class Transport:
                 method,
                 URL(url + target, encoded=True),
                 data=aiohttp.BytesPayload(body, content_type="application/json") if body else None,
+                headers={WRITTEN: str(self.written)} if self.written else None,
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
                 allow_redirects=False,
             ) as response:

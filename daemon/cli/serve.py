@@ -56,7 +56,7 @@ class DaemonOptions:
     store: Annotated[str | None, Parameter(env_var="ALLOTD_STORE")] = None
     advertise: str | None = None
     lease: float = daemon.DEFAULT_LEASE_SECONDS
-    peer_ca: Path | None = None
+    peer_ca: Annotated[Path | None, Parameter(env_var="ALLOTD_CA_FILE")] = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
     new_admin_token: bool = False

@@ -40,6 +40,11 @@ class Forwarder:
                     return await self._relay(request, leader, response)
                 finally:
                     self._in_flight.discard(limit)
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise Unavailable(
+                f"this daemon does not trust the leader at {leader} ({error.certificate_error}). "
+                "Check its --peer-ca, and that the leader's certificate names its --advertise"
+            ) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             if response.prepared:
                 if request.transport:

@@ -1,12 +1,15 @@
 """Which daemon answers a request."""
 
+import re
+
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
+from allotd.api.client.transport import WRITTEN
 from allotd.api.problems import problem
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.replica import Replica
-from allotd.events.errors import Unavailable
+from allotd.events.errors import Invalid, Unavailable
 
 ROLE = "Allotd-Role"
 
@@ -28,16 +31,29 @@ class Gateway:
             return await handler(request)
         if resource.canonical == "/readyz":
             response = await handler(request)
-            response.headers[ROLE] = "leader" if replica.leading else "follower"
+            response.headers[ROLE] = _role(replica)
             return response
         if replica.leading or not resource.canonical.startswith("/v1/"):
             return await handler(request)
         anyones = request.method == hdrs.METH_GET and resource.canonical not in LEADERS_READS
-        if anyones and await replica.confirm():
-            return await handler(request)
         try:
+            if anyones and await replica.confirm(_written(request)):
+                return await handler(request)
             if replica.leader is None:
                 raise Unavailable("no daemon leads just now; try again shortly")
             return await self._forwarder.forward(request, replica.leader)
-        except Unavailable as refusal:
+        except (Invalid, Unavailable) as refusal:
             return problem(refusal.status, refusal.detail)
+
+
+def _role(replica: Replica) -> str:
+    if replica.leading:
+        return "leader"
+    return "cut-off" if replica.cut_off else "follower"
+
+
+def _written(request: web.Request) -> int:
+    seq = request.headers.get(WRITTEN, "0")
+    if not re.fullmatch("[0-9]{1,19}", seq):
+        raise Invalid(f"the header {WRITTEN} takes the `seq` that a write was answered with")
+    return int(seq)

@@ -33,6 +33,8 @@ class Replica:
         self.epoch = 0
         self.leader: str | None = None
         """The URL of the other daemon that leads, as last seen."""
+        self.cut_off = False
+        """The database can't be reached, so others may have written more."""
         self.on_new_term: Callable[[], None] = lambda: None
         self._writer, self._url = writer, url
         self._wake = asyncio.Event()
@@ -40,7 +42,6 @@ class Replica:
         self._stopping = asyncio.Event()
         self._sure_until = -math.inf
         self._waiting_reads = asyncio.Event()
-        self._cut_off = False
         self._insisting = False
         self._complaint = ""
         writer.stop(_NOT_LEADING)
@@ -50,15 +51,17 @@ class Replica:
         """No other daemon can have written what this one has not seen."""
         return time.monotonic() < self._sure_until
 
-    async def confirm(self) -> bool:
+    async def confirm(self, written: int) -> bool:
         """Wait for every write acknowledged so far, anywhere. Says whether state may be read.
 
-        With the database away nobody can be sure, and the last known leader goes on answering.
+        With the database away nobody can be sure, and the last known leader goes on answering
+        callers who have not `written` past what it has.
         """
-        if not (self.leading or self._cut_off):
+        if not (self.leading or self.cut_off):
             self._wake.set()
             await self._waiting_reads.wait()
-        return not self._cut_off or self.epoch == self._lease.epoch
+        led_last = self.epoch == self._lease.epoch
+        return not self.cut_off or (led_last and written <= self._writer.state.seq)
 
     async def start_up(self, start: Start) -> None:
         """Wait for a leader. If no other logs what this start must, take the lead to do it."""
@@ -91,7 +94,7 @@ class Replica:
                     await _wait(self._wake, pause)
         finally:
             self._stopping.set()
-            self._cut_off = True
+            self.cut_off = True
             self._take_reads().set()
 
     def stop(self) -> None:
@@ -122,9 +125,9 @@ class Replica:
             self._see(term.epoch, None if term.epoch == self._lease.epoch else term.leader)
             await self._writer.catch_up(until=term.head)
             self._writer.leader_settled_at = term.settled
-            self._cut_off = False
+            self.cut_off = False
         except StoreError:
-            self._cut_off = True
+            self.cut_off = True
             self._take_reads().set()
             raise
         finally:

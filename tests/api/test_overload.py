@@ -66,6 +66,9 @@ async def test_every_limit_is_refused_under_a_memory_cap(server):
         ({}, event + b'{"cpu":"1e999999999"}}}', 400),
         ({}, filled(event, b"[", b"", limits.EVENT_BYTES), 400),
         ({}, json.dumps(many_tasks), 400),
+        ({}, json.dumps(node("n" * 200_000)), 400),
+        ({}, json.dumps(node("n1", gpu=10**9)), 400),
+        ({}, json.dumps(node("n1", **{f"r{n}": 1 for n in range(15_000)})), 400),
         ({"ce-type": "node.removed", "ce-subject": "n1"}, filled(b"[", b"0,", b"0]"), 413),
     ]:
         if isinstance(body, bytes) and not headers:

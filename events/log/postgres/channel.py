@@ -16,7 +16,9 @@ Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
 ANSWER_SECONDS = 10.0
 
 # Stricter than the driver, which would read part of an unescaped password as the host, and say so.
-_URL = re.compile(r"postgres(?:ql)?://(?:[^@/?#]*@)?(?P<place>[^@?#]*)(?:\?[^@#]*)?", re.I)
+_URL = re.compile(
+    r"postgres(?:ql)?://(?:[^@/?#]*@)?(?P<place>(?P<hosts>[^@/?#]*)[^@?#]*)(?:\?[^@#]*)?", re.I
+)
 _SETTINGS = """
     SET client_connection_check_interval = '1s';
     SET idle_in_transaction_session_timeout = '1min';
@@ -32,10 +34,7 @@ _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClie
 
 def public_name(url: str) -> str:
     """The URL without its user, password and options."""
-    parts = _URL.fullmatch(url)
-    if not parts:
-        raise _malformed()
-    return f"postgresql://{parts['place']}"
+    return f"postgresql://{_parts(url)['place']}"
 
 
 class Channel:
@@ -64,8 +63,7 @@ class Channel:
                     if limit.expired():
                         self._drop()
         except _FAILURES as error:
-            cause = str(error).partition("\n")[0] or "it does not answer"
-            raise StoreError(f"{self.name}: {cause}") from error
+            raise StoreError(f"{self.name}: {_cause(error)}") from error
 
     def close(self) -> None:
         self._closed = True
@@ -81,16 +79,7 @@ class Channel:
             raise StoreError(f"{self.name} is closed")
         if self._connection and not self._connection.is_closed():
             return self._connection
-        try:
-            connection: Connection = await asyncpg.connect(
-                self._url,
-                timeout=ANSWER_SECONDS,
-                target_session_attrs=SessionAttribute.primary,
-                server_settings={"application_name": "allotd"},
-            )
-        except (ValueError, IndexError, OverflowError):
-            raise _malformed() from None
-        self._connection = connection
+        connection = self._connection = await _connect_to_primary(self._url)
         try:
             await connection.execute(_SETTINGS)
             await self._prepare(connection)
@@ -98,6 +87,53 @@ class Channel:
             self._drop()
             raise
         return connection
+
+
+async def _connect_to_primary(url: str) -> Connection:
+    """Asks every host at once. The driver asks in turn, and never gets past one that is silent."""
+    parts = _parts(url)
+    before, after = url[: parts.start("hosts")], url[parts.end("hosts") :]
+    attempts = [
+        asyncio.create_task(_connect(before + h + after)) for h in parts["hosts"].split(",")
+    ]
+    primary, causes = None, set[str]()
+    try:
+        for attempt in asyncio.as_completed(attempts):
+            try:
+                primary = await attempt
+            except _FAILURES as error:
+                causes.add(_cause(error))
+            else:
+                return primary
+        raise ConnectionError("; ".join(sorted(causes)))
+    finally:
+        for task in attempts:
+            if not task.cancel() and not task.exception() and task.result() is not primary:
+                task.result().terminate()
+
+
+async def _connect(url: str) -> Connection:
+    try:
+        connection: Connection = await asyncpg.connect(
+            url,
+            timeout=ANSWER_SECONDS,
+            target_session_attrs=SessionAttribute.primary,
+            server_settings={"application_name": "allotd"},
+        )
+    except (ValueError, IndexError, OverflowError):
+        raise _malformed() from None
+    return connection
+
+
+def _parts(url: str) -> re.Match[str]:
+    parts = _URL.fullmatch(url)
+    if not parts:
+        raise _malformed()
+    return parts
+
+
+def _cause(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or "it does not answer"
 
 
 def _malformed() -> StoreError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import socket
 import ssl
 import subprocess
 from contextlib import asynccontextmanager
@@ -14,7 +15,7 @@ from allotd.api.client import Client
 from allotd.events.facts import NodeUpdated
 from tests.daemon.replication.probes import role, takes_a_write
 from tests.harness import config, event, node, path, until
-from tests.postgres import PASSWORD
+from tests.postgres import PASSWORD, running_postgres
 from tests.processes import ALLOTD, Server
 
 SHORT_LEASE = ("--lease", "2")
@@ -113,6 +114,19 @@ async def test_a_database_restart_loses_no_write_and_reads_go_on(tmp_path, postg
         assert PASSWORD not in leader.log + follower.log
 
 
+@pytest.mark.usefixtures("postgres")
+async def test_daemons_move_to_a_promoted_standby_though_the_old_primary_is_silent(tmp_path):
+    with running_postgres() as primary, running_postgres(primary) as standby:
+        both = primary.new_log().replace("/postgres?", f",127.0.0.1:{standby.port}/postgres?")
+        async with pair(tmp_path, both, *SHORT_LEASE) as daemons, working(*daemons) as acknowledged:
+            primary.crash()
+            # Like a machine that is switched off, this neither answers nor refuses.
+            with socket.create_server(("127.0.0.1", primary.port)):
+                standby.promote()
+                await writes_resume(acknowledged)
+                await assert_logged_once(daemons[1], list(acknowledged))
+
+
 async def test_a_daemon_stops_if_the_database_has_lost_a_commit(tmp_path, postgres, database):
     async with Server(tmp_path / "data", "--store", database, *SHORT_LEASE) as server:
         seq = (await server.post(node("n1")))["seq"]
@@ -132,16 +146,36 @@ async def test_a_daemon_stops_if_the_database_has_lost_a_commit(tmp_path, postgr
         await server.post(node("n2"))
 
 
-async def test_a_follower_passes_writes_on_over_tls(tmp_path, database):
-    pem, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=allotd"
+def certificate(folder, name):
+    """The flags that serve a new one, which signs itself."""
+    pem, key = folder / f"{name}.pem", folder / f"{name}.key"
+    request = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={name}"
     options = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", pem, "-keyout", key]
-    command = [*request.split(), *options]
-    await asyncio.to_thread(subprocess.run, command, check=True, capture_output=True)
-    trust = ssl.create_default_context(cafile=pem)
-    async with pair(tmp_path, database, "--tls-cert", pem, "--tls-key", key, ssl=trust) as daemons:
-        await daemons[1].post(node("n1"))
-        assert (await daemons[0].get(path("nodes", "n1")))["status"] == "ready"
+    subprocess.run([*request.split(), *options], check=True, capture_output=True)
+    return "--tls-cert", pem, "--tls-key", key
+
+
+async def test_a_follower_passes_writes_on_over_tls(tmp_path, database):
+    flags = certificate(tmp_path, "shared")
+    trust = ssl.create_default_context(cafile=tmp_path / "shared.pem")
+    async with pair(tmp_path, database, *flags, ssl=trust) as (leader, follower):
+        await follower.post(node("n1"))
+        assert (await leader.get(path("nodes", "n1")))["status"] == "ready"
+
+
+async def test_a_follower_says_how_to_trust_the_leader(tmp_path, database, monkeypatch):
+    def server(name):
+        flags = certificate(tmp_path, name)
+        trust = ssl.create_default_context(cafile=tmp_path / f"{name}.pem")
+        return Server(tmp_path / name, "--store", database, *flags, ssl=trust)
+
+    async with server("a") as leader, server("b") as follower:
+        follower.token = leader.token
+        assert "--peer-ca" in (await follower.try_post(node("n1"))).json["detail"]
+        await follower.stop()
+        monkeypatch.setenv("ALLOTD_CA_FILE", str(tmp_path / "a.pem"))
+        await follower.start()
+        await follower.post(node("n1"))
 
 
 async def test_a_daemon_restarted_at_its_address_does_not_wait_for_its_own_lease(

@@ -8,7 +8,9 @@ from itertools import count
 import msgspec
 import pytest
 
+from allotd.api.client import Client
 from allotd.events.errors import Invalid
+from allotd.events.facts import NodeRemoved
 from allotd.events.log import StoreError
 from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, PUBLIC_KEY_FILE, Verifier, load_signer
 from tests.daemon.replication.probes import role, takes_a_write
@@ -54,6 +56,21 @@ async def test_a_write_through_any_daemon_is_read_at_once_from_any_other(leader,
         await writer.post(node(f"n{n}", cpu=1))
         assert (await reader.get(path("nodes", f"n{n}")))["capacity"] == {"cpu": 1}
     assert await follower.settle() == await leader.settle()
+
+
+async def test_a_client_reads_its_own_writes_though_a_deposed_leader_is_cut_off(start):
+    deposed, successor = await start(lease=0.5), await start(lease=0.5)
+    await deposed.post(node("n1"))
+    await deposed.writer.store.close()
+    async with Client([successor.url, deposed.url], deposed.token) as client:
+        await client.send("n1", NodeRemoved())
+        assert (await deposed.get(path("nodes", "n1")))["status"] == "ready"
+        client.transport.url = deposed.url
+        assert (await client.node("n1")).status == "removed"
+    assert await role(deposed) == "cut-off"
+    for written, status in [("1", 200), ("99", 503), ("-1", 400), ("9" * 5000, 400)]:
+        answer = await deposed.request("GET", "/v1/nodes", headers={"Allotd-Written": written})
+        assert answer.status == status
 
 
 async def test_a_follower_knows_a_token_and_its_revocation_at_once(leader, follower):
