@@ -1,12 +1,14 @@
 """Where a daemon on this machine keeps its files, and how its own user's commands find it."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import platformdirs
 
 URL_FILE = "url"
+LISTEN_FILE = "listen"
 ADMIN_TOKEN_FILE = "admin.token"
 
 
@@ -27,3 +29,11 @@ def find_local_daemon(data: Path | None = None) -> LocalDaemon | None:
     except OSError:
         return None
     return LocalDaemon(url, token)
+
+
+def listens_everywhere(url: str) -> bool:
+    """Whether this is the local daemon's URL, and it also answers at the machine's others."""
+    with suppress(OSError):
+        own, listen = ((default_data_folder() / f).read_text() for f in (URL_FILE, LISTEN_FILE))
+        return own.strip() == url and listen.rpartition(":")[0].strip("[]") in ("0.0.0.0", "::")
+    return False

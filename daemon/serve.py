@@ -22,7 +22,7 @@ from allotd.api.app import Api
 from allotd.api.call import Services
 from allotd.daemon import bootstrap
 from allotd.daemon.listening import DEFAULT_ADDRESS, listening, load_certificate
-from allotd.daemon.local import URL_FILE
+from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
 from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
@@ -82,6 +82,7 @@ async def running(
         member = await stack.enter_async_context(_membership(settings, store, api))
         server = listening(api.app, settings.listen, tls, access_log=settings.access_log)
         url = await stack.enter_async_context(server)
+        write_whole(settings.data / LISTEN_FILE, f"{settings.listen}\n".encode())
         write_whole(settings.data / URL_FILE, f"{url}\n".encode())
         log.info("listening", url=url, data=str(settings.data))
 

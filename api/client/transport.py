@@ -188,7 +188,9 @@ class Transport:
             cause = f"its certificate is not trusted ({error.certificate_error})"
             raise Unreachable(url, cause, sent=False, lasting=True) from error
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise Unreachable(url, f"can't connect ({error.__cause__})", sent=False) from error
+            refused = isinstance(error.__cause__, ConnectionRefusedError)
+            cause = "nothing listens there" if refused else f"can't connect ({error.__cause__})"
+            raise Unreachable(url, cause, sent=False) from error
         except TimeoutError as error:
             raise Unreachable(url, f"it was silent for {seconds:g}s") from error
         except aiohttp.ClientError as error:

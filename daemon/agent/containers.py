@@ -14,7 +14,7 @@ from allotd.daemon.agent.folder import Container, Plan
 _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
 _VARIABLE = re.compile(r"[^\s#]\S*")
 _ENGINE_SECONDS = 30
-_ENGINES_OWN_ERROR = 125
+_ENGINES_OWN_ERRORS = (1, 125)
 # CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
 _NO_OTHER_GPUS = "--env=NVIDIA_VISIBLE_DEVICES=void"
 
@@ -42,7 +42,7 @@ def command(
         if not _VARIABLE.fullmatch(name) or "\n" in value or "\r" in value:
             raise CannotStart(f"the variable {name!r} can't be passed to a container")
     env_file.write_text("".join(f"{name}={value}\n" for name, value in env.items()), "utf-8")
-    rootless_podman = Path(container.engine).name == "podman" and os.getuid() != 0
+    podman = Path(container.engine).name == "podman"
     return [
         container.engine,
         "run",
@@ -53,7 +53,9 @@ def command(
         "--network=host",
         "--cap-drop=ALL",
         "--security-opt=no-new-privileges",
-        *(["--userns=keep-id"] if rootless_podman else []),
+        # podman would pass on the agent's proxy variables, with any password in them.
+        *(["--http-proxy=false"] if podman else []),
+        *(["--userns=keep-id"] if podman and os.getuid() != 0 else []),
         *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
         *([f"--shm-size={plan.memory}"] if plan.memory else []),
         *([f"--workdir={plan.workdir}"] if plan.workdir else []),
@@ -68,8 +70,12 @@ def ran_out_of_memory(engine: str, name: str) -> bool:
 
 
 def engine_is_down(engine: str, exit_code: int | None) -> bool:
-    """The same code comes from a mistyped image, for which the node is not to blame."""
-    return exit_code == _ENGINES_OWN_ERROR and _ask(engine, "info") is None
+    """The same codes come from a task or a mistyped image, for which the node is not to blame."""
+    return exit_code in _ENGINES_OWN_ERRORS and not works(engine)
+
+
+def works(engine: str) -> bool:
+    return _ask(engine, "info") is not None
 
 
 def remove(engine: str, name: str) -> None:

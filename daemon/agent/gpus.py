@@ -36,6 +36,7 @@ class Gpus:
         self.indices = tuple(device.index_in_nvml for device in found)
         self.models = [device.model for device in found]
         self._handles = [device.handle for device in found]
+        self._warned: set[int] = set()
 
     @property
     def model(self) -> str:
@@ -47,9 +48,13 @@ class Gpus:
         """The devices on which each process id computes. A desktop's drawing does not count."""
         devices = defaultdict(set)
         for index, handle in enumerate(self._handles):
-            with suppress(pynvml.NVMLError):
+            try:
                 for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
                     devices[process.pid].add(index)
+            except pynvml.NVMLError as error:
+                if index not in self._warned:
+                    log.warning("can't see who uses a GPU", device=index, cause=str(error))
+                self._warned.add(index)
         return dict(devices)
 
     def busy(self) -> float:

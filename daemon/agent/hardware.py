@@ -10,13 +10,17 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import structlog
 from yarl import URL
 
+from allotd.daemon.agent import containers
 from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.users import Users
 from allotd.events.errors import Invalid
 from allotd.events.facts import GPU_MODEL_LABEL
 from allotd.events.quantities import Resources, describe
+
+log = structlog.get_logger()
 
 
 def find_capacity(gpus: Gpus, given: Resources, reserved: Resources, disk: Path) -> Resources:
@@ -43,9 +47,12 @@ def find_labels(gpus: Gpus) -> dict[str, str]:
 
 def find_engine(choice: str) -> str | None:
     if choice == "auto":
-        # docker's command is only a client, and often installed where no engine is ours to use.
-        serves = "DOCKER_HOST" in os.environ or os.access("/var/run/docker.sock", os.W_OK)
-        return shutil.which("podman") or (shutil.which("docker") if serves else None)
+        # One that is installed but not ours to use would fail its tasks, and get the node cordoned.
+        for engine in filter(None, map(shutil.which, ("podman", "docker"))):
+            if containers.works(engine):
+                return engine
+            log.warning("a container engine is left unused, as its `info` fails", engine=engine)
+        return None
     if choice != "none" and shutil.which(choice) is None:
         raise Invalid(f"{choice} is not on the PATH")
     return None if choice == "none" else shutil.which(choice)

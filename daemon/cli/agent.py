@@ -207,15 +207,14 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, url: str) -> Setting
     tasks = TaskSettings(
         options.name,
         float(_interval("--grace", options.grace)),
-        to_units("bytes", options.task_output),
+        to_units("bytes", arguments.size(options.task_output)),
         engine,
         options.cgroup.absolute() if options.cgroup else cgroups.find_delegated(),
         gpus.indices,
     )
     survey = _interval("--survey", options.survey)
-    return Settings(
-        home, registration, users, tasks, survey, to_units("bytes", options.kept_output)
-    )
+    kept_output = to_units("bytes", arguments.size(options.kept_output))
+    return Settings(home, registration, users, tasks, survey, kept_output)
 
 
 def _interval(flag: str, text: str) -> Duration:

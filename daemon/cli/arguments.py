@@ -1,16 +1,22 @@
 """Values as people type them."""
 
+import os
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 
 from allotd.daemon.cli.errors import Failure
 from allotd.events.errors import Invalid
-from allotd.events.quantities import Resources
+from allotd.events.quantities import Resources, scale
 from allotd.events.times import Duration
+
+_SIZE = re.compile(r"([\d.]+) ?([kmgtp])(i?)b?", re.IGNORECASE)
+_SMALLEST_MEMORY_BYTES = 2**20
 
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 At = Annotated[
@@ -34,7 +40,25 @@ def pairs(flag: str, given: Iterable[str]) -> dict[str, str]:
 
 def resources(flag: str, given: Iterable[str], **named: str | None) -> Resources:
     amounts = {name: amount for name, amount in named.items() if amount is not None}
-    return Resources.of({**amounts, **pairs(flag, given)})
+    amounts |= pairs(flag, given)
+    read = Resources.of({name: size(a) if scale(name) == 1 else a for name, a in amounts.items()})
+    if 0 < read.get("memory", 0) < _SMALLEST_MEMORY_BYTES:
+        cause = f"a memory of {amounts['memory']} is {read['memory']} bytes"
+        raise Failure(cause, "Write it as 512Mi or 8Gi.")
+    return read
+
+
+def size(text: str) -> str:
+    """`8 GiB`, `8gb` or `512m` as a quantity. Nobody means thousandths of a byte."""
+    if not (match := _SIZE.fullmatch(text.strip())):
+        return text
+    number, power, binary = match.groups()
+    return number + (f"{power.upper()}i" if binary else power.upper().replace("K", "k"))
+
+
+def surroundings() -> dict[str, str]:
+    """So that a command means what it does in this shell, where the node shares its files."""
+    return {"PATH": os.environ.get("PATH", os.defpath), "PWD": str(Path.cwd())}
 
 
 def moment(text: str | None) -> int | datetime | None:

@@ -47,9 +47,8 @@ class Connection:
         if not token and local and urls == parse_urls(local.url):
             token = local.token
         if not token and self.url:
-            raise Failure(
-                f"no token for {self.url}", "Set ALLOTD_TOKEN to one from `allotd token`."
-            )
+            hint = "Set ALLOTD_TOKEN to one from `allotd token`, or ALLOTD_TOKEN_FILE to its file."
+            raise Failure(f"no token for {self.url}", hint)
         if not token:
             raise Failure(
                 f"found no daemon's files in {default_data_folder()}",

@@ -9,6 +9,7 @@ from typing import TypeVar
 from allotd.api.client import Client, Unreachable
 from allotd.daemon.cli.output import note
 from allotd.daemon.cli.printer import Printer
+from allotd.daemon.cli.reasons import details_of, how_it_failed
 from allotd.events.errors import NotFound, Overloaded, Unavailable
 from allotd.projections.lifecycles import ACTIVE, FINISHED
 from allotd.projections.views import AllocationView, JobView
@@ -51,6 +52,7 @@ class Follower:
         self._changed = asyncio.Event()
         self._said: set[str] = set()
         self._explain_at = time.monotonic() + _QUIET_SECONDS
+        self._explained: tuple[str | None, int] | None = None
         self._out_of_touch = False
         self.allocations: dict[str, AllocationView] = {}
 
@@ -60,6 +62,11 @@ class Follower:
             return await self._follow()
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
+
+    def tell_failures(self) -> None:
+        for allocation in self.allocations.values():
+            if allocation.status == "failed":
+                self._tell_failure(allocation)
 
     async def _follow(self) -> JobView:
         pause = _FIRST_PAUSE_SECONDS
@@ -91,8 +98,15 @@ class Follower:
     async def _explain(self) -> None:
         if time.monotonic() >= self._explain_at:
             why = await self._client.why(self._job)
+            # A message's numbers change all the time on a busy cluster, and are no news.
+            wait = why.reason, len(self.allocations)
+            if why.reason and wait != self._explained:
+                details = await details_of(why, self._client)
+                note(f"allotd: {self._job} waits ({why.reason}): {why.message}")
+                for name, detail in details.items():
+                    note(f"  {name}: {detail}")
+                self._explained = wait
             if why.reason:
-                self._say_once(f"{self._job} waits ({why.reason}): {why.message}")
                 self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
 
     def _remark_on(self, allocation: AllocationView, job: JobView) -> None:
@@ -100,10 +114,15 @@ class Follower:
             self._say_once(f"{allocation.id} was evicted to make room for {allocation.evicted.by}")
         elif allocation.status == "lost":
             self._say_once(f"{allocation.id} was lost with its node, {allocation.node}")
-        elif allocation.status == "failed" and not 0 < job.failures <= job.retries:
-            return  # A failure that ends the job is told once, as its conclusion.
-        elif allocation.message and job.status not in FINISHED:
+        elif allocation.status == "failed":
+            # A failure that ends the job is left for the caller to tell, after all output.
+            if 0 < job.failures <= job.retries:
+                self._tell_failure(allocation)
+        elif allocation.message and job.status not in ("failed", "cancelled"):
             self._say_once(f"{allocation.id}: {allocation.message}")
+
+    def _tell_failure(self, allocation: AllocationView) -> None:
+        self._say_once(f"{allocation.id} {how_it_failed(allocation)}")
 
     def _say_once(self, message: str) -> None:
         if message not in self._said:

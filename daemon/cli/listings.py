@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from datetime import datetime
 
-from allotd.daemon.cli import tables
+from allotd.daemon.cli import reasons, tables
 from allotd.daemon.cli.arguments import At, Effective, instant, moment
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.output import Json, amounts, local_time, note, print_json, print_table, say
@@ -147,21 +147,14 @@ async def why(
     job
         The job's id.
     """
+    then = moment(at)
     async with connection.open() as client:
-        view = await client.why(job, at=moment(at))
-    if json:
-        print_json(view)
-        return
-    say(f"{job} is {view.status}{f' ({view.reason})' if view.reason else ''}: {view.message}")
-    nearest, evicted = view.nearest, view.evicted
-    _print_fields(
-        {
-            "nodes": tables.counted(view.nodes),
-            "nearest miss": nearest and f"{nearest.node}, short of {amounts(nearest.short)}",
-            "expected start": view.expected_start,
-            "evicted": evicted and f"{evicted.allocation}, for {evicted.by} ({evicted.rule})",
-        }
-    )
+        view = await client.why(job, at=then)
+        if json:
+            print_json(view)
+            return
+        say(f"{job} is {view.status}{f' ({view.reason})' if view.reason else ''}: {view.message}")
+        _print_fields(await reasons.details_of(view, client, then))
 
 
 def _job_fields(job: JobView) -> dict[str, object]:

@@ -10,6 +10,7 @@ from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.following import Follower, label_of, tasks_of
 from allotd.daemon.cli.output import note
 from allotd.daemon.cli.printer import Printer
+from allotd.daemon.cli.reasons import how_it_failed
 from allotd.events.errors import Unavailable
 from allotd.projections.lifecycles import FINISHED
 
@@ -36,11 +37,14 @@ async def logs(
     async with connection.open() as client:
         view = await client.job(job)
         if follow:
-            await Follower(client, job, index).follow()
+            follower = Follower(client, job, index)
+            if (await follower.follow()).status == "failed":
+                follower.tell_failures()
             return
         tasks = await tasks_of(client, job, index)
         if not tasks and view.status not in FINISHED:
-            note(f"allotd: no such task of {job} has started; `allotd why {job}` says why")
+            task_name = "no task" if index is None else f"no task with index {index}"
+            note(f"allotd: {task_name} of {job} has started; `allotd why {job}` says why")
         silent_nodes: set[str | None] = set()
         for task in tasks:
             if task.node in silent_nodes:
@@ -50,6 +54,8 @@ async def logs(
             except Unavailable as error:
                 note(f"allotd: {task.id}: {error}")
                 silent_nodes.add(task.node)
+            if task.status == "failed":
+                note(f"allotd: {task.id} {how_it_failed(task)}")
         if silent_nodes:
             raise Failure("some output is missing", "Output stays on its node. Start its agent.")
 

@@ -60,8 +60,12 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    unbounded_in_pipes().print(table(columns, rows))
+
+
+def unbounded_in_pipes() -> Console:
     """Into a pipe, each row stays one line."""
-    Console(width=None if sys.stdout.isatty() else _UNBOUNDED_COLUMNS).print(table(columns, rows))
+    return Console(width=None if sys.stdout.isatty() else _UNBOUNDED_COLUMNS)
 
 
 def status(name: str) -> Text:

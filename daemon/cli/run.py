@@ -17,11 +17,13 @@ from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.following import Follower
 from allotd.daemon.cli.output import note, say
+from allotd.daemon.cli.reasons import how_it_failed
 from allotd.events import codec
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
 from allotd.projections.views import AllocationView, JobView
 
-_SMALLEST_MEMORY_BYTES = 2**20
+_NOT_FOUND = 127
+_NO_SHELL = "No shell reads the command. For pipes or variables, run: sh -c 'COMMAND'"
 
 
 async def run(
@@ -106,8 +108,6 @@ async def run(
     if nodes is not None and count is not None:
         raise Failure("--nodes and --count both say how many tasks to run; give one")
     size = arguments.resources("--resource", resource, cpu=cpu, memory=memory, gpu=gpu)
-    if 0 < size.get("memory", 0) < _SMALLEST_MEMORY_BYTES:
-        raise Failure(f"--memory {memory} is {size['memory']} bytes", "Write it as 512Mi or 8Gi.")
     selector = {label: one.split(",") for label, one in arguments.pairs("--select", select).items()}
     task = {
         "resources": size,
@@ -115,7 +115,7 @@ async def run(
         "max_per_node": 1 if nodes else None,
         "command": command or None,
         "image": image,
-        "env": {**({} if image else _surroundings()), **_variables(env)} or None,
+        "env": {**({} if image else arguments.surroundings()), **_variables(env)} or None,
         "env_file": _here(env_file),
         "workdir": workdir if image else _here(workdir),
         "output": output and str(Path(str(Path.cwd()).replace("%", "%%"), output)),
@@ -146,11 +146,6 @@ async def run(
 def _name_after(program: str) -> str:
     stem = re.sub(r"[^\w.]+", "-", Path(program).name, flags=re.ASCII).strip("-.")
     return f"{stem[:40] or 'job'}-{secrets.token_hex(4)}"
-
-
-def _surroundings() -> dict[str, str]:
-    """So that the command means what it does in this shell, where the node shares its files."""
-    return {"PATH": os.environ.get("PATH", os.defpath), "PWD": str(Path.cwd())}
 
 
 def _variables(given: tuple[str, ...]) -> dict[str, str]:
@@ -210,8 +205,9 @@ def _conclude(job: JobView, allocations: list[AllocationView]) -> None:
     failed = [each for each in allocations if each.status == "failed" and each.ended]
     if job.status == "failed" and failed and job.failures > job.retries:
         last = max(failed, key=lambda each: each.ended or job.submitted)
-        cause = last.message or f"exit code {last.exit_code}"
         code = last.exit_code if last.exit_code in range(1, 256) else None
-        raise Failure(f"{job.id} failed on {last.node}: {cause}", code=code or 1)
+        program = next(iter(job.tasks[0].command or ()), "")
+        hint = _NO_SHELL if code == _NOT_FOUND and re.search(r"[\s=]", program) else None
+        raise Failure(f"{job.id} {how_it_failed(last)}", hint, code=code or 1)
     verb = "was cancelled" if job.status == "cancelled" else "failed"
     raise Failure(f"{job.id} {verb}: {job.message}" if job.message else f"{job.id} {verb}")

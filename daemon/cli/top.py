@@ -13,7 +13,7 @@ from rich.text import Text
 from allotd.api.client import Client, Unreachable, route
 from allotd.daemon.cli import tables
 from allotd.daemon.cli.connection import LOCAL, Connection
-from allotd.daemon.cli.output import Json, amounts, print_json, printable, table
+from allotd.daemon.cli.output import Json, amounts, print_json, printable, table, unbounded_in_pipes
 from allotd.events.errors import Overloaded, Unavailable
 from allotd.events.times import Duration
 from allotd.projections.views import ClusterView, JobView, NodeView, Page, QueueView
@@ -49,7 +49,7 @@ async def top(
             print_json(glance)
             return
         if once or not sys.stdout.isatty():
-            console.print(_draw(glance))
+            unbounded_in_pipes().print(_draw(glance))
             return
         with Live(_draw(glance), console=console, screen=True, auto_refresh=False) as live:
             while True:

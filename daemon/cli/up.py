@@ -3,6 +3,8 @@
 import asyncio
 import os
 import shlex
+import shutil
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +12,12 @@ from typing import Any
 import uvloop
 
 from allotd.api.auth import digest, new_secret
-from allotd.api.client import Client
+from allotd.api.client import Client, Unreachable
 from allotd.daemon.cli.agent import THIS_MACHINE, NodeOptions, be_a_node
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.output import say
 from allotd.daemon.cli.serve import DEFAULTS, DaemonOptions
-from allotd.daemon.local import default_data_folder, find_local_daemon
+from allotd.daemon.local import URL_FILE, default_data_folder, find_local_daemon
 from allotd.daemon.logs import configure_logs
 from allotd.daemon.serve import Daemon, Settings, running
 from allotd.daemon.signals import until_signalled
@@ -25,6 +27,7 @@ from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.facts import NodeRegistered
 from allotd.events.log import StoreError
+from allotd.events.log.folder import write_whole
 from allotd.events.record import Record
 
 
@@ -66,10 +69,24 @@ async def _run(
         )
         client = Client(url, token, ca_file=ca_file, patience=0)
         async with client, asyncio.TaskGroup() as group:
+            await _check_reachable(client)
+            write_whole(settings.data / URL_FILE, f"{client.transport.url}\n".encode())
             group.create_task(be_a_node(machine, settings.data, client))
             await _registration(daemon, machine.name)
-            _welcome(url, settings.data)
+            _welcome(client.transport.url, settings.data, ca_file)
             await daemon.wait()
+
+
+async def _check_reachable(client: Client) -> None:
+    """The agent would try for ever."""
+    try:
+        await client.transport.request("GET", "/healthz")
+    except Unreachable as error:
+        raise Failure(
+            f"the agent can't reach the daemon: {error}",
+            "With TLS, give --url with the certificate's name, and --ca-file unless the system "
+            "trusts its authority.",
+        ) from None
 
 
 def _given_token(data: Path) -> str:
@@ -104,9 +121,17 @@ async def _registration(daemon: Daemon, node: str) -> None:
     daemon.writer.listeners.remove(listen)
 
 
-def _welcome(url: str, data: Path) -> None:
+def _welcome(url: str, data: Path, ca_file: Path | None) -> None:
     local = find_local_daemon(data)
     say(f"Dashboard: {url}/#token={local.token}" if local else f"Dashboard: {url}/")
     if data != default_data_folder():
         say(f"In other shells: export ALLOTD_DATA={shlex.quote(str(data.absolute()))}")
-    say("Try: allotd run --cpu 1 -- python3 -c 'print(1)'")
+    if ca_file:
+        say(f"In other shells: export ALLOTD_CA_FILE={shlex.quote(str(ca_file.absolute()))}")
+    say(f"Try: {_program()} run --cpu 1 -- python3 -c 'print(1)'")
+
+
+def _program() -> str:
+    """After `make up`, it is not on the PATH."""
+    installed = Path(sysconfig.get_path("scripts"), "allotd")
+    return "allotd" if shutil.which("allotd") else shlex.quote(str(installed))

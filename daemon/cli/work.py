@@ -4,13 +4,15 @@ from contextlib import suppress
 from typing import Annotated
 
 from cyclopts import Parameter
+from msgspec.structs import replace
 
 from allotd.api.client import Client
+from allotd.daemon.cli import arguments
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.output import Json, print_json, say, warn
 from allotd.events import codec
-from allotd.events.commands import JobCancelled, JobUpdated
+from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated, Task
 from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict
@@ -59,7 +61,19 @@ async def submit(
 
 def _read(files: list[str], config: Config | None) -> list[Event]:
     """The config says which queue a script's partition is."""
-    return [event for file in files for event in read_jobs(file, config, warn)]
+    events = [event for file in files for event in read_jobs(file, config, warn)]
+    here = arguments.surroundings()
+    for event in events:
+        if isinstance(event.data, JobSubmitted):
+            tasks = tuple(_started_in(here, task) for task in event.data.tasks)
+            event.data = replace(event.data, tasks=tasks)
+    return events
+
+
+def _started_in(surroundings: dict[str, str], task: Task) -> Task:
+    if task.image or not task.command:
+        return task
+    return replace(task, env={**surroundings, **(task.env or {})})
 
 
 async def update(

@@ -14,6 +14,7 @@ import pytest
 
 from tests.agents import (
     PYTHON,
+    QUIET_NODE,
     AgentProcess,
     allotd,
     environment,
@@ -39,12 +40,13 @@ async def line_of(stream):
 
 
 async def test_up_then_run_and_a_second_machine_joins(tmp_path):
-    env = environment(ALLOTD_DATA=str(tmp_path))
+    env = environment(ALLOTD_DATA=str(tmp_path), PATH=os.defpath)
     flags = ("--listen", "127.0.0.1:0", "--ignore-foreign", "--engine", "none")
     processes = [await spawn("up", "--node", "n1", *flags, env=env)]
     try:
         url, token = [(await line_of(processes[0].stdout)), (tmp_path / "admin.token").read_text()]
         assert url == f"Dashboard: {(tmp_path / 'url').read_text().strip()}/#token={token}"
+        assert (await line_of(processes[0].stdout)).startswith(f"Try: {ALLOTD} run ")
         script = "print(1); raise SystemExit(3)"
         code, out, _ = await allotd("run", "--cpu", "1", "--", PYTHON, "-c", script, env=env)
         assert (code, out) == (3, "1\n")
@@ -63,11 +65,45 @@ async def test_up_then_run_and_a_second_machine_joins(tmp_path):
     assert codes == [0, 0]
 
 
+async def test_up_with_tls_is_found_by_its_certificates_name(tmp_path):
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -out c.pem -keyout k.pem"
+    names = ("-addext", "subjectAltName=DNS:localhost")
+    await asyncio.to_thread(subprocess.run, [*request.split(), *names], cwd=tmp_path, check=True)
+    where = {"env": environment(ALLOTD_DATA=".", ALLOTD_CA_FILE="c.pem"), "cwd": tmp_path}
+    up = ("up", *QUIET_NODE, "--tls-cert", "c.pem", "--tls-key", "k.pem", "--listen")
+    code, _, errors = await allotd(*up, "127.0.0.1:0", **where)
+    assert code == 1
+    assert "give --url with the certificate's name" in errors
+
+    port = (tmp_path / "url").read_text().strip().rpartition(":")[2]
+    process = await spawn(*up, f"127.0.0.1:{port}", "--url", f"https://localhost:{port}", **where)
+    try:
+        await line_of(process.stdout)
+        assert f"ALLOTD_URL=https://localhost:{port} " in (await allotd("token", **where))[1]
+    finally:
+        process.terminate()
+        await process.wait()
+
+
+async def test_each_failure_is_told_once_with_its_cause(cluster, agent):
+    await cluster.post(config(retry_backoff=0))
+    env = environment(cluster)
+    code, _, errors = await allotd("run", "--name", "j", "--retries", "1", "ls | wc", env=env)
+    assert code == 127
+    assert errors.count("j failed on n1 with exit code 127") == 1
+    assert errors.endswith("run: sh -c 'COMMAND'\n")
+    for _, _, errors in await asyncio.gather(
+        allotd("logs", "j", env=env), allotd("logs", "-f", "j", env=env)
+    ):
+        assert errors.count("can't run 'ls | wc'") == 2
+
+
 async def test_run_says_why_it_waits_streams_and_is_cancelled_by_ctrl_c(cluster, agent):
     await cluster.post(event("allocation.reported", "x", {"node": "n1", "resources": {"cpu": 2}}))
     command = ("run", "--name", "j", "--", "sh", "-c", "echo $$; exec sleep 60")
     run = await spawn(*command, env=environment(cluster), cwd="/")
     assert "j waits (resources)" in await line_of(run.stderr)
+    assert await line_of(run.stderr) == "  nodes: 1 short of cpu\n"
     await cluster.post(event("allocation.ended", "x", {"outcome": "succeeded"}))
     pid = await line_of(run.stdout)
     run.send_signal(signal.SIGINT)

@@ -69,6 +69,31 @@ def test_capacity_is_found_overridden_and_reserved(computing, tmp_path):
         hardware.find_capacity(gpus, NOTHING, Resources.of({"gpu": 5}), tmp_path)
 
 
+def test_a_driver_that_hides_processes_is_reported_once(computing, monkeypatch):
+    def too_old(_):
+        raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", too_old)
+    warnings = []
+    monkeypatch.setattr(
+        "allotd.daemon.agent.gpus.log", SimpleNamespace(warning=lambda _, **w: warnings.append(w))
+    )
+    gpus = Gpus()
+    assert gpus.users() == gpus.users() == {}
+    assert warnings == [{"device": device, "cause": "Function Not Found"} for device in range(4)]
+
+
+@pytest.mark.parametrize(
+    ("podman", "docker", "chosen"), [(0, 0, "podman"), (125, 0, "docker"), (125, 1, None)]
+)
+def test_only_an_engine_that_works_is_chosen(tmp_path, monkeypatch, podman, docker, chosen):
+    for name, code in {"podman": podman, "docker": docker}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\nexit {code}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert hardware.find_engine("auto") == (chosen and str(tmp_path / chosen))
+
+
 def test_shared_pages_are_counted_once_before_a_task_is_blamed(computing, forked):
     measured = Sensor(Gpus(), 4, strays=False).measure({forked[0]: run()}, whole=False)
     assert 64 * MIB < measured.tasks["a"]["memory"] < 100 * MIB

@@ -294,6 +294,7 @@ async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
     assert {gpus, f"--user={user.pw_uid}:{user.pw_gid}", f"--memory={2**30}"} <= set(arguments)
     assert {"LD_X=1", "CUDA_VISIBLE_DEVICES=0,1"} <= set(inside)
     assert not leaked
+    assert ("--http-proxy=false" in calls[0][0]) == (name == "podman")
     assert [call[0][0] for call in calls] == ["run", "inspect", "kill", "rm"]
     for image in ("--privileged", "dir:/etc"):
         assert "not an image's name" in (await rig.finish("ls", image=image)).message

@@ -13,6 +13,7 @@ from allotd.daemon.cli.connection import Connection
 from allotd.daemon.cli.errors import Failure, explain
 from allotd.daemon.cli.main import RUN_SWITCHES, app, mark_command
 from allotd.daemon.cli.printer import Printer
+from allotd.daemon.local import LISTEN_FILE
 from tests.agents import allotd, environment
 from tests.harness import config, event, job, node, path, report
 
@@ -92,7 +93,7 @@ def test_runs_switches_are_all_known():
     ("words", "cause"),
     [
         ("run", "no command"),
-        ("run --memory 8GB -- true", "unknown unit 'GB'"),
+        ("run --memory 8gigs -- true", "unknown unit 'gigs'"),
         ("run --memory 512 -- true", "is 512 bytes"),
         ("run --gpu 1.5 -- true", "whole devices"),
         ("run --nodes 0 -- true", ">= 1"),
@@ -101,7 +102,9 @@ def test_runs_switches_are_all_known():
         ("run -- \udcff", "'\\udcff' is not UTF-8"),
         ("agent --node n --engine none --cgroup /no/such", "can't use the cgroup /no/such"),
         ("update j", "nothing to change"),
-        ("cancel j", "unknown job"),
+        ("cancel j", "unknown job 'j'"),
+        ("token --user root", "never run as root"),
+        ("agent --engine none --reserve memory=2", "is 2 bytes"),
         ("logs j", "no job j"),
         ("drain n9", "unknown node"),
         ("jobs --at soon", "'soon' is not a time"),
@@ -149,6 +152,36 @@ async def test_a_job_from_its_file_to_its_cancellation(cli, cluster, tmp_path):
     assert await cli("jobs", "--active", "--json") == []
 
 
+async def test_a_files_commands_start_where_it_is_submitted(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    tasks = [{"command": ["a"], "env": {"PATH": "/own"}}, {"command": ["a"], "image": "b"}, {}]
+    spec = {"tasks": [{"resources": {"cpu": 1}, **task} for task in tasks]}
+    (tmp_path / "j.json").write_text(json.dumps(spec))
+    [name] = await cli("submit", "j.json", "--json")
+    given = [task.get("env") for task in (await cli("jobs", name, "--json"))["tasks"]]
+    assert given == [{"PATH": "/own", "PWD": str(tmp_path)}, None, None]
+
+
+async def test_why_names_what_is_in_the_way(cli, cluster):
+    await cli("run", "-d", "--name", "j", "--image", "debian")
+    assert "none. `allotd token --node NAME`" in await cli("why", "j")
+    await cluster.step(node("n1", {"container.engine": "none"}, cpu=1))
+    assert "1 without podman or docker" in await cli("why", "j")
+    await cluster.step(node("n2", cpu=1), report("n2/x", "n2", {"cpu": 0.5}))
+    why = await cli("why", "j")
+    assert "1 without podman or docker, 1 short of cpu" in why
+    assert "0.5 cpu, by what allotd did not start" in why
+
+
+@pytest.mark.parametrize(
+    ("text", "units"),
+    [("8GB", 8e9), ("8 GiB", 2**33), ("1.5g", 15e8), ("512m", 512e6), ("2048kib", 2**21)],
+)
+def test_sizes_as_people_type_them(text, units):
+    read = arguments.resources("--resource", [f"disk={text}"], memory=text, cpu="500m")
+    assert read.numbers == {"cpu": 0.5, "disk": units, "memory": units}
+
+
 async def test_cordon_drain_and_uncordon(cli, cluster):
     await cluster.step(node("n1", cpu=2), node("n2", cpu=2), report("n1/x", "n1", {"cpu": 0.5}))
     await cli("cordon", "n1", "--reason", "fan")
@@ -179,6 +212,18 @@ async def test_tokens_are_made_listed_and_revoked(cli, cluster):
     await cli("token", "create", "board", "--role", "viewer")
     await cli("token", "revoke", "ann")
     assert [each["name"] for each in await cli("token", "list", "--json")] == ["admin", "board"]
+
+
+async def test_the_command_to_join_has_an_address_that_other_machines_reach(
+    cli, cluster, monkeypatch
+):
+    monkeypatch.setattr("allotd.daemon.cli.tokens.find_address", lambda _: "192.0.2.7")
+    assert f"ALLOTD_URL={cluster.url} " in await cli("token", "--node", "n1")
+    assert (await cli("token", "--node", "n1")).hint.endswith("allotd token revoke n1")
+    assert (cluster.data / LISTEN_FILE).read_text() == "127.0.0.1:0\n"
+    (cluster.data / LISTEN_FILE).write_text("0.0.0.0:0\n")
+    outside = cluster.url.replace("127.0.0.1", "192.0.2.7")
+    assert f"ALLOTD_URL={outside} " in await cli("token", "--node", "n2")
 
 
 async def test_users_text_stays_text(cli, cluster):

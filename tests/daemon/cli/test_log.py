@@ -72,7 +72,7 @@ async def test_an_illegal_decision_fails_though_the_daemons_key_signed_it(cluste
 
 async def test_a_restored_backup_serves_the_same_cluster(cluster, log, tmp_path):
     await log("backup", "copy.sqlite")
-    await log("restore", "copy.sqlite", fails="in use")
+    await log("restore", "copy.sqlite", fails="already holds a log")
     await log("restore", "copy.sqlite", "--data", "new")
     for name in ("admin.token", "checkpoint.key"):
         shutil.copy(cluster.data / name, tmp_path / "new")
