@@ -1,0 +1,55 @@
+"""The config, the policy and the action that docs/scheduling.md shows do what it says."""
+
+import re
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from allotd.daemon.scheduling import placing
+from allotd.daemon.scheduling.actions import ACTIONS
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.order import in_order
+from allotd.daemon.scheduling.policies import POLICIES
+from allotd.events.config import Config
+from allotd.projections.fit.labels import Mask
+from allotd.projections.fit.seating import pick_devices
+from allotd.projections.fit.shapes import Shape
+from allotd.projections.fit.table import NodeTable, Spot
+from tests.daemon.scheduling.rig import Rig
+from tests.harness import config, job, node
+
+PAGE = (Path(__file__).parents[3] / "docs/scheduling.md").read_text()
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+
+
+def example(name):
+    imported = (Cycle, Mask, NodeTable, Shape, Spot, in_order, pick_devices)
+    names = {each.__name__: each for each in imported} | {"placing": placing, "Mask": Mask}
+    exec("\n".join(blocks("python")), names)
+    return names[name]
+
+
+def test_the_config_shows_the_defaults():
+    rig = Rig()
+    rig.step(config(**yaml.safe_load(blocks("yaml")[0])))
+    assert "research.speech" in rig.state.queues
+    assert msgspec.structs.replace(rig.state.config, queues=()) == Config()
+
+
+def test_the_policy_takes_the_first_node_and_not_the_tightest(monkeypatch):
+    monkeypatch.setitem(POLICIES, "lookahead", example("FirstFit"))
+    rig = Rig()
+    rig.step(node("first", gpu=8), node("tightest", gpu=1), job("j", {"gpu": 1}))
+    assert [each.node for each in rig.active()] == ["first"]
+
+
+def test_the_action_places_short_jobs_first(monkeypatch):
+    monkeypatch.setitem(ACTIONS, "backfill", example("run"))
+    rig = Rig()
+    rig.step(config(actions=["backfill", "allocate"]), node("n", cpu=1))
+    rig.step(job("long", {"cpu": 1}), job("short", {"cpu": 1}, time_limit=30))
+    assert [each.job for each in rig.active()] == ["short"]
