@@ -3,12 +3,17 @@
 import math
 from collections import Counter
 
+from msgspec import Struct
+
 from allotd.events.decisions import NodeLost
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import WHOLE_GPU
 from allotd.events.record import decode_record
 from allotd.projections.audit import violations
 from allotd.projections.devices import spread
+from allotd.projections.fit.shapes import shape_of
+from allotd.projections.jobs import Job
+from allotd.projections.nodes import Node
 from allotd.projections.state import State
 from allotd.projections.tally import total
 from allotd.projections.validate import validate
@@ -74,15 +79,14 @@ class Referee:
             return
         self._compared_at, self._comparisons = live.seq, self._comparisons + 1
         whole = whole or self._comparisons % _RECOUNT_EVERY == 0
-        for name in _TOTALS + _SELDOM_COMPARED * whole:
-            _same(name, getattr(live, name), getattr(replayed, name))
         for kind in ("nodes", "jobs", "allocations"):
             ours, theirs = getattr(live, kind), getattr(replayed, kind)
             for id in ours | theirs if whole else getattr(changes, kind):
-                if kind == "nodes" and id in ours and id in theirs:
-                    # This also fills both caches, which count when nodes are compared.
-                    _same(f"the GPUs of {id}", ours[id].layout, theirs[id].layout)
+                if id in ours and id in theirs:
+                    _same(f"the caches of {id}", _cached(ours[id]), _cached(theirs[id]))
                 _same(id, ours.get(id), theirs.get(id))
+        for name in _TOTALS + _SELDOM_COMPARED * whole:
+            _same(name, getattr(live, name), getattr(replayed, name))
         if whole:
             validate(live)
 
@@ -111,6 +115,19 @@ class Referee:
             raise Broken(f"{id} is logged as {end.outcome}, which is not how it ended")
 
 
+def _cached(item):
+    """Asking fills the caches, which count when two items are compared."""
+    match item:
+        case Node():
+            return item.layout
+        case Job():
+            return [shape_of(item, group) for group in item.groups.values()]
+    return None
+
+
 def _same(what, live, replayed):
     if live != replayed:
+        if isinstance(live, Struct) and type(live) is type(replayed):
+            for field in live.__struct_fields__:
+                _same(f"{what}.{field}", getattr(live, field), getattr(replayed, field))
         raise Broken(f"replay differs from live state in {what}: {replayed} against {live}")

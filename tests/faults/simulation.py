@@ -65,7 +65,7 @@ class Simulation:
         return [entry.line for entry in self._store.entries]
 
     async def _run(self):
-        self.world.set_exception_handler(lambda _, context: self._fail(context["exception"]))
+        self.world.set_exception_handler(self._fail)
         self._plan()
         try:
             await self._over
@@ -77,9 +77,9 @@ class Simulation:
             self.world.calm = True
             self._server.close()
 
-    def _fail(self, error):
+    def _fail(self, _loop, context):
         if not self._over.done():
-            self._over.set_exception(error)
+            self._over.set_exception(context.get("exception") or Broken(context["message"]))
 
     def _plan(self):
         world, random = self.world, self.world.random
