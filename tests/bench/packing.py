@@ -1,21 +1,20 @@
-"""How much of a cluster's GPU each placement policy allocates, and what choosing costs it.
+"""How much of a cluster's GPU each placement policy allocates.
 
-python -m tests.bench.packing [--quick] [--seeds N] [--batch N ...] [--policy NAME ...] [LIST ...]
+python -m tests.bench.packing [--quick] [--seeds N] [--batch N] [--policy NAME ...] [LIST ...]
 
 The experiment is that of "Beware of Fragmentation" (USENIX ATC 2023); see docs/packing.md.
 """
 
 import argparse
-import json
 import random
-from pathlib import Path
 from statistics import mean
 
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.events.parser.traces import read_trace
+from tests.bench.figures import show
+from tests.outside import TRACES
 from tests.packing import INVENTED, Packer, gpu_of, offered
 
-TRACES = Path(__file__).parents[3] / "shared" / "traces"
 PUBLISHED_FGD = {
     "default": 95.39,
     "gpushare100": 86.90,
@@ -23,13 +22,14 @@ PUBLISHED_FGD = {
     "multigpu50": 97.18,
     "cpu250": 93.41,
 }
+LISTS = [*PUBLISHED_FGD, *INVENTED]
 
 
-def workload(name, traces):
+def workload(name):
     if name in INVENTED:
         return INVENTED[name](random.Random(name))
     files = ("openb_node_list_gpu_node.csv", f"openb_pod_list_{name}.csv")
-    trace = read_trace(traces / file for file in files)
+    trace = read_trace(TRACES / file for file in files)
     return trace.nodes, [job.spec for job in sorted(trace.jobs, key=lambda job: job.id)]
 
 
@@ -39,28 +39,44 @@ def percent_allocated(policy, nodes, jobs, seed, batch):
     return packer.percent_allocated
 
 
-def main():
+def options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lists", nargs="*", default=[*PUBLISHED_FGD, *INVENTED])
+    parser.add_argument("lists", nargs="*", help=f"any of: {' '.join(LISTS)}")
     parser.add_argument("--policy", nargs="+", choices=POLICIES, default=list(POLICIES))
-    parser.add_argument("--batch", nargs="+", type=int, default=[1], help="0 is all at once")
+    parser.add_argument("--batch", type=int, default=1, help="jobs offered at once; 0 is all")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--traces", type=Path, default=TRACES, help="the folder of openb_*.csv")
-    parser.add_argument("--quick", action="store_true")
-    options = parser.parse_args()
-    seeds = range(1 if options.quick else options.seeds)
-    for name in options.lists:
-        if name not in INVENTED and not options.traces.is_dir():
-            print(json.dumps({"list": name, "skipped": f"no traces in {options.traces}"}))
+    parser.add_argument("--quick", action="store_true", help="one seed of two lists")
+    chosen = parser.parse_args()
+    if unknown := set(chosen.lists) - set(LISTS):
+        parser.error(f"there is no list called {', '.join(sorted(unknown))}")
+    if chosen.seeds < 1 or chosen.batch < 0:
+        parser.error("--seeds must be at least 1, and --batch at least 0")
+    if chosen.quick:
+        chosen.lists, chosen.seeds = chosen.lists or ["default", "training"], 1
+    return chosen
+
+
+def main():
+    chosen = options()
+    seeds = range(chosen.seeds)
+    for name in chosen.lists or LISTS:
+        if name in PUBLISHED_FGD and not TRACES.is_dir():
+            show("packing", list=name, skipped=f"no traces in {TRACES}; set ALLOTD_TRACES")
             continue
-        nodes, jobs = workload(name, options.traces)
-        for policy in options.policy:
-            for batch in [500] if options.quick else options.batch:
-                results = [percent_allocated(policy, nodes, jobs, seed, batch) for seed in seeds]
-                figures = {"mean": mean(results), "least": min(results), "most": max(results)}
-                measured = {"list": name, "policy": policy, "batch": batch, "seeds": len(seeds)}
-                measured |= {key: round(figure, 2) for key, figure in figures.items()}
-                print(json.dumps({**measured, "fgd": PUBLISHED_FGD.get(name)}), flush=True)
+        nodes, jobs = workload(name)
+        for policy in chosen.policy:
+            results = [percent_allocated(policy, nodes, jobs, seed, chosen.batch) for seed in seeds]
+            show(
+                "packing",
+                list=name,
+                policy=policy,
+                batch=chosen.batch,
+                seeds=chosen.seeds,
+                mean_percent=mean(results),
+                least=min(results),
+                most=max(results),
+                published_fgd=PUBLISHED_FGD.get(name),
+            )
 
 
 if __name__ == "__main__":
