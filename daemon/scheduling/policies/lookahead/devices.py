@@ -1,5 +1,7 @@
 """How much of a node's free GPU will stay idle because of how it is split among devices."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,21 +14,26 @@ Floats = NDArray[np.float64]
 # counts as mostly dead.
 _ODDS_OF_ENDING = 0.02
 # Small tasks can use what large ones can't, so that is only partly lost.
-_WEIGHT_OF_REMAINDERS = 0.3
+_WEIGHT_OF_REMAINDERS = 0.1
 
 
 def dead_shares(sizes: dict[int, float]) -> Floats:
     """By a device's free thousandths, the GPU left once tasks drawn from the mix have filled it."""
-    odds = np.zeros(WHOLE_GPU + 1)
+    uses: dict[int, float] = {}
     for size, demand in sizes.items():
         share = min(size, WHOLE_GPU)
-        odds[share] += demand / share
-    odds /= odds.sum()
-    total = _ODDS_OF_ENDING + odds.cumsum()
+        uses[share] = uses.get(share, 0) + demand / share
+    shares, odds = np.array(list(uses)), np.array(list(uses.values())) / math.fsum(uses.values())
     dead = np.arange(WHOLE_GPU + 1) / WHOLE_GPU
-    for free in range(min(sizes), WHOLE_GPU + 1):
-        filled = (odds[free:0:-1] * dead[:free]).sum()
-        dead[free] = (_ODDS_OF_ENDING * dead[free] + filled) / total[free]
+    # Within a stretch as long as the smallest share, no entry depends on another.
+    least = min(uses)
+    for start in range(least, WHOLE_GPU + 1, least):
+        free = np.arange(start, min(start + least, WHOLE_GPU + 1))
+        left = free[:, None] - shares
+        fitting = odds * (left >= 0)
+        filled = (fitting * dead.take(left, mode="clip")).sum(axis=1)
+        ended = _ODDS_OF_ENDING * dead[free]
+        dead[free] = (filled + ended) / (fitting.sum(axis=1) + _ODDS_OF_ENDING)
     return dead
 
 

@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from allotd.events.quantities import GPU, WHOLE_GPU
 from allotd.projections.fit.shapes import Constraint, Shape
+from allotd.projections.fit.table import NodeTable
 
 WINDOW_TASKS = 8192
 # One large array is not all of the future.
 MOST_OF_ONE_GROUP = WINDOW_TASKS // 8
 # A smaller change in the mix is noise, and not worth scoring every node again.
 _TOLERANCE = 0.05
-_MOST_KINDS = 32
+_MOST_CONSTRAINTS = 32
 
 Kind = TypeVar("Kind")
 
@@ -22,11 +23,17 @@ Kind = TypeVar("Kind")
 class Appetite(NamedTuple):
     """How much of another resource goes with one GPU."""
 
+    asking: float
+    """The part of the demand for GPUs that asks for it at all."""
     mean: float
     variance: float
     """Of one GPU's worth of tasks, relative to the mean."""
     without_gpu: float
     """What tasks that use no GPU ask for besides."""
+
+    def is_like(self, other: "Appetite") -> bool:
+        change = abs(self.mean - other.mean) + abs(self.without_gpu - other.without_gpu)
+        return change <= _TOLERANCE * (self.mean + self.without_gpu)
 
 
 class Mix(NamedTuple):
@@ -49,7 +56,7 @@ class Mix(NamedTuple):
             return None
         return cls(
             {size: part / demand for size, part in sorted(sizes.items())},
-            {each: part / demand for each, part in constraints.most_common(_MOST_KINDS)},
+            {each: part / demand for each, part in constraints.most_common(_MOST_CONSTRAINTS)},
             _appetites(tasks, demand / WHOLE_GPU),
         )
 
@@ -58,11 +65,7 @@ class Mix(NamedTuple):
             _distance(self.sizes, other.sizes) <= _TOLERANCE
             and _distance(self.constraints, other.constraints) <= _TOLERANCE
             and self.appetites.keys() == other.appetites.keys()
-            and all(
-                abs(mine.mean - theirs.mean) + abs(mine.without_gpu - theirs.without_gpu)
-                <= _TOLERANCE * (mine.mean + mine.without_gpu)
-                for mine, theirs in ((a, other.appetites[n]) for n, a in self.appetites.items())
-            )
+            and all(each.is_like(other.appetites[name]) for name, each in self.appetites.items())
         )
 
 
@@ -72,6 +75,7 @@ class Submissions:
     def __init__(self) -> None:
         self._recent: deque[Shape] = deque(maxlen=WINDOW_TASKS)
         self._unexamined = 0
+        self._largest_node: list[int] = []
         self._mix: Mix | None = None
 
     def add(self, shape: Shape, count: int) -> None:
@@ -79,17 +83,31 @@ class Submissions:
         self._recent.extend(repeat(shape, count))
         self._unexamined += count
 
-    def mix(self) -> Mix | None:
+    def mix(self, table: NodeTable) -> Mix | None:
         """The same object until the mix has moved. None until a task has asked for a GPU."""
-        if 4 * self._unexamined > len(self._recent):
-            self._unexamined = 0
-            latest = Mix.of(Counter(self._recent))
+        largest = table.largest_capacity.tolist()
+        if 3 * self._unexamined > len(self._recent) or largest != self._largest_node:
+            self._unexamined, self._largest_node = 0, largest
+            latest = Mix.of(_not_too_large(Counter(self._recent), table))
             if latest and not (self._mix and self._mix.is_like(latest)):
                 self._mix = latest
         return self._mix
 
 
+def _not_too_large(tasks: Counter[Shape], table: NodeTable) -> Counter[Shape]:
+    """One request for a petabyte, which will never run, must not make memory look scarce."""
+    largest = table.largest_capacity.tolist()
+    return Counter(
+        {
+            shape: count
+            for shape, count in tasks.items()
+            if all(units <= largest[column] for column, units in table.need(shape.resources))
+        }
+    )
+
+
 def _appetites(tasks: Counter[Shape], gpus: float) -> dict[str, Appetite]:
+    asking: Counter[str] = Counter()
     total: Counter[str] = Counter()
     without_gpu: Counter[str] = Counter()
     squares: Counter[str] = Counter()
@@ -98,6 +116,7 @@ def _appetites(tasks: Counter[Shape], gpus: float) -> dict[str, Appetite]:
         gpu = shape.resources.gpu
         for name, units in shape.resources.items():
             if gpu:
+                asking[name] += count * gpu * bool(units)
                 total[name] += count * units
                 squares[name] += count * units**2
                 products[name] += count * units * gpu
@@ -108,7 +127,9 @@ def _appetites(tasks: Counter[Shape], gpus: float) -> dict[str, Appetite]:
         mean, rate = total[name] / gpus, total[name] / total[GPU]
         deviations = squares[name] - 2 * rate * products[name] + rate**2 * squares[GPU]
         variance = max(deviations, 0) / gpus / mean**2
-        appetites[name] = Appetite(mean, variance, without_gpu[name] / gpus)
+        appetites[name] = Appetite(
+            asking[name] / total[GPU], mean, variance, without_gpu[name] / gpus
+        )
     return appetites
 
 

@@ -58,7 +58,7 @@ class Lookahead:
 
     def _catch_up(self, table: NodeTable) -> Waste | None:
         """Follow the mix and the table. None while there is no GPU work to look ahead to."""
-        mix = self._submissions.mix()
+        mix = self._submissions.mix(table)
         if mix is None:
             return None
         if self._waste is None or self._waste.mix is not mix:

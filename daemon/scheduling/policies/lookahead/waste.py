@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allotd.daemon.scheduling.policies.lookahead.devices import Floats, dead_shares, remainders
-from allotd.daemon.scheduling.policies.lookahead.mix import Mix
+from allotd.daemon.scheduling.policies.lookahead.mix import Appetite, Mix
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.fit.table import GPU, MEMORY, WHOLE, NodeTable
 
@@ -14,6 +14,8 @@ from allotd.projections.fit.table import GPU, MEMORY, WHOLE, NodeTable
 # the mix does, and it can send only some of the work without GPUs elsewhere.
 _UNSTEERED_VARIANCE = 0.3
 _UNSTEERED_WORK_WITHOUT_GPU = 0.5
+# If every node looked short, one dead share would seem no worse than one that is stranded.
+_MOST_OF_SUPPLY = 0.85
 _WEIGHT_OF_SCARCITY = 0.1
 _TIE_BREAK = 1e-6
 
@@ -42,15 +44,20 @@ class Waste:
 
     def survey(self, table: NodeTable) -> bool:
         """Take in the cluster's make-up. Tells whether that changed any score."""
-        former = self._names, self._per_gpu.tolist(), self._scarcity.tolist()
+        former_names, former_per_gpu, former_scarcity = self._names, self._per_gpu, self._scarcity
         self._names = [name for name in self.mix.appetites if name in table.columns]
         self._columns = np.array([table.columns[name] for name in self._names], np.intp)
         appetites = [self.mix.appetites[name] for name in self._names]
-        self._per_gpu = _column([each.mean for each in appetites])
-        self._per_gpu += _UNSTEERED_WORK_WITHOUT_GPU * _column([e.without_gpu for e in appetites])
+        supplies = _supplies_per_gpu(table, self._columns)
+        self._per_gpu = _column(list(map(_needed_per_gpu, appetites, supplies)))
+        self._asking = _column([each.asking for each in appetites])
         self._variance = _UNSTEERED_VARIANCE * _column([each.variance for each in appetites])
         self._scarcity = _WEIGHT_OF_SCARCITY * scarcity(table, self.mix)
-        return former != (self._names, self._per_gpu.tolist(), self._scarcity.tolist())
+        return not (
+            former_names == self._names
+            and np.array_equal(former_per_gpu, self._per_gpu)
+            and np.array_equal(former_scarcity, self._scarcity)
+        )
 
     def step(self, resources: Resources) -> Step:
         gpu, dead, left = resources.gpu, self._dead, self._remainders
@@ -76,7 +83,7 @@ class Waste:
         fed = free.take(self._columns, axis=0) / self._per_gpu
         before = stranded(usable, fed, self._variance)
         after = stranded(usable - dead - step.gpu, fed - step.uses, self._variance)
-        added: Floats = dead + (after - before).sum(axis=0)
+        added: Floats = dead + (self._asking * (after - before)).sum(axis=0)
         if step.gpu:
             return added + step.gpu * self._scarcity.take(rows)
         left = free[GPU : MEMORY + 1] / table.largest_capacity[GPU : MEMORY + 1, None]
@@ -113,6 +120,18 @@ def scarcity(table: NodeTable, mix: Mix) -> Floats:
         if supply := gpus[allowed].sum():
             demand[allowed] += part * (gpus.sum() / supply)
     return demand
+
+
+def _supplies_per_gpu(table: NodeTable, columns: NDArray[np.intp]) -> list[float]:
+    capacity = table.capacity[:, table.exists & (table.capacity[GPU] > 0)]
+    totals = capacity.sum(axis=1, dtype=np.float64)
+    return list(totals[columns] / max(totals[WHOLE], 1))
+
+
+def _needed_per_gpu(appetite: Appetite, supply: float) -> float:
+    """What a GPU's own tasks use, and what tasks without GPUs will take from beside it."""
+    with_others = appetite.mean + _UNSTEERED_WORK_WITHOUT_GPU * appetite.without_gpu
+    return max(appetite.mean, min(with_others, _MOST_OF_SUPPLY * supply))
 
 
 def _column(values: list[float]) -> Floats:
