@@ -11,7 +11,7 @@ import psutil
 import pytest
 from yarl import URL
 
-from allotd.api import bodies, turns
+from allotd.api import app, bodies, turns
 from allotd.daemon.writer import inbox
 from allotd.events import limits
 from tests.harness import job, node, report, until
@@ -95,6 +95,21 @@ async def test_a_slow_sender_is_cut_off(cluster, monkeypatch):
     async with unfinished_post(cluster, cluster.token, 100, b"[") as status:
         assert await status == 408
     assert (await cluster.request("POST", "/v1/events", data=trickle())).status == 408
+
+
+async def test_a_sender_that_never_ends_its_headers_is_cut_off(cluster, monkeypatch):
+    monkeypatch.setitem(app.SERVER_OPTIONS, "keepalive_timeout", 0.5)
+    await cluster.restart()
+    url = URL(cluster.url)
+    reader, writer = await asyncio.open_connection(url.host, url.port)
+
+    def dropped():
+        writer.write(b"x")
+        return reader.at_eof() or reader.exception()
+
+    with contextlib.closing(writer):
+        writer.write(b"POST /v1/events HTTP/1.1\r\nHost: ")
+        await until(dropped)
 
 
 async def test_a_flooding_token_is_turned_away_and_others_are_served(cluster, monkeypatch):

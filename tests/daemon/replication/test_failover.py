@@ -13,6 +13,7 @@ import pytest
 
 from allotd.api.client import Client
 from allotd.events.facts import NodeUpdated
+from tests.agents import AgentProcess, public_folder, reaches, shell_job, waiting_for
 from tests.daemon.replication.probes import role, takes_a_write
 from tests.harness import config, event, node, path, until
 from tests.postgres import PASSWORD, running_postgres
@@ -85,6 +86,23 @@ async def test_a_follower_takes_over_and_no_acknowledged_write_is_lost(tmp_path,
                 await until(lambda: takes_a_write(leader))
                 assert await role(leader) == "follower"
         await assert_logged_once(follower, acknowledged)
+        assert await follower.items("/v1/events", type="node.lost") == []
+
+
+async def test_a_real_agent_leaves_a_frozen_leader_and_its_task_runs_once(tmp_path, database):
+    async with pair(tmp_path, database, *SHORT_LEASE) as (leader, follower):
+        await leader.post(config(node_timeout=4))
+        flags = ("--url", f"{leader.url},{follower.url}", "--heartbeat", "1", "--cpu", "1")
+        with public_folder() as public:
+            async with AgentProcess(leader, tmp_path, "n1", *flags):
+                script = f"echo once >> {public}/starts; {waiting_for(public / 'go')}"
+                await leader.post(shell_job("before", script), shell_job("after", "true"))
+                await reaches(leader, "before", "running")
+                leader.process.send_signal(signal.SIGSTOP)
+                (public / "go").touch()
+                await reaches(follower, "before", "succeeded")
+                await reaches(follower, "after", "succeeded")
+            assert (public / "starts").read_text() == "once\n"
         assert await follower.items("/v1/events", type="node.lost") == []
 
 

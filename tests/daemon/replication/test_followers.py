@@ -100,6 +100,15 @@ async def test_a_follower_streams_what_the_leader_logs(leader, follower):
         await stream.content.readuntil(b"node.registered")
 
 
+async def test_a_follower_serves_the_dashboard_and_its_data_while_none_leads(start):
+    leader, follower = await start(lease=60), await start(lease=60)
+    await leader.post(node("n1", cpu=1))
+    await leader.writer.store.close()
+    assert b"<html" in (await follower.request("GET", "/")).body
+    assert (await follower.get("/v1/cluster"))["nodes"]["ready"] == 1
+    assert (await follower.try_post(node("n2"))).status == 503
+
+
 async def test_a_heartbeat_to_a_follower_reaches_the_leader(leader, follower):
     await leader.post(event("node.registered", "n/1", {"capacity": {}, "heartbeat": 1}))
     await leader.advance(61)
