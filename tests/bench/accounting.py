@@ -3,7 +3,6 @@
 python -m tests.bench.accounting [--quick] [EVENTS ...]
 """
 
-import argparse
 import asyncio
 import contextlib
 import tempfile
@@ -13,7 +12,8 @@ from statistics import median
 import psutil
 
 from tests.bench import long_log
-from tests.bench.history import MIB, show, spread, timed, write_latencies
+from tests.bench.figures import MIB, parser_of, show, spread
+from tests.bench.load import timed, writes_during
 from tests.harness import path
 from tests.processes import Server
 
@@ -32,7 +32,7 @@ async def child_peak(server, during):
 
 
 async def measure(server, size):
-    idle = await write_latencies(server, asyncio.sleep(1))
+    idle = await writes_during(server, asyncio.sleep(1))
     queries = {
         "usage by queue and user": lambda: server.get("/v1/usage"),
         "usage by job": lambda: server.request("GET", "/v1/usage?by=job"),
@@ -41,23 +41,25 @@ async def measure(server, size):
     }
     for name, ask in queries.items():
         before, asking = server.memory(), asyncio.ensure_future(timed(ask()))
-        busy, peak = await asyncio.gather(
-            write_latencies(server, asking), child_peak(server, asking)
-        )
+        busy, peak = await asyncio.gather(writes_during(server, asking), child_peak(server, asking))
         show(
             name,
-            size,
+            events=size,
             seconds=asking.result(),
             child_mib=peak / MIB,
             daemon_memory_ratio=server.memory() / before,
         )
-        show(f"a write, during {name}", size, **spread(busy), ratio=median(busy) / median(idle))
+        show(
+            f"a write, during {name}",
+            events=size,
+            **spread(busy),
+            ratio=median(busy) / median(idle),
+        )
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_of(__doc__)
     parser.add_argument("sizes", nargs="*", type=int, default=[300_000, 3_000_000])
-    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
     for size in [100_000] if options.quick else options.sizes:
         with tempfile.TemporaryDirectory() as folder:

@@ -3,35 +3,22 @@
 python -m tests.bench.agent [--quick]
 """
 
-import argparse
 import asyncio
-import json
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median
 
 import psutil
 
 from allotd.api.client import Client
 from tests.agents import AgentProcess, reaches
+from tests.bench.figures import MIB, is_quick, show, spread
+from tests.bench.load import allow_many_connections
 from tests.harness import node, report, until
 from tests.processes import ALLOTD, Server
-
-MIB = 2**20
-
-
-def show(measurement, **figures):
-    rounded = {name: round(figure, 3) for name, figure in figures.items()}
-    print(json.dumps({"measurement": measurement, **rounded}), flush=True)
-
-
-def spread(seconds):
-    worst_tenth = quantiles(seconds, n=10, method="inclusive")[-1]
-    return {"median_ms": median(seconds) * 1000, "p90_ms": worst_tenth * 1000}
 
 
 def help_time(rounds):
@@ -112,8 +99,7 @@ async def wake_time(server, client, idle, rounds):
 
 async def main(quick):
     rounds, idle_seconds, polls = (7, 10, 200) if quick else (50, 60, 5000)
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    allow_many_connections()
     help_time(rounds)
     with tempfile.TemporaryDirectory() as folder:
         async with (
@@ -131,6 +117,4 @@ async def main(quick):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    asyncio.run(main(parser.parse_args().quick))
+    asyncio.run(main(is_quick(__doc__)))

@@ -12,7 +12,6 @@ import itertools
 import json
 import random
 import socket
-import sys
 import tempfile
 import time
 from functools import partial
@@ -23,6 +22,7 @@ import psutil
 import uvloop
 from yarl import URL
 
+from tests.bench.figures import MIB, is_quick, show
 from tests.browsers import chromium
 from tests.harness import event, job, node
 from tests.processes import Server
@@ -63,11 +63,6 @@ HEAT_MAP = """() => {
         pointer_ms: time((n) => (point(40 * n), map.clientHeight)),
     };
 }"""
-
-
-def show(measurement, **figures):
-    rounded = {name: round(figure, 3) for name, figure in figures.items()}
-    print(json.dumps({"measurement": measurement, **rounded}), flush=True)
 
 
 async def fill(server, nodes, jobs):
@@ -146,7 +141,7 @@ async def stall(server, nodes):
         return {
             "dropped_after_seconds": time.perf_counter() - began,
             "events_meanwhile": round(events),
-            "memory_growth_mib": (server.memory() - memory) / 2**20,
+            "memory_growth_mib": (server.memory() - memory) / MIB,
         }
 
 
@@ -177,4 +172,4 @@ async def main(quick):
 
 
 if __name__ == "__main__":
-    uvloop.run(main("--quick" in sys.argv))
+    uvloop.run(main(is_quick(__doc__)))

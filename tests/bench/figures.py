@@ -1,4 +1,4 @@
-"""What the benchmarks share: their one flag, and how they print."""
+"""What the benchmarks share: their flags, and how they print."""
 
 import argparse
 import json
@@ -7,10 +7,14 @@ from statistics import median, quantiles
 MIB = 2**20
 
 
-def is_quick(description):
+def parser_of(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
-    return parser.parse_args().quick
+    return parser
+
+
+def is_quick(description):
+    return parser_of(description).parse_args().quick
 
 
 def show(measurement, **figures):
@@ -20,6 +24,7 @@ def show(measurement, **figures):
 
 def spread(seconds):
     """The figures that describe a list of waits."""
+    seconds = seconds * 2 if len(seconds) == 1 else seconds  # `quantiles` needs two.
     return {
         "median_ms": 1000 * median(seconds),
         "p99_ms": 1000 * quantiles(seconds, n=100, method="inclusive")[98],

@@ -5,9 +5,7 @@
 Each size has the same amount of live work. Ten million events need about 6 GB of disk.
 """
 
-import argparse
 import asyncio
-import json
 import os
 import random
 import subprocess
@@ -19,37 +17,12 @@ from statistics import median
 import psutil
 
 from tests.bench import long_log
-from tests.harness import event, path
+from tests.bench.figures import MIB, parser_of, show, spread
+from tests.bench.load import timed, writes_during
+from tests.harness import path
 from tests.processes import ALLOTD, Server
 
 QUERIES = 20
-MIB = 2**20
-
-
-def show(measurement, events, **figures):
-    rounded = {name: round(figure, 3) for name, figure in figures.items()}
-    print(json.dumps({"measurement": measurement, "events": events, **rounded}), flush=True)
-
-
-async def timed(awaitable):
-    began = time.perf_counter()
-    await awaitable
-    return time.perf_counter() - began
-
-
-def spread(seconds):
-    return {"median_seconds": median(seconds), "worst_seconds": max(seconds)}
-
-
-async def write_latencies(server, during):
-    """How long single events take to be durable, for as long as `during` runs."""
-    task, seconds = asyncio.ensure_future(during), []
-    while not task.done():
-        usage = event("node.updated", "n0", {"usage": {"cpu": 1}})
-        seconds.append(await timed(server.post(usage)))
-        await asyncio.sleep(0.01)
-    await task
-    return seconds
 
 
 async def travel(server, size, start):
@@ -64,18 +37,27 @@ async def travel(server, size, start):
             seconds.append(await timed(server.get(path("nodes", "n0"), **query)))
         return seconds
 
-    show("query at a past seq", size, **spread(await ask("at")))
-    show("query at an effective time", size, **spread(await ask("effective")))
-    idle = await write_latencies(server, asyncio.sleep(1))
-    busy = await write_latencies(server, ask("at"))
-    show("a write, alone", size, **spread(idle))
-    show("a write, during past queries", size, **spread(busy), ratio=median(busy) / median(idle))
+    show("query at a past seq", events=size, **spread(await ask("at")))
+    show("query at an effective time", events=size, **spread(await ask("effective")))
+    idle = await writes_during(server, asyncio.sleep(1))
+    busy = await writes_during(server, ask("at"))
+    show("a write, alone", events=size, **spread(idle))
+    show(
+        "a write, during past queries",
+        events=size,
+        **spread(busy),
+        ratio=median(busy) / median(idle),
+    )
     proofs = [
         await timed(server.get("/v1/proofs/inclusion", seq=chance.randrange(1, size)))
         for _ in range(QUERIES)
     ]
-    show("inclusion proof", size, **spread(proofs))
-    show("read an archived job", size, seconds=await timed(server.get("/v1/jobs/job-00000000")))
+    show("inclusion proof", events=size, **spread(proofs))
+    show(
+        "read an archived job",
+        events=size,
+        seconds=await timed(server.get("/v1/jobs/job-00000000")),
+    )
 
 
 async def command(name, size, arguments, output, environment):
@@ -88,7 +70,7 @@ async def command(name, size, arguments, output, environment):
             await asyncio.sleep(0.05)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    show(name, size, per_second=size / (time.perf_counter() - began), peak_mib=peak / MIB)
+    show(name, events=size, per_second=size / (time.perf_counter() - began), peak_mib=peak / MIB)
 
 
 async def measure(folder, size):
@@ -98,21 +80,26 @@ async def measure(folder, size):
     server = Server(data)
     try:
         seconds = await timed(server.start(timeout=3600))
-        show("full replay, start-up included", size, seconds=seconds, per_second=size / seconds)
+        show(
+            "full replay, start-up included",
+            events=size,
+            seconds=seconds,
+            per_second=size / seconds,
+        )
         await server.request("GET", "/v1/checkpoint")
         replayed = server.memory()
         await server.stop()
 
-        show("restart from a snapshot", size, seconds=await timed(server.start()))
+        show("restart from a snapshot", events=size, seconds=await timed(server.start()))
         seconds = await timed(server.request("GET", "/v1/checkpoint"))
-        show("first checkpoint after a restart", size, seconds=seconds)
+        show("first checkpoint after a restart", events=size, seconds=seconds)
         restarted = server.memory()
         await travel(server, size, start)
         memory = {"replayed_mib": replayed / MIB, "restarted_mib": restarted / MIB}
-        show("memory", size, **memory, peak_with_past_queries_mib=server.peak_memory() / MIB)
+        show("memory", events=size, **memory, peak_with_past_queries_mib=server.peak_memory() / MIB)
         cache = sum(file.stat().st_size for file in data.glob("cache/*"))
         log = (data / "log.sqlite").stat().st_size
-        show("disk", size, log_mib=log / MIB, cache_mib=cache / MIB, ratio=cache / log)
+        show("disk", events=size, log_mib=log / MIB, cache_mib=cache / MIB, ratio=cache / log)
 
         environment = os.environ | server.environment
         export, signed = folder / "export", ("--checkpoint", folder / "checkpoint")
@@ -125,8 +112,7 @@ async def measure(folder, size):
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = parser_of(__doc__)
     parser.add_argument("events", type=int, nargs="*", help="by default 200000 1000000")
     arguments = parser.parse_args()
     sizes = arguments.events or ([60_000] if arguments.quick else [200_000, 1_000_000])
@@ -137,7 +123,7 @@ async def main():
     if len(sizes) > 1:
         replayed, restarted = (last / first for first, *_, last in zip(*memory, strict=True))
         name = f"memory, as a ratio to that at {sizes[0]} events"
-        show(name, sizes[-1], replayed=replayed, restarted=restarted)
+        show(name, events=sizes[-1], replayed=replayed, restarted=restarted)
 
 
 if __name__ == "__main__":

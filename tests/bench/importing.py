@@ -6,7 +6,6 @@ The aim is 5,000 nodes and 150,000 pods in under a minute and 1 GiB. Objects are
 server's, so the full list takes about 1.2 GB of disk.
 """
 
-import argparse
 import asyncio
 import json
 import os
@@ -17,9 +16,9 @@ import time
 import uuid
 from pathlib import Path
 
+from tests.bench.figures import MIB, is_quick, show
 from tests.processes import ALLOTD, Server
 
-MIB = 2**20
 WHEN = "2026-01-05T09:30:00Z"
 
 
@@ -162,10 +161,8 @@ async def main(nodes, pods):
                     "daemon_peak_mib": round(server.peak_memory() / MIB),
                     "importer_peak_to_file": round(peak / size, 2),
                 }
-                print(json.dumps({"measurement": measurement, **figures}), flush=True)
+                show(measurement, **figures)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a tenth of the size")
-    asyncio.run(main(500, 15_000) if parser.parse_args().quick else main(5_000, 150_000))
+    asyncio.run(main(500, 15_000) if is_quick(__doc__) else main(5_000, 150_000))

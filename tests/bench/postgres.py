@@ -3,20 +3,18 @@
 python -m tests.bench.postgres [--quick]
 """
 
-import argparse
 import asyncio
-import json
 import signal
 import tempfile
 import time
 import uuid
 from pathlib import Path
-from statistics import median, quantiles
-
-import msgspec
+from statistics import median
 
 from allotd.api.client import Client
 from allotd.events.facts import NodeUpdated
+from tests.bench.figures import is_quick, show, spread
+from tests.bench.load import bodies, reads_during, send
 from tests.harness import node, report
 from tests.postgres import running_postgres
 from tests.processes import Server
@@ -25,37 +23,14 @@ NODES = 1000
 SENDERS = 4
 
 
-def show(measurement, **figures):
-    rounded = {name: round(figure, 3) for name, figure in figures.items()}
-    print(json.dumps({"measurement": measurement, **rounded}), flush=True)
-
-
-def bodies(batches, size):
+def facts(batches, size):
     """Facts with random ids, as the client makes them, so each is looked up and indexed."""
 
     def fact(n):
         name = f"n{n % NODES}"
         return report(f"{name}/a{n % (10 * NODES)}", name, {"cpu": 1}) | {"id": uuid.uuid4().hex}
 
-    starts = range(0, batches * size, size)
-    return [msgspec.json.encode([fact(n) for n in range(at, at + size)]) for at in starts]
-
-
-async def send(server, body):
-    answer = await server.request("POST", "/v1/events", data=body)
-    assert answer.status == 200, answer.body
-
-
-async def ingest(server, work):
-    """How many seconds it takes to log all of it."""
-
-    async def sender(share):
-        for body in share:
-            await send(server, body)
-
-    began = time.perf_counter()
-    await asyncio.gather(*(sender(work[n::SENDERS]) for n in range(SENDERS)))
-    return time.perf_counter() - began
+    return bodies([fact(n) for n in range(batches * size)], size)
 
 
 async def register(server):
@@ -64,12 +39,12 @@ async def register(server):
 
 async def compare(folder, postgres, events, size, rounds):
     rates = {"sqlite": [], "postgres": []}
-    work = bodies(events // size, size)
+    work = facts(events // size, size)
     for turn in range(rounds):
         for name, flags in [("sqlite", ()), ("postgres", ("--store", postgres.new_log()))]:
             async with Server(folder / f"{name}-{size}-{turn}", *flags) as server:
                 await register(server)
-                rates[name].append(events / await ingest(server, work))
+                rates[name].append(events / await send(server, work, SENDERS))
     sqlite, on_postgres = (median(each) for each in rates.values())
     show(
         "batched ingest",
@@ -83,29 +58,20 @@ async def compare(folder, postgres, events, size, rounds):
 
 async def lag(follower, load, during):
     """A follower's read waits for every write acknowledged before it, so it takes the lag."""
-    task, waits = asyncio.ensure_future(during), []
-    while not task.done():
-        began = time.perf_counter()
-        await follower.get("/v1/whoami")
-        waits.append((time.perf_counter() - began) * 1000)
-        await asyncio.sleep(0.01)
-    figures = {
-        "median_ms": median(waits),
-        "p99_ms": quantiles(waits, n=100, method="inclusive")[98],
-    }
-    show(f"follower lag {load}", events_per_second=await task, **figures, worst_ms=max(waits))
+    rate, waits = await reads_during(follower, ["/v1/whoami"], during)
+    show(f"follower lag {load}", events_per_second=rate, **spread(waits))
 
 
 async def paced(server, work, size, rate):
     began = time.perf_counter()
     for sent, body in enumerate(work):
         await asyncio.sleep(began + sent * size / rate - time.perf_counter())
-        await send(server, body)
+        await send(server, [body], clients=1)
     return len(work) * size / (time.perf_counter() - began)
 
 
 async def flat_out(server, work, size):
-    return len(work) * size / await ingest(server, work)
+    return len(work) * size / await send(server, work, SENDERS)
 
 
 async def replicate(folder, postgres, events, rate):
@@ -113,9 +79,9 @@ async def replicate(folder, postgres, events, rate):
     async with Server(folder / "a", *flags) as leader, Server(folder / "b", *flags) as follower:
         follower.token = leader.token
         await register(leader)
-        work = bodies(events // 400, 100)
+        work = facts(events // 400, 100)
         await lag(follower, "at a quarter of full load", paced(leader, work, 100, rate / 4))
-        work = bodies(events // 1000, 1000)
+        work = facts(events // 1000, 1000)
         await lag(follower, "at full load", flat_out(leader, work, 1000))
         for fault in (signal.SIGSTOP, signal.SIGKILL):
             async with Client([leader.url, follower.url], leader.token) as client:
@@ -136,6 +102,4 @@ async def main(quick):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    asyncio.run(main(parser.parse_args().quick))
+    asyncio.run(main(is_quick(__doc__)))

@@ -5,20 +5,18 @@
 A made-up trace at two sizes shows how time grows. The Alibaba traces are run where they are found.
 """
 
-import argparse
 import json
 import random
 import resource
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
+from tests.bench.figures import is_quick, show
+from tests.outside import TRACES
 from tests.processes import ALLOTD
 
-TRACES = Path(__file__).parents[3] / "shared" / "traces"
-TARGET_SECONDS = 60
 REAL = {
     "DLRM": ["disaggregated_DLRM_trace.csv"],
     "openb": ["openb_pod_list_default.csv", "openb_node_list_all_node.csv"],
@@ -38,14 +36,13 @@ def write_trace(file, jobs):
     return file
 
 
-def simulate(name, folder, files):
+def simulate(folder, files):
     began = time.perf_counter()
     command = [ALLOTD, "simulate", *files, "--json", "--report", folder / "report.html"]
     output = subprocess.run(command, check=True, capture_output=True).stdout
     seconds = time.perf_counter() - began
     (summary,) = json.loads(output)["scenarios"]
     return {
-        "measurement": f"simulate {name}",
         "jobs": summary["jobs"],
         "nodes": summary["nodes"],
         "seconds": round(seconds, 2),
@@ -55,25 +52,21 @@ def simulate(name, folder, files):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
-    quick = parser.parse_args().quick
+def main(quick):
     with tempfile.TemporaryDirectory() as name:
         folder, first = Path(name), None
         for jobs in (500, 2000) if quick else (5000, 20_000):
-            result = simulate("made-up", folder, [write_trace(folder / "jobs.csv", jobs)])
+            result = simulate(folder, [write_trace(folder / "jobs.csv", jobs)])
             first = first or result
             ratio = round(first["jobs_per_second"] / result["jobs_per_second"], 2)
-            print(json.dumps({**result, "time_per_job_ratio": ratio}), flush=True)
+            show("simulate made-up", **result, time_per_job_ratio=ratio)
         for trace, files in () if quick else REAL.items():
             if not (TRACES / files[0]).exists():
-                print(f"skipped {trace}: {files[0]} is not in {TRACES}", file=sys.stderr)
+                show(f"simulate {trace}", skipped=f"set ALLOTD_TRACES to the folder of {files[0]}")
                 continue
-            result = simulate(trace, folder, [TRACES / file for file in files])
-            ratio = round(result["seconds"] / TARGET_SECONDS, 2)
-            print(json.dumps({**result, "over_target": ratio}), flush=True)
+            result = simulate(folder, [TRACES / file for file in files])
+            show(f"simulate {trace}", **result)
 
 
 if __name__ == "__main__":
-    main()
+    main(is_quick(__doc__))

@@ -6,11 +6,8 @@ Each agent has its own token, and runs a short piece of foreign work in each int
 work keeps arriving and must keep leaving memory. With --postgres, half of them use a follower.
 """
 
-import argparse
 import asyncio
-import json
 import random
-import resource
 import tempfile
 import time
 from collections import Counter
@@ -22,16 +19,13 @@ from statistics import linear_regression, quantiles
 import aiohttp
 import uvloop
 
+from tests.bench.figures import MIB, parser_of, show
+from tests.bench.load import allow_many_connections
 from tests.harness import config, event, path, report
 from tests.postgres import running_postgres
 from tests.processes import Server
 
 SAMPLES = 30
-MIB = 2**20
-
-
-def show(measurement, **figures):
-    print(json.dumps({"measurement": measurement, **figures}), flush=True)
 
 
 class Fleet:
@@ -127,8 +121,7 @@ async def soak(servers, agents, seconds):
 
 
 async def main(options):
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    allow_many_connections()
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         roles, flags = ["leader"], []
@@ -143,8 +136,7 @@ async def main(options):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true")
+    parser = parser_of(__doc__)
     parser.add_argument("--agents", type=int, help="5,000 at full size")
     parser.add_argument("--seconds", type=float, help="600 at full size")
     parser.add_argument("--postgres", action="store_true")

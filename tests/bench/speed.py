@@ -68,7 +68,8 @@ def fact(number):
     """About 300 bytes, with a random id as the client gives, so it is looked up and indexed."""
     name = f"node-{number % NODES:04}"
     data = report(f"{name}/task-{number % (10 * NODES)}", name, {"cpu": "500m", "memory": "2Gi"})
-    envelope = {"id": uuid.uuid4().hex, "source": f"{name}/agent", "specversion": "1.0"}
+    envelope = {"id": uuid.uuid4().hex, "source": f"europe-west/rack-07/{name}/agent"}
+    envelope |= {"specversion": "1.0", "datacontenttype": "application/json"}
     return data | envelope | {"time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
 
 

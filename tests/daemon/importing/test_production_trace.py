@@ -4,17 +4,16 @@ import asyncio
 import os
 import subprocess
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
+from tests.outside import TRACES
 from tests.processes import ALLOTD, Server
 
-TRACES = Path(__file__).parents[4] / "shared" / "traces"
 FILES = [TRACES / "openb_node_list_all_node.csv", TRACES / "openb_pod_list_default.csv"]
 
 pytestmark = pytest.mark.skipif(
-    not all(file.exists() for file in FILES), reason="the Alibaba traces are not beside the project"
+    not all(file.exists() for file in FILES), reason="set ALLOTD_TRACES to Alibaba's traces"
 )
 
 
