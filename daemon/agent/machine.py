@@ -82,6 +82,7 @@ class Agent:
         self.running = {run.id: run for run in runs if run.end is None}
         self.ended = {run.id: run for run in runs if run.end is not None}
         self._registered = False
+        self._latest: Assignments | None = None
         self._usage: dict[str | None, tuple[float, Resources]] = {}
 
     def recover(self) -> Step:
@@ -118,6 +119,10 @@ class Agent:
         return step
 
     def _listed(self, listing: Assignments, now: float) -> None:
+        # A lower `seq` alone is no sign of age: the daemon's log may have been restored.
+        if self._latest and listing.seq < self._latest.seq and listing.time < self._latest.time:
+            return
+        self._latest = listing
         self.spool.set_clock(listing.time.timestamp(), now)
         missing = not listing.registered and not self.spool.holds(NodeRegistered, self.node)
         if missing or not self._registered:

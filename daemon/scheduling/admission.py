@@ -14,8 +14,8 @@ def admit(cycle: Cycle) -> None:
     pending = backlog.flag("waiting") & ~backlog.facts["admitted"]
     if not pending.any():
         return
-    gate = Gate(cycle.state, cycle.queues)
-    keeper = enqueue.Gatekeeper(cycle, gate) if "enqueue" in cycle.config.actions else None
+    keeper = enqueue.Gatekeeper(cycle) if "enqueue" in cycle.config.actions else None
+    gate = keeper.gate if keeper else Gate(cycle.state, cycle.queues)
     savepoint = cycle.table.savepoint()
     for line in in_order(cycle, keeper.wanted if keeper else pending, _held_or_admitted):
         if keeper is None or keeper.lets_in(line):

@@ -43,7 +43,7 @@ _NODES_TESTED_SINGLY = 8
 
 
 class Line:
-    __slots__ = ("_first", "_heap", "account", "index", "key", "members", "possible_at", "priority")
+    __slots__ = ("_first", "_heap", "account", "index", "key", "members", "priority")
 
     def __init__(self, key: Hashable, index: int, job: Job) -> None:
         self.key, self.index = key, index
@@ -51,8 +51,6 @@ class Line:
         self.members: dict[Member, Job] = {}
         self._heap: list[Member] = []
         self._first: tuple[Job, str | None] | None = None
-        self.possible_at = -1
-        """The layout of nodes under which it was last found able to fit at all."""
 
     def add(self, job: Job, member: Member) -> bool:
         """Gives whether the head has changed, as `remove` does."""
@@ -109,8 +107,6 @@ class Backlog:
     def forget_verdicts(self) -> None:
         """Make every line worth another try, as after a change of config."""
         self._flags = {"waiting": self.flag("waiting")}
-        for line in self.lines:
-            line.possible_at = -1
 
     def queue_number(self, path: str) -> int:
         return self.queue_numbers.setdefault(path, len(self.queue_numbers))

@@ -125,15 +125,13 @@ class Cycle:
 
     def is_hopeless(self, line: Line) -> bool:
         """Whether the line could not be placed even in an idle cluster. Marks it if so."""
-        if line.possible_at == self.table.layout:
+        if self.backlog.flag("possible")[line.index]:
             return False
         party = self.party(line)
         too_large = never_allowed(self.queues[party.job.queue], party.job, party.demand)
-        if not too_large and party.could_ever_fit():
-            line.possible_at = self.table.layout
-            return False
-        self.backlog.flag("hopeless")[line.index] = True
-        return True
+        hopeless = bool(too_large) or not party.could_ever_fit()
+        self.backlog.flag("hopeless" if hopeless else "possible")[line.index] = True
+        return hopeless
 
     def by_queue(self, value: Callable[[Queue], float]) -> Floats:
         """For each line, a value of its queue."""

@@ -11,16 +11,20 @@ from allotd.events.decisions import JobReserved
 from allotd.projections.fit.gate import Gate
 from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.seating import best_fit, seat_now
+from allotd.projections.queues import Queue
 from allotd.projections.tally import minus
+
+_LINES_EXAMINED_AT_ONCE = 200
 
 
 class Gatekeeper:
-    def __init__(self, cycle: Cycle, gate: Gate) -> None:
-        self._cycle, self._gate = cycle, gate
+    def __init__(self, cycle: Cycle) -> None:
+        _discount_hopeless(cycle)
+        self._cycle, self.gate = cycle, Gate(cycle.state, cycle.queues)
         pending = self._under_caps(cycle.waiting(admitted=False))
         overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
         under_max, under_cluster = self._worth_asking(pending)
-        unclaimed = cycle.by_queue(lambda queue: queue.path not in gate.first_in_line) > 0
+        unclaimed = cycle.by_queue(lambda queue: queue.path not in self.gate.first_in_line) > 0
         holder = pending & cycle.backlog.facts["holder"]
         sure = under_max & (under_cluster | overdue) | overdue & unclaimed | holder
         self._only_if_placeable = under_max & ~sure
@@ -35,7 +39,7 @@ class Gatekeeper:
         job = party.job
         overdue = job.submission.recorded + cycle.config.reserve_after <= cycle.now
         if not cycle.is_hopeless(line):
-            breach, cluster_has_room = self._gate.judge(job, party.demand)
+            breach, cluster_has_room = self.gate.judge(job, party.demand)
             if not breach and (cluster_has_room or overdue):
                 self._room_is_spoken_for = True
                 return True
@@ -43,8 +47,8 @@ class Gatekeeper:
                 return True
             # Smaller jobs would otherwise fill the room under the max as fast as it appears.
             at_max = breach is not None and breach.limit == "max"
-            if at_max and overdue and job.queue not in self._gate.first_in_line:
-                self._gate.first_in_line[job.queue] = job
+            if at_max and overdue and job.queue not in self.gate.first_in_line:
+                self.gate.first_in_line[job.queue] = job
                 cycle.decide(job.id, JobReserved(()))
         self.wanted[line.index] = False
         return False
@@ -75,7 +79,7 @@ class Gatekeeper:
             capped = cycle.by_queue(lambda queue: any(each.has_caps for each in queue.lineage()))
             for index in np.flatnonzero(pending & (capped > 0)).tolist():
                 party = cycle.party(cycle.backlog.lines[index])
-                pending[index] = not self._gate.cap_passed(party.job, party.demand)
+                pending[index] = not self.gate.cap_passed(party.job, party.demand)
         return pending
 
     def _worth_asking(self, pending: Mask) -> tuple[Mask, Mask]:
@@ -99,7 +103,30 @@ class Gatekeeper:
     def _room(self, path: str, priority: int) -> tuple[list[float], list[float]]:
         cycle = self._cycle
         room: dict[str, float] = {}
-        for queue, load in self._gate.loads(cycle.queues[path], priority):
+        for queue, load in self.gate.loads(cycle.queues[path], priority):
             for name, most in queue.spec.max.items() if queue else ():
                 room[name] = min(room.get(name, math.inf), most - load.get(name, 0))
-        return cycle.column_of(room, math.inf), cycle.column_of(minus(self._gate.cluster, load), 0)
+        return cycle.column_of(room, math.inf), cycle.column_of(minus(self.gate.cluster, load), 0)
+
+
+def _discount_hopeless(cycle: Cycle) -> None:
+    """An admitted job that can't start, as its node or limit shrank, must not fill that limit."""
+    if not any(map(_has_limits, cycle.queues.values())):
+        return
+    backlog = cycle.backlog
+    limited = cycle.by_queue(lambda queue: any(map(_has_limits, queue.lineage()))) > 0
+    admitted = limited & backlog.flag("waiting") & backlog.facts["admitted"]
+    hopeless = backlog.flag("hopeless")
+    unknown = np.flatnonzero(admitted & ~hopeless & ~backlog.flag("possible"))
+    for index in unknown[:_LINES_EXAMINED_AT_ONCE].tolist():
+        cycle.is_hopeless(backlog.lines[index])
+    if len(unknown) > _LINES_EXAMINED_AT_ONCE:
+        cycle.wake(cycle.now)
+    lines = (backlog.lines[index] for index in np.flatnonzero(admitted & hopeless).tolist())
+    for job in {job.id: job for line in lines for job in line.members.values()}.values():
+        if job.committed and all(hopeless[line.index] for line in backlog.lines_of(job.id)):
+            cycle.queues[job.queue].commit(job, job.committed, -1)
+
+
+def _has_limits(queue: Queue) -> bool:
+    return queue.has_caps or bool(queue.spec.max)

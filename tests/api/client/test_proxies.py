@@ -35,7 +35,7 @@ async def test_a_nodes_life(client):
         await node.create_instance({"cpu": 1})
 
 
-async def test_an_instances_life_is_watched(client):
+async def test_an_instances_life_is_watched(cluster, client):
     node = await client.register("n1", {"cpu": 4, "gpu": 4})
     instance = await node.create_instance({"cpu": 1, "gpu": 1}, devices=[3], static=True)
     statuses = instance.watch()
@@ -45,8 +45,11 @@ async def test_an_instances_life_is_watched(client):
     view = await instance.view()
     assert (view.resources["cpu"], view.devices, view.static) == (3, (3,), True)
     assert view.message == "epoch 2"
-    await node.kill_instance(instance)
+    await node.stop_instance(instance)
     assert await anext(statuses) == "stopping"
+    await node.kill_instance(instance)
+    requests = await cluster.items("/v1/events", type="allocation.stop_requested")
+    assert [each["data"].get("signal", "stop") for each in requests] == ["stop", "kill"]
     await instance.end("stopped", exit_code=137)
     assert [status async for status in statuses] == ["stopped"]
     assert (await node.view()).available["cpu"] == 4

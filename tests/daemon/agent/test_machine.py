@@ -322,3 +322,17 @@ def test_a_task_waits_while_one_that_was_given_up_is_in_its_room(busy, seen):
     assert kinds(busy.list(task("b"), task(status="stopping"))) == [Stop]
     busy.tell(Exited("a", 143, interrupted="agent"))
     assert kinds(busy.list(task("b"))) == [Start]
+
+
+def test_a_list_that_was_overtaken_starts_nothing():
+    node = Node()
+    overtaken = Assignments((task("given-up"),), 5, to_datetime(EPOCH - 30))
+    assert kinds(node.list(task("b"))) == [Start]
+    assert node.tell(overtaken) == []
+
+
+def test_a_list_from_a_restored_log_is_followed_though_its_seq_is_lower():
+    node = Node()
+    node.list(seq=1000)
+    node.time += 1
+    assert kinds(node.list(task(), seq=5)) == [Start]

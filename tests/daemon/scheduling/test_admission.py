@@ -80,3 +80,20 @@ async def test_a_job_that_no_node_fits_is_admitted_when_one_registers(cluster):
     assert await status(cluster, "j") == "pending"
     await cluster.step(event("node.updated", "n1", {"capacity": {"cpu": 4, "licence.matlab": 2}}))
     assert await status(cluster, "j") == "scheduled"
+
+
+@pytest.mark.parametrize("limit", ["max", "user_max"])
+@pytest.mark.parametrize("cause", ["the node shrank", "the limit shrank", "there was no gate"])
+async def test_an_admitted_job_that_can_never_start_does_not_fill_the_gate(cluster, limit, cause):
+    def rules(most, **more):
+        return config(queues=[{"name": "q", limit: {"cpu": most}}], **more)
+
+    await cluster.step(rules(8), node("n1", cpu=4 if cause == "there was no gate" else 8))
+    await cluster.step(job("outsider", {"cpu": 1}))
+    if cause == "there was no gate":
+        await cluster.step(rules(8, actions=["allocate"]))
+    await cluster.step(job("stuck", {"cpu": 8}, queue="q"))
+    assert await status(cluster, "stuck") == "admitted"
+    await cluster.step(node("n1", cpu=4) if cause == "the node shrank" else rules(7))
+    await cluster.step(job("small", {"cpu": 1}, queue="q"))
+    assert await status(cluster, "small") == "scheduled"
