@@ -148,7 +148,7 @@ class Books:
             self.job_counts[job.status] -= 1
             self.job_counts[status] += 1
             job.status = status
-            if job.committed or status == "admitted":
+            if job.committed is not None or status == "admitted":
                 self._commit(job, -1)
                 job.committed = job.derive_commitment()
                 self._commit(job, 1)
