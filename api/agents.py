@@ -32,7 +32,7 @@ class Agents:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._changes = backend.state.watch()
+        self._changes = backend.state.watch_nodes()
         self._timeout = backend.state.config.node_timeout
         self._polls: dict[str, dict[asyncio.Event, bool]] = {}
         """Each node's polls, with whether they speak for it."""

@@ -67,20 +67,28 @@ class Books:
         self.job_counts = dict.fromkeys(get_args(JobStatus), 0)
         self.allocation_counts = dict.fromkeys(get_args(AllocationState), 0)
         self.watchers: list[Changes] = []
+        self._work_watchers: list[Changes] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "watchers": []}
+        return {**vars(self), "watchers": [], "_work_watchers": []}
+
+    def watch_nodes(self) -> Changes:
+        """Start noting which nodes change. Everything that exists counts as changed."""
+        changes = Changes(dict.fromkeys(self.nodes))
+        self.watchers.append(changes)
+        return changes
 
     def watch(self) -> Changes:
-        """Start noting what changes. Everything that exists counts as changed."""
-        changes = Changes(
-            dict.fromkeys(self.nodes), dict.fromkeys(self.jobs), dict.fromkeys(self.allocations)
-        )
-        self.watchers.append(changes)
+        """Note jobs and allocations too. Their ids outlive them here, so keep taking them."""
+        changes = self.watch_nodes()
+        changes.jobs = dict.fromkeys(self.jobs)
+        changes.allocations = dict.fromkeys(self.allocations)
+        self._work_watchers.append(changes)
         return changes
 
     def unwatch(self, changes: Changes) -> None:
         self.watchers = [each for each in self.watchers if each is not changes]
+        self._work_watchers = [each for each in self._work_watchers if each is not changes]
 
     def attempts_of(self, job: str) -> list[Allocation]:
         return list(self.attempts.get(job, {}).values())
@@ -152,7 +160,7 @@ class Books:
                 self._commit(job, -1)
                 job.committed = job.derive_commitment()
                 self._commit(job, 1)
-        for changes in self.watchers:
+        for changes in self._work_watchers:
             changes.jobs[job.id] = None
 
     def settle_group(self, job: Job, group: Group) -> None:
@@ -269,7 +277,7 @@ class Books:
             self.settle_job(self.jobs[former_job])
         if allocation.job in self.jobs:
             self.settle_job(self.jobs[allocation.job])
-        for changes in self.watchers:
+        for changes in self._work_watchers:
             changes.allocations[allocation.id] = None
 
     def _commit(self, job: Job, sign: int) -> None:

@@ -36,7 +36,7 @@ class Scheduler:
     def __init__(self, state: State) -> None:
         self.state = state
         self.table = NodeTable(state)
-        self._changes = state.watch()
+        self._changes: Changes | None = None
         self._backlog = Backlog(self.table)
         self._occupants = Occupants(self.table, self._backlog.queue_number)
         self._upkeep, self._archiver = Upkeep(), Archiver()
@@ -52,9 +52,12 @@ class Scheduler:
 
     def close(self) -> None:
         self.table.close()
-        self.state.unwatch(self._changes)
+        if self._changes:
+            self.state.unwatch(self._changes)
 
     def decide(self, now: float) -> Plan:
+        # Not sooner: a replay or a follower decides nothing, and changes would pile up.
+        self._changes = self._changes or self.state.watch()
         changes = self._changes.take()
         reconfigured = self._config is not self.state.config
         if reconfigured:

@@ -117,6 +117,7 @@ class Writer:
         finally:
             self._stopping = True
             _refuse(self._inbox.take(math.inf), self._stop_cause)
+            self._replace_scheduler()
 
     def stop(self, cause: str = _SHUTTING_DOWN) -> None:
         self._stopping, self._stop_cause = True, cause

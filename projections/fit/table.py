@@ -64,7 +64,7 @@ class NodeTable:
         self.rewritten: set[int] = set()
         """Rows written to, even as scratch, until the placement policy takes note."""
 
-        self._changes = state.watch()
+        self._changes = state.watch_nodes()
         self._stale: dict[str, None] = {}
         self._holds: dict[str, Hold] = {}
         self._described: list[

@@ -13,7 +13,7 @@ from allotd.events.errors import Refusal
 from allotd.events.log.memory import MemoryStore
 from allotd.events.log.store import StoreError
 from allotd.events.record import decode_record
-from tests.harness import Clock, Cluster, config, event, job, node, report, stamp
+from tests.harness import Clock, Cluster, config, event, job, node, report, stamp, until
 from tests.replay import check_replay
 
 CPU = {"cpu": 1}
@@ -223,3 +223,27 @@ async def test_writes_outlive_a_scheduler_bug_and_the_harness_tells_of_it(tmp_pa
     for call in (cluster.settle, cluster.stop):
         with pytest.raises(AssertionError, match="ZeroDivisionError"):
             await call()
+
+
+@pytest.mark.parametrize("has_led", [False, True])
+async def test_a_follower_keeps_no_id_of_archived_work_and_can_still_lead(writer, clock, has_led):
+    follower = Writer(writer.store, clock=clock)
+    if has_led:
+        running = asyncio.create_task(follower.run())
+        await until(lambda: follower.settled)
+        follower.stop()
+        await running
+    await post(writer, config(retention=1), node("n", cpu=1), job("old", CPU))
+    await turn(writer)
+    end = event("allocation.ended", next(iter(writer.state.allocations)), {"outcome": "succeeded"})
+    await post(writer, end)
+    while writer.state.jobs:
+        clock.advance(2)
+        await turn(writer)
+    await post(writer, job("new", CPU))
+
+    await follower.catch_up()
+    assert not any(each.jobs or each.allocations for each in follower.state.watchers)
+    await follower.turn()
+    assert follower.state.jobs["new"].status == "scheduled"
+    await writer.catch_up()
