@@ -69,15 +69,17 @@ class Fleet:
         return answer
 
 
-async def watch(servers, seconds):
+async def watch(servers, fleet, seconds):
     """Each server's (minutes, MiB) over time."""
     began, memory = time.monotonic(), {role: [] for role in servers}
     for _ in range(SAMPLES):
+        earlier = len(fleet.post_seconds)
         await asyncio.sleep(seconds / SAMPLES)
         elapsed = time.monotonic() - began
         for role, server in servers.items():
             memory[role].append((elapsed / 60, server.memory() / MIB))
         now = {f"{role}_mib": round(samples[-1][1], 1) for role, samples in memory.items()}
+        now["slowest_post_ms"] = round(1000 * max(fleet.post_seconds[earlier:], default=0))
         held = sum((await servers["leader"].get("/v1/cluster"))["allocations"].values())
         show("memory", seconds=round(elapsed), allocations_in_memory=held, **now)
     return memory
@@ -95,7 +97,7 @@ async def soak(servers, agents, seconds):
             group.create_task(fleet.agent(targets[n % len(targets)], name, token))
             for n, (name, token) in enumerate(tokens.items())
         ]
-        memory = await watch(servers, seconds)
+        memory = await watch(servers, fleet, seconds)
         cluster = await leader.get("/v1/cluster")
         lost = await leader.items("/v1/events", type="node.lost")
         for task in tasks:

@@ -73,8 +73,13 @@ def fact(number):
     return data | envelope | {"time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())}
 
 
-async def ingest(events, size, clients, reading=False):
-    work = bodies([fact(number) for number in range(events)], size)
+def counted_fact(number):
+    """The same from one source whose ids count up, as the keys given to etcd do."""
+    return fact(number) | {"id": f"{number:032}", "source": "europe-west/rack-07/node-0000/agent"}
+
+
+async def ingest(events, size, clients, make=fact, reading=False):
+    work = bodies([make(number) for number in range(events)], size)
     nodes = [node(f"node-{number:04}", cpu=96, memory="384Gi") for number in range(NODES)]
     async with daemon_with([*nodes, job("one", {"cpu": 1})]) as server:
         if not reading:
@@ -117,11 +122,15 @@ async def durability(quick, with_peers):
     single, batched, rounds = (1000, 10_000, 1) if quick else (10_000, 100_000, 5)
     etcd = await peer(with_peers, "etcd.py")
     size = len(msgspec.json.encode(fact(0)))
-    for events, batch, clients in [(single, 1, 64), (batched, 500, 4)]:
+    for events, batch, clients, make, ids in [
+        (single, 1, 64, fact, "random"),
+        (batched, 500, 4, fact, "random"),
+        (batched, 500, 4, counted_fact, "counted"),
+    ]:
         await measured(
-            f"events of {size} bytes, {batch} a request",
+            f"events of {size} bytes, {batch} a request, {ids} ids",
             rounds,
-            lambda work=(events, batch, clients): ingest(*work),
+            lambda work=(events, batch, clients, make): ingest(*work),
             times_etcd=etcd.get(f"writes_per_s_batch_{batch}"),
         )
     await measured("reads during ingest", 1, lambda: ingest(3 * batched, 500, 4, reading=True))
