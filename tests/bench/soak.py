@@ -7,6 +7,7 @@ work keeps arriving and must keep leaving memory. With --postgres, half of them 
 """
 
 import asyncio
+import gc
 import random
 import tempfile
 import time
@@ -124,6 +125,8 @@ async def soak(servers, agents, seconds):
 
 async def main(options):
     allow_many_connections()
+    # A full collection here would pause every agent at once, and they would post in bursts after.
+    gc.set_threshold(10_000, 10, 1_000_000)
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         roles, flags = ["leader"], []
