@@ -14,15 +14,13 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from allotd.api.app import SERVER_OPTIONS
+from allotd.daemon.addresses import LOOPBACK_OF, parse_address
 from allotd.events.errors import Invalid
 
 log = structlog.get_logger()
 
-DEFAULT_ADDRESS = "127.0.0.1:7480"
-
 _BACKLOG = 4096  # After a restart, every agent comes back at once.
 _FAREWELL_SECONDS = 0.2
-_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def _not_about_malformed_http(record: logging.LogRecord) -> bool:
@@ -49,13 +47,6 @@ def load_certificate(certificate: Path | None, key: Path | None) -> ssl.SSLConte
     return context
 
 
-def parse_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not (host and "/" not in host and port.isdecimal() and int(port) < 2**16):
-        raise Invalid(f"can't listen on {address!r}: write HOST:PORT, such as {DEFAULT_ADDRESS}")
-    return host.strip("[]"), int(port)
-
-
 @asynccontextmanager
 async def listening(
     app: web.Application, address: str, tls: ssl.SSLContext | None, *, access_log: bool
@@ -80,7 +71,7 @@ async def listening(
         bound, port = runner.addresses[0][:2]
         if tls is None and not ipaddress.ip_address(bound).is_loopback:
             log.warning("tokens will cross the network unencrypted; give --tls-cert and --tls-key")
-        host = _LOOPBACK_OF.get(host, host)
+        host = LOOPBACK_OF.get(host, host)
         yield str(URL.build(scheme="https" if tls else "http", host=host, port=port))
     finally:
         await runner.cleanup()

@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import platformdirs
 
+from allotd.daemon.addresses import is_everywhere
+from allotd.events.errors import Invalid
+
 URL_FILE = "url"
 LISTEN_FILE = "listen"
 ADMIN_TOKEN_FILE = "admin.token"
@@ -33,7 +36,7 @@ def find_local_daemon(data: Path | None = None) -> LocalDaemon | None:
 
 def listens_everywhere(url: str) -> bool:
     """Whether this is the local daemon's URL, and it also answers at the machine's others."""
-    with suppress(OSError):
+    with suppress(OSError, Invalid):
         own, listen = ((default_data_folder() / f).read_text() for f in (URL_FILE, LISTEN_FILE))
-        return own.strip() == url and listen.rpartition(":")[0].strip("[]") in ("0.0.0.0", "::")
+        return own.strip() == url and is_everywhere(listen.strip())
     return False

@@ -21,7 +21,8 @@ import structlog
 from allotd.api.app import Api
 from allotd.api.call import Services
 from allotd.daemon import bootstrap
-from allotd.daemon.listening import DEFAULT_ADDRESS, listening, load_certificate
+from allotd.daemon.addresses import DEFAULT_ADDRESS
+from allotd.daemon.listening import listening, load_certificate
 from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
 from allotd.daemon.signals import until_signalled

@@ -13,6 +13,8 @@ from allotd.events.errors import Invalid
 
 GPU = "gpu"
 WHOLE_GPU = 1000
+FEW_BYTES = 2**20
+"""Whoever types less memory or disk than this has likely left out the unit."""
 
 _SUFFIXES = {
     **{name: Fraction(1000) ** power for power, name in enumerate("num kMGTPE", start=-3)},

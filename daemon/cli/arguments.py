@@ -12,11 +12,10 @@ from cyclopts import Parameter
 
 from allotd.daemon.cli.errors import Failure
 from allotd.events.errors import Invalid
-from allotd.events.quantities import Resources, scale
+from allotd.events.quantities import FEW_BYTES, Resources, scale
 from allotd.events.times import Duration
 
 _SIZE = re.compile(r"([\d.]+) ?([kmgtp])(i?)b?", re.IGNORECASE)
-_SMALLEST_MEMORY_BYTES = 2**20
 
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 At = Annotated[
@@ -42,7 +41,7 @@ def resources(flag: str, given: Iterable[str], **named: str | None) -> Resources
     amounts = {name: amount for name, amount in named.items() if amount is not None}
     amounts |= pairs(flag, given)
     read = Resources.of({name: size(a) if scale(name) == 1 else a for name, a in amounts.items()})
-    if 0 < read.get("memory", 0) < _SMALLEST_MEMORY_BYTES:
+    if 0 < read.get("memory", 0) < FEW_BYTES:
         cause = f"a memory of {amounts['memory']} is {read['memory']} bytes"
         raise Failure(cause, "Write it as 512Mi or 8Gi.")
     return read

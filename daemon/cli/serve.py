@@ -8,8 +8,8 @@ import uvloop
 from cyclopts import Parameter
 
 from allotd.daemon import serve as daemon
+from allotd.daemon.addresses import DEFAULT_ADDRESS
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.listening import DEFAULT_ADDRESS
 from allotd.daemon.local import default_data_folder
 from allotd.daemon.logs import LogFormat, LogLevel, configure_logs
 from allotd.events.log import StoreError

@@ -9,7 +9,7 @@ from aiohttp import web
 from yarl import URL
 
 from allotd.api.client.transport import parse_urls
-from allotd.daemon.listening import parse_address
+from allotd.daemon.addresses import is_everywhere
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.gateway import Gateway
 from allotd.daemon.replication.replica import Replica
@@ -58,7 +58,7 @@ def _advertised_url(given: str | None, listen: str, local_url: str) -> str:
         if others:
             raise Invalid("--advertise takes one URL")
         return url
-    everywhere = parse_address(listen)[0] in ("0.0.0.0", "::")
+    everywhere = is_everywhere(listen)
     return str(URL(local_url).with_host(socket.gethostname())) if everywhere else local_url
 
 

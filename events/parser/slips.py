@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from allotd.events.commands import Task
 from allotd.events.parser.documents import Path
-from allotd.events.quantities import Resources
+from allotd.events.quantities import FEW_BYTES, Resources
 
 BUILT_IN_NAMES = {
     **dict.fromkeys(("cpus", "cores", "cpu_cores", "vcpu", "vcpus"), "cpu"),
@@ -14,7 +14,6 @@ BUILT_IN_NAMES = {
     **dict.fromkeys(("mem", "ram"), "memory"),
 }
 """What people call the built-in resources."""
-FEW_BYTES = 2**20
 
 _MEANT = BUILT_IN_NAMES | {"nvidia.com/gpu": "gpu", "vcore": "cpu", "ephemeral-storage": "disk"}
 

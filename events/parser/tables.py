@@ -16,8 +16,8 @@ from allotd.events.parser.documents import TRUTH
 from allotd.events.parser.entries import Entry, Reading, Timing
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.rows import Layout, Row
-from allotd.events.parser.slips import BUILT_IN_NAMES, FEW_BYTES
-from allotd.events.quantities import Resources, scale, to_units
+from allotd.events.parser.slips import BUILT_IN_NAMES
+from allotd.events.quantities import FEW_BYTES, Resources, scale, to_units
 from allotd.events.times import NEVER, Duration
 
 _OTHER_RESOURCE = "resource."

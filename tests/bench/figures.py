@@ -7,9 +7,9 @@ from statistics import median, quantiles
 MIB = 2**20
 
 
-def parser_of(description):
+def parser_of(description, quick="small sizes, to see that it runs"):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="small sizes, to see that it runs")
+    parser.add_argument("--quick", action="store_true", help=quick)
     return parser
 
 

@@ -5,13 +5,12 @@ python -m tests.bench.packing [--quick] [--seeds N] [--batch N] [--policy NAME .
 The experiment is that of "Beware of Fragmentation" (USENIX ATC 2023); see docs/packing.md.
 """
 
-import argparse
 import random
 from statistics import mean
 
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.events.parser.traces import read_trace
-from tests.bench.figures import show
+from tests.bench.figures import parser_of, show
 from tests.outside import TRACES
 from tests.packing import INVENTED, Packer, gpu_of, offered
 
@@ -40,12 +39,11 @@ def percent_allocated(policy, nodes, jobs, seed, batch):
 
 
 def options():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_of(__doc__, quick="one seed of two lists")
     parser.add_argument("lists", nargs="*", help=f"any of: {' '.join(LISTS)}")
     parser.add_argument("--policy", nargs="+", choices=POLICIES, default=list(POLICIES))
     parser.add_argument("--batch", type=int, default=1, help="jobs offered at once; 0 is all")
     parser.add_argument("--seeds", type=int, default=10)
-    parser.add_argument("--quick", action="store_true", help="one seed of two lists")
     chosen = parser.parse_args()
     if unknown := set(chosen.lists) - set(LISTS):
         parser.error(f"there is no list called {', '.join(sorted(unknown))}")

@@ -17,6 +17,7 @@ from allotd.daemon.serve import Settings, running
 from allotd.daemon.writer import Writer
 from allotd.events.errors import Invalid
 from allotd.events.log import StoreError
+from tests.certificates import self_signed
 from tests.harness import Cluster, Remote, config, job, node, report, until
 from tests.processes import ALLOTD, Server
 
@@ -139,10 +140,7 @@ async def test_a_config_file_is_logged_only_when_it_has_changed(tmp_path):
 
 
 async def test_tls(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=allotd"
-    command = [*request.split(), "-addext", "subjectAltName=IP:127.0.0.1", "-out", cert]
-    await asyncio.to_thread(subprocess.run, [*command, "-keyout", key], check=True)
+    cert, key = self_signed(tmp_path)
     trust = ssl.create_default_context(cafile=cert)
     async with Server(tmp_path / "data", "--tls-cert", cert, "--tls-key", key, ssl=trust) as server:
         assert server.url.startswith("https://")

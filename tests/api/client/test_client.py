@@ -13,6 +13,7 @@ from allotd.api.client.transport import parse_urls
 from allotd.events.commands import JobCancelled
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, NotFound, Unauthenticated, Unprocessable
+from tests.certificates import self_signed
 from tests.harness import Cluster, node
 
 SPEC = {"tasks": [{"resources": {"cpu": 1}}]}
@@ -137,10 +138,7 @@ def test_a_bad_url_is_refused(urls):
 
 
 async def test_a_certificate_is_trusted_only_by_its_authority(tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=allotd"
-    files = ("-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key)
-    await asyncio.to_thread(subprocess.run, [*request.split(), *files], check=True)
+    cert, key = self_signed(tmp_path)
     async with Cluster(tmp_path / "data", tls_cert=cert, tls_key=key) as cluster:
         async with Client(cluster.url, cluster.token, ca_file=cert) as client:
             assert (await client.cluster()).seq

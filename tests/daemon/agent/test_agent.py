@@ -25,6 +25,7 @@ from tests.agents import (
     spawn,
     waiting_for,
 )
+from tests.certificates import self_signed
 from tests.harness import config, event, path, until
 from tests.processes import ALLOTD
 
@@ -66,11 +67,9 @@ async def test_up_then_run_and_a_second_machine_joins(tmp_path):
 
 
 async def test_up_with_tls_is_found_by_its_certificates_name(tmp_path):
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -out c.pem -keyout k.pem"
-    names = ("-addext", "subjectAltName=DNS:localhost")
-    await asyncio.to_thread(subprocess.run, [*request.split(), *names], cwd=tmp_path, check=True)
+    self_signed(tmp_path, "c", valid_for="DNS:localhost")
     where = {"env": environment(ALLOTD_DATA=".", ALLOTD_CA_FILE="c.pem"), "cwd": tmp_path}
-    up = ("up", *QUIET_NODE, "--tls-cert", "c.pem", "--tls-key", "k.pem", "--listen")
+    up = ("up", *QUIET_NODE, "--tls-cert", "c.pem", "--tls-key", "c.key", "--listen")
     code, _, errors = await allotd(*up, "127.0.0.1:0", **where)
     assert code == 1
     assert "give --url with the certificate's name" in errors

@@ -14,6 +14,7 @@ import pytest
 from allotd.api.client import Client
 from allotd.events.facts import NodeUpdated
 from tests.agents import AgentProcess, public_folder, reaches, shell_job, waiting_for
+from tests.certificates import self_signed
 from tests.daemon.replication.probes import role, takes_a_write
 from tests.harness import config, event, node, path, until
 from tests.postgres import PASSWORD, running_postgres
@@ -166,10 +167,7 @@ async def test_a_daemon_stops_if_the_database_has_lost_a_commit(tmp_path, postgr
 
 def certificate(folder, name):
     """The flags that serve a new one, which signs itself."""
-    pem, key = folder / f"{name}.pem", folder / f"{name}.key"
-    request = f"openssl req -x509 -newkey ed25519 -nodes -subj /CN={name}"
-    options = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", pem, "-keyout", key]
-    subprocess.run([*request.split(), *options], check=True, capture_output=True)
+    pem, key = self_signed(folder, name)
     return "--tls-cert", pem, "--tls-key", key
 
 
