@@ -17,7 +17,11 @@ DEFAULT_QUEUE = "default"
 
 
 class Task(Strict, frozen=True):
-    """A group of `count` like tasks."""
+    """A group of `count` like tasks.
+
+    `entrypoint` replaces the image's, and `command` follows it. With no image, the two are run
+    as one command.
+    """
 
     resources: Resources
     name: Name | None = None
@@ -32,6 +36,7 @@ class Task(Strict, frozen=True):
     selector: dict[Name, str | tuple[str, ...]] | None = None
     tolerations: tuple[Name, ...] = ()
     max_per_node: TaskCount | None = None
+    entrypoint: tuple[str, ...] | None = None
 
     def check(self, path: str) -> None:
         gpu = self.resources.gpu
@@ -47,7 +52,8 @@ class Task(Strict, frozen=True):
         for variable, value in (self.env or {}).items():
             if not variable or "=" in variable or "\0" in variable + value:
                 raise Invalid(f"`{path}.env` can't set the variable {variable!r}")
-        for text in (*(self.command or ()), self.image, self.env_file, self.workdir, self.output):
+        words = (*(self.entrypoint or ()), *(self.command or ()))
+        for text in (*words, self.image, self.env_file, self.workdir, self.output):
             if text and "\0" in text:
                 raise Invalid(f"`{path}` holds a NUL character in {text[:60]!r}")
 
