@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from allotd.projections.fit.levels import ByPriority, Levels
 from allotd.projections.fit.quotas import Breach, limits_on, over
 from allotd.projections.jobs import Job
 from allotd.projections.queues import Queue
@@ -9,6 +10,8 @@ from allotd.projections.state import State
 from allotd.projections.tally import Tally, add, minus, total
 
 OVERCOMMIT = 1.2
+# Stands for a queue's own jobs beside the keys of its caps. No account has this name.
+_OWN = ""
 
 
 class Gate:
@@ -21,19 +24,22 @@ class Gate:
             job.queue: job for job in state.holders.values() if job.status == "pending"
         }
         """For each queue, the job that has waited so long that others may not pass it."""
+        self._levels: dict[tuple[Queue, str | None], Levels] = {}
+        self._least: dict[str, Tally] = {}
         self._guaranteed: dict[Queue | None, Tally] = {}
         for queue in queues.values():
             add(self._guaranteed.setdefault(queue.parent, {}), _within_guarantee(queue))
 
-    def loads(
-        self, queue: Queue, priority: int, asker: Job | None = None
-    ) -> Iterator[tuple[Queue | None, Tally]]:
+    def own_load(self, queue: Queue) -> ByPriority:
+        """What the queue's own jobs count for, with the one that is first in line."""
+        if (first := self.first_in_line.get(queue.path)) is None:
+            return queue.by_priority
+        level = total([queue.by_priority.get(first.priority, {}), self._least_of(first)])
+        return {**queue.by_priority, first.priority: level}
+
+    def loads(self, queue: Queue, own: Tally) -> Iterator[tuple[Queue | None, Tally]]:
         """The load on this queue, on each above it, and last on the cluster."""
-        load = total(tally for level, tally in queue.by_priority.items() if level >= priority)
-        add(load, self._guaranteed.get(queue, {}))
-        first = self.first_in_line.get(queue.path)
-        if first and first is not asker and first.priority >= priority:
-            add(load, first.demand(first.next_tasks()))
+        load = total([own, self._guaranteed.get(queue, {})])
         for member in queue.lineage():
             yield member, load
             if siblings := self._guaranteed[member.parent]:
@@ -44,7 +50,12 @@ class Gate:
         """The limit that stops the job, if one does, and whether the cluster has room for it."""
         if found := self.cap_passed(job, demand):
             return found, False
-        for queue, load in self.loads(self._queues[job.queue], job.priority, job):
+        home = self._queues[job.queue]
+        own = self._levels_of(home, _OWN, home.by_priority).at_or_above(job.priority, demand)
+        first = self.first_in_line.get(job.queue)
+        if first and first is not job and first.priority >= job.priority:
+            add(own, self._least_of(first))
+        for queue, load in self.loads(home, own):
             if queue and (found := over(queue, "max", queue.spec.max, load, demand)):
                 return found, False
         return None, all(
@@ -57,8 +68,9 @@ class Gate:
         """Work that its own cap would stop stays out, or it would fill the gate for all others."""
         for queue, limit, bound, _ in limits_on(self._queues[job.queue], job):
             if limit != "max":
-                levels = queue.under_caps.get(job.account if limit == "user_max" else None, {})
-                load = total(tally for level, tally in levels.items() if level >= job.priority)
+                key = job.account if limit == "user_max" else None
+                levels = self._levels_of(queue, key, queue.under_caps.get(key, {}))
+                load = levels.at_or_above(job.priority, demand)
                 if found := over(queue, limit, bound, load, demand):
                     return found
         return None
@@ -74,6 +86,20 @@ class Gate:
             add(self._guaranteed[member.parent], _within_guarantee(member))
         if self.first_in_line.get(job.queue) is job:
             del self.first_in_line[job.queue]
+        caps = [(each, key) for each in queue.lineage() for key in each.caps_on(job)]
+        for counted in ((queue, _OWN), *caps):
+            if levels := self._levels.get(counted):
+                levels.add(job.priority, demand)
+
+    def _levels_of(self, queue: Queue, key: str | None, by_priority: ByPriority) -> Levels:
+        if (queue, key) not in self._levels:
+            self._levels[queue, key] = Levels(by_priority)
+        return self._levels[queue, key]
+
+    def _least_of(self, job: Job) -> Tally:
+        if job.id not in self._least:
+            self._least[job.id] = job.demand(job.next_tasks())
+        return self._least[job.id]
 
 
 def _within_guarantee(queue: Queue) -> Tally:

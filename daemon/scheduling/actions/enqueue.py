@@ -1,18 +1,14 @@
 """`enqueue`: admit a job only when its minimum fits under every max, and 1.2 times the cluster."""
 
-import math
-
 import numpy as np
 
-from allotd.daemon.scheduling import placing
+from allotd.daemon.scheduling import headroom, placing
 from allotd.daemon.scheduling.backlog import Line
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.events.decisions import JobReserved
 from allotd.projections.fit.gate import Gate
-from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.seating import best_fit, seat_now
 from allotd.projections.queues import Queue
-from allotd.projections.tally import minus
 
 _LINES_EXAMINED_AT_ONCE = 200
 
@@ -21,9 +17,9 @@ class Gatekeeper:
     def __init__(self, cycle: Cycle) -> None:
         _discount_hopeless(cycle)
         self._cycle, self.gate = cycle, Gate(cycle.state, cycle.queues)
-        pending = self._under_caps(cycle.waiting(admitted=False))
+        pending = headroom.under_caps(cycle, cycle.waiting(admitted=False))
         overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
-        under_max, under_cluster = self._worth_asking(pending)
+        under_max, under_cluster = headroom.under_maxima(cycle, self.gate, pending)
         unclaimed = cycle.by_queue(lambda queue: queue.path not in self.gate.first_in_line) > 0
         holder = pending & cycle.backlog.facts["holder"]
         sure = under_max & (under_cluster | overdue) | overdue & unclaimed | holder
@@ -71,42 +67,6 @@ class Gatekeeper:
         if not self._has_tried_room:
             backlog.flag("closed")[stuck] = True
         return False
-
-    def _under_caps(self, pending: Mask) -> Mask:
-        """The lines that no `user_max` or `non_preemptible_max` stops."""
-        cycle = self._cycle
-        if any(queue.has_caps for queue in cycle.queues.values()):
-            capped = cycle.by_queue(lambda queue: any(each.has_caps for each in queue.lineage()))
-            for index in np.flatnonzero(pending & (capped > 0)).tolist():
-                party = cycle.party(cycle.backlog.lines[index])
-                pending[index] = not self.gate.cap_passed(party.job, party.demand)
-        return pending
-
-    def _worth_asking(self, pending: Mask) -> tuple[Mask, Mask]:
-        """The lines that fit under their maxima, and those under the cluster limit."""
-        cycle, facts = self._cycle, self._cycle.backlog.facts
-        under_max, under_cluster = np.zeros_like(pending), np.zeros_like(pending)
-        indexes, paths = np.flatnonzero(pending), list(cycle.backlog.queue_numbers)
-        if not len(indexes):
-            return under_max, under_cluster
-        levels = facts["queue"][indexes].astype(np.int64) << 32 | facts["priority"][indexes] + 2**31
-        distinct, positions = np.unique(levels, return_inverse=True)
-        rooms = [
-            self._room(paths[level >> 32], (level & 2**32 - 1) - 2**31)
-            for level in distinct.tolist()
-        ]
-        demand = cycle.backlog.demand[:, indexes]
-        for result, room in zip((under_max, under_cluster), zip(*rooms, strict=True), strict=True):
-            result[indexes] = (demand <= np.array(room).T[:, positions]).all(axis=0)
-        return under_max, under_cluster
-
-    def _room(self, path: str, priority: int) -> tuple[list[float], list[float]]:
-        cycle = self._cycle
-        room: dict[str, float] = {}
-        for queue, load in self.gate.loads(cycle.queues[path], priority):
-            for name, most in queue.spec.max.items() if queue else ():
-                room[name] = min(room.get(name, math.inf), most - load.get(name, 0))
-        return cycle.column_of(room, math.inf), cycle.column_of(minus(self.gate.cluster, load), 0)
 
 
 def _discount_hopeless(cycle: Cycle) -> None:
