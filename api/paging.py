@@ -2,12 +2,11 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Mapping
-from itertools import islice
 from typing import Annotated, Literal, TypeVar
 
 from msgspec import Meta
 
-from allotd.events import limits
+from allotd.events import codec, limits
 from allotd.projections.views import Page
 
 T = TypeVar("T")
@@ -23,10 +22,19 @@ Order = Literal["oldest", "newest"]
 def page(
     ordered: Iterable[T], limit: int, key: Callable[[T], str | int], view: Callable[[T], V]
 ) -> Page[V]:
-    """The start of what is left. Only what is on the page is turned into views."""
-    found = list(islice(ordered, limit + 1))
-    more = len(found) > limit
-    return Page([view(item) for item in found[:limit]], key(found[limit - 1]) if more else None)
+    """The start of what is left: `limit` items, or fewer where they are large, but at least one."""
+    items: list[V] = []
+    size, cursor = 0, None
+    for found in ordered:
+        if len(items) == limit:
+            return Page(items, cursor)
+        item = view(found)
+        size += len(codec.encode(item)) + len(",")
+        if items and size > limits.PAGE_BYTES:
+            return Page(items, cursor)
+        items.append(item)
+        cursor = key(found)
+    return Page(items, None)
 
 
 def page_by_id(items: Mapping[str, T], after: str, limit: int, view: Callable[[T], V]) -> Page[V]:

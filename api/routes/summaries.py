@@ -80,10 +80,11 @@ async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
     """A short page of jobs without their specs, each with the reason that it waits."""
 
     def rows(state: State) -> Page[summaries.JobRow]:
-        found = page_of_jobs(state, query, lambda job: job)
+        found = page_of_jobs(state, query, lambda job: job.id)
+        jobs = [state.jobs[id] for id in found.items]
         with outlook(call, state) as (table, now):
-            waits = reasons.reasons_of(table, found.items, now)
-        listed = [summaries.job_row(state, job, waits.get(job.id)) for job in found.items]
+            waits = reasons.reasons_of(table, jobs, now)
+        listed = [summaries.job_row(state, job, waits.get(job.id)) for job in jobs]
         return Page(listed, found.next)
 
     return await _shared(call, query, query.stale, rows)
