@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from allotd.api import dashboard, openapi
-from allotd.api.auth import authenticate
+from allotd.api.auth import authenticate, caller_of
 from allotd.api.call import Call, Services
 from allotd.api.problems import problem
 from allotd.api.routes import TABLE
@@ -71,9 +71,12 @@ class Api:
                 turns, token = call.services.turns, call.caller.name
                 if not route.urgent:
                     await turns.take(token, reading=route.method == hdrs.METH_GET)
+                    call.confirm_token()
                 answer = await route.handler(call, **await _arguments(route, call))
                 if isinstance(answer, web.StreamResponse):
                     return answer
+                if route.method == hdrs.METH_GET:
+                    call.confirm_token()
                 body = codec.encode(answer)
                 if len(body) <= PIECE_BYTES:
                     return web.Response(body=body, content_type=JSON)
@@ -93,13 +96,14 @@ class Api:
         if self._services is None:
             raise Unavailable(_NOT_READY)
         header = request.headers.get(hdrs.AUTHORIZATION)
-        caller = authenticate(self._services.backend.state, header)
+        token = authenticate(self._services.backend.state, header)
+        caller = caller_of(token)
         if caller.role not in route.roles:
             may = ", ".join(sorted(route.roles))
             raise Forbidden(
                 f"the role {caller.role} may not {route.method} {route.path}; it needs one of {may}"
             )
-        return Call(request, caller, self._services)
+        return Call(request, token, caller, self._services)
 
     async def _alive(self, _: web.Request) -> web.Response:
         return web.json_response({"status": "alive"})

@@ -5,8 +5,9 @@ import secrets
 
 import msgspec
 
-from allotd.events.decisions import Role
+from allotd.events.decisions import Role, TokenIssued
 from allotd.events.errors import Unauthenticated
+from allotd.events.record import Record
 from allotd.projections.state import State
 
 ADMINS: frozenset[Role] = frozenset({"admin"})
@@ -43,11 +44,15 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def authenticate(state: State, authorization: str | None) -> Caller:
+def authenticate(state: State, authorization: str | None) -> Record[TokenIssued]:
     scheme, _, secret = (authorization or "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")
     token = state.tokens_by_hash.get(digest(secret.strip()))
     if token is None:
         raise Unauthenticated("the token is unknown, or has been revoked")
+    return token
+
+
+def caller_of(token: Record[TokenIssued]) -> Caller:
     return Caller(token.subject, token.data.role, token.data.node, token.data.user)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event
 from allotd.events.log.checkpoint import Signer
 from allotd.events.log.store import Store
@@ -37,8 +38,13 @@ class Backend(Protocol):
     def listeners(self) -> list[Callable[[Sequence[Record[Any]], Sequence[bytes]], None]]:
         """Each is given a commit's records and their lines, once it is applied."""
 
-    async def submit(self, events: Sequence[Event], principal: str, size: int) -> Receipt:
-        """Log all of them durably, or raise a `Refusal`. `size` is what they weigh, in bytes."""
+    async def submit(
+        self, events: Sequence[Event], principal: str, size: int, token: Record[TokenIssued]
+    ) -> Receipt:
+        """Log all of them durably, if `token` still allows it, or raise a `Refusal`.
+
+        `size` is what they weigh, in bytes.
+        """
 
     def now(self) -> float:
         """The daemon's clock, to which agents correct their own."""

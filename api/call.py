@@ -1,12 +1,13 @@
 """What a route is given."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
 from allotd.api.agents import Agents
-from allotd.api.auth import Caller, authenticate
+from allotd.api.auth import Caller
 from allotd.api.backend import Backend, Past
 from allotd.api.bodies import BodyReader
 from allotd.api.feed import Feed
@@ -14,7 +15,10 @@ from allotd.api.metrics import Metrics
 from allotd.api.sharing import SharedAnswers
 from allotd.api.turns import Turns
 from allotd.events import limits
+from allotd.events.decisions import TokenIssued
+from allotd.events.envelope import Event
 from allotd.events.errors import Unauthenticated
+from allotd.events.record import Receipt, Record
 
 
 class Services:
@@ -41,6 +45,7 @@ class Call:
     """One request, by a caller whose role may use its route."""
 
     request: web.Request
+    token: Record[TokenIssued]
     caller: Caller
     services: Services
 
@@ -49,12 +54,18 @@ class Call:
         return self.services.backend
 
     async def body(self, limit: int = limits.BODY_BYTES) -> bytes:
-        return await self.services.bodies.read(self.request, self.caller.name, limit)
+        body = await self.services.bodies.read(self.request, self.caller.name, limit)
+        self.confirm_token()
+        return body
+
+    async def submit(self, events: Sequence[Event], size: int = 0) -> Receipt:
+        return await self.backend.submit(events, self.caller.name, size, self.token)
 
     def still_authorised(self) -> bool:
-        """For a route that answers over time, during which its token may be revoked."""
-        try:
-            authenticate(self.backend.state, self.request.headers[hdrs.AUTHORIZATION])
-        except Unauthenticated:
-            return False
-        return True
+        """A token may be revoked, and its name issued again, whenever a request waits."""
+        current = self.backend.state.tokens.get(self.token.subject)
+        return current is not None and current.seq == self.token.seq
+
+    def confirm_token(self) -> None:
+        if not self.still_authorised():
+            raise Unauthenticated("the token has been revoked")

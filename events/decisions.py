@@ -1,6 +1,8 @@
 """Decisions. Whatever is policy is logged as one, so that replay only has to apply them."""
 
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from allotd.events.data import Decision, Strict
 from allotd.events.quantities import Resources
@@ -9,6 +11,9 @@ from allotd.events.times import Time
 JobOutcome = Literal["succeeded", "failed", "cancelled"]
 EvictionRule = Literal["priority", "guarantee", "fair_share"]
 Role = Literal["admin", "viewer", "submitter", "auditor", "agent"]
+
+RULES = 2
+"""The edition of the folds and checks that this version writes by. A log starts under edition 1."""
 
 
 class Slot(Strict, frozen=True):
@@ -195,3 +200,12 @@ class TokenRevoked(Decision, frozen=True):
 
     TYPE = "token.revoked"
     ABOUT = "token"
+
+
+class RulesAdopted(Decision, frozen=True):
+    """The records after this one are folded and verified by this edition of the rules."""
+
+    TYPE = "rules.adopted"
+    ABOUT = "cluster"
+
+    edition: Annotated[int, Meta(ge=2, le=RULES)]

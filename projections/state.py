@@ -58,6 +58,7 @@ FOLDS: dict[type, Fold] = {
     decisions.NodeReturned: nodes.returned,
     decisions.TokenIssued: cluster.token_issued,
     decisions.TokenRevoked: cluster.token_revoked,
+    decisions.RulesAdopted: cluster.rules_adopted,
 }
 
 

@@ -115,6 +115,8 @@ def _cluster(data: object, record: Record[Any]) -> str | None:
             return f"token issued by {record.principal}, with the role {data.role}"
         case decisions.TokenRevoked():
             return f"token revoked by {record.principal}"
+        case decisions.RulesAdopted():
+            return f"follows edition {data.edition} of the rules from here on"
     return None
 
 

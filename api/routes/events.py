@@ -13,7 +13,6 @@ from allotd.api.auth import READERS, WRITERS
 from allotd.api.call import Call
 from allotd.api.openapi import ENVELOPE
 from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, V
-from allotd.api.permissions import authorise
 from allotd.api.redaction import line_for
 from allotd.api.routing import JSON, Query, Routes
 from allotd.api.scanning import Filter, seq_of
@@ -72,10 +71,9 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
     else:
         events = dialects.read_messages(body, query, backend.state, warnings.append)
     del body
-    await authorise(backend, caller, events)
     if caller.node is not None:
         backend.heartbeat(caller.node)
-    receipt = await backend.submit(events, caller.name, size)
+    receipt = await call.submit(events, size)
     receipt.warnings = tuple(warnings)
     return receipt
 

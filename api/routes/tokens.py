@@ -90,4 +90,4 @@ async def whoami(call: Call) -> Caller:
 
 
 async def _log(call: Call, name: str, decision: Decision) -> None:
-    await call.backend.submit([Event(name, decision, source=DAEMON)], call.caller.name, 0)
+    await call.submit([Event(name, decision, source=DAEMON)])

@@ -49,7 +49,7 @@ class LogReader:
             elif isinstance(data, Config):
                 workload.configs.append(Step(at, record))
             elif not isinstance(data, _OCCUPANCY):
-                workload.cluster.append(Step(at, _without_import_taint(record)))
+                workload.cluster.append(Step(at, _open_to_all(record)))
             elif self._is_foreign(record.subject):
                 workload.cluster.append(Step(at, record))
         self._write_scripts(workload)
@@ -96,11 +96,14 @@ def _shapes_a_node(record: Record[Any]) -> bool:
     return data.ABOUT == "node" and not by_policy
 
 
-def _without_import_taint(record: Record[Any]) -> Record[Any]:
-    if not (taints := getattr(record.data, "taints", None)):
-        return record
-    kept = tuple(taint for taint in taints if taint.partition("=")[0] != NO_AGENT)
-    return replace(record, data=replace(record.data, taints=kept))
+def _open_to_all(record: Record[Any]) -> Record[Any]:
+    """A simulation has no tokens, and plays the agents of imported nodes itself."""
+    data = record.data
+    if taints := getattr(data, "taints", None):
+        data = replace(data, taints=tuple(t for t in taints if t.partition("=")[0] != NO_AGENT))
+    if labels := getattr(data, "labels", None):
+        data = replace(data, labels={k: v for k, v in labels.items() if k != facts.ONLY_USER_LABEL})
+    return replace(record, data=data)
 
 
 def _runs(job: Job, attempts: list[Allocation]) -> dict[tuple[str, int], list[Run]]:

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from allotd.daemon.writer.commands import Checker
+from allotd.daemon.writer.permissions import Permissions, Token
 from allotd.daemon.writer.recall import Recall
 from allotd.events import limits
+from allotd.events.config import CLUSTER
 from allotd.events.data import DAEMON, Fact
+from allotd.events.decisions import RULES, RulesAdopted
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, Overloaded, Refusal
 from allotd.events.facts import (
@@ -31,6 +34,7 @@ class Draft:
         """One for each record. Its outcome is known once the record is applied."""
         self._state, self._now, self._recall = state, now, recall
         self._checker = Checker(state, recall)
+        self._permissions = Permissions(state, recall)
         self._parking: Counter[str] = Counter()
         # Each record is stamped a microsecond after the last, even if the clock steps back.
         self._stamp = max(round(now * _MICROSECONDS), round(state.recorded * _MICROSECONDS) + 1)
@@ -39,14 +43,22 @@ class Draft:
         for decision in decisions:
             self._recall.learn(decision.subject, decision.data)
             self._append(decision, DAEMON, DAEMON)
+        self._permissions.accept_batch()
 
-    def add_batch(self, events: Sequence[Event], principal: str) -> list[Result]:
+    def add_batch(
+        self, events: Sequence[Event], principal: str, token: Token | None = None
+    ) -> list[Result]:
+        """Only the daemon's own code, which needs no permission, comes without a token."""
         start, results = len(self.records), list[Result]()
+        self._permissions.begin_batch(token)
         self._checker.begin_batch()
         try:
             for event in events:
+                if token:
+                    self._permissions.check(token, event)
                 results.append(self._add(event, principal))
-            self._check_parking(self.records[start:], principal)
+            own = [each for each in self.records[start:] if each.principal == principal]
+            self._check_parking(own, principal)
         except Refusal as refusal:
             refusal.index = len(results) if len(results) < len(events) else None
             for record in self.records[start:]:
@@ -54,6 +66,7 @@ class Draft:
             del self.records[start:], self.entries[start:], self.results[start:]
             raise
         self._checker.accept_batch()
+        self._permissions.accept_batch()
         return results
 
     def _add(self, event: Event, principal: str) -> Result:
@@ -70,6 +83,14 @@ class Draft:
         return self.results[-1]
 
     def _append(self, event: Event, source: str, principal: str) -> Record[Any]:
+        # Not at the start: a newer version that has only read a log leaves it as it was.
+        if not self.records and self._state.rules < RULES:
+            self._encode(Event(CLUSTER, RulesAdopted(RULES)), DAEMON, DAEMON)
+        record = self._encode(event, source, principal)
+        self._permissions.note(record)
+        return record
+
+    def _encode(self, event: Event, source: str, principal: str) -> Record[Any]:
         position = len(self.records)
         seq, stamp = self._state.seq + position + 1, self._stamp + position
         id = event.id or (str(seq) if source == DAEMON else f"{stamp:x}.{seq:x}")

@@ -5,6 +5,7 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from allotd.daemon.writer.permissions import Token
 from allotd.events import limits
 from allotd.events.envelope import Event
 from allotd.events.errors import Overloaded
@@ -22,6 +23,7 @@ class Request:
     principal: str
     size: int
     answer: asyncio.Future[Receipt]
+    token: Token | None = None
 
 
 class Inbox:

@@ -14,6 +14,7 @@ from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.daemon.writer.draft import Draft
 from allotd.daemon.writer.inbox import Inbox, Request
 from allotd.daemon.writer.liveness import Liveness
+from allotd.daemon.writer.permissions import Token
 from allotd.daemon.writer.recall import recall
 from allotd.events.envelope import Event
 from allotd.events.errors import Refusal, Unavailable
@@ -82,12 +83,17 @@ class Writer:
         """The scheduler's own view of the nodes, by which `why` explains a wait."""
         return self._scheduler.table
 
-    async def submit(self, events: Sequence[Event], principal: str, size: int = 0) -> Receipt:
-        """Log a batch of `size` bytes, whole. Cancelling the wait does not cancel the write."""
+    async def submit(
+        self, events: Sequence[Event], principal: str, size: int = 0, token: Token | None = None
+    ) -> Receipt:
+        """Log a batch of `size` bytes, whole. Cancelling the wait does not cancel the write.
+
+        It is judged by `token`, which only the daemon's own code leaves out.
+        """
         if self._stopping:
             raise Unavailable(self._stop_cause)
         answer: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self._inbox.put(Request(events, principal, size, answer))
+        self._inbox.put(Request(events, principal, size, answer, token))
         self._wake.set()
         return await answer
 
@@ -169,7 +175,7 @@ class Writer:
         verdicts: list[list[Result] | Refusal] = []
         for request in requests:
             try:
-                verdicts.append(draft.add_batch(request.events, request.principal))
+                verdicts.append(draft.add_batch(request.events, request.principal, request.token))
             except Refusal as refusal:
                 verdicts.append(refusal)
         if draft.entries:

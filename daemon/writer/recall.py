@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from allotd.events.commands import JobSubmitted
-from allotd.events.data import DAEMON, Data
+from allotd.events.data import DAEMON, Command, Data
 from allotd.events.decisions import AllocationArchived, JobArchived, JobOutcome
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationReported
@@ -19,12 +19,17 @@ class Recall:
     logged: dict[tuple[str, str], Record[Any]] = field(default_factory=dict)
     jobs: dict[str, JobOutcome] = field(default_factory=dict)
     allocations: set[str] = field(default_factory=set)
+    summaries: dict[str, AllocationArchived] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)
+    """Who submitted the archived jobs that the batches want to change."""
 
     def learn(self, subject: str, data: Data) -> None:
         if isinstance(data, JobArchived):
             self.jobs[subject] = data.status
-        elif isinstance(data, AllocationArchived) and data.final:
-            self.allocations.add(subject)
+        elif isinstance(data, AllocationArchived):
+            self.summaries[subject] = data
+            if data.final:
+                self.allocations.add(subject)
 
     def note_for(self, event: Event) -> Archived | None:
         """What the event's record must say for replay to need no disk."""
@@ -42,10 +47,12 @@ async def recall(
     found = Recall()
     keys: set[tuple[str, str]] = set()
     absent: set[str] = set()
+    commanded: set[str] = set()
     for principal, events in batches:
         keys.update((e.source or principal, e.id) for e in events if e.id and e.source != DAEMON)
         if state.has_archive:
             absent.update(_absent(state, events))
+            commanded.update(each.subject for each in events if isinstance(each.data, Command))
     if keys:
         records = map(decode_record, await store.logged(keys))
         found.logged = {(record.source, record.id): record for record in records}
@@ -53,6 +60,10 @@ async def recall(
         for line in await store.about(absent, (JobArchived.TYPE, AllocationArchived.TYPE)):
             record = decode_record(line)
             found.learn(record.subject, record.data)
+    stopped = (found.summaries[id].job for id in commanded & found.summaries.keys())
+    if jobs := (commanded & found.jobs.keys()).union(filter(None, stopped)):
+        submissions = map(decode_record, await store.about(jobs, (JobSubmitted.TYPE,)))
+        found.owners = {record.subject: record.principal for record in submissions}
     return found
 
 

@@ -1,8 +1,8 @@
-"""Folds of the config and of tokens."""
+"""Folds of the config, of tokens and of the rules."""
 
 from allotd.events.config import Config
 from allotd.events.data import DAEMON
-from allotd.events.decisions import TokenIssued, TokenRevoked
+from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
 from allotd.events.record import Outcome, Record
 from allotd.projections.books import Books
 from allotd.projections.queues import build_queues
@@ -27,6 +27,11 @@ def token_issued(books: Books, record: Record[TokenIssued]) -> Outcome:
 
 def token_revoked(books: Books, record: Record[TokenRevoked]) -> Outcome:
     _forget(books, record.subject)
+    return "applied"
+
+
+def rules_adopted(books: Books, record: Record[RulesAdopted]) -> Outcome:
+    books.rules = record.data.edition
     return "applied"
 
 

@@ -133,7 +133,7 @@ def _new_job(books: Books, record: Record[JobSubmitted]) -> Job:
         id=record.subject,
         submission=record,
         user=token.data.user if token else None,
-        by_admin=token is None or token.data.role == "admin",
+        by_admin=token.data.role == "admin" if token else books.rules < 2,
         groups=groups,
         total=total,
         minimum=total if spec.min_available == "all" else max(spec.min_available, least),

@@ -56,7 +56,7 @@ async def test_a_viewer_can_fetch_the_key_and_witness_checkpoints(cluster):
     [
         ("proofs/inclusion", 400, "seq"),
         ("proofs/inclusion?seq=0", 400, "seq"),
-        ("proofs/inclusion?seq=2", 422, "`seq` is 2, but the records end at seq 1"),
+        ("proofs/inclusion?seq=3", 422, "`seq` is 3, but the records end at seq 2"),
         ("proofs/inclusion?seq=1&size=9", 422, "`size` is 9"),
         ("proofs/consistency?old=1&size=0", 422, "`old` is 1"),
         ("export?until=9", 422, "`until` is 9"),

@@ -152,5 +152,5 @@ async def test_the_whole_log_is_told_in_words(cluster):
     records = await cluster.items("/v1/events", order="newest")
     assert [line["seq"] for line in told] == [record["seq"] for record in records]
     assert all(line["text"] != line["type"] for line in told)
-    assert told[-2]["text"] == "token issued by admin, with the role viewer"
+    assert told[-3]["text"] == "token issued by admin, with the role viewer"
     assert "hunter2" not in str(told)

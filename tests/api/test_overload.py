@@ -77,7 +77,7 @@ async def test_every_limit_is_refused_under_a_memory_cap(server):
         assert answer.status == status, answer.body
     bombs = (server.request("POST", "/v1/events", headers=ZIPPED, data=bomb) for _ in range(40))
     assert {answer.status for answer in await asyncio.gather(*bombs)} <= {413, 429}
-    assert (await server.post(node("n1")))["seq"] == 2
+    assert (await server.post(node("n1")))["seq"] == 3
 
 
 async def test_a_body_that_is_declared_too_large_is_refused_before_it_is_sent(cluster):

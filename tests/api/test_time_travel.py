@@ -58,7 +58,7 @@ async def test_what_was_known_differs_from_what_was_true(cluster):
 @pytest.mark.parametrize(
     ("route", "status", "cause"),
     [
-        ("nodes?at=99", 422, "the log ends at seq 1"),
+        ("nodes?at=99", 422, "the log ends at seq 2"),
         ("nodes?at=2001-01-01T00:00:00Z", 422, "before the log, which starts"),
         ("nodes?at=9999-12-31T23:59:59Z", 422, "in the future"),
         ("nodes?effective=9999-12-31T23:59:59-23:00", 422, "in the future"),

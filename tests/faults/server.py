@@ -2,14 +2,17 @@
 
 import asyncio
 import pickle
+from contextlib import suppress
 from types import SimpleNamespace
 
 from allotd.api.agents import Agents
-from allotd.api.permissions import authorise
+from allotd.api.auth import digest
 from allotd.api.routes.assignments import PollQuery, get_assignments
 from allotd.daemon.writer import Writer
-from allotd.events.envelope import decode_events
-from allotd.events.errors import Refusal, Unavailable
+from allotd.events.data import DAEMON
+from allotd.events.decisions import TokenIssued
+from allotd.events.envelope import Event, decode_events
+from allotd.events.errors import Conflict, Refusal, Unavailable
 from allotd.events.log.memory import MemoryStore
 from allotd.events.log.store import StoreError
 from tests.faults.world import EPOCH, LONGEST_DELAY
@@ -111,10 +114,10 @@ class Server:
 
     async def _post(self, events, caller, reply):
         try:
-            await authorise(self.writer, caller, events)
+            token = await self._token_of(caller)
             if caller.node:
                 self.writer.heartbeat(caller.node)
-            receipt = await self.writer.submit(events, caller.name)
+            receipt = await self.writer.submit(events, caller.name, 0, token)
         except Unavailable:
             return
         except Refusal as refusal:
@@ -123,6 +126,14 @@ class Server:
         self._referee.acknowledged(events, caller.name, receipt)
         self._referee.served(self.writer.state)
         self._world.send(reply, None)
+
+    async def _token_of(self, caller):
+        """Each caller's token is issued when it first posts."""
+        if caller.name not in self.writer.state.tokens:
+            issue = TokenIssued(caller.role, digest(caller.name), caller.node)
+            with suppress(Conflict):
+                await self.writer.submit([Event(caller.name, issue, source=DAEMON)], DAEMON)
+        return self.writer.state.tokens[caller.name]
 
     async def _poll(self, caller, version, reply):
         call = SimpleNamespace(

@@ -22,7 +22,7 @@ def test_no_fault_breaks_a_guarantee():
         logged |= {type(record.data) for record in simulation.referee.records}
     assert set(faults) == {*RATES, *FAULTS}
     decisions = {kind for kind in FOLDS if issubclass(kind, Decision)}
-    assert {kind.TYPE for kind in decisions - logged} == {"token.issued", "token.revoked"}
+    assert {kind.TYPE for kind in decisions - logged} == {"token.revoked"}
 
 
 @pytest.mark.parametrize("seed", [4388, 5523, 6212])

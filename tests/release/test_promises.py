@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from contextlib import aclosing
 
 import pytest
 
@@ -11,12 +10,13 @@ from allotd.api.routes import TABLE
 from allotd.daemon.cli.log_audit import read_checkpoint, read_key
 from allotd.daemon.past.offline import verify
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE
-from allotd.events.log.exports import read_copy
 from allotd.events.log.sqlite import LOG_FILE
+from allotd.events.record import decode_record
 from allotd.events.vocabulary import TYPES
 from tests.harness import node
 from tests.release import surfaces
-from tests.release.surfaces import RELEASES, THIS_RELEASE, Api, state_lines
+from tests.release.sample_log import sample_log
+from tests.release.surfaces import RELEASES, Api, state_lines
 
 every_release = pytest.mark.parametrize(
     "release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name
@@ -31,12 +31,9 @@ def todays_api():
     return json.loads(openapi.document(TABLE))
 
 
-async def test_this_versions_log_has_every_type_of_event(tmp_path):
-    async with aclosing(
-        read_copy(shutil.copy(THIS_RELEASE / LOG_FILE, tmp_path / "copy"))
-    ) as pages:
-        logged = {record.type async for page in pages for _, record in page}
-    assert missing(TYPES, logged) == []
+async def test_the_sample_log_has_every_type_of_event():
+    lines = await (await sample_log()).read(0, 1000)
+    assert missing(TYPES, (decode_record(line).type for line in lines)) == []
 
 
 @every_release

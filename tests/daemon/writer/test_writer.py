@@ -77,7 +77,7 @@ async def test_a_repeat_is_a_duplicate_with_the_originals_seq(writer, clock):
     respelt = {**node("n1", cpu=0.5), "id": "1", "source": "admin"}
     answers = await turn(writer, [first, first], [respelt]) + await turn(writer, [first, respelt])
     results = [(each.id, each.seq, each.outcome) for answer in answers for each in answer.results]
-    assert results == [("1", 1, "applied"), *[("1", 1, "duplicate")] * 4]
+    assert results == [("1", 2, "applied"), *[("1", 2, "duplicate")] * 4]
     assert await post(writer, {**first, "source": "other"}) == ["applied"]
 
 
@@ -132,7 +132,7 @@ async def test_a_refused_batch_leaves_no_trace_and_spares_its_neighbours(writer)
         parts,
     )
     assert [*map(told, answers)] == [["applied"], (422, 3), (422, 0), (422, 0), ["applied"] * 3]
-    assert [each.seq for each in answers[-1].results] == [2, 3, 4]
+    assert [each.seq for each in answers[-1].results] == [3, 4, 5]
 
 
 SETUPS = {
