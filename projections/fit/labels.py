@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL
+from allotd.events.selectors import matching
 from allotd.projections.fit.shapes import Constraint
 
 Mask = NDArray[np.bool_]
@@ -35,7 +36,7 @@ class LabelIndex:
         """Each filter by name, with the nodes that pass it."""
         for label, values in constraint.selector:
             rows = self.rows_by_value(label)
-            yield "selector", mask_of((rows.get(value, ()) for value in values), size)
+            yield "selector", mask_of((rows[v] for v in matching(label, values, rows)), size)
         tolerated = set(constraint.tolerations)
         repelling = (
             rows
