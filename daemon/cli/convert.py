@@ -12,7 +12,7 @@ from allotd.events.parser.source import Source
 
 
 def convert(
-    file: Annotated[str, Parameter(allow_leading_hyphen=True, show_default=False)] = "-",
+    file: Annotated[str, Parameter(show_default=False)] = "-",
     /,
     *,
     format: From = None,

@@ -37,7 +37,7 @@ _PATIENCE_SECONDS = 60
 
 
 async def import_files(
-    files: Annotated[list[str], Parameter(name="FILE", allow_leading_hyphen=True)],
+    files: Annotated[list[str], Parameter(name="FILE")],
     /,
     *,
     format: From = None,
@@ -52,7 +52,8 @@ async def import_files(
     config, Queues and Jobs, `scontrol show nodes`, `sinfo`, `sacct -P`, #SBATCH scripts, Kudo's
     messages, CSV tables with a `node` or `job` column, the Alibaba traces, and allotd's own files.
 
-    Importing a file twice changes nothing. If a file has a fault, nothing is posted.
+    Importing a file twice changes nothing. If a file has a fault, nothing is posted. It also fails
+    if all that the files hold is passed over.
 
     Parameters
     ----------
@@ -72,11 +73,12 @@ async def import_files(
             raise Failure("--prune needs a whole list, and this is a stream")
         if client:  # It is there, so from now on it is worth waiting for, should it restart.
             client.transport.patience = math.inf if reading.is_live else _PATIENCE_SECONDS
-        planner = Planner(client, reading)
+        planner, before, found = Planner(client, reading), reading.config, False
         poster = Poster(client, reading, taken) if client and not dry_run else None
         try:
             with _progress(shown=not dry_run) as progress:
                 async for entries in _batches(sources, reading, format, progress):
+                    found = found or bool(entries) or reading.config is not before
                     gone = await planner.missing(entries) if prune else []
                     planned = await planner.plan(entries) + gone
                     if poster is None:
@@ -102,6 +104,8 @@ async def import_files(
         tell(line)
     if reading.passed_over[BAD] and not (taken or reading.passed_over[KNOWN]):
         raise Failure("the stream held no record that could be taken")
+    if reading.passed_over.total() and not found:
+        raise Failure(f"all that is in {', '.join(each.name for each in sources)} was passed over")
 
 
 @contextlib.asynccontextmanager
@@ -144,11 +148,14 @@ def _read(
     path = Path(source.name)
     size = path.stat().st_size if path.is_file() else None
     task = progress.add_task(printable(f"Reading {path.name}"), total=size)
-    for count, entry in enumerate(named(read_entries(source, reading, format))):
+    config, passed, count = reading.config, reading.passed_over.total(), 0
+    for count, entry in enumerate(named(read_entries(source, reading, format)), 1):
         if count % 500 == 0:
             progress.update(task, completed=source.bytes_read)
         yield entry
     progress.update(task, completed=source.bytes_read, total=source.bytes_read)
+    if not count and reading.config is config and reading.passed_over.total() > passed:
+        reading.on_warning(printable(f"{source.name}: nothing in it can be imported"))
 
 
 def _is_pipe(file: str) -> bool:

@@ -13,7 +13,7 @@ from allotd.api.client import Client
 from allotd.api.client.transport import route
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.log_audit import LogFile, read_checkpoint, read_key, replay, verify
+from allotd.daemon.cli.log_audit import read_checkpoint, read_key, replay, verify
 from allotd.daemon.cli.output import note, say
 from allotd.daemon.local import default_data_folder
 from allotd.events.log import backups, open_store
@@ -111,7 +111,7 @@ async def backup(file: Path, /, *, data: Path | None = None, store: StoreUrl = N
 
 @app.command
 async def restore(
-    file: LogFile,
+    file: Path,
     /,
     *,
     data: Path | None = None,

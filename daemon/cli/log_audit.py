@@ -2,9 +2,6 @@
 
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from allotd.daemon.cli import output
 from allotd.daemon.cli.arguments import At, Effective, instant, moment
@@ -17,12 +14,10 @@ from allotd.events.moments import Moment
 from allotd.projections import reads, views
 from allotd.projections.state import State
 
-LogFile = Annotated[Path, Parameter(allow_leading_hyphen=True)]
-
 _NOTE_CHARACTERS = 2**20
 
 
-async def verify(file: LogFile, /, *, checkpoint: Path, key: Path, exact: bool = False) -> None:
+async def verify(file: Path, /, *, checkpoint: Path, key: Path, exact: bool = False) -> None:
     """Check a log against a signed checkpoint, and each decision against the state before it.
 
     Parameters
@@ -54,7 +49,7 @@ async def verify(file: LogFile, /, *, checkpoint: Path, key: Path, exact: bool =
 
 
 async def replay(
-    file: LogFile, /, *, at: At = None, effective: Effective = None, json: Json = False
+    file: Path, /, *, at: At = None, effective: Effective = None, json: Json = False
 ) -> None:
     """Print the state that a log folds into.
 

@@ -69,7 +69,7 @@ async def drain(
 
 
 async def config(
-    file: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    file: str | None = None,
     /,
     *,
     check: bool = False,

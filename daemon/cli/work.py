@@ -22,7 +22,7 @@ Jobs = Annotated[list[str], Parameter(name="JOB", help="Jobs' ids.")]
 
 
 async def submit(
-    files: Annotated[list[str], Parameter(name="FILE", allow_leading_hyphen=True)],
+    files: Annotated[list[str], Parameter(name="FILE")],
     /,
     *,
     check: bool = False,

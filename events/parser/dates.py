@@ -6,8 +6,14 @@ from datetime import UTC, date, datetime, tzinfo
 from allotd.events.errors import Invalid
 from allotd.events.parser.errors import quoted
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_NAME = rf"(?P<month>{'|'.join(_MONTHS)})[a-z]{{0,6}}\.?"
+_FULL_NAMES = (
+    *("january", "february", "march", "april", "may", "june"),
+    *("july", "august", "september", "october", "november", "december"),
+)
+_MONTHS = {
+    spelling: number for number, name in enumerate(_FULL_NAMES, 1) for spelling in (name, name[:3])
+} | {"sept": 9}
+_NAME = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
 _SPELLINGS = [
     re.compile(rf"{spelling}(?:(?:t|,? +)(?P<clock>.+))?", re.ASCII)
     for spelling in (
@@ -36,7 +42,7 @@ def local_time(text: str, zone: tzinfo | None) -> datetime:
 
 def _date(match: re.Match[str]) -> date:
     year, day, name = int(match["year"]), int(match["day"]), match["month"]
-    month = _MONTHS.index(name) + 1 if name in _MONTHS else int(name)
+    month = _MONTHS.get(name) or int(name)
     # With dots the day comes first. With other marks, custom differs.
     if match.groupdict().get("mark") in ("/", "-"):
         if month > 12:

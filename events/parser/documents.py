@@ -153,7 +153,17 @@ class Document:
                     if inner is not None or key not in known
                 }
         item = next((getattr(o, "value_type", o) for o in options if isinstance(o, _MAPS)), _ANY)
-        return {key: self._settle(inner, item, (*path, key)) for key, inner in value.items()}
+        return {key: self._settle_member(inner, item, (*path, key)) for key, inner in value.items()}
+
+    def _settle_member(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
+        """msgspec does not say under which key of a map it found a fault."""
+        options = wanted.types if isinstance(wanted, inspect.UnionType) else (wanted,)
+        kinds = set(map(type, options))
+        if inspect.StrType in kinds and value is None and inspect.NoneType not in kinds:
+            raise self.error(f'`{dotted(path)}` has no value; write "" for an empty one', *path)
+        if kinds == {inspect.StrType} and not isinstance(value, str):
+            raise self.error(f"`{dotted(path)}` must be text; put its value in quotes", *path)
+        return self._settle(value, wanted, path)
 
     def _settle_scalar(self, text: str, options: tuple[inspect.Type, ...], path: Path) -> Any:
         kinds = set(map(type, options))
