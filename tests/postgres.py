@@ -71,6 +71,19 @@ class Postgres:
             "psql", *self._address, "--no-psqlrc", "-At", "--command", statement
         ).strip()
 
+    def dump(self, schema):
+        """The schema as plain SQL, which any role can restore."""
+        options = ["--schema", schema, "--no-owner", "--no-privileges"]
+        return self._run("pg_dump", *self._address, *options, "postgres")
+
+    def restored(self, dump):
+        """The URL of a new database that holds a dump."""
+        name = f"restored{next(self._names)}"
+        self.sql(f"CREATE DATABASE {name} OWNER allotd")
+        options = ["--no-psqlrc", "--set=ON_ERROR_STOP=1", "--username=allotd", f"--dbname={name}"]
+        self._run("psql", *self._address, *options, input=dump)
+        return self.url.removesuffix("postgres") + name
+
     def start(self):
         self._run("pg_ctl", "start", "--wait", "-D", self.data, "--log", self.folder / "server.log")
 
@@ -85,10 +98,10 @@ class Postgres:
         finally:
             self.start()
 
-    def _run(self, program, *arguments):
+    def _run(self, program, *arguments, input=None):
         command = [self._binaries / program, *arguments]
         done = subprocess.run(
-            command, user=self._user, cwd=self.folder, capture_output=True, text=True
+            command, user=self._user, cwd=self.folder, input=input, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

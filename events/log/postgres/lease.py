@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import asyncpg
 
-from allotd.events.log.postgres.channel import Connection
+from allotd.events.log.postgres.connecting import Connection
 from allotd.events.log.postgres.store import WAKE_UP, PostgresStore
 
 _LOOK = """

@@ -1,4 +1,8 @@
-"""The store. One connection writes and answers the writer's look-ups; another serves `read`."""
+"""The store. One connection writes and answers the writer's look-ups; another serves `read`.
+
+PostgreSQL shows a commit that no standby has, once its wait is cancelled, its session is ended or
+the server restarts. The store gives out no such record: it knows up to which `seq` the log is safe.
+"""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -8,7 +12,9 @@ from typing import Self
 import asyncpg
 
 from allotd.events.log.folder import lock_folder
-from allotd.events.log.postgres.channel import Channel, Connection
+from allotd.events.log.postgres.channel import Channel, Unreplicated
+from allotd.events.log.postgres.connecting import Connection
+from allotd.events.log.postgres.url import parse_url
 from allotd.events.log.store import Entry, StoreError, check_continues
 from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
@@ -16,6 +22,8 @@ SCAN_ROWS = 20_000
 """The most rows that one statement of a filtered read passes over."""
 WAKE_UP = "allotd"
 """The channel that is notified when the head row has changed."""
+STANDBY_SECONDS = 5.0
+"""How long a read waits for a standby to confirm records that this process did not write."""
 
 _LAST_SEQ = 2**63 - 1
 _MIGRATION_LOCK = int.from_bytes(b"allotd")
@@ -33,6 +41,10 @@ _APPEND = f"""
     )
     SELECT seq, pg_notify('{WAKE_UP}', '') FROM moved
 """
+_HEAD = "SELECT seq, current_setting('synchronous_standby_names') <> '' FROM allotd_head"
+# A standby that confirms this commit has all before it. The message is there because only a commit
+# that wrote to the WAL waits. Unlike a row it takes no lock, and needs no right to write.
+_CONFIRMED_HEAD = "SELECT seq, pg_logical_emit_message(true, 'allotd', '') FROM allotd_head"
 # OFFSET 0 keeps this one index probe for each key, whatever the planner believes.
 _LOGGED = """
     SELECT seq, line FROM unnest($1::text[], $2::text[]) AS keys (source, id), LATERAL (
@@ -58,10 +70,11 @@ class PostgresStore:
         """Appends are refused unless this is the database's. It stays 0 until a daemon leads."""
         self.in_doubt = False
         """An append was cut short, and may still commit. Only a new epoch rules that out."""
-        self._url = url
+        self._address = parse_url(url)
         self._read_only = read_only
         self._resources = ExitStack()
         self._newest = (0, b"")
+        self._safe = 0
         self._whole: Connection | None = None
         self._writer = self.channel()
         self._reader = self.channel()
@@ -88,12 +101,17 @@ class PostgresStore:
             if prepare:
                 await prepare(connection)
 
-        channel = Channel(self._url, check_then_prepare)
+        channel = Channel(self._address, check_then_prepare)
         self._resources.callback(channel.close)
         return channel
 
     async def head(self) -> int:
-        return int(await self._reader.value("SELECT seq FROM allotd_head"))
+        async with self._reader.use() as connection:
+            ((seq, has_standbys),) = await connection.fetch(_HEAD)
+        if has_standbys and seq > self._safe:
+            seq = await self._confirmed_head()
+        self._safe = max(self._safe, seq)
+        return int(seq)
 
     async def append(self, entries: Sequence[Entry]) -> None:
         if not entries:
@@ -110,6 +128,7 @@ class PostgresStore:
                 self.in_doubt = True
                 raise
         self._newest = max(self._newest, (entries[-1].seq, entries[-1].line))
+        self._safe = max(self._safe, entries[-1].seq)
 
     @asynccontextmanager
     async def all_or_nothing(self) -> AsyncIterator[None]:
@@ -136,10 +155,14 @@ class PostgresStore:
         wanted = {column: value for column, value in filters.items() if value is not None}
         if after >= end or not all(map(_storable, wanted.values())):
             return []
+        if not wanted:
+            end = min(end, after + limit)
+        if end > self._safe:
+            end = min(end, await self.head())
         if wanted:
-            return await self._search(after, min(end, await self.head()), limit, wanted)
+            return await self._search(after, end, limit, wanted)
         sql = "SELECT seq, line FROM allotd_records WHERE seq > $1 AND seq <= $2"
-        found = await _fetch(self._reader, sql, after, min(end, after + limit))
+        found = await _fetch(self._reader, sql, after, end)
         self._newest = max([self._newest, *found[-1:]])
         return [line for _, line in found]
 
@@ -160,6 +183,15 @@ class PostgresStore:
 
     async def close(self) -> None:
         self._resources.close()
+
+    async def _confirmed_head(self) -> int:
+        async with self._writer.use() as connection:
+            try:
+                return int(await connection.fetchval(_CONFIRMED_HEAD, timeout=STANDBY_SECONDS))
+            except TimeoutError:
+                # This waits for the driver's cancel. Without it the server would wait for ever.
+                await connection.execute("SELECT")
+                raise Unreplicated(self.name) from None
 
     async def _append(self, connection: Connection, entries: Sequence[Entry]) -> None:
         head, epoch = entries[0].seq - 1, self.epoch
@@ -188,7 +220,10 @@ class PostgresStore:
         return lines
 
     async def _look_up(self, sql: str, *values: object) -> list[bytes]:
-        return [line for _, line in await _fetch(self._writer, sql, *values)]
+        found = await _fetch(self._writer, sql, *values)
+        if found and found[-1][0] > self._safe:
+            await self.head()
+        return [line for _, line in found]
 
     async def _check_connection(self, connection: Connection) -> None:
         """A database that goes back in time drops its connections, so each new one is checked."""
