@@ -54,7 +54,7 @@ class _Envelope(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 
 
 class _ExtendedEnvelope(_Envelope, forbid_unknown_fields=False):
-    pass
+    data_base64: bytes | None = None
 
 
 _decode_envelope = msgspec.json.Decoder(_Envelope).decode
@@ -64,7 +64,7 @@ _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 # These are ignored, so that an exported record can be posted again.
 _SET_BY_DAEMON = {"seq", "recorded", "principal", "archived"}
-_NOT_EXTENSIONS = {*_Envelope.__struct_fields__, *_SET_BY_DAEMON}
+_NOT_EXTENSIONS = {*_ExtendedEnvelope.__struct_fields__, *_SET_BY_DAEMON}
 _EXTENSION_NAME = re.compile(r"[a-z0-9]{1,64}")
 _LINE = re.compile(rb"\S[^\n]*")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
@@ -144,7 +144,12 @@ def _open(text: bytes | msgspec.Raw) -> tuple[_Envelope, Extensions | None]:
     except msgspec.ValidationError:
         envelope = _decode_extended(text)
     extensions: Extensions = {}
-    for name, raw in _decode_object(text).items():
+    members = _decode_object(text)
+    if envelope.data_base64 is not None:
+        if bytes(members.get("data", b"null")) != b"null":
+            raise Invalid("an event has `data` or `data_base64`, but not both")
+        envelope.data = _json_in(envelope.data_base64)
+    for name, raw in members.items():
         if name in _SET_BY_DAEMON and 1 + _nesting(bytes(raw)) > limits.NESTING:
             raise Invalid(_TOO_DEEP)
         if name in _NOT_EXTENSIONS or (value := msgspec.json.decode(raw)) is None:
@@ -153,6 +158,15 @@ def _open(text: bytes | msgspec.Raw) -> tuple[_Envelope, Extensions | None]:
             raise Invalid(f"unknown field `{name[:60]}`, which is no CloudEvents extension either")
         extensions[name] = value
     return envelope, extensions or None
+
+
+def _json_in(binary: bytes) -> msgspec.Raw:
+    if _nesting(binary) > limits.NESTING:
+        raise Invalid(_TOO_DEEP)
+    try:
+        return msgspec.json.decode(binary or b"{}", type=msgspec.Raw)
+    except msgspec.DecodeError as error:
+        raise Invalid(f"`data_base64` must encode JSON: {error}") from None
 
 
 def _check_envelope(envelope: _Envelope) -> None:
@@ -171,7 +185,7 @@ def _check_envelope(envelope: _Envelope) -> None:
         check_name("source", envelope.source)
     if envelope.time is not None and envelope.time < _EARLIEST:
         raise Invalid("`time` is before 1970")
-    if envelope.datacontenttype is not None and "json" not in envelope.datacontenttype:
+    if envelope.datacontenttype is not None and "json" not in envelope.datacontenttype.lower():
         raise Invalid("`datacontenttype` must be application/json")
 
 

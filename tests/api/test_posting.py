@@ -1,5 +1,6 @@
 """The forms in which events arrive, and what is refused."""
 
+import base64
 import gzip
 import json
 import zlib
@@ -65,6 +66,51 @@ async def test_a_binary_events_body_can_hold_only_its_data(cluster):
     answer = await cluster.request("POST", "/v1/events", headers=headers, data='{},"subject":"n2"')
     assert (answer.status, answer.json["index"]) == (400, 0)
     assert (await cluster.request("POST", "/v1/events", headers=headers)).status == 200
+
+
+@pytest.mark.parametrize(
+    ("header", "subject"),
+    [
+        ('"quoted node"', "quoted node"),
+        (r'"a \"b\" \\ %E7%AF%80"', 'a "b" \\ 節'),
+        ("%22kept%22", '"kept"'),
+        ('"100%2525"', "100%25"),
+        ('5" disk', '5" disk'),
+    ],
+)
+async def test_a_header_is_unquoted_and_then_percent_decoded_once(cluster, header, subject):
+    headers = {"ce-type": '"node.registered"', "ce-subject": header, "ce-specversion": '"1.0"'}
+    answer = await cluster.request("POST", "/v1/events", headers=headers, json=N1["data"])
+    assert answer.status == 200
+    assert [each["id"] for each in await cluster.items("/v1/nodes")] == [subject]
+
+
+def in_base64(text, **more):
+    encoded = base64.b64encode(text).decode()
+    return {"type": "node.registered", "subject": "n1", "data_base64": encoded, **more}
+
+
+async def test_data_may_come_in_base64(cluster):
+    await cluster.post(in_base64(b'{\n"capacity": {"cpu": 3}}', datacontenttype="Application/JSON"))
+    [record] = await cluster.items("/v1/events", type="node.registered")
+    assert (record["data"], "data_base64" in record) == ({"capacity": {"cpu": 3}}, False)
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (in_base64(b'{"capacity": {}}', data={"capacity": {}}), "not both"),
+        (in_base64(b"", data_base64="no!"), "data_base64"),
+        (in_base64(b'{"capacity": {}}, "subject": "n2"'), "must encode JSON"),
+        (in_base64(b'{"capacity": {}, "address": "\xff"}'), "UTF-8"),
+        (in_base64(b"[" * 5000), "nesting"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+async def test_bad_base64_data_is_refused(cluster, bad, cause):
+    answer = await cluster.try_post(bad)
+    assert answer.status == 400
+    assert cause in answer.json["detail"]
 
 
 def nested(depth):
