@@ -5,6 +5,7 @@ This only spares the gate its work: `Gate.judge` has the last word on each job.
 
 import math
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ from allotd.projections.queues import Queue
 from allotd.projections.tally import minus
 
 Indexes = NDArray[np.intp]
+_Whole = TypeVar("_Whole", int, Indexes)
 
 
 def under_caps(cycle: Cycle, lines: Mask) -> Mask:
@@ -72,8 +74,7 @@ def _room(cycle: Cycle, gate: Gate, queue: Queue) -> tuple[list[float], list[flo
 
 
 def _fit(cycle: Cycle, indexes: Indexes, room: Floats) -> Mask:
-    fits: Mask = (room.clip(min=0) >= cycle.backlog.demand[:, indexes].T).all(axis=1)
-    return fits
+    return np.asarray((room.clip(min=0) >= cycle.backlog.demand[:, indexes].T).all(axis=1))
 
 
 def _loads(cycle: Cycle, indexes: Indexes, groups: Indexes, held: Sequence[ByPriority]) -> Floats:
@@ -95,6 +96,6 @@ def _loads(cycle: Cycle, indexes: Indexes, groups: Indexes, held: Sequence[ByPri
     return loads
 
 
-def _key(group: int | Indexes, priority: int | Indexes) -> int | Indexes:
+def _key(group: _Whole, priority: _Whole) -> _Whole:
     """Sorts by group, and then from the highest priority down."""
     return group * 2**34 - priority
