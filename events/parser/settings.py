@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Container, Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,6 +11,8 @@ from allotd.events.errors import Invalid
 from allotd.events.parser.documents import Document, Path, dotted
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.yaml_reader import NESTING
+
+T = TypeVar("T")
 
 
 def with_queue(config: Config, path: Sequence[str], **settings: Any) -> Config:
@@ -64,3 +66,13 @@ def name_the_rest(
             cause = f"{name} has no counterpart, and is left out"
             if reading.is_news(cause):
                 reading.warn(cause, document.file, document.line_of(*path, key))
+
+
+def without_pods(
+    amounts: dict[str, T], document: Document, reading: Reading, queue: str, *path: str | int
+) -> dict[str, T]:
+    """`pods` counts tasks. As a resource it would bind nothing, since no task asks for it."""
+    if "pods" in amounts:
+        cause = f"`pods` of queue {queue} is left out, as a queue has no limit on its tasks' number"
+        reading.warn(cause, document.file, document.line_of(*path, "pods"))
+    return {name: amount for name, amount in amounts.items() if name != "pods"}

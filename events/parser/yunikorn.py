@@ -12,7 +12,7 @@ from allotd.events.parser.documents import Document, Path
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.kubernetes.resources import RESOURCE_NAMES
-from allotd.events.parser.settings import checked_config, name_the_rest, with_queue
+from allotd.events.parser.settings import checked_config, name_the_rest, with_queue, without_pods
 from allotd.events.quantities import NOTHING, Resources
 from allotd.events.times import Duration
 
@@ -143,18 +143,21 @@ class _Merger:
         settings = {}
         for ours, theirs in (("guarantee", "guaranteed"), ("max", "max")):
             if (amounts := getattr(queue.resources, theirs)) is not None:
-                settings[ours] = self._resources(amounts, (*at, "resources", theirs))
+                settings[ours] = self._resources(amounts, path, (*at, "resources", theirs))
         for position, limit in enumerate(queue.limits):
             if limit.users == ("*",) and limit.maxresources:
                 here = (*at, "limits", position)
-                settings["user_max"] = self._resources(limit.maxresources, (*here, "maxresources"))
+                settings["user_max"] = self._resources(
+                    limit.maxresources, path, (*here, "maxresources")
+                )
                 self._rest({"limit", "users", "maxresources"}, here, f"the `limits` of {owner}")
                 carried |= {"limits"} if len(queue.limits) == 1 else set()
         self._rest(carried, at, owner)
         self._rest(set(), (*at, "properties"), owner)
         return settings
 
-    def _resources(self, amounts: _Amounts, at: Path) -> Resources:
+    def _resources(self, amounts: _Amounts, queue: list[str], at: Path) -> Resources:
+        amounts = without_pods(amounts, self._document, self._reading, ".".join(queue), *at)
         quantities = {}
         for name, amount in amounts.items():
             match = _QUANTITY.fullmatch(str(amount).strip())

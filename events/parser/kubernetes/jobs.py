@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from allotd.events.commands import JobSubmitted, Task
+from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.data import Count
 from allotd.events.envelope import Event
 from allotd.events.facts import GPU_MODEL_LABEL
 from allotd.events.parser.documents import Document
 from allotd.events.parser.entries import Entry, Reading
+from allotd.events.parser.kubernetes.labels import KUEUE_QUEUE, queue_of, scheduling_labels
 from allotd.events.parser.kubernetes.mirror import GPU_PRODUCT_LABEL
 from allotd.events.parser.kubernetes.objects import Condition, Metadata, Object, Template
 from allotd.events.parser.kubernetes.resources import pod_requests
+from allotd.events.parser.kubernetes.variables import Environment
 from allotd.events.parser.settings import name_the_rest
 from allotd.events.times import Duration
 
@@ -55,7 +57,9 @@ class _Job(Object, frozen=True):
     status: _Status = _Status()
 
 
-def read_job(document: Document, reading: Reading) -> Iterator[Entry]:
+def read_job(document: Document, paths: dict[str, str], reading: Reading) -> Iterator[Entry]:
+    """`paths` are those of the queues in the same file, by name."""
+
     def warn(cause: str) -> None:
         reading.warn(cause, document.file, document.line)
 
@@ -79,9 +83,14 @@ def read_job(document: Document, reading: Reading) -> Iterator[Entry]:
     if spec.backoff_limit is not None:
         retries = min(spec.backoff_limit, retries if spec.backoff_limit_per_index else 2**31)
     task = task_of(spec.template, document, reading, "spec", "template")
+    labels = scheduling_labels(document, (), ("spec", "template"))
+    queue = queue_of(labels, document, reading) or DEFAULT_QUEUE
+    if spec.suspend and any(label.key == KUEUE_QUEUE for label in labels):
+        warn("Kueue would lift `suspend`; here the job is held until `allotd update --release`")
     deadline = spec.active_deadline_seconds
     submitted = JobSubmitted(
         (replace(task, count=count),),
+        queue=paths.get(queue) or reading.queue_named(queue) or queue,
         time_limit=None if deadline is None else Duration(deadline),
         retries=retries,
         held=spec.suspend or spec.parallelism == 0,
@@ -113,7 +122,7 @@ def task_of(template: Template, document: Document, reading: Reading, *path: str
         warn("only the first of `containers` is run, with the resources of the whole pod")
     for variable in main.env:
         if variable.value_from:
-            warn(f"`valueFrom` has no counterpart, so {variable.name} is not set")
+            warn(f"`valueFrom` has no counterpart, so {variable.name} is not set or expanded")
     tolerations = []
     for toleration in spec.tolerations:
         if not toleration.key or toleration.operator not in ("Equal", "Exists"):
@@ -127,11 +136,16 @@ def task_of(template: Template, document: Document, reading: Reading, *path: str
     }
     with document.blamed(*at, "containers"):
         requests = pod_requests(spec)
+        env = Environment(main.env)
+        program, arguments = (tuple(map(env.expand, words)) for words in (main.command, main.args))
+    if not main.image:
+        program, arguments = (), program + arguments
     return Task(
         requests,
-        command=main.command + main.args or None,
+        entrypoint=program or None,
+        command=arguments or None,
         image=main.image,
-        env={v.name: v.value for v in main.env if not v.value_from} or None,
+        env=env.values or None,
         workdir=main.working_dir,
         selector=selector or None,
         tolerations=tuple(tolerations),

@@ -1,6 +1,6 @@
 """Sends each object of a list, a manifest or a watch to the reader of its kind."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from allotd.events.parser import volcano, yunikorn
 from allotd.events.parser.documents import Document, read_documents
@@ -9,6 +9,8 @@ from allotd.events.parser.errors import quoted
 from allotd.events.parser.kubernetes import jobs
 from allotd.events.parser.kubernetes.mirror import Mirror
 from allotd.events.parser.source import Source
+
+_JobReader = Callable[[Document, dict[str, str], Reading], Iterator[Entry]]
 
 _CHANGES = ("ADDED", "MODIFIED", "DELETED")
 _EMBEDDED = {
@@ -27,7 +29,7 @@ class Manifests:
         self._reading = reading
         self._mirror = Mirror(reading)
         self._queues: list[Document] = []
-        self._volcano_jobs: list[Document] = []
+        self._jobs: list[tuple[_JobReader, Document]] = []
 
     def entries(self, document: Document) -> Iterator[Entry]:
         change = None
@@ -51,20 +53,20 @@ class Manifests:
         elif change == "DELETED":
             self._reading.pass_over(f"deletions of the kind {kind[:60]}")
         elif (group, kind) == ("batch.volcano.sh", "Job"):
-            self._volcano_jobs.append(document)
+            self._jobs.append((volcano.read_job, document))
         elif (group, kind) == ("scheduling.volcano.sh", "Queue"):
             self._queues.append(document)
         elif kind == "Job" and group in ("batch", ""):
-            yield from jobs.read_job(document, self._reading)
+            self._jobs.append((jobs.read_job, document))
         elif kind != "ConfigMap" or not self._read_embedded(document):
             self._reading.pass_over(f"objects of the kind {kind[:60]}")
 
     def finish(self) -> Iterator[Entry]:
-        """Volcano's objects wait until here, as one may name a queue that comes after it."""
-        queues, waiting, self._queues, self._volcano_jobs = self._queues, self._volcano_jobs, [], []
+        """Jobs and queues wait until here, as one may name a queue that comes after it."""
+        queues, waiting, self._queues, self._jobs = self._queues, self._jobs, [], []
         paths = volcano.read_queues(queues, self._reading)
-        for document in waiting:
-            yield from volcano.read_job(document, paths, self._reading)
+        for read_job, document in waiting:
+            yield from read_job(document, paths, self._reading)
 
     def _read_embedded(self, document: Document) -> bool:
         files = document.read(dict[str, str], "data") if document.fields.get("data") else {}

@@ -139,6 +139,7 @@ class TemplateSpec(PodSpec, frozen=True):
     containers: tuple[Program, ...]
     node_selector: dict[str, str] | None = None
     tolerations: tuple[Toleration, ...] = ()
+    restart_policy: str = ""
 
 
 class Template(Object, frozen=True):

@@ -189,7 +189,8 @@ def test_a_batch_job():
     task = {
         "resources": {"cpu": 2, "memory": GIB},
         "count": 2,
-        "command": ["perl", "-e", "1"],
+        "entrypoint": ["perl"],
+        "command": ["-e", "1"],
         "image": "perl",
         "env": {"DIGITS": "010"},
         "selector": {"disk": "ssd"},

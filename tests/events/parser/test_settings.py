@@ -31,6 +31,12 @@ def test_yunikorn_merges_into_the_config():
     assert Read(samples.YUNIKORN, config=read.reading.config).reading.config == read.reading.config
 
 
+def test_yunikorn_names_a_limit_on_pods():
+    read = Read("partitions: [{queues: [{name: a, resources: {max: {pods: 10, vcore: 2}}}]}]")
+    assert read.config == {"queues": [{"name": "a", "max": {"cpu": 2}}]}
+    assert read.warned("`pods` of queue a")
+
+
 def test_yunikorn_needs_no_root():
     read = Read("partitions: [{queues: [{name: a}, {name: b}]}, {name: gpu}]")
     assert read.config == {"queues": [{"name": "a"}, {"name": "b"}]}
@@ -42,6 +48,7 @@ def test_volcano():
     research = {
         "name": "research",
         "weight": 3,
+        "guarantee": {"cpu": 10},
         "max": {"cpu": 100, "memory": 1.5 * GIB},
         "queues": [{"name": "vision", "guarantee": {"gpu": 2}}],
     }
@@ -58,10 +65,9 @@ def test_volcano():
         "tasks": tasks,
         "queue": "research.vision",
         "min_available": 3,
-        "retries": 3,
     }
     assert read.warned("line 32: the action `shuffle`", "enablePreemptable", "sla", "binpack.cpu")
-    assert read.warned("reclaimable", "deserved", "spec.plugins")
+    assert read.warned("reclaimable", "spec.plugins")
 
 
 def test_our_own_config_changes_only_the_keys_that_it_names():
