@@ -59,7 +59,10 @@ class Task(Strict, frozen=True):
 
 
 class JobSubmitted(Command, frozen=True):
-    """Asks for a job to be run. `within` keeps its tasks to one value of that node label."""
+    """Asks for a job to be run. `within` keeps its tasks to one value of that node label.
+
+    Only an admin may name a `user`, whom it then runs as and is charged to.
+    """
 
     TYPE = "job.submitted"
     ABOUT = "job"
@@ -75,6 +78,7 @@ class JobSubmitted(Command, frozen=True):
     on_lost: Literal["retry", "wait", "fail"] = "retry"
     within: Name | None = None
     held: bool = False
+    user: Name | None = None
 
     def task_names(self) -> list[str]:
         """A group without a name is known by its position."""
@@ -93,6 +97,8 @@ class JobSubmitted(Command, frozen=True):
             raise Invalid("`data.tasks` has two groups with the same `name`")
         for job in self.after:
             check_name("data.after", job)
+        if self.user is not None:
+            check_name("data.user", self.user)
         _check_time_limit(self.time_limit)
 
 

@@ -48,7 +48,7 @@ class Job(Struct, gc=False):
     id: str
     submission: Record[JobSubmitted]
     user: str | None
-    """The Unix user that the submitter's token names."""
+    """The Unix user that the submitter's token names, or that an admin submitted it for."""
     by_admin: bool
     groups: dict[str, Group]
     total: int

@@ -144,7 +144,7 @@ class Meter:
                     timeline.placement = _Stay(rank(record), record.seq, each.node, each.resources)
                     self._tie(timeline, subject, _BY_PLACEMENT)
             case JobSubmitted() as job:
-                user = self._users.get(record.principal) or record.principal
+                user = job.user or self._users.get(record.principal) or record.principal
                 self.accounts.setdefault(subject, (job.queue, user))
             case AllocationArchived(final=True):
                 self._close_if_done(subject)

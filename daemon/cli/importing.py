@@ -78,9 +78,9 @@ async def import_files(
         try:
             with _progress(shown=not dry_run) as progress:
                 async for entries in _batches(sources, reading, format, progress):
-                    found = found or bool(entries) or reading.config is not before
                     gone = await planner.missing(entries) if prune else []
                     planned = await planner.plan(entries) + gone
+                    found = found or bool(entries or planned) or reading.config is not before
                     if poster is None:
                         _show(planned, taken)
                     elif reading.is_live:

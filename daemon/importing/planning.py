@@ -2,15 +2,18 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from allotd.api.client import Client
 from allotd.daemon.importing.identity import content_id
 from allotd.daemon.importing.jobs import in_order, objection
 from allotd.daemon.importing.nodes import known_nodes, reconcile
+from allotd.daemon.importing.requeues import requeued_runs
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.config import CLUSTER, Config
 from allotd.events.envelope import Event
+from allotd.events.errors import Forbidden
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeRemoved
 from allotd.events.parser.entries import IN_SEQUENCE, NO_AGENT, Entry, Reading
 from allotd.events.parser.kubernetes.mirror import POD_PREFIX, TAINT
@@ -36,6 +39,8 @@ class Planner:
             entries = await in_order(entries, self._client)
         if self._client:
             await reconcile(entries, self._client, self._reading)
+            with suppress(Forbidden):  # An agent's token may post, but not read.
+                entries += await requeued_runs(entries, self._client, self._reading)
         entries = [entry for entry in entries if entry.events]
         entries = [*await self._stand_ins(entries), *entries]
         if (config := self._reading.config) != self._config:

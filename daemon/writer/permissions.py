@@ -100,6 +100,8 @@ class Permissions:
 
     def _check_submitter(self, name: str, event: Event) -> None:
         if isinstance(event.data, JobSubmitted):
+            if event.data.user is not None:
+                raise Forbidden("only an admin may submit a job for another `user`")
             return
         if isinstance(event.data, StopRequested):
             tie = self._tie(event.subject)

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 
 import msgspec
 
@@ -31,6 +31,14 @@ class Timing(msgspec.Struct, frozen=True, gc=False):
 
     arrival: float
     run_time: float | None
+
+
+class LatestRun(msgspec.Struct, frozen=True, gc=False):
+    """A job's newest run in another scheduler. Its earlier ones were over by `since`."""
+
+    since: datetime
+    queue: str
+    user: str | None
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -80,6 +88,8 @@ class Reading:
     node_of: Callable[[str], str | None] = lambda instance: None
     """Where one of Kudo's instances runs, which its messages do not say."""
     is_node: Callable[[str], bool] = lambda name: False
+    latest_runs: dict[str, LatestRun] = field(default_factory=dict)
+    """By Slurm's id of the job."""
     passed_over: Counter[str] = field(default_factory=Counter)
     _warned: set[str] = field(default_factory=set)
 

@@ -132,7 +132,7 @@ def _new_job(books: Books, record: Record[JobSubmitted]) -> Job:
     return Job(
         id=record.subject,
         submission=record,
-        user=token.data.user if token else None,
+        user=spec.user or (token.data.user if token else None),
         by_admin=token.data.role == "admin" if token else books.rules < 2,
         groups=groups,
         total=total,

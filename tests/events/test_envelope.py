@@ -86,7 +86,7 @@ def test_empty_data_may_be_left_out(data):
         ({**N1, "time": "1969-12-31T23:59:59Z"}, "before 1970"),
         ({**N1, "specversion": "0.3"}, "`specversion`"),
         ({**N1, "datacontenttype": "text/xml"}, "`datacontenttype`"),
-        ({**N1, "data_base64": "e30="}, "unknown field `data_base64`"),
+        ({**N1, "data_base64": "e30="}, "`data` or `data_base64`, but not both"),
         ({**N1, "capacity": {"cpu": 1}}, "unknown field `capacity`"),
         ({**N1, "data": []}, "`data`"),
         ({**N1, "archived": json.loads("[" * 32 + "]" * 32)}, "nesting"),

@@ -10,12 +10,13 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import AllocationEnded, AllocationReported, Outcome
 from allotd.events.parser.dates import local_time
-from allotd.events.parser.entries import Entry, Reading, Timing
+from allotd.events.parser.entries import Entry, LatestRun, Reading, Timing
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.rows import Layout, Row
 from allotd.events.parser.slurm import values
 from allotd.events.times import Duration
 
+ALLOCATION_PREFIX = "slurm:"
 UNKNOWN_NODE = "slurm"
 """Where a job ran, if the file does not say."""
 
@@ -26,8 +27,11 @@ _OUTCOMES: dict[str, Outcome] = {
     **dict.fromkeys(("CANCELLED", "PREEMPTED", "REQUEUED", "RESIZING", "REVOKED"), "stopped"),
 }
 _GOES_ON = ("REQUEUED", "RESIZING")
+_WITHOUT_A_RUN = {"DEADLINE", *(state for state, end in _OUTCOMES.items() if end == "stopped")}
 _ACTIVE = ("RUNNING", "SUSPENDED", "COMPLETING")
-_JOB_ID = re.compile(r"\d{1,18}(_\d{1,18}|_\[[\d,:%-]+\]|\+\d{1,9})?(\.[\w+]+)?", re.ASCII)
+# sacct cuts a long list of an array's indices short, with dots and at times no bracket.
+_INDICES = r"_\[[\d,:%-]*(?:\]|\.\.\.\]?|\+?)"
+_JOB_ID = re.compile(rf"\d{{1,18}}(_\d{{1,18}}|{_INDICES}|\+\d{{1,9}})?(\.[\w+]+)?", re.ASCII)
 _NO_VALUE = ("unknown", "none", "none assigned", "unlimited", "partition_limit", "invalid")
 _MOST_NODES = 4_999  # a job's events must fit one batch: two for each node, and two of its own
 
@@ -42,6 +46,7 @@ def layout() -> Layout:
         _History().read,
         optional=(
             *(*sizes, "ReqMem", "NNodes", "NodeList", "Partition", "ExitCode", "JobIDRaw"),
+            "User",
             *("Submit", "Start", "End", "Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw"),
         ),
         one_of=sizes,
@@ -62,6 +67,7 @@ class _History:
             reading.pass_over("steps of jobs")
             return None
         state = row.text("State").split()[0].upper()
+        _note_latest(name, row, reading)
         if state == "PENDING":
             reading.pass_over("jobs that still wait in Slurm")
             return None
@@ -84,6 +90,18 @@ class _History:
         if state not in _GOES_ON:
             earlier.append(run.mark)
         return run.finished(name, state)
+
+
+def _note_latest(name: str, row: Row, reading: Reading) -> None:
+    """A requeue ends a run and sets `Submit` anew. Only `sacct -D` still shows the earlier run."""
+    time = partial(_time, reading)
+    since, known = row.get("Submit", time) or row.get("Start", time), reading.latest_runs.get(name)
+    if since and (known is None or known.since < since):
+        reading.latest_runs[name] = LatestRun(since, _queue(row, reading), row.cells.get("User"))
+
+
+def _queue(row: Row, reading: Reading) -> str:
+    return reading.queue_named(row.cells.get("Partition", "")) or DEFAULT_QUEUE
 
 
 class _Run:
@@ -116,27 +134,28 @@ class _Run:
         )
         for position, (task, size) in enumerate(shares if job or self.nodes else ()):
             node = next(nodes, UNKNOWN_NODE)
-            id = f"slurm:{self._row.text('JobID')}@{self.mark}/{position}"
+            id = f"{ALLOCATION_PREFIX}{self._row.text('JobID')}@{self.mark}/{position}"
             report = AllocationReported(node, size, job, task if job else None)
             yield Event(id, report, time=self.start)
 
     def finished(self, name: str, state: str) -> Entry:
         row, outcome = self._row, _OUTCOMES[state]
-        never_started = outcome == "stopped" and not self.elapsed and not self.nodes
+        never_started = state in _WITHOUT_A_RUN and not self.elapsed and not self.nodes
         never_started &= not self.start or self.start == self.end
         # Held, so that nothing could place it even if its end were lost.
         job = JobSubmitted(
             tuple(Task(size, count=count) for size, count in self.shares),
-            queue=self._queue(),
+            queue=_queue(row, self._reading),
             min_available="all",
             time_limit=_time_limit(row),
             on_lost="fail",
             held=True,
+            user=row.cells.get("User"),
         )
         events = [Event(name, job, time=self.submit)]
         reports = [] if never_started else list(self.reports(name))
         events += reports
-        if outcome == "stopped":
+        if outcome == "stopped" or never_started:
             events.append(Event(name, JobCancelled(), time=self.end))
         end = AllocationEnded(outcome, row.get("ExitCode", _exit_code), f"{state} in Slurm")
         events += (Event(report.subject, end, time=self.end) for report in reports)
@@ -147,9 +166,6 @@ class _Run:
             return None
         ran = (self.end - self.start).total_seconds() if self.start and self.end else 0.0
         return Timing(self.submit.timestamp(), ran if self.elapsed is None else self.elapsed)
-
-    def _queue(self) -> str:
-        return self._reading.queue_named(self._row.cells.get("Partition", "")) or DEFAULT_QUEUE
 
 
 def _totals(row: Row) -> dict[str, int]:

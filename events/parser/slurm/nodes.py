@@ -73,10 +73,12 @@ def _registration(fields: dict[str, str]) -> NodeRegistered:
         capacity[each.name] += each.amount
     if not capacity[GPU] and fields.get("cfgtres"):
         capacity[GPU] = values.tres(fields["cfgtres"])[GPU]
+    # An older `scontrol` has one list of features.
+    features = fields.get("activefeatures", fields.get("features", ""))
     labels = {
         f"{kind}.{name}": "true"
-        for kind, key in (("partition", "partitions"), ("feature", "activefeatures"))
-        for name in filter(None, fields.get(key, "").split(","))
+        for kind, names in (("partition", fields.get("partitions", "")), ("feature", features))
+        for name in filter(None, names.split(","))
     }
     if models := sorted({each.type for each in generic if each.name == GPU and each.type}):
         labels[GPU_MODEL_LABEL] = "+".join(models)

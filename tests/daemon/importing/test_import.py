@@ -177,3 +177,28 @@ async def test_submit_takes_a_script_and_each_time_makes_new_jobs(cluster, tmp_p
     for _ in range(2):
         await submit([str(script)], connection=Connection(url=cluster.url, token=cluster.token))
     assert [each["queue"] for each in await cluster.items("/v1/jobs")] == ["gpu"] * 6
+
+
+_RUNS = "JobID|User|State|AllocTRES|NodeList|Submit|Start|End\n"
+_RUN = "5|ada|{}|cpu=1,gres/gpu=2|g|2026-01-01T0{}:00:00|2026-01-01T0{}:00:00|{}\n"
+_FIRST = _RUN.format("RUNNING", 0, 1, "Unknown")
+_REQUEUED = _RUN.format("REQUEUED", 0, 1, "2026-01-01T02:00:00")
+_SECOND = _RUN.format("COMPLETED", 2, 4, "2026-01-01T07:00:00")
+_WAITS = "5|ada|PENDING|cpu=1|None assigned|2026-01-01T02:00:00|Unknown|Unknown\n"
+
+
+@pytest.mark.parametrize("later", [[_SECOND], [_REQUEUED + _SECOND], [_WAITS, _SECOND, _FIRST]])
+async def test_both_runs_of_a_requeued_job_are_charged_for_their_own_times(cluster, run, later):
+    await cluster.post(node("g", cpu=8, gpu=8) | {"time": "2025-01-01T00:00:00Z"})
+    for rows in (_FIRST, *later):
+        await run(_RUNS + rows)
+    assert (await cluster.settle())["available"]["gpu"] == 8
+    usage = await cluster.get("/v1/usage", by="job")
+    hours = {(row["job"], row["user"]): row["gpu_hours"] for row in usage["items"]}
+    assert hours == {("5@20260101T010000Z", "ada"): 2, ("5", "ada"): 6}
+
+
+async def test_only_an_admin_submits_for_another_user(cluster):
+    submission = event("job.submitted", "j", {"tasks": [{"resources": {}}], "user": "root"})
+    token = await cluster.issue("ada", "submitter", user="ada")
+    assert (await cluster.try_post(submission, token=token)).status == 403

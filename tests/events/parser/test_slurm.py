@@ -172,3 +172,20 @@ def test_an_array_is_a_job_for_each_index():
 )
 def test_bad_slurm_input_names_its_line_and_cause(content, line, cause):
     refused(content, line, cause)
+
+
+@pytest.mark.parametrize("id", ["114_[1-2,5,9...]", "114_[1-2,5,9...", "114_[1-2,+", "114_[3%2]"])
+def test_a_pending_array_is_passed_over_however_its_id_is_cut(id):
+    read = Read(f"JobID|State|NCPUS\n{id}|PENDING|1\n5|FAILED|1")
+    assert read.reading.passed_over == {"jobs that still wait in Slurm": 1}
+
+
+def test_a_job_past_its_deadline_keeps_its_user_and_has_no_allocation():
+    read = Read("JobID|User|State|NCPUS|Elapsed|NodeList\n7|ada|DEADLINE|1|00:00:00|None assigned")
+    assert [kind for kind, _, _ in read.events] == ["job.submitted", "job.cancelled"]
+    assert read.events[0][2]["user"] == "ada"
+
+
+def test_the_features_of_an_older_scontrol():
+    read = Read("NodeName=a CPUTot=4 RealMemory=1 State=IDLE Features=ib")
+    assert read.data["labels"] == {"feature.ib": "true"}
