@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from allotd.api.backend import Backend
+from allotd.api.incumbents import Incumbents
 from allotd.events.errors import Overloaded, Unavailable
 from allotd.projections import assignments
 from allotd.projections.assignments import Output, OutputRead
@@ -32,6 +33,7 @@ class Agents:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self.incumbents = Incumbents(backend.state)
         self._changes = backend.state.watch_nodes()
         self._timeout = backend.state.config.node_timeout
         self._polls: dict[str, dict[asyncio.Event, bool]] = {}

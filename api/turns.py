@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from aiohttp import web
 
@@ -40,23 +42,15 @@ class Turns:
                 return
 
     async def send(self, request: web.Request, token: str, body: bytes) -> web.StreamResponse:
-        """Send a large answer. A caller who stops taking it is cut off."""
-        response = web.StreamResponse()
-        response.content_type, response.content_length = JSON, len(body)
+        """Send a large answer, which counts against the token until it is taken."""
         self._unsent[token] += len(body)
         try:
-            await response.prepare(request)
-            for start in range(0, len(body), PIECE_BYTES):
-                async with asyncio.timeout(GRACE_SECONDS):
-                    await response.write(body[start : start + PIECE_BYTES])
-        except (TimeoutError, ConnectionError):
-            if request.transport is not None:
-                request.transport.abort()
+            pieces = (body[at : at + PIECE_BYTES] for at in range(0, len(body), PIECE_BYTES))
+            return await _write(request, pieces, len(body))
         finally:
             self._unsent -= Counter({token: len(body)})
             sent, self._sent = self._sent, asyncio.Event()
             sent.set()
-        return response
 
     def _spent(self, token: str) -> bool:
         now = time.monotonic()
@@ -71,3 +65,41 @@ class Turns:
             loop = asyncio.get_running_loop()
             loop.call_soon(loop.call_later, REST_SECONDS, lambda: self._resting.pop(token).set())
         await self._resting[token].wait()
+
+
+async def stream(request: web.Request, parts: Iterable[bytes]) -> web.StreamResponse:
+    """Send JSON that is made only as fast as the caller takes it."""
+    pieces = _gathered(parts)
+    first = next(pieces)
+    if len(first) < PIECE_BYTES:
+        return web.Response(body=first, content_type=JSON)
+    return await _write(request, chain([first], pieces))
+
+
+def _gathered(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """Only the last piece is under `PIECE_BYTES`."""
+    piece = bytearray()
+    for part in parts:
+        piece += part
+        if len(piece) >= PIECE_BYTES:
+            yield bytes(piece)
+            piece.clear()
+    yield bytes(piece)
+
+
+async def _write(
+    request: web.Request, pieces: Iterable[bytes], length: int | None = None
+) -> web.StreamResponse:
+    """A caller who stops taking the answer is cut off."""
+    response = web.StreamResponse()
+    response.content_type, response.content_length = JSON, length
+    try:
+        await response.prepare(request)
+        for piece in pieces:
+            async with asyncio.timeout(GRACE_SECONDS):
+                await response.write(piece)
+            await asyncio.sleep(0)  # A write to a quick caller never waits.
+    except (TimeoutError, ConnectionError):
+        if request.transport is not None:
+            request.transport.abort()
+    return response

@@ -38,6 +38,10 @@ class Task(Strict, frozen=True):
     max_per_node: TaskCount | None = None
     entrypoint: tuple[str, ...] | None = None
 
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return (*(self.entrypoint or ()), *(self.command or ()))
+
     def check(self, path: str) -> None:
         gpu = self.resources.gpu
         if gpu > WHOLE_GPU and gpu % WHOLE_GPU:
@@ -52,8 +56,7 @@ class Task(Strict, frozen=True):
         for variable, value in (self.env or {}).items():
             if not variable or "=" in variable or "\0" in variable + value:
                 raise Invalid(f"`{path}.env` can't set the variable {variable!r}")
-        words = (*(self.entrypoint or ()), *(self.command or ()))
-        for text in (*words, self.image, self.env_file, self.workdir, self.output):
+        for text in (*self.arguments, self.image, self.env_file, self.workdir, self.output):
             if text and "\0" in text:
                 raise Invalid(f"`{path}` holds a NUL character in {text[:60]!r}")
 

@@ -17,6 +17,10 @@ Outcome = Literal["succeeded", "failed", "stopped"]
 GPU_MODEL_LABEL = "gpu.model"
 ENGINE_LABEL = "container.engine"
 """`podman`, `docker`, or `none` on a node that must get no task with an `image`."""
+AGENT_ID_LABEL = "agent.id"
+"""Which agent registered the node."""
+AGENT_VERSION_LABEL = "agent.version"
+"""The edition of the API that its agent reads. One of 0.1.0 sets only `ENGINE_LABEL`."""
 ONLY_USER_LABEL = "agent.user"
 """On a node that runs only admins' jobs and those of this Unix user."""
 

@@ -6,7 +6,8 @@ from datetime import datetime
 from itertools import accumulate, chain
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
 
 from allotd.events.commands import Signal, Task
 from allotd.events.decisions import Placement
@@ -37,7 +38,8 @@ class Assignment(Struct, frozen=True):
 
     If it is `lost`, report it again if it still runs, and otherwise end it. `spec` is null while
     the job is unknown. `user` is the Unix user named by the token that submitted the job, and
-    `admin` says that the token is an admin's.
+    `admin` says that the token is an admin's. In the compact form `spec` is null, and `spec_index`
+    says which of the list's `specs` it is.
     """
 
     id: str
@@ -53,6 +55,7 @@ class Assignment(Struct, frozen=True):
     user: str | None = None
     admin: bool = False
     gang: Gang | None = None
+    spec_index: int | UnsetType = UNSET
 
 
 class OutputRead(Struct, frozen=True):
@@ -79,7 +82,8 @@ class Assignments(Struct, frozen=True):
     """A node's whole list, at `seq` and at the daemon's `time`.
 
     `foreign` names its active allocations that belong to no job. Ask again with `version` to wait
-    for a change, and do so at least every `interval` seconds.
+    for a change, and do so at least every `interval` seconds. A caller that sends the header
+    `Allotd-Version: 2` gets the compact form, which has each spec once, in `specs`.
     """
 
     items: tuple[Assignment, ...]
@@ -91,6 +95,27 @@ class Assignments(Struct, frozen=True):
     interval: float = 0
     reads: tuple[OutputRead, ...] = ()
     next: str | int | None = None
+    specs: tuple[Task, ...] | UnsetType = UNSET
+
+
+def compact(listing: Assignments) -> Assignments:
+    specs = {id(item.spec): item.spec for item in listing.items if item.spec}
+    indices = {key: index for index, key in enumerate(specs)}
+    items = (
+        replace(i, spec=None, spec_index=indices.get(id(i.spec), UNSET)) for i in listing.items
+    )
+    return replace(listing, items=tuple(items), specs=tuple(specs.values()))
+
+
+def expand(listing: Assignments) -> Assignments:
+    """Undoes `compact`. Tasks of one group share their spec."""
+    if (specs := listing.specs) is UNSET:
+        return listing
+    items = (
+        i if i.spec_index is UNSET else replace(i, spec=specs[i.spec_index], spec_index=UNSET)
+        for i in listing.items
+    )
+    return replace(listing, items=tuple(items), specs=UNSET)
 
 
 def assignments(state: "State", id: str, now: float) -> Assignments:
@@ -111,7 +136,8 @@ def version(state: "State", id: str) -> str:
     """It changes when the node's agent has something to do, not for the agent's own progress."""
     node = state.nodes.get(id)
     standing = node and node.exists, node and node.silent, interval(state, id)
-    wanted = [(each.id, each.active, each.signal) for each in _allocations_on(state, id)]
+    # A restored log gives out the same ids again.
+    wanted = [(a.id, _placed_at(a), a.active, a.signal) for a in _allocations_on(state, id)]
     return hashlib.blake2b(repr((standing, wanted)).encode(), digest_size=8).hexdigest()
 
 
@@ -125,8 +151,12 @@ def _allocations_on(state: "State", id: str) -> list["Allocation"]:
     return list(state.nodes[id].allocations.values()) if id in state.nodes else []
 
 
+def _placed_at(allocation: "Allocation") -> float | None:
+    return allocation.placed.time if allocation.placed else None
+
+
 def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assignment:
-    job = state.jobs.get(job_id)
+    job, placed = state.jobs.get(job_id), _placed_at(allocation)
     return Assignment(
         id=allocation.id,
         job=job_id,
@@ -135,7 +165,7 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         task=allocation.task,
         index=allocation.index,
         devices=allocation.pinned_devices,
-        placed=to_datetime(allocation.placed.time) if allocation.placed else None,
+        placed=None if placed is None else to_datetime(placed),
         signal=allocation.signal,
         spec=job.group(allocation.task).task if job else None,
         user=job.user if job else None,

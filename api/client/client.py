@@ -20,8 +20,9 @@ from allotd.events.data import Data
 from allotd.events.decisions import Role
 from allotd.events.envelope import Event, encode_events
 from allotd.events.record import Line, Receipt, Result
+from allotd.events.versions import AGENT_HEADER
 from allotd.projections import views
-from allotd.projections.assignments import Assignments, Output, OutputRead
+from allotd.projections.assignments import Assignments, Output, OutputRead, expand
 from allotd.projections.views import Page
 
 T = TypeVar("T")
@@ -178,17 +179,17 @@ class Client:
         return await self.get(Config, route("config"), at=at)
 
     async def assignments(
-        self, node: str, version: str | None = None, *, wait: float = 15
+        self, node: str, version: str | None = None, *, wait: float = 15, agent: str | None = None
     ) -> Assignments:
         """What should run on a node. With a `version`, wait for the list to differ from it.
 
-        It counts as the node's heartbeat.
+        It counts as the node's heartbeat. With an `agent` id, other agents' polls are refused.
         """
         query = {} if version is None else {"version": version, "wait": wait}
         path = route("nodes", node, "assignments")
-        return self._decode(
-            await self.transport.request("GET", path, query, wait=wait), Assignments
-        )
+        headers = {AGENT_HEADER: agent} if agent else None
+        answer = await self.transport.request("GET", path, query, wait=wait, headers=headers)
+        return expand(self._decode(answer, Assignments))
 
     async def output(self, allocation: str, offset: int = 0, *, wait: float = 0) -> Output:
         """A piece of a task's output, from its node. Wait up to `wait` seconds for one."""

@@ -15,6 +15,7 @@ from yarl import URL
 
 from allotd.events import errors
 from allotd.events.errors import Invalid, Overloaded, Refusal, Unavailable
+from allotd.events.versions import API_VERSION, VERSION_HEADER
 
 WRITTEN = "Allotd-Written"
 """The header that gives the `seq` of the caller's latest write, for a read to show."""
@@ -79,7 +80,7 @@ class Transport:
             raise Invalid("the token holds characters that no token has; copy it again")
         self.urls = parse_urls(urls)
         self.url = self.urls[0]
-        self._headers = {"Authorization": f"Bearer {token}"}
+        self._headers = {"Authorization": f"Bearer {token}", VERSION_HEADER: str(API_VERSION)}
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
         self._timeout = timeout
         self.patience = patience
@@ -100,6 +101,7 @@ class Transport:
         *,
         wait: float = 0,
         repeatable: bool = True,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
         """The answer's body. `wait` is how long the daemon may rightly hold the request."""
         given = {name: value for name, value in (query or {}).items() if value is not None}
@@ -112,7 +114,9 @@ class Transport:
             url, asked_pause = self.url, 0
             try:
                 async with self._watching(url, wait) if may_leave else nullcontext():
-                    response, answer = await self._exchange(method, url, target, body, wait)
+                    response, answer = await self._exchange(
+                        method, url, target, body, wait, headers
+                    )
                 if response.status < 300:
                     return answer
                 if (retry_after := response.headers.get("Retry-After", "")).isdecimal():
@@ -168,18 +172,25 @@ class Transport:
             raise Unreachable(url, "it has stopped answering") from None
 
     async def _exchange(
-        self, method: str, url: str, target: str, body: bytes | None, wait: float
+        self,
+        method: str,
+        url: str,
+        target: str,
+        body: bytes | None,
+        wait: float,
+        headers: Mapping[str, str] | None = None,
     ) -> tuple[aiohttp.ClientResponse, bytes]:
         if self._session is None:
             connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
             self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
         seconds = self._timeout + wait
+        written = {WRITTEN: str(self.written)} if self.written else {}
         try:
             async with self._session.request(
                 method,
                 URL(url + target, encoded=True),
                 data=aiohttp.BytesPayload(body, content_type="application/json") if body else None,
-                headers={WRITTEN: str(self.written)} if self.written else None,
+                headers={**written, **(headers or {})},
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
                 allow_redirects=False,
             ) as response:

@@ -2,15 +2,21 @@
 
 from typing import Annotated
 
+from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from allotd.api.archive import archived_allocations, archived_job
+from allotd.api.assignment_forms import encode_assignments
 from allotd.api.auth import ADMINS
 from allotd.api.call import Call
 from allotd.api.paging import Limit, page_by_id
 from allotd.api.routing import Query, Routes
+from allotd.api.turns import stream
+from allotd.api.versions import caller_version
+from allotd.events.data import check_name
 from allotd.events.errors import Forbidden, NotFound, Unauthenticated
+from allotd.events.versions import AGENT_HEADER
 from allotd.projections.assignments import Assignments, Output, assignments
 
 routes = Routes()
@@ -38,17 +44,30 @@ class Passed(Struct):
     passed: bool
 
 
-@routes.get("/v1/nodes/{id}/assignments", ADMINS | {"agent", "auditor"}, urgent=True)
-async def get_assignments(call: Call, id: str, query: PollQuery) -> Assignments:
+@routes.get(
+    "/v1/nodes/{id}/assignments", ADMINS | {"agent", "auditor"}, answer=Assignments, urgent=True
+)
+async def get_assignments(call: Call, id: str, query: PollQuery) -> web.StreamResponse:
     """All that should run on a node. Unless an auditor asks, it counts as a heartbeat.
 
     With the `version` of an earlier answer, it waits up to `wait` seconds for a change. An agent
-    that has just started sends an empty one.
+    that has just started sends an empty one. That is refused with 409 while the node has another
+    agent, as told by the header `Allotd-Agent`.
     """
+    edition, agent = caller_version(call.request), call.request.headers.get(AGENT_HEADER)
+    if agent is not None:
+        check_name(AGENT_HEADER, agent)
+    listing = await poll(call, id, query, agent)
+    return await stream(call.request, encode_assignments(listing, edition))
+
+
+async def poll(call: Call, id: str, query: PollQuery, agent: str | None) -> Assignments:
     _check_node(call, id)
     backend, agents = call.backend, call.services.agents
     is_agent = call.caller.role != "auditor"
     if is_agent:
+        if agent or query.version is not None:
+            agents.incumbents.admit(id, agent)
         backend.heartbeat(id)
     if query.version is None:
         return _paged(assignments(backend.state, id, backend.now()), query)

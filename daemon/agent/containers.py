@@ -1,5 +1,6 @@
 """Tasks with an `image`, through the command line that podman and docker share."""
 
+import json
 import os
 import re
 import subprocess
@@ -30,6 +31,14 @@ def gpu_options(engine: str, devices: Sequence[int]) -> list[str]:
         return [_NO_OTHER_GPUS]
     # docker reads the value as CSV, so the quotes are part of it.
     return [f'--gpus="device={",".join(map(str, devices))}"']
+
+
+def entrypoint_option(engine: str, program: str | None) -> str:
+    """It takes one word, and also drops the image's `CMD`. Without a program, it clears."""
+    if program and Path(engine).name == "podman":
+        # podman reads it as JSON if it can.
+        return f"--entrypoint={json.dumps([program])}"
+    return f"--entrypoint={program or ''}"
 
 
 def command(

@@ -1,9 +1,13 @@
 """The state machine's disk: keys and values in SQLite."""
 
+import secrets
 import sqlite3
 from pathlib import Path
 
 from allotd.daemon.agent.messages import Writes
+from allotd.events.versions import UPGRADED_AGENT
+
+_AGENT_ID = "agent_id"
 
 
 class Journal:
@@ -16,6 +20,14 @@ class Journal:
 
     def load(self) -> dict[str, bytes]:
         return dict(self._database.execute("SELECT key, value FROM journal"))
+
+    def agent_id(self) -> str:
+        """It names this journal, and so every agent that knows of the same tasks."""
+        disk = self.load()
+        if _AGENT_ID not in disk:
+            disk[_AGENT_ID] = f"{UPGRADED_AGENT if disk else ''}{secrets.token_hex(6)}".encode()
+            self.commit({_AGENT_ID: disk[_AGENT_ID]})
+        return disk[_AGENT_ID].decode()
 
     def commit(self, writes: Writes) -> None:
         with self._database:

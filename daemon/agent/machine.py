@@ -10,6 +10,9 @@ Lists of assignments may come late, twice or out of order.
 
 A task never starts twice, because its `Run` is on disk before it starts, and stays long after it
 ends. Whatever the daemon's list shows that it has missed is simply said again.
+
+A log that was restored from a backup gives out the same ids again. So a run is known by its id and
+the time of its placement, and nothing is said about one that the daemon does not list.
 """
 
 from collections.abc import Container, Mapping
@@ -19,6 +22,7 @@ from allotd.daemon.agent import ends
 from allotd.daemon.agent.messages import (
     Delivered,
     Discard,
+    Disconnected,
     Effect,
     Exited,
     Measured,
@@ -37,7 +41,8 @@ from allotd.daemon.agent.messages import (
 from allotd.daemon.agent.spool import Spool
 from allotd.daemon.agent.strays import Strays, differs
 from allotd.daemon.agent.users import Users
-from allotd.events import codec
+from allotd.events import codec, limits
+from allotd.events.data import Fact
 from allotd.events.facts import (
     AllocationEnded,
     AllocationReported,
@@ -83,6 +88,10 @@ class Agent:
         self.ended = {run.id: run for run in runs if run.end is not None}
         self._registered = False
         self._latest: Assignments | None = None
+        self._disowned: set[str] = set()
+        """The running tasks that the latest list does not have."""
+        self._deferred: list[tuple[Assignment, int]] = []
+        """What waits for one of them to end, with the `seq` of its list."""
         self._usage: dict[str | None, tuple[float, Resources]] = {}
 
     def recover(self) -> Step:
@@ -97,6 +106,8 @@ class Agent:
         match stimulus:
             case Assignments():
                 self._listed(stimulus, now)
+            case Disconnected():
+                self.spool.paused, self._deferred = True, []
             case Measured():
                 self._measured(stimulus, now)
             case Delivered():
@@ -108,7 +119,13 @@ class Agent:
                     self._effects.append(set_aside)
             case _ if run := self.running.get(stimulus.id):
                 self._task_changed(run, stimulus, now)
+                if run.id not in self.running:
+                    self._take_up_deferred(now)
         return self._step()
+
+    def run_of(self, id: str) -> Run | None:
+        """The run that the daemon means by this id."""
+        return None if id in self._disowned else self.running.get(id) or self.ended.get(id)
 
     def _step(self) -> Step:
         if post := self.spool.next_post():
@@ -119,40 +136,54 @@ class Agent:
         return step
 
     def _listed(self, listing: Assignments, now: float) -> None:
-        # A lower `seq` alone is no sign of age: the daemon's log may have been restored.
-        if self._latest and listing.seq < self._latest.seq and listing.time < self._latest.time:
-            return
-        self._latest = listing
+        if self._latest and listing.seq < self._latest.seq:
+            # No answer is minutes on its way. Unless it was overtaken, the log was restored.
+            if 0 < (self._latest.time - listing.time).total_seconds() < limits.FUTURE_SECONDS:
+                return
+            self._registered = False
+        self._latest, self._deferred, self.spool.paused = listing, [], False
         self.spool.set_clock(listing.time.timestamp(), now)
         missing = not listing.registered and not self.spool.holds(NodeRegistered, self.node)
         if missing or not self._registered:
             self._registered = True
             self.spool.add(self.node, self._registration, now)
         self._strays.listed(listing.foreign, now)
-        listed = {assignment.id: assignment.status for assignment in listing.items}
-        for run in self.running.values():
-            dropped = run.id not in listed and listing.seq >= run.seq
-            if dropped:
-                self._effects.append(Stop(run))
-            if (dropped or listed.get(run.id) == "lost") and not run.was_lost:
-                run.was_lost = True
-                self._save(run)
+        listed = {assignment.id: assignment for assignment in listing.items}
+        self._disown(listed)
         for assignment in listing.items:
             self._reconcile(assignment, listing.seq, now)
         self._prune(listed)
 
+    def _disown(self, listed: Mapping[str, Assignment]) -> None:
+        """Stop what the daemon does not know. A word of it could be taken for another task's."""
+        self._disowned = {id for id, run in self.running.items() if not _is(run, listed.get(id))}
+        for run in self.running.values():
+            if disowned := run.id in self._disowned:
+                self._effects.append(Stop(run))
+            if (disowned or listed[run.id].status == "lost") and not run.was_lost:
+                run.was_lost = True
+                self._save(run)
+        told = filter(None, (self.running.get(s) or self.ended.get(s) for s in self.spool.subjects))
+        self.spool.withdraw({run.id for run in told if not _is(run, listed.get(run.id))})
+
+    def _take_up_deferred(self, now: float) -> None:
+        deferred, self._deferred = self._deferred, []
+        for assignment, seq in deferred:
+            self._reconcile(assignment, seq, now)
+
     def _reconcile(self, assignment: Assignment, seq: int, now: float) -> None:
         id, status = assignment.id, assignment.status
         past = self.ended.get(id)
-        if past and status == "placed" and past.placed not in (None, _placed(assignment)):
-            # Another log has used the id again.
+        if past and not _is(past, assignment):
             self._forget(past)
             past = None
         if past and past.end:
             if not self.spool.holds(AllocationEnded, id):
                 self.spool.add(id, past.end, now)
-        elif (run := self.running.get(id)) is None:
-            if status != "placed" or not self._must_wait(assignment):
+        elif (run := self.running.get(id)) is None or id in self._disowned:
+            if run or (status == "placed" and self._must_wait(assignment)):
+                self._deferred.append((assignment, seq))
+            else:
                 self._take_on(assignment, seq, now)
         elif status == "stopping":
             self._effects.append(Stop(run, kill=assignment.signal == "kill"))
@@ -186,7 +217,7 @@ class Agent:
             self._end(run, ends.NEVER_STARTED, now)
         elif assignment.status != "placed":
             self._end(run, ends.UNKNOWN, now)
-        elif spec is None or not (spec.command or spec.image):
+        elif spec is None or not (spec.arguments or spec.image):
             self._end(run, ends.refusal("the task has neither a `command` nor an `image`"), now)
         elif (user := self._users.run_as(assignment)) is None:
             refusal = f"this node runs only admins' jobs and those of {self._users.own}"
@@ -201,9 +232,7 @@ class Agent:
             case Started() if not run.started:
                 run.started = True
                 self._save(run)
-                self.spool.add(
-                    run.id, AllocationStatus("running", change.message), now - change.ago
-                )
+                self._tell(run, AllocationStatus("running", change.message), now - change.ago)
             case Exited():
                 self._end(run, ends.after_exit(run, change, rebooted=rebooted), now - change.ago)
             case Vanished() if rebooted or change.began or run.started:
@@ -220,7 +249,7 @@ class Agent:
                 self._save(run)
                 self._effects.append(Stop(run, kill=True))
             elif run.started and self._worth_telling(id, use, now):
-                self.spool.add(id, AllocationStatus("running", usage=use), now)
+                self._tell(run, AllocationStatus("running", usage=use), now)
         if measured.node and self._worth_telling(None, measured.node, now):
             self.spool.add(self.node, NodeUpdated(usage=measured.node), now)
         if measured.strays is not None:
@@ -241,7 +270,12 @@ class Agent:
         self.ended[run.id] = self.running.pop(run.id)
         self._usage.pop(run.id, None)
         self._save(run)
-        self.spool.add(run.id, end, happened)
+        self._tell(run, end, happened)
+        self._disowned.discard(run.id)
+
+    def _tell(self, run: Run, fact: Fact, happened: float) -> None:
+        if run.id not in self._disowned:
+            self.spool.add(run.id, fact, happened)
 
     def _prune(self, listed: Container[str]) -> None:
         surplus = len(self.ended) - KEPT_RUNS
@@ -254,8 +288,15 @@ class Agent:
 
     def _forget(self, run: Run) -> None:
         (self.ended if run.end else self.running).pop(run.id)
+        self._disowned.discard(run.id)
         self._writes[_RUN + run.id] = None
         self._effects.append(Discard(run))
+
+
+def _is(run: Run, assignment: Assignment | None) -> bool:
+    if assignment is None:
+        return False
+    return run.placed is None or _placed(assignment) in (None, run.placed)
 
 
 def _placed(assignment: Assignment) -> float | None:

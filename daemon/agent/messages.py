@@ -88,7 +88,21 @@ class Refused(Struct):
     index: int | None = None
 
 
-Stimulus = Assignments | Started | Exited | Vanished | Measured | Delivered | Undelivered | Refused
+class Disconnected(Struct):
+    """A poll failed. The daemon that answers the next may have another log."""
+
+
+Stimulus = (
+    Assignments
+    | Disconnected
+    | Started
+    | Exited
+    | Vanished
+    | Measured
+    | Delivered
+    | Undelivered
+    | Refused
+)
 
 
 class Start(Struct):

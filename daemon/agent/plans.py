@@ -28,10 +28,13 @@ class TaskSettings(Struct, frozen=True):
 def make_plan(start: Start, settings: TaskSettings) -> Plan:
     run, assignment, spec = start.run, start.assignment, start.assignment.spec
     assert spec is not None
-    container = None
+    container, command = None, list(spec.arguments)
     if spec.image and settings.engine:
         indices = dict(enumerate(settings.gpu_indices))
         options = containers.gpu_options(settings.engine, [indices.get(d, d) for d in run.devices])
+        if spec.entrypoint is not None:
+            program = command.pop(0) if spec.entrypoint else None
+            options.append(containers.entrypoint_option(settings.engine, program))
         container = Container(settings.engine, containers.name_of(run.key), spec.image, options)
     # A container is given only its own devices, which it numbers from 0.
     visible = range(len(run.devices)) if container else run.devices
@@ -50,7 +53,7 @@ def make_plan(start: Start, settings: TaskSettings) -> Plan:
     # The letters are those of Slurm's file name patterns.
     fields = {"j": assignment.job, "a": index, "N": settings.node, "u": start.user}
     return Plan(
-        command=list(spec.command or ()),
+        command=command,
         user=start.user,
         env={"PYTHONUNBUFFERED": "1", **gang_env, **(spec.env or {})},
         fixed_env=fixed_env,

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 from msgspec import Struct
+from msgspec.structs import replace
 
 from allotd.api.client import Client, Unreachable
 from allotd.daemon.agent import hardware, outputs
@@ -18,6 +19,7 @@ from allotd.daemon.agent.machine import Agent
 from allotd.daemon.agent.messages import (
     Delivered,
     Discard,
+    Disconnected,
     Effect,
     Exited,
     Post,
@@ -35,9 +37,16 @@ from allotd.daemon.agent.sensor import Sensor
 from allotd.daemon.agent.tasks import Tasks
 from allotd.daemon.agent.users import Users
 from allotd.events import codec
-from allotd.events.errors import Forbidden, Overloaded, Refusal, Unauthenticated, Unavailable
-from allotd.events.facts import NodeRegistered
-from allotd.events.times import Duration
+from allotd.events.errors import (
+    Conflict,
+    Forbidden,
+    Overloaded,
+    Refusal,
+    Unauthenticated,
+    Unavailable,
+)
+from allotd.events.facts import AGENT_ID_LABEL, AGENT_VERSION_LABEL, NodeRegistered
+from allotd.events.versions import API_VERSION
 from allotd.projections.assignments import Assignments, Output, OutputRead
 
 log = structlog.get_logger()
@@ -45,6 +54,9 @@ log = structlog.get_logger()
 REFUSED_FILE = "refused.ndjson"
 
 _PASSING = (Unreachable, Unavailable, Overloaded, Unauthenticated)
+_CONNECTED = "connected"
+_NO_WORD = "no word from the daemon; tasks go on"
+_REFUSED = "the daemon refuses this agent, which starts nothing and asks again"
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _MEMORY_CHECK_SECONDS = 1.0
@@ -87,9 +99,11 @@ class _Service:
         self._journal = journal
         self._group = group
         self._node = settings.tasks.node
+        self._id = journal.agent_id()
+        own = {AGENT_ID_LABEL: self._id, AGENT_VERSION_LABEL: str(API_VERSION)}
         self._agent = Agent(
             self._node,
-            settings.registration,
+            replace(settings.registration, labels=(settings.registration.labels or {}) | own),
             settings.users,
             journal.load(),
             hardware.boot_id(),
@@ -155,25 +169,29 @@ class _Service:
                     file.write(codec.encode({**event.envelope(), "refusal": detail}) + b"\n")
 
     async def _poll(self) -> None:
-        version, contact, pauses = "", None, self._pauses()
-        wait = self._settings.registration.heartbeat
-        assert wait is not None
+        version, wait, pauses = "", 0.0, self._pauses()
+        last_said = None
         while True:
             try:
-                listing = await self._client.assignments(self._node, version, wait=wait)
+                listing = await self._client.assignments(
+                    self._node, version, wait=wait, agent=self._id
+                )
             except (Unreachable, Refusal) as error:
                 if not version and isinstance(error, Unauthenticated | Forbidden):
                     raise
-                if contact is not False:
-                    log.warning("no word from the daemon; tasks go on", cause=str(error))
-                contact = False
+                news = _REFUSED if isinstance(error, Conflict) else _NO_WORD
+                if news != last_said:
+                    log.warning(news, cause=str(error))
+                # Nothing is posted until the next list, so that is not waited for.
+                last_said, wait = news, 0
+                self._tell(Disconnected())
                 await asyncio.sleep(next(pauses))
                 continue
-            if not contact:
-                log.info("connected", node=self._node, url=self._client.transport.url)
-            version, contact, pauses = listing.version, True, self._pauses()
+            if last_said != _CONNECTED:
+                log.info(_CONNECTED, node=self._node, url=self._client.transport.url)
+            version, last_said, pauses = listing.version, _CONNECTED, self._pauses()
             self._longest_backoff = min(_LONGEST_BACKOFF_SECONDS, listing.interval)
-            wait = Duration(listing.interval)  # A daemon that holds it longer may have frozen.
+            wait = listing.interval  # A daemon that holds it longer may have frozen.
             self._tell(listing)
 
     async def _post(self, post: Post) -> None:
@@ -197,7 +215,7 @@ class _Service:
             yield random.uniform(pause / 2, pause)
 
     async def _answer(self, read: OutputRead) -> None:
-        run = self._agent.running.get(read.allocation) or self._agent.ended.get(read.allocation)
+        run = self._agent.run_of(read.allocation)
         # A reader who gets no answer asks again.
         with suppress(Refusal, OSError):
             output = Output(b"", read.offset, ended=True)

@@ -1,7 +1,7 @@
 """Events that the daemon has not acknowledged yet, in order, and the clock that dates them."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 
 from msgspec import Raw, Struct
@@ -53,12 +53,22 @@ class Spool:
         self._offset: float | None = None
         self._sent: list[_Entry] = []
         self._suspects = 0
+        self.paused = False
 
     def __len__(self) -> int:
         return len(self._entries)
 
     def holds(self, kind: type[Fact], subject: str) -> bool:
         return (kind.TYPE, subject) in self._subjects
+
+    @property
+    def subjects(self) -> set[str]:
+        return {subject for _, subject in self._subjects}
+
+    def withdraw(self, subjects: Collection[str]) -> None:
+        if subjects:
+            for entry in [each for each in self._entries.values() if each.subject in subjects]:
+                self._remove(entry)
 
     def set_clock(self, daemon_time: float, now: float) -> None:
         first = self._offset is None
@@ -80,7 +90,7 @@ class Spool:
         self._save(entry)
 
     def next_post(self) -> Post | None:
-        if self._sent or not self._entries or self._offset is None:
+        if self._sent or self.paused or not self._entries or self._offset is None:
             return None
         self._sent = list(islice(self._entries.values(), 1 if self._suspects else _BATCH_EVENTS))
         return Post([entry.event() for entry in self._sent])
@@ -100,6 +110,8 @@ class Spool:
         if index is None or not 0 <= index < len(sent):
             self._suspects = len(sent)
             return None
+        if sent[index].position not in self._entries:
+            return None
         self._remove(sent[index])
         return SetAside(sent[index].event(), refusal.detail)
 
@@ -111,7 +123,8 @@ class Spool:
         self._writes[f"{_PREFIX}{entry.position}"] = codec.encode(entry)
 
     def _remove(self, entry: _Entry) -> None:
-        del self._entries[entry.position]
+        if self._entries.pop(entry.position, None) is None:
+            return  # It was withdrawn while on its way.
         self._subjects[entry.type, entry.subject] -= 1
         if not self._subjects[entry.type, entry.subject]:
             del self._subjects[entry.type, entry.subject]

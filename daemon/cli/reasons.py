@@ -9,6 +9,7 @@ _RULED_OUT = {
     "selector": "without the selected labels",
     "taint": "with a taint that it does not tolerate",
     "no_container_engine": "without podman or docker",
+    "old_agent": "whose agent is too old for this task",
     "other_user": "kept for another user (an agent needs root or --shared to run everyone's jobs)",
     "max_tasks": "with no room for another task",
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL
+from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.selectors import matching
 from allotd.projections.fit.shapes import Constraint
 
@@ -47,6 +47,11 @@ class LabelIndex:
         if constraint.needs_engine:
             bare = self.rows_by_value(ENGINE_LABEL).get("none", ())
             yield "no_container_engine", ~mask_of([bare], size)
+        if constraint.agent_version > 1:
+            agents = mask_of(self.rows_by_value(ENGINE_LABEL).values(), size)
+            versions = self.rows_by_value(AGENT_VERSION_LABEL).items()
+            recent = (rows for said, rows in versions if _at_least(said, constraint.agent_version))
+            yield "old_agent", ~agents | mask_of(recent, size)
         if constraint.user is not None:
             private = self.rows_by_value(ONLY_USER_LABEL).items()
             others = (rows for user, rows in private if user != constraint.user)
@@ -58,6 +63,10 @@ def mask_of(groups: Iterable[Iterable[int]], size: int) -> Mask:
     for rows in groups:
         mask[list(rows)] = True
     return mask
+
+
+def _at_least(label: str, version: int) -> bool:
+    return label.isdecimal() and len(label) < 10 and int(label) >= version
 
 
 def _discard(index: dict[str, set[int]], key: str, row: int) -> None:

@@ -16,6 +16,8 @@ class Constraint(Struct, frozen=True, cache_hash=True, gc=False):
     needs_engine: bool
     user: str | None
     """The job's Unix user, or empty if it has none. None is an admin, who may run anywhere."""
+    agent_version: int = 1
+    """The oldest edition of the API in which an agent can be told how to run it."""
 
 
 class Shape(Struct, frozen=True, cache_hash=True, gc=False):
@@ -39,7 +41,13 @@ def shape_of(job: Job, group: Group) -> Shape:
         selector = tuple(task.selector.items()) if task.selector else ()
         user = None if job.by_admin else job.user or ""
         group.cached_shape = _shared(
-            task.resources, selector, task.tolerations, bool(task.image), user, task.max_per_node
+            task.resources,
+            selector,
+            task.tolerations,
+            bool(task.image),
+            user,
+            task.max_per_node,
+            2 if task.image and task.entrypoint is not None else 1,
         )
     return group.cached_shape
 
@@ -52,11 +60,11 @@ def _shared(
     needs_engine: bool,
     user: str | None,
     max_per_node: int | None,
+    agent_version: int,
 ) -> Shape:
     allowed = sorted(
         (label, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
         for label, values in selector
     )
-    return Shape(
-        resources, Constraint(tuple(allowed), tolerations, needs_engine, user), max_per_node
-    )
+    constraint = Constraint(tuple(allowed), tolerations, needs_engine, user, agent_version)
+    return Shape(resources, constraint, max_per_node)

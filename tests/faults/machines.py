@@ -7,6 +7,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from allotd.api.auth import Caller
+from allotd.api.routes.assignments import PollQuery
 from allotd.daemon.agent import messages
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.agent.messages import Exited, Measured, Run, Started, Stray, Vanished
@@ -156,8 +157,10 @@ class Machine:
         elif process.ended is not None:
             self._tell_soon(Vanished(run.id))
 
-    def _poll(self):
-        request = partial(self._server.poll, self._caller, self._version)
+    def _poll(self, wait=0):
+        request = partial(
+            self._server.poll, self._caller, PollQuery(version=self._version, wait=wait)
+        )
         self._ask("poll", request, self._listed, self._interval + _POLL_SLACK)
 
     def _listed(self, awaited, *listings):
@@ -166,8 +169,10 @@ class Machine:
             if awaited:
                 self._version, self._interval = listing.version, listing.interval
             self._tell(listing)
+        if awaited and not listings:
+            self._tell(messages.Disconnected())
         if awaited and self.agent:
-            self._poll()
+            self._poll(self._interval if listings else 0)
 
     def _posted(self, awaited, *refusals):
         if not awaited:

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from allotd.api.agents import Agents
 from allotd.api.auth import digest
-from allotd.api.routes.assignments import PollQuery, get_assignments
+from allotd.api.routes.assignments import poll
 from allotd.daemon.writer import Writer
 from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued
@@ -63,9 +63,9 @@ class Server:
         if self.writer:
             self._spawn(self._post(decode_events(body), caller, reply))
 
-    def poll(self, caller, version, reply):
+    def poll(self, caller, query, reply):
         if self.writer:
-            self._spawn(self._poll(caller, version, reply))
+            self._spawn(self._poll(caller, query, reply))
 
     def crash(self):
         if self.writer:
@@ -135,13 +135,13 @@ class Server:
                 await self.writer.submit([Event(caller.name, issue, source=DAEMON)], DAEMON)
         return self.writer.state.tokens[caller.name]
 
-    async def _poll(self, caller, version, reply):
+    async def _poll(self, caller, query, reply):
         call = SimpleNamespace(
             backend=self.writer,
             services=self._services,
             caller=caller,
             still_authorised=lambda: True,
         )
-        listing = await get_assignments(call, caller.node, PollQuery(version))
+        listing = await poll(call, caller.node, query, caller.name)
         self._referee.served(self.writer.state)
         self._world.send(reply, listing)

@@ -9,6 +9,7 @@ from allotd.daemon.agent.machine import Agent
 from allotd.daemon.agent.messages import (
     Delivered,
     Discard,
+    Disconnected,
     Exited,
     Measured,
     Post,
@@ -172,7 +173,7 @@ def test_it_stops_what_it_is_told_to(busy):
 
 
 def test_only_a_fresh_list_stops_a_task_by_leaving_it_out(busy):
-    assert busy.list(seq=1) == []
+    assert busy.tell(Assignments((), 1, to_datetime(EPOCH - 1))) == []
     assert kinds(busy.list()) == [Stop]
 
 
@@ -196,7 +197,7 @@ def test_a_task_over_its_memory_is_killed_even_across_a_restart(busy):
     assert kinds(busy.tell(Measured({"a": Resources.of({"memory": "2Gi"})}))) == [Stop]
     assert kinds(busy.restart()) == [Watch, Stop]
     busy.tell(Exited("a", 137, interrupted="agent"))
-    busy.list()
+    busy.list(task(status="running"))
     [end] = busy.facts()
     assert (end.outcome, end.message) == (
         "failed",
@@ -227,7 +228,7 @@ def test_a_retry_is_the_same_event_even_after_a_restart_with_another_clock(busy)
     assert busy.post.events == first
     busy.skew = 999
     busy.restart()
-    busy.list()
+    busy.list(task(status="running"))
     assert busy.deliver()[0] == first[0]
 
 
@@ -241,7 +242,7 @@ def test_times_are_the_daemons_and_strictly_increase(skew):
     node.restart()
     node.tell(Exited("a", 0, ago=20))
     assert node.post is None
-    node.list(task("b", "running"))
+    node.list(task("a", "running"), task("b", "running"))
     times = [event.time - to_datetime(EPOCH) for event in node.deliver()]
     assert all(earlier < later for earlier, later in pairwise(times))
     assert times[0] == timedelta(0)
@@ -269,7 +270,7 @@ def test_old_runs_are_forgotten_once_the_daemon_knows_their_end(monkeypatch):
     monkeypatch.setattr(machine, "KEPT_RUNS", 1)
     node = Node()
     node.list(*(task(id, "stopping") for id in "abc"))
-    assert node.list() == []
+    assert node.list(*(task(id, "stopping") for id in "abc")) == []
     node.deliver()
     assert [discard.run.id for discard in node.list()] == ["a", "b"]
     assert [key for key in node.disk if key.startswith("run/")] == ["run/c"]
@@ -320,8 +321,7 @@ def test_a_task_waits_while_one_that_was_given_up_is_in_its_room(busy, seen):
     assert Start not in kinds(busy.list(task("b"), *seen))
     busy.restart()
     assert kinds(busy.list(task("b"), task(status="stopping"))) == [Stop]
-    busy.tell(Exited("a", 143, interrupted="agent"))
-    assert kinds(busy.list(task("b"))) == [Start]
+    assert kinds(busy.tell(Exited("a", 143, interrupted="agent"))) == [Start]
 
 
 def test_a_list_that_was_overtaken_starts_nothing():
@@ -336,3 +336,28 @@ def test_a_list_from_a_restored_log_is_followed_though_its_seq_is_lower():
     node.list(seq=1000)
     node.time += 1
     assert kinds(node.list(task(), seq=5)) == [Start]
+
+
+@pytest.mark.parametrize("later", [1, -86_400])
+def test_a_task_that_a_restored_log_lacks_is_stopped_before_its_room_is_used(busy, later):
+    busy.time += later
+    assert kinds(busy.list(task("b"), seq=1)) == [Stop]
+    assert kinds(busy.tell(Exited("a", 143, interrupted="agent"))) == [Start]
+    assert busy.facts() == []
+
+
+@pytest.mark.parametrize("seq", [1, 1000])
+def test_a_running_task_is_not_adopted_by_another_with_its_id(busy, seq):
+    again = task(placed=to_datetime(EPOCH + 9))
+    assert kinds(busy.list(again, seq=seq)) == [Stop]
+    assert busy.agent.run_of("a") is None
+    assert kinds(busy.tell(Exited("a", 0))) == [Discard, Start]
+    assert busy.facts() == []
+
+
+def test_an_end_that_waited_through_a_restore_is_not_told_of_another_task(busy):
+    busy.tell(Disconnected())
+    busy.tell(Exited("a", 0))
+    assert busy.post is None
+    assert kinds(busy.list(task(placed=to_datetime(EPOCH + 9)), seq=1)) == [Discard, Start]
+    assert busy.facts() == []

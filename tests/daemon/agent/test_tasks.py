@@ -300,6 +300,28 @@ async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
         assert "not an image's name" in (await rig.finish("ls", image=image)).message
 
 
+@pytest.mark.parametrize(
+    ("name", "entrypoint", "last"),
+    [
+        ("docker", ("sh", "-c"), ["--entrypoint=sh", "debian", "-c", "ls"]),
+        ("podman", ('["x"]',), [r'--entrypoint=["[\"x\"]"]', "debian", "ls"]),
+        ("podman", (), ["--entrypoint=", "debian", "ls"]),
+    ],
+)
+async def test_an_entrypoint_replaces_the_images(rig_with, tmp_path, name, entrypoint, last):
+    engine = tmp_path / name
+    await rig_with(engine=stand_in(engine, run=0)).finish(
+        "ls", image="debian", entrypoint=entrypoint
+    )
+    arguments = json.loads(engine.with_suffix(".calls").read_text().splitlines()[0])[0]
+    assert arguments[-len(last) :] == last
+
+
+async def test_without_an_image_the_command_follows_the_entrypoint(rig):
+    await rig.finish("b", entrypoint=("echo", "a"))
+    assert rig.output == "a b\n"
+
+
 @pytest.mark.parametrize(("info", "code", "node_fault"), [(0, 125, False), (1, None, True)])
 async def test_a_dead_engine_is_the_nodes_fault(rig_with, tmp_path, info, code, node_fault):
     rig = rig_with(engine=stand_in(tmp_path / "docker", run=125, info=info))
