@@ -17,7 +17,7 @@ from allotd.events.log import Store
 from allotd.events.log.reading import decode_stored, pages
 from allotd.events.record import Record
 from allotd.projections.state import State
-from allotd.projections.story import NODE_BLOWS, Kind, Story
+from allotd.projections.story import FUTILE_AFTER, NODE_BLOWS, Kind, Story
 
 INDEXED_ALLOCATIONS = 500
 INDEXED_BYTES = 4 * 2**20
@@ -74,6 +74,24 @@ async def _scan(store: Store, head: int, story: Story) -> AsyncGenerator[bytes]:
                 # The log keeps `data` as it was sent, so the name may be spelled with escapes.
                 if name in line or b"\\" in line or _decode_subject(line).subject in story.subjects:
                     yield line
+
+
+class Endings:
+    """Finds what had ended the subject of a command that came too late. It serves one answer."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._first: dict[tuple[str, str], list[Record[Any]]] = {}
+
+    async def before(self, record: Record[Any]) -> Record[Any] | None:
+        endings: list[Record[Any]] = []
+        for type in FUTILE_AFTER.get(record.type, ()):
+            key = record.subject, type
+            if key not in self._first:
+                lines = await self._store.read(0, 1, subject=record.subject, type=type)
+                self._first[key] = decode_stored(lines)
+            endings += (each for each in self._first[key] if each.seq < record.seq)
+        return min(endings, key=lambda each: each.seq, default=None)
 
 
 class _Index:

@@ -6,6 +6,7 @@ from random import Random
 
 from msgspec import Struct
 
+from allotd.projections.explain.limits import Limits
 from allotd.projections.fit.table import NodeTable
 from allotd.projections.jobs import Job
 from allotd.projections.views import Reason
@@ -35,15 +36,16 @@ class Waiting(Struct):
 
 
 def waiting_by_reason(table: NodeTable, now: float) -> Waiting:
-    waiting = [job for job in table.state.jobs.values() if job.status in ("pending", "admitted")]
+    waiting = [job for job in table.state.jobs.values() if _waits(job)]
     for most in (MOST_JOBS, MOST_INQUIRIES):
         examined = waiting if len(waiting) <= most else Random(0).sample(waiting, most)
         kinds = _by_kind(examined)
         if len(kinds) <= MOST_INQUIRIES:
             break
     by_reason: dict[Reason | None, list[Job]] = {}
+    limits = Limits(table, now)
     for alike in kinds:
-        by_reason.setdefault(why(table, alike[0], now).reason, []).extend(alike)
+        by_reason.setdefault(why(table, alike[0], now, limits).reason, []).extend(alike)
     reasons = [
         ReasonCount(reason, round(len(jobs) * len(waiting) / len(examined)), max(jobs, key=_seq).id)
         for reason, jobs in by_reason.items()
@@ -53,9 +55,14 @@ def waiting_by_reason(table: NodeTable, now: float) -> Waiting:
 
 def reasons_of(table: NodeTable, jobs: Iterable[Job], now: float) -> dict[str, Reason | None]:
     """Why each of those jobs that wait does."""
-    kinds = _by_kind(job for job in jobs if job.waiting and not job.outcome)
-    found = ((why(table, alike[0], now).reason, alike) for alike in kinds)
+    kinds, limits = _by_kind(filter(_waits, jobs)), Limits(table, now)
+    found = ((why(table, alike[0], now, limits).reason, alike) for alike in kinds)
     return {job.id: reason for reason, alike in found for job in alike}
+
+
+def _waits(job: Job) -> bool:
+    """A job waits while any of its tasks does, even if others run."""
+    return job.waiting > 0 or job.status in ("pending", "admitted")
 
 
 def _by_kind(jobs: Iterable[Job]) -> Collection[list[Job]]:

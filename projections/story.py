@@ -19,6 +19,13 @@ LATE_SECONDS = 1.0
 NODE_BLOWS = (decisions.NodeLost, facts.NodeRemoved, commands.NodeDrained)
 """What can happen to a node that its allocations feel."""
 _JOB_BLOWS = (commands.JobCancelled, decisions.JobFinished, decisions.JobRequeued)
+_JOB_ENDINGS = (decisions.JobFinished.TYPE, commands.JobCancelled.TYPE)
+FUTILE_AFTER = {
+    commands.JobCancelled.TYPE: _JOB_ENDINGS,
+    commands.JobUpdated.TYPE: _JOB_ENDINGS,
+    commands.StopRequested.TYPE: (facts.AllocationEnded.TYPE,),
+}
+"""The commands that have no effect once the log has one of these types about their subject."""
 _ONLY_USAGE = facts.NodeUpdated()
 
 

@@ -29,13 +29,34 @@ _EVICTIONS: dict[decisions.EvictionRule, str] = {
 _DISMISSALS = {"surplus": "its task has another attempt", "drain": "its node is being drained"}
 
 
-def tell(record: Record[Any]) -> str:
-    """What happened, as words that follow the subject's name."""
+def tell(record: Record[Any], ending: Record[Any] | None = None) -> str:
+    """What happened, as words that follow the subject's name.
+
+    `ending` is the record that had ended the subject before this command about it came.
+    """
     data = record.data
+    if ending:
+        return f"{_request(record)}, which had no effect: it had already {_ended(ending.data)}"
     if type(data) in _PLAIN:
         return _PLAIN[type(data)]
     tellers = {"job": _job, "node": _node, "allocation": _allocation}
     return tellers.get(data.ABOUT, _cluster)(data, record) or record.type
+
+
+def _request(command: Record[Any]) -> str:
+    if isinstance(command.data, commands.StopRequested):
+        return f"{command.principal} asked to {command.data.signal} it"
+    verb = "cancel" if isinstance(command.data, commands.JobCancelled) else "change"
+    return f"{command.principal} asked to {verb} it"
+
+
+def _ended(data: object) -> str:
+    match data:
+        case decisions.JobFinished(status="succeeded" | "failed" as status):
+            return status
+        case decisions.JobFinished() | commands.JobCancelled():
+            return "been cancelled"
+    return "ended"
 
 
 def _job(data: object, record: Record[Any]) -> str | None:

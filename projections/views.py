@@ -194,3 +194,5 @@ class WhyView(Struct):
     nearest: NearestMiss | None = None
     expected_start: datetime | None = None
     evicted: Eviction | None = None
+    never: bool = False
+    """Whether tasks of it can't start, however long it waits, unless nodes or limits change."""

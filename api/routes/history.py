@@ -1,7 +1,6 @@
 """The log in words: all of it, or the story of one job, node or allocation."""
 
 from contextlib import aclosing
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -13,7 +12,7 @@ from allotd.api.redaction import line_for
 from allotd.api.routes.events import EventsQuery, page_of_events
 from allotd.api.routing import Query, Routes
 from allotd.api.sharing import FRESH, Stale
-from allotd.api.stories import kinds_named, read_story
+from allotd.api.stories import Endings, kinds_named, read_story
 from allotd.events import codec, limits
 from allotd.events.decisions import JobPlaced
 from allotd.events.errors import Conflict, NotFound
@@ -40,10 +39,11 @@ class LogQuery(EventsQuery, frozen=True):
 async def list_history(call: Call, query: LogQuery) -> msgspec.Raw:
     """The same records as `/v1/events` gives, each told in words."""
 
-    def told(line: bytes) -> StoryLine:
-        return _story_line(call.caller, decode_record(line), line)
+    async def make() -> Page[StoryLine]:
+        page, endings = await page_of_events(call, query, bytes), Endings(call.backend.store)
+        told = [await _told(call.caller, decode_record(line), line, endings) for line in page.items]
+        return Page(told, page.next)
 
-    make = partial(page_of_events, call, query, told)
     return await call.services.answers.get((query, call.caller.sight), query.stale, make)
 
 
@@ -58,7 +58,7 @@ async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLin
     if len(kinds) > 1:
         raise Conflict(f"{id} names more than one thing: give its `kind`, {' or '.join(kinds)}")
     items: list[StoryLine] = []
-    size, known = 0, False
+    size, known, endings = 0, False, Endings(store)
     for kind in kinds:
         async with aclosing(read_story(store, state, kind, id)) as story:
             async for record, line in story:
@@ -66,14 +66,14 @@ async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLin
                 if len(items) == query.limit or size > limits.BODY_BYTES:
                     return Page(items, items[-1].seq)
                 if record.seq > query.after:
-                    items.append(_story_line(call.caller, record, line))
+                    items.append(await _told(call.caller, record, line, endings))
                     size += len(line)
     if not known:
         raise NotFound(f"the log has no {query.kind or 'job, node or allocation'} {id}")
     return Page(items, None)
 
 
-def _story_line(caller: Caller, record: Record[Any], line: bytes) -> StoryLine:
+async def _told(caller: Caller, record: Record[Any], line: bytes, endings: Endings) -> StoryLine:
     late = record.recorded - record.time
     if isinstance(record.data, JobPlaced):  # Only the members that belong to this story.
         data = codec.to_plain(record.data)
@@ -88,6 +88,6 @@ def _story_line(caller: Caller, record: Record[Any], line: bytes) -> StoryLine:
         subject=record.subject,
         source=record.source,
         principal=record.principal,
-        text=tell(record),
+        text=tell(record, await endings.before(record)),
         data=data,
     )

@@ -66,7 +66,7 @@ async def get_node_map(call: Call, query: NodeMapQuery) -> Raw:
 
 @routes.get("/v1/summary/waiting", READERS, answer=reasons.Waiting)
 async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
-    """Jobs that are pending or admitted, counted by why they wait."""
+    """Jobs of which any task waits, counted by why."""
 
     def count(state: State) -> reasons.Waiting:
         with outlook(call, state) as (table, now):

@@ -17,8 +17,8 @@ from allotd.events.data import Data
 from allotd.events.decisions import JobClaimed, JobPlaced, Placement, Slot
 from allotd.events.envelope import Event
 from allotd.projections.allocations import Allocation
+from allotd.projections.fit.feasibility import is_infeasible, is_stranded
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.quotas import never_allowed
 from allotd.projections.fit.seating import Party, Seat
 from allotd.projections.fit.table import NodeTable
 from allotd.projections.fit.waiting import has_reservation
@@ -127,11 +127,17 @@ class Cycle:
         """Whether the line could not be placed even in an idle cluster. Marks it if so."""
         if self.backlog.flag("possible")[line.index]:
             return False
-        party = self.party(line)
-        too_large = never_allowed(self.queues[party.job.queue], party.job, party.demand)
-        hopeless = bool(too_large) or not party.could_ever_fit()
+        hopeless = is_infeasible(self.party(line))
         self.backlog.flag("hopeless" if hopeless else "possible")[line.index] = True
         return hopeless
+
+    def is_stalled(self, line: Line) -> bool:
+        """Whether the line is hopeless, or needs a node that is out of service. Marks it."""
+        stalled, viable = self.backlog.flag("stalled"), self.backlog.flag("viable")
+        if not (stalled[line.index] or viable[line.index]):
+            verdict = self.is_hopeless(line) or is_stranded(self.party(line))
+            (stalled if verdict else viable)[line.index] = True
+        return bool(stalled[line.index])
 
     def by_queue(self, value: Callable[[Queue], float]) -> Floats:
         """For each line, a value of its queue."""

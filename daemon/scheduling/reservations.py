@@ -11,6 +11,7 @@ from allotd.daemon.scheduling.eviction.search import Terms, clear_room
 from allotd.daemon.scheduling.order import in_order
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
+from allotd.projections.fit.feasibility import is_stranded
 from allotd.projections.fit.labels import Mask, mask_of
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.seating import Party
@@ -136,7 +137,8 @@ class Reservations:
         cycle, job, table = self._cycle, party.job, self._cycle.table
         if over := breach(cycle.queues[job.queue], job, party.demand, holds=False):
             # Nodes held for a job that its queue has no room for would only stand idle.
-            return JobReserved(()) if over.limit == "max" else None
+            # So would room under the max, if the nodes that it needs are out of service.
+            return JobReserved(()) if over.limit == "max" and not is_stranded(party) else None
         cycle.occupants.sync()
         running, free_to_use = cycle.occupants.facts, {each.id for each in replaced}
         shared = [

@@ -148,7 +148,8 @@ class Scheduler:
         self._holds, self._still_loosened = holds, False
         if self._layout != table.layout:
             self._layout = table.layout
-            backlog.flag("hopeless")[:] = backlog.flag("possible")[:] = False
+            for verdict in ("hopeless", "possible", "stalled", "viable"):
+                backlog.flag(verdict)[:] = False
             # A node's new label can move a job that stays `within` one to other nodes.
             backlog.flag("closed")[backlog.facts["kind"] < 0] = False
         if cycle.loosened:

@@ -1,4 +1,6 @@
-from tests.daemon.scheduling.helpers import gang, why
+import pytest
+
+from tests.daemon.scheduling.helpers import finish, gang, why
 from tests.harness import config, event, job, node, report
 
 
@@ -68,3 +70,108 @@ async def test_a_past_wait_is_explained_as_it_was(cluster):
     await cluster.step(node("n1", cpu=1))
     assert (await cluster.get("/v1/jobs/j/why", at=then))["reason"] == "no_node_fits"
     assert (await why(cluster, "j"))["reason"] is None
+
+
+async def test_a_limit_on_one_user_counts_what_that_user_holds(cluster):
+    ada, bob = [await cluster.issue(name, "submitter", user=name) for name in ("ada", "bob")]
+    await cluster.step(config(queues=[{"name": "q", "user_max": {"gpu": 6}}]), node("n1", gpu=16))
+    await cluster.step(job("bobs", {"gpu": 4}, queue="q"), token=bob)
+    await cluster.step(job("three", {"gpu": 3}, queue="q"), token=ada)
+    await cluster.step(job("four", {"gpu": 4}, queue="q"), token=ada)
+    answer = await why(cluster, "four")
+    assert "user ada holds 3 GPUs in queue q" in answer["message"]
+    assert (answer["numbers"]["user"], answer["never"]) == ("ada", False)
+
+
+async def test_a_limit_on_non_preemptible_work_counts_only_that(cluster):
+    queues = [{"name": "q", "non_preemptible_max": {"gpu": 4}}]
+    await cluster.step(config(queues=queues), node("n1", gpu=16), job("any", {"gpu": 5}, queue="q"))
+    for name in ("first", "second"):
+        await cluster.step(job(name, {"gpu": 3}, queue="q", preemptible=False))
+    assert "non-preemptible work holds 3 GPUs" in (await why(cluster, "second"))["message"]
+
+
+@pytest.mark.parametrize(
+    ("count", "spec", "cause"),
+    [
+        (4, {}, "with 32 GPUs in all, and the whole cluster has 16 GPUs"),
+        (4, {"held": True}, "It is on hold"),
+        (2, {"queue": "q"}, "it wants 16 GPUs at once, and the max in queue q is 8 GPUs"),
+        (4, {"queue": "q"}, "Besides, it wants 32 GPUs at once"),
+        (2, {"within": "rack"}, "within one rack, and even an empty cluster has no such room"),
+        (2, {"within": "row"}, "no node has that label; the labels are rack"),
+    ],
+)
+async def test_a_gang_that_can_never_start_is_told_so_first(cluster, count, spec, cause):
+    await cluster.step(
+        config(queues=[{"name": "q", "max": {"gpu": 8}}]),
+        *(node(name, {"rack": name}, gpu=8) for name in ("n1", "n2")),
+        job("runs", {"gpu": 6}, queue="q"),
+    )
+    await cluster.step(gang("j", {"gpu": 8}, count, **spec))
+    answer = await why(cluster, "j")
+    assert answer["never"]
+    assert answer["message"].startswith("It can never start: ")
+    assert cause in answer["message"]
+
+
+@pytest.mark.parametrize(
+    ("selector", "cause"),
+    [
+        ({"gpu.model": "H100"}, "the values of gpu.model are A100, T4"),
+        ({"model": "T4"}, "no node has that label; the labels are gpu.model, zone"),
+        ({"gpu.model": "T4", "zone": "a"}, "other constraints has that; the values of zone are b"),
+    ],
+)
+async def test_a_selector_that_matches_no_node_is_told_what_exists(cluster, selector, cause):
+    await cluster.step(
+        node("n1", {"gpu.model": "A100", "zone": "a"}, gpu=8),
+        node("n2", {"gpu.model": "T4", "zone": "b"}, gpu=8),
+        task("j", resources={"gpu": 1}, selector=selector),
+    )
+    answer = await why(cluster, "j")
+    assert (answer["reason"], answer["never"]) == ("no_node_fits", True)
+    assert cause in answer["message"]
+
+
+async def test_a_taint_on_every_node_is_named(cluster):
+    tainted = event("node.registered", "n1", {"capacity": {"cpu": 8}, "taints": ["spot"]})
+    await cluster.step(tainted, job("j", {"cpu": 1}))
+    assert "a taint that it does not tolerate: spot" in (await why(cluster, "j"))["message"]
+
+
+async def test_a_job_that_needs_a_cordoned_node_names_it(cluster):
+    await cluster.step(node("small", cpu=1), node("big", cpu=8), event("node.cordoned", "big"))
+    await cluster.step(job("j", {"cpu": 4}))
+    answer = await why(cluster, "j")
+    assert answer["message"].endswith("out of service returns: big.")
+    assert not answer["never"]
+
+
+async def test_a_partly_placed_array_counts_as_waiting(cluster):
+    await cluster.step(node("n1", cpu=2), job("array", {"cpu": 1}, count=50))
+    waiting = await cluster.get("/v1/summary/waiting")
+    assert [(each["reason"], each["jobs"]) for each in waiting["reasons"]] == [("resources", 1)]
+    await cluster.step(node("n2", cpu=48))
+    assert (await cluster.get("/v1/summary/waiting"))["jobs"] == 0
+
+
+async def test_history_says_that_a_command_after_the_end_had_no_effect(cluster):
+    await cluster.step(node("n1", cpu=1), job("done", {"cpu": 1}), job("big", {"cpu": 2}))
+    await finish(cluster, "done")
+    [attempt] = cluster.state.allocations
+    await cluster.step(
+        *(event("job.cancelled", id) for id in ("done", "big", "big")),
+        event("job.updated", "done", {"priority": 1}),
+        event("allocation.stop_requested", attempt),
+    )
+    told = [
+        "admin asked to cancel it, which had no effect: it had already succeeded",
+        "cancelled by admin",
+        "admin asked to cancel it, which had no effect: it had already been cancelled",
+        "admin asked to change it, which had no effect: it had already succeeded",
+        "admin asked to stop it, which had no effect: it had already ended",
+    ]
+    assert [line["text"] for line in await cluster.items("/v1/history")][-5:] == told
+    story = [line["text"] for line in await cluster.items("/v1/history/done")]
+    assert story[-3:] == [told[0], *told[3:]]

@@ -18,8 +18,8 @@ const STATUSES = {
 export const REASONS = {
   resources: "Not enough is free",
   fragmentation: "Free room is scattered",
-  gang: "Part of the gang fits",
-  queue_max: "At the queue's max",
+  gang: "The whole gang does not fit",
+  queue_max: "A queue's max stops it",
   reserved: "Room is held for others",
   preempting: "Evicting to make room",
   dependency: "After another job",

@@ -5,7 +5,7 @@ import numpy as np
 from allotd.daemon.scheduling import headroom, placing
 from allotd.daemon.scheduling.backlog import Line
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.events.decisions import JobReserved
+from allotd.events.decisions import JobReleased, JobReserved
 from allotd.projections.fit.gate import Gate
 from allotd.projections.fit.seating import best_fit, seat_now
 from allotd.projections.queues import Queue
@@ -15,8 +15,9 @@ _LINES_EXAMINED_AT_ONCE = 200
 
 class Gatekeeper:
     def __init__(self, cycle: Cycle) -> None:
-        _discount_hopeless(cycle)
+        _discount_stalled(cycle)
         self._cycle, self.gate = cycle, Gate(cycle.state, cycle.queues)
+        self._release_stalled()
         pending = headroom.under_caps(cycle, cycle.waiting(admitted=False))
         overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
         under_max, under_cluster = headroom.under_maxima(cycle, self.gate, pending)
@@ -43,11 +44,21 @@ class Gatekeeper:
                 return True
             # Smaller jobs would otherwise fill the room under the max as fast as it appears.
             at_max = breach is not None and breach.limit == "max"
-            if at_max and overdue and job.queue not in self.gate.first_in_line:
+            unclaimed = job.queue not in self.gate.first_in_line
+            if at_max and overdue and unclaimed and not cycle.is_stalled(line):
                 self.gate.first_in_line[job.queue] = job
                 cycle.decide(job.id, JobReserved(()))
         self.wanted[line.index] = False
         return False
+
+    def _release_stalled(self) -> None:
+        """A job that can't start must not keep others behind it at the gate."""
+        cycle = self._cycle
+        for job in list(self.gate.first_in_line.values()):
+            lines = cycle.backlog.lines_of(job.id)
+            if lines and all(map(cycle.is_stalled, lines)):
+                del self.gate.first_in_line[job.queue]
+                cycle.decide(job.id, JobReleased("it could not start, even under the max"))
 
     def _placeable(self, line: Line) -> bool:
         """Takes the room until admission is over, so that one free spot lets in one job."""
@@ -69,22 +80,22 @@ class Gatekeeper:
         return False
 
 
-def _discount_hopeless(cycle: Cycle) -> None:
-    """An admitted job that can't start, as its node or limit shrank, must not fill that limit."""
+def _discount_stalled(cycle: Cycle) -> None:
+    """An admitted job that can't start, however idle the cluster, must not fill a limit."""
     if not any(map(_has_limits, cycle.queues.values())):
         return
     backlog = cycle.backlog
     limited = cycle.by_queue(lambda queue: any(map(_has_limits, queue.lineage()))) > 0
     admitted = limited & backlog.flag("waiting") & backlog.facts["admitted"]
-    hopeless = backlog.flag("hopeless")
-    unknown = np.flatnonzero(admitted & ~hopeless & ~backlog.flag("possible"))
+    stalled = backlog.flag("stalled")
+    unknown = np.flatnonzero(admitted & ~stalled & ~backlog.flag("viable"))
     for index in unknown[:_LINES_EXAMINED_AT_ONCE].tolist():
-        cycle.is_hopeless(backlog.lines[index])
+        cycle.is_stalled(backlog.lines[index])
     if len(unknown) > _LINES_EXAMINED_AT_ONCE:
         cycle.wake(cycle.now)
-    lines = (backlog.lines[index] for index in np.flatnonzero(admitted & hopeless).tolist())
+    lines = (backlog.lines[index] for index in np.flatnonzero(admitted & stalled).tolist())
     for job in {job.id: job for line in lines for job in line.members.values()}.values():
-        if job.committed and all(hopeless[line.index] for line in backlog.lines_of(job.id)):
+        if job.committed and all(stalled[line.index] for line in backlog.lines_of(job.id)):
             cycle.queues[job.queue].commit(job, job.committed, -1)
 
 

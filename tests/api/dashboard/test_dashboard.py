@@ -120,7 +120,7 @@ async def test_the_past_as_known_then_and_as_it_really_was(page, cluster):
     await expect(page.locator("tbody tr", has_text="pod")).to_contain_text("15m late")
 
     await page.locator("tbody tr", has_text="registered").last.get_by_role("link").first.click()
-    await expect(page.get_by_text("As known just after event 2")).to_be_visible()
+    await expect(page.get_by_text("As known just after event 3")).to_be_visible()
     await expect(page.locator("tbody tr")).to_have_count(2)
     await expect(page.get_by_role("slider")).to_have_value(re.compile(r"^\d$"))
 
@@ -162,7 +162,7 @@ async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page
     await visit(page, cluster, "queues")
     await shows(page, "at max")
     await visit(page, cluster, "jobs")
-    await expect(page.locator("tr", has_text="train")).to_contain_text("At the queue's max")
+    await expect(page.locator("tr", has_text="train")).to_contain_text("A queue's max stops it")
     await page.keyboard.press("/")
     await page.keyboard.type("RAI")
     await expect(page.locator("tbody tr")).to_have_count(1)

@@ -97,3 +97,42 @@ async def test_an_admitted_job_that_can_never_start_does_not_fill_the_gate(clust
     await cluster.step(node("n1", cpu=4) if cause == "the node shrank" else rules(7))
     await cluster.step(job("small", {"cpu": 1}, queue="q"))
     assert await status(cluster, "small") == "scheduled"
+
+
+async def _take_out(cluster, name, how):
+    if how == "lost":
+        await cluster.step(event("node.updated", name, {"heartbeat": "1s"}))
+        await cluster.advance(61)
+    else:
+        await cluster.step(event(f"node.{how}", name))
+    assert cluster.state.nodes[name].status != "ready"
+
+
+@pytest.mark.parametrize("limit", ["max", "user_max"])
+@pytest.mark.parametrize("how", ["cordoned", "drained", "lost"])
+async def test_a_job_that_needs_a_node_out_of_service_keeps_no_room(cluster, limit, how):
+    rules = config(queues=[{"name": "q", limit: {"cpu": 8}}])
+    await cluster.step(rules, node("big", cpu=8), node("small", cpu=4))
+    await _take_out(cluster, "big", how)
+    await cluster.step(job("stuck", {"cpu": 8}, queue="q"))
+    assert await status(cluster, "stuck") == "admitted"
+    for name in ("first", "overdue"):
+        await cluster.step(job(name, {"cpu": 1}, queue="q"))
+        assert await status(cluster, name) == "scheduled"
+        await cluster.advance(301)
+    await cluster.step(node("another", cpu=8), job("later", {"cpu": 1}, queue="q"))
+    assert await status(cluster, "later") == "pending"
+    for name in ("first", "overdue"):
+        await finish(cluster, name)
+    assert await status(cluster, "stuck") == "scheduled"
+
+
+@pytest.mark.parametrize("change", [event("node.cordoned", "big"), event("node.removed", "big")])
+async def test_a_job_that_can_no_longer_start_loses_its_place_at_the_gate(cluster, change):
+    rules = config(queues=[{"name": "q", "max": {"cpu": 8}}], reserve_after=0)
+    await cluster.step(rules, node("small", cpu=4), job("runs", {"cpu": 1}, queue="q"))
+    await cluster.step(node("big", cpu=8), job("stuck", {"cpu": 8}, queue="q"))
+    await cluster.step(job("next", {"cpu": 1}, queue="q"))
+    assert await status(cluster, "next") == "pending"
+    await cluster.step(change)
+    assert await status(cluster, "next") == "scheduled"

@@ -56,10 +56,10 @@ function history(id, { items, next }, until) {
     next != null && nothing(["Only the first events are shown. ", h("code", "allotd history"), " tells all of it."]));
 }
 
-function reason({ reason, message, nodes, nearest, expected_start, evicted }) {
+function reason({ reason, message, nodes, nearest, expected_start, evicted, never }) {
   const ruledOut = Object.entries(nodes).sort(([, a], [, b]) => b - a);
   return h("section.card.why", { key: "why" },
-    h("h2", reason ? `Why it waits: ${(REASONS[reason] ?? reason).toLowerCase()}` : "About to start"),
+    h("h2", never ? "It can never start" : reason ? `Why it waits: ${(REASONS[reason] ?? reason).toLowerCase()}` : "About to start"),
     h("p", message),
     facts({
       "Nodes ruled out": ruledOut.length ? bars(ruledOut.map(([filter, count]) => [filter.replaceAll("_", " "), count])) : null,

@@ -1,0 +1,1 @@
+"""The causes of a wait, a file for each kind. `why.py` decides which of them is told."""
