@@ -1,14 +1,16 @@
-"""Finished work that has left memory, read back from the log."""
+"""Finished work and removed nodes that have left memory, read back from the log."""
 
 from collections.abc import Collection
 from typing import TypeVar
 
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import Data
-from allotd.events.decisions import AllocationArchived, JobArchived
+from allotd.events.decisions import AllocationArchived, JobArchived, NodeArchived
 from allotd.events.log import Store
 from allotd.events.record import Record, decode_record
 from allotd.events.times import to_datetime
+from allotd.projections.as_of import in_order
+from allotd.projections.nodes import Node
 from allotd.projections.state import State
 from allotd.projections.views import AllocationView, JobView, TaskCounts
 
@@ -23,7 +25,11 @@ async def latest(
         return {}
     records = map(decode_record, await store.about(subjects, [kind.TYPE]))
     # A state at an `effective` time has read the whole log, but is `recorded` at that time.
-    known = (each for each in records if each.seq <= state.seq and each.recorded <= state.recorded)
+    known = (
+        each
+        for each in records
+        if each.seq <= state.seq and in_order(state.set_back, each) <= state.recorded
+    )
     return {record.subject: record for record in known}
 
 
@@ -74,6 +80,13 @@ async def archived_job(store: Store, state: State, id: str) -> JobView | None:
         started=end.started,
         finished=end.finished,
     )
+
+
+async def archived_node(store: Store, state: State, id: str) -> Node | None:
+    record = (await latest(store, state, [id], NodeArchived)).get(id)
+    if record is None:
+        return None
+    return Node.placeholder(id, record.data.capacity, record.data.labels)
 
 
 def _allocation_view(id: str, last: AllocationArchived) -> AllocationView:

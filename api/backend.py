@@ -21,6 +21,16 @@ class Backend(Protocol):
     """Told how long each `commit` and each scheduling `cycle` took."""
 
     @property
+    def clock_lead(self) -> float:
+        """How far the log's clock is ahead of the system's."""
+
+    async def follow_clock(self) -> None: ...
+
+    @property
+    def scheduler_failures(self) -> int:
+        """How often the scheduler has raised an error or made an illegal decision."""
+
+    @property
     def state(self) -> State: ...
 
     @property

@@ -91,6 +91,10 @@ class Metrics(Collector):
             str(status): self.refusals[status] for status in {429, 500, 503, *self.refusals}
         }
         yield _counter("allotd_http_errors", "Requests refused or failed.", "status", refusals)
+        failures, meaning = self._backend.scheduler_failures, "Errors and illegal decisions."
+        yield CounterMetricFamily("allotd_scheduler_failures", meaning, failures)
+        lead, meaning = self._backend.clock_lead, "The log's clock less the system's."
+        yield GaugeMetricFamily("allotd_clock_lead_seconds", meaning, lead)
         for histogram in (self._lateness, self._waits, *self._steps.values()):
             yield histogram.family()
 
@@ -111,7 +115,7 @@ class Metrics(Collector):
         job = state.jobs.get(record.subject)
         first = next(iter(state.attempts.get(record.subject, {}).values()), None)
         if job and first and first.placed is record:
-            self._waits.observe(record.recorded - job.submission.recorded)
+            self._waits.observe(record.recorded - job.queued_at)
 
 
 def _cluster_levels(state: State, now: float) -> Iterator[Metric]:
@@ -121,7 +125,7 @@ def _cluster_levels(state: State, now: float) -> Iterator[Metric]:
         yield _gauge(f"allotd_{name}", f"{name.title()} in memory.", ["status"], counts)
     overcommitted = sum(node.overcommitted for node in state.nodes.values())
     waiting = (job for job in state.jobs.values() if job.status in ("pending", "admitted"))
-    oldest = next((job.submission.recorded for job in waiting if not job.held), now)
+    oldest = next((job.queued_at for job in waiting if not job.held), now)
     for name, meaning, value in [
         ("overcommitted_nodes", "Nodes charged past their capacity.", overcommitted),
         ("parked_events", "Facts that wait for a node or an allocation.", cluster.parked),

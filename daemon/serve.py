@@ -27,6 +27,7 @@ from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
 from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
+from allotd.daemon.writer.clock import Seconds, uptime
 from allotd.events.log import Store, open_store
 from allotd.events.log.folder import write_whole
 from allotd.events.parser import read_config
@@ -69,10 +70,11 @@ class Daemon:
 
 
 @asynccontextmanager
-async def running(
-    settings: Settings, clock: Callable[[], float] = time.time
-) -> AsyncIterator[Daemon]:
-    """A daemon that is ready. Leaving finishes the commit in flight, and answers its callers."""
+async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIterator[Daemon]:
+    """A daemon that is ready. Leaving finishes the commit in flight, and answers its callers.
+
+    Whatever a `clock` that is given gains is taken for time that has passed.
+    """
     config = read_config(settings.config, log.warning) if settings.config else None
     tls = load_certificate(settings.tls_cert, settings.tls_key)
     async with AsyncExitStack() as stack:
@@ -87,9 +89,9 @@ async def running(
         write_whole(settings.data / URL_FILE, f"{url}\n".encode())
         log.info("listening", url=url, data=str(settings.data))
 
-        past = Past(store, settings.data, clock)
+        past = Past(store, settings.data, lambda: writer.now())
         stack.push_async_callback(past.close)
-        writer = Writer(store, await past.recover(), clock=clock)
+        writer = Writer(store, await past.recover(), clock or time.time, None if clock else uptime)
         await past.follow(writer)
         runner = member.join(writer, url) if member else writer
         writing = asyncio.create_task(runner.run(), name="writer")

@@ -50,6 +50,19 @@ groups:
         annotations:
           summary: A job has waited for a day. `allotd why` gives the reason.
 
+      - alert: AllotdSchedulerFails
+        expr: increase(allotd_scheduler_failures_total[10m]) > 0
+        labels: {severity: page}
+        annotations:
+          summary: The scheduler raised an error or made an illegal decision. See the daemon's log.
+
+      - alert: AllotdClocksDiffer
+        expr: allotd_clock_lead_seconds != 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations:
+          summary: The log's clock and the system's differ. See `allotd clock`.
+
       - alert: AllotdEvictsOften
         expr: sum without (rule) (increase(allotd_evictions_total[1h])) > 100
         labels: {severity: ticket}

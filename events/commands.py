@@ -96,6 +96,17 @@ class JobSubmitted(Command, frozen=True):
             raise Invalid(f"`data.tasks` count {total} in all; the limit is {limits.JOB_TASKS}")
         if self.min_available != "all" and self.min_available > total:
             raise Invalid(f"`data.min_available` is more than the job's {total} tasks")
+        together = total if self.min_available == "all" else self.min_available
+        together = max(together, sum(task.min_available for task in self.tasks))
+        if together > limits.GANG_TASKS:
+            raise Invalid(
+                f"`data.min_available` makes a gang of {together} tasks; "
+                f"the limit is {limits.GANG_TASKS}"
+            )
+        if together > 1 and len(self.tasks) > limits.GANG_GROUPS:
+            raise Invalid(
+                f"`data.tasks` has {len(self.tasks)} groups; a gang's limit is {limits.GANG_GROUPS}"
+            )
         if len(self.tasks) > 1 and len(set(self.task_names())) < len(self.tasks):
             raise Invalid("`data.tasks` has two groups with the same `name`")
         for job in self.after:

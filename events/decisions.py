@@ -10,6 +10,7 @@ from allotd.events.times import Time
 
 JobOutcome = Literal["succeeded", "failed", "cancelled"]
 EvictionRule = Literal["priority", "guarantee", "fair_share"]
+Disruption = Literal["lost", "node_fault"]
 Role = Literal["admin", "viewer", "submitter", "auditor", "agent"]
 
 RULES = 2
@@ -44,12 +45,16 @@ class JobAdmitted(Decision, frozen=True):
 
 
 class JobPlaced(Decision, frozen=True):
-    """Tasks got their nodes. One event holds a whole gang."""
+    """Tasks got their nodes. One event holds a whole gang.
+
+    They may be in room that is reserved for the jobs in `lenders`, as they end before those start.
+    """
 
     TYPE = "job.placed"
     ABOUT = "job"
 
     allocations: tuple[Placement, ...]
+    lenders: tuple[str, ...] = ()
 
 
 class JobReserved(Decision, frozen=True):
@@ -97,6 +102,15 @@ class JobRequeued(Decision, frozen=True):
     ABOUT = "job"
 
     message: str
+
+
+class JobHeld(Decision, frozen=True):
+    """A task was disrupted too often, and the job may be the cause. It waits to be released."""
+
+    TYPE = "job.held"
+    ABOUT = "job"
+
+    cause: Disruption
 
 
 class JobFinished(Decision, frozen=True):
@@ -183,6 +197,19 @@ class NodeReturned(Decision, frozen=True):
     ABOUT = "node"
 
 
+class NodeArchived(Decision, frozen=True):
+    """A removed node left memory. `removed`, `source` and `id` are those of its removal."""
+
+    TYPE = "node.archived"
+    ABOUT = "node"
+
+    removed: Time
+    source: str
+    id: str
+    capacity: Resources
+    labels: dict[str, str] | None = None
+
+
 class TokenIssued(Decision, frozen=True):
     """A token named by the subject exists. Only its SHA-256 is kept."""
 
@@ -209,3 +236,12 @@ class RulesAdopted(Decision, frozen=True):
     ABOUT = "cluster"
 
     edition: Annotated[int, Meta(ge=2, le=RULES)]
+
+
+class ClockStepped(Decision, frozen=True):
+    """The daemon's clock moved by `seconds` in no time. No timer counts them."""
+
+    TYPE = "clock.stepped"
+    ABOUT = "cluster"
+
+    seconds: float

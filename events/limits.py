@@ -6,8 +6,12 @@ BATCH_EVENTS = 10_000
 NESTING = 32
 ID_CHARACTERS = 255
 JOB_TASKS = 100_000
+GANG_TASKS = 10_000
+GANG_GROUPS = 512
 QUANTITY_UNITS = 2**53
 RESOURCE_NAMES = 64
+RESOURCE_NAMES_IN_USE = 512
+"""Among nodes' capacities; and beyond those, among reports and among one queue's jobs."""
 NODE_GPUS = 128
 NODE_TASKS = 1_000
 PARKED_PER_TOKEN = 1_000_000
@@ -20,3 +24,8 @@ PAGE_ITEMS = 10_000
 PAGE_BYTES = 16 * 2**20
 FUTURE_SECONDS = 300
 DURATION_SECONDS = 100 * 365 * 86_400
+RETRY_BACKOFF_SECONDS = 300
+FAILED_STARTS = 3
+"""A node on which this many tasks in a row fail to start is cordoned."""
+DISRUPTIONS = 5
+"""A job is held once one of its tasks has been lost, or has met a node's fault, this often."""

@@ -17,11 +17,20 @@ D = TypeVar("D", bound=Data, covariant=True)
 Outcome = Literal["applied", "superseded", "parked", "duplicate"]
 
 
+class Removal(msgspec.Struct, frozen=True):
+    """A node's last removal, by which late facts about it are judged."""
+
+    time: datetime
+    source: str
+    id: str
+
+
 class Archived(msgspec.Struct, omit_defaults=True, frozen=True):
     """What the event mentions that had left memory, looked up so that replay needs no disk."""
 
     allocation: bool = False
     jobs: dict[str, JobOutcome] = {}
+    nodes: dict[str, Removal] = {}
 
 
 class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
@@ -60,7 +69,7 @@ class Receipt(msgspec.Struct, omit_defaults=True):
     seq: int
     results: list[Result]
     warnings: tuple[str, ...] = ()
-    """What did not carry over from messages in another dialect."""
+    """What did not carry over from another dialect, or what a new config leaves open."""
 
 
 class Line(msgspec.Struct, omit_defaults=True, gc=False):

@@ -35,10 +35,16 @@ class Allocation(Struct, gc=False):
     """The first decision that stopped it, or replaced it."""
     stop_requested: Signal | None = None
     started: float = math.inf
+    clock_steps: float = 0
+    """How far the daemon's clock has stepped since it started."""
     lost_on: str | None = None
     lost_at: float = -math.inf
     """When that node fell silent. Only a report dated later makes it active there again."""
     job_archived: bool = False
+    node_fault: bool = False
+    """It could not start through its node's fault."""
+    job_finished_at: float = math.inf
+    """When its job finished, if that is what told it to stop."""
 
     # Derived from the above by the books, which charge exactly this.
     node: str | None = None
@@ -58,6 +64,11 @@ class Allocation(Struct, gc=False):
     def live(self) -> bool:
         """Whether it is its task's current attempt, and on its node."""
         return self.standing in ("starting", "running")
+
+    @property
+    def timed_from(self) -> float:
+        """Its start, as a time limit counts it."""
+        return self.started + self.clock_steps
 
     @property
     def index(self) -> int | None:
@@ -92,13 +103,21 @@ class Allocation(Struct, gc=False):
                 isinstance(cause, AllocationDismissed) and cause.reason == "surplus"
             )
             return "leaving" if status in ACTIVE and not redundant else "void"
-        if self.parked:
+        if self.parked or self._is_excused():
             return "void"
         if status == "stopped":
             # One that is found gone after its node was lost uses up no retry.
             was_lost = self.lost_in_silence_of(self.node)
             return "void" if was_lost and not self.stop_requested else "failed"
         return _STANDING[status]
+
+    def _is_excused(self) -> bool:
+        """Whether it ended badly through no fault of its own."""
+        if self.end is None or self.status == "succeeded":
+            return False
+        if self.status == "stopped" and self.job_finished_at < math.inf:
+            return True
+        return self.node_fault or self.end.time >= self.job_finished_at
 
 
 _STANDING: dict[AllocationState, Standing] = {

@@ -1,14 +1,14 @@
 """The state as it was true at a time: the fold of only those events that had happened by then."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
-from allotd.events.decisions import AllocationArchived, JobArchived
+from allotd.events.decisions import AllocationArchived, JobArchived, NodeArchived
 from allotd.events.record import Archived, Record
 
-ARCHIVE_TYPES = (JobArchived.TYPE, AllocationArchived.TYPE)
+ARCHIVE_TYPES = (JobArchived.TYPE, AllocationArchived.TYPE, NodeArchived.TYPE)
 
 
 def noted_as_archived(record: Record[Any]) -> list[tuple[str, str]]:
@@ -16,6 +16,7 @@ def noted_as_archived(record: Record[Any]) -> list[tuple[str, str]]:
     if record.archived is None:
         return []
     own = [(AllocationArchived.TYPE, record.subject)] if record.archived.allocation else []
+    own += [(NodeArchived.TYPE, node) for node in record.archived.nodes]
     return own + [(JobArchived.TYPE, job) for job in record.archived.jobs]
 
 
@@ -23,9 +24,15 @@ def as_if_on_time(record: Record[Any], archived: Container[tuple[str, str]]) -> 
     """A late event as it would have been logged when only `archived` had left memory."""
     if record.archived is None:
         return record
-    jobs = record.archived.jobs
+    jobs, nodes = record.archived.jobs, record.archived.nodes
     note = Archived(
         record.archived.allocation and (AllocationArchived.TYPE, record.subject) in archived,
         {job: outcome for job, outcome in jobs.items() if (JobArchived.TYPE, job) in archived},
+        {node: last for node, last in nodes.items() if (NodeArchived.TYPE, node) in archived},
     )
     return replace(record, archived=note)
+
+
+def in_order(set_back: Iterable[tuple[int, float]], record: Record[Any]) -> float:
+    """When it was recorded, but no later than any record after it that set the clock back."""
+    return min([record.recorded, *(time for seq, time in set_back if seq > record.seq)])

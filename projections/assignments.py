@@ -190,5 +190,6 @@ def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
     before = ((a.placement, a.placed) for a in newest_first if a.placement and a.placed)
     leaders = (pair for pair in chain(together, before) if rank(pair[0]) == 0)
     leader, launch = next(leaders, (placed.data.allocations[0], placed))
-    address = state.nodes[leader.node].address or leader.node
+    node = state.nodes.get(leader.node)
+    address = (node.address if node else None) or leader.node
     return Gang(rank(placement), job.total, address, _GANG_PORTS[launch.seq % len(_GANG_PORTS)])

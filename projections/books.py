@@ -13,13 +13,14 @@ from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued
 from allotd.events.record import Record
 from allotd.projections.allocations import Allocation
+from allotd.projections.footprints import Footprints
 from allotd.projections.jobs import Group, Hold, Job
 from allotd.projections.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
 from allotd.projections.nodes import Node
 from allotd.projections.parking import Parking
 from allotd.projections.queues import build_queues
 from allotd.projections.recent_use import RecentUse
-from allotd.projections.tally import Tally, add
+from allotd.projections.tally import Tally, add, minus
 
 _UNDER_WAY = ACTIVE - {"stopping"}
 
@@ -30,10 +31,12 @@ class Changes(Struct):
     nodes: dict[str, None] = {}
     jobs: dict[str, None] = {}
     allocations: dict[str, None] = {}
+    updated: dict[str, None] = {}
+    """Jobs with a new priority or time limit, which holds for each of their allocations."""
 
     def take(self) -> "Changes":
-        taken = Changes(self.nodes, self.jobs, self.allocations)
-        self.nodes, self.jobs, self.allocations = {}, {}, {}
+        taken = Changes(self.nodes, self.jobs, self.allocations, self.updated)
+        self.nodes, self.jobs, self.allocations, self.updated = {}, {}, {}, {}
         return taken
 
 
@@ -60,6 +63,7 @@ class Books:
         self.dependants: dict[str, list[str]] = {}
         self.holders: dict[str, Job] = {}
         self.recent_use: dict[str, RecentUse] = {}
+        self.footprints = Footprints()
         self.has_archive = False
 
         self.capacity: Tally = {}
@@ -105,6 +109,10 @@ class Books:
         node.cached_layout = None
         for changes in self.watchers:
             changes.nodes[node.id] = None
+
+    def drop_node(self, node: Node) -> None:
+        self.count_node(node, -1)
+        del self.nodes[node.id], self.removed_nodes[node.id]
 
     def add_allocation(self, id: str) -> Allocation:
         allocation = self.allocations[id] = Allocation(id)
@@ -184,20 +192,50 @@ class Books:
             self.holders.pop(job.id, None)
         self.settle_job(job)
 
+    def update_job(self, job: Job, priority: int, time_limit: float, held: bool) -> None:
+        """This costs the same however many tasks the job has."""
+        if job.id in self.attempts and (priority, time_limit) != (job.priority, job.time_limit):
+            for changes in self._work_watchers:
+                changes.updated[job.id] = None
+        queue = self.queues.get(job.queue)
+        self._commit(job, -1)
+        if queue:
+            queue.charge(job, job.allocated, -1)
+        job.priority, job.time_limit, job.held = priority, time_limit, held
+        job.committed = job.derive_commitment()
+        self._commit(job, 1)
+        if queue:
+            queue.charge(job, job.allocated, 1)
+
+    def stop_attempts(self, job: Job) -> None:
+        """All that a finished job runs is stopping. It keeps its room, so only counts move."""
+        for allocation in self.attempts.get(job.id, {}).values():
+            if allocation.status in _UNDER_WAY and allocation.node:
+                self._progress(allocation, self.nodes[allocation.node], job, "stopping")
+                for changes in self._work_watchers:
+                    changes.allocations[allocation.id] = None
+        if job.allocated and (queue := self.queues.get(job.queue)):
+            stopped = minus(job.allocated, job.leaving)
+            for member in queue.lineage():
+                add(member.leaving, stopped)
+        job.leaving = job.allocated.copy()
+
     def charge_job(self, job: Job, sign: int) -> None:
-        """Make or take back all that a job adds to its queues, around a change to either."""
+        """Make or take back all that a job adds to its queues, around a change to those."""
         queue = self.queues.get(job.queue)
         if queue is None:
             return
         queue.open_jobs += 0 if job.outcome else sign
         self._commit(job, sign)
         self._hold(job, sign)
-        for member in queue.lineage():
-            for group in job.groups.values():
-                add(member.pending, group.task.resources.units, sign * group.waiting)
-        for allocation in self.attempts_of(job.id):
-            if allocation.active:
-                queue.charge(job, allocation.resources.units, sign, allocation.status == "stopping")
+        if job.waiting:
+            pending = job.demand({name: group.waiting for name, group in job.groups.items()})
+            for member in queue.lineage():
+                add(member.pending, pending, sign)
+        if job.allocated:
+            queue.charge(job, job.allocated, sign)
+            for member in queue.lineage():
+                add(member.leaving, job.leaving, sign)
 
     def count_attempt(self, job: Job, allocation: Allocation, sign: int) -> None:
         """Count an allocation among its job's tasks, and charge it to the job's queues."""
@@ -214,12 +252,16 @@ class Books:
             else:
                 del group.lost[allocation.id]
         if allocation.status in ACTIVE:
+            units, leaving = allocation.resources.units, allocation.status == "stopping"
+            add(job.allocated, units, sign)
+            if leaving:
+                add(job.leaving, units, sign)
             if queue := self.queues.get(job.queue):
-                queue.charge(job, allocation.resources.units, sign, allocation.status == "stopping")
+                queue.charge(job, units, sign, leaving)
             use = self.recent_use.get(job.account)
             if use is None:
                 use = self.recent_use[job.account] = RecentUse(self.recorded)
-            use.change(allocation.resources.units, sign, self.recorded)
+            use.change(units, sign, self.recorded)
 
     def _progress(
         self, allocation: Allocation, node: Node, job: Job | None, status: AllocationState
@@ -239,7 +281,7 @@ class Books:
 
     def _link(self, allocation: Allocation, node: Node | None, job: str | None) -> None:
         id = allocation.id
-        if allocation.node and (former := self.nodes[allocation.node]) is not node:
+        if (former := self.nodes.get(allocation.node or "")) and former is not node:
             former.allocations.pop(id, None)
         if node:
             node.allocations[id] = allocation
@@ -256,10 +298,11 @@ class Books:
         self.allocation_counts[allocation.status] += sign
         if allocation.node is None:
             return
-        node = self.nodes[allocation.node]
-        for changes in self.watchers:
-            changes.nodes[node.id] = None
-        if allocation.status in ACTIVE:
+        # One that has ended can outlive its node in memory.
+        if node := self.nodes.get(allocation.node):
+            for changes in self.watchers:
+                changes.nodes[node.id] = None
+        if node and allocation.status in ACTIVE:
             units = allocation.resources.units
             node.cached_layout = None
             if allocation.job:

@@ -2,12 +2,14 @@
 
 from typing import TYPE_CHECKING, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 
+from allotd.events import limits
 from allotd.events.commands import JobSubmitted, Task
-from allotd.events.decisions import AllocationPreempted, JobOutcome, Slot
+from allotd.events.decisions import AllocationPreempted, Disruption, JobOutcome, Slot
 from allotd.events.record import Record
 from allotd.projections.allocations import Allocation, Standing
+from allotd.projections.disruptions import Disruptions
 from allotd.projections.lifecycles import JobStatus
 from allotd.projections.tally import Tally, add, total
 
@@ -57,6 +59,8 @@ class Job(Struct, gc=False):
     time_limit: float
     held: bool
     counts: dict[Standing, int]
+    queued_at: float
+    """When it was submitted, moved along with any later step of the clock."""
 
     status: JobStatus = "pending"
     admitted: bool = False
@@ -65,11 +69,25 @@ class Job(Struct, gc=False):
     waiting: int = 0
     committed: Tally | None = None
     """Its minimum, while it is admitted, not held and not yet placed."""
+    cached_minimum: Tally | None = None
+    allocated: Tally = {}
+    """What its active allocations take, so that it changes priority or queue as one amount."""
+    leaving: Tally = {}
+    """The part of `allocated` that is stopping."""
     blockers: dict[str, None] = {}
     failed_dependency: str | None = None
     failures_answered: int = 0
     not_before: float = 0
+    failed_on: dict[str, None] = {}
+    """The nodes where a task of it failed or could not start. Its next tasks prefer others."""
+    disruptions: Disruptions = field(default_factory=Disruptions)
+    held_for: Disruption | None = None
+    """Why it is on hold, if the daemon put it there."""
     hold: Hold | None = None
+    borrowed: dict[str, float] = {}
+    """The jobs whose reserved room it was lent, and when it last was."""
+    excess_bytes: int = 0
+    """What it counts for under its token's limits on size."""
     eviction: Record[AllocationPreempted] | None = None
     rematches: int = 0
     """How often in a row it was evicted for a job that had been evicted itself."""
@@ -103,6 +121,12 @@ class Job(Struct, gc=False):
     def is_gang(self) -> bool:
         return self.minimum > 1
 
+    @property
+    def is_too_large(self) -> bool:
+        """Only a log of 0.1.0 can hold such a gang."""
+        too_many_groups = self.is_gang and len(self.groups) > limits.GANG_GROUPS
+        return too_many_groups or self.minimum > limits.GANG_TASKS
+
     def group(self, task: str | None) -> Group:
         """The group that an allocation fills: the first, unless it names another."""
         return self.groups.get(task or "") or next(iter(self.groups.values()))
@@ -130,7 +154,10 @@ class Job(Struct, gc=False):
             return None
         if self.total == 1:
             return total([self.spec.tasks[0].resources.units])
-        return self.demand(self.next_tasks())
+        # An admitted job has no task present, so this is always the same.
+        if self.cached_minimum is None:
+            self.cached_minimum = self.demand(self.next_tasks())
+        return self.cached_minimum
 
     def shortfall(self) -> tuple[dict[str, int], int]:
         """What it lacks of its minimum: tasks of named groups, and how many more of any."""

@@ -1,11 +1,13 @@
 """One node: the newest record for each of its fields, and what is charged to it."""
 
-from typing import Any
+import math
+from typing import Any, Self
 
 from msgspec import Struct
 
 from allotd.events import limits
 from allotd.events.commands import NodeCordoned, NodeDrained
+from allotd.events.data import DAEMON
 from allotd.events.facts import NodeRegistered, NodeRemoved, NodeUpdated
 from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
 from allotd.events.record import Record
@@ -32,6 +34,8 @@ class Node(Struct, gc=False):
     registration: Record[NodeRegistered]
     removal: Record[NodeRemoved] | None = None
     cordon: Record[NodeCordoned | NodeDrained] | None = None
+    cordon_steps: float = 0
+    """How far the daemon's clock has stepped since the cordon."""
     silent: bool = False
     failed_starts: int = 0
     """How many tasks in a row could not start through this node's fault."""
@@ -54,9 +58,25 @@ class Node(Struct, gc=False):
     tasks: int = 0
     cached_layout: Layout | None = None
 
+    @classmethod
+    def placeholder(
+        cls, id: str, capacity: Resources = NOTHING, labels: dict[str, str] | None = None
+    ) -> Self:
+        """Stands in for a node that was archived. Any registration is newer than its own."""
+        registration = Record(0, "", "", id, -math.inf, 0, DAEMON, NodeRegistered(NOTHING))
+        return cls(id, registration, capacity=capacity, labels=labels or {})
+
     @property
     def exists(self) -> bool:
         return self.status != "removed"
+
+    @property
+    def drain_deadline(self) -> float:
+        """When what still runs here is moved, if it is draining."""
+        drain = self.cordon if self.status == "draining" else None
+        if drain and isinstance(drain.data, NodeDrained) and drain.data.deadline:
+            return drain.data.deadline.instant(drain.time + self.cordon_steps)
+        return NEVER
 
     @property
     def available(self) -> Tally:
@@ -75,6 +95,13 @@ class Node(Struct, gc=False):
         if self.cached_layout is None:
             self.cached_layout = lay_out(self.capacity.gpu // WHOLE_GPU, self.allocations.values())
         return self.cached_layout
+
+    @property
+    def is_forgettable(self) -> bool:
+        """Whether it is removed, and its next registration would inherit nothing."""
+        if self.exists or self.allocations or any(map(self.parks, self.sources.values())):
+            return False
+        return self.cordon is None or self.removed_since(self.cordon)
 
     def derive_status(self) -> NodeStatus:
         if not self.registration.newer_than(self.removal):

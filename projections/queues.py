@@ -44,6 +44,11 @@ class Queue(Struct, eq=False):
     open_jobs: int = 0
     """This queue's own jobs that have not finished."""
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether it, or a queue above it, sets any maximum."""
+        return any(queue.has_caps or queue.spec.max.units for queue in self.lineage())
+
     def lineage(self) -> Iterator["Queue"]:
         """This queue, then each one above it."""
         queue: Queue | None = self

@@ -7,7 +7,7 @@ from allotd.events import commands, decisions, facts
 from allotd.events.config import Config
 from allotd.events.record import Outcome, Record
 from allotd.projections.books import Books
-from allotd.projections.folds import allocations, cluster, jobs, nodes
+from allotd.projections.folds import allocations, clock, cluster, jobs, nodes
 from allotd.projections.folds.allocations import Fold
 from allotd.projections.jobs import Job
 from allotd.projections.trend import Trend
@@ -49,6 +49,7 @@ FOLDS: dict[type, Fold] = {
     decisions.JobReleased: _while_open(jobs.released),
     decisions.JobRetrying: _while_open(jobs.retrying),
     decisions.JobRequeued: _while_open(jobs.requeued),
+    decisions.JobHeld: _while_open(jobs.held),
     decisions.JobFinished: _while_open(jobs.finished),
     decisions.JobArchived: jobs.archived,
     decisions.AllocationPreempted: allocations.preempted,
@@ -56,9 +57,11 @@ FOLDS: dict[type, Fold] = {
     decisions.AllocationArchived: allocations.archived,
     decisions.NodeLost: nodes.lost,
     decisions.NodeReturned: nodes.returned,
+    decisions.NodeArchived: nodes.archived,
     decisions.TokenIssued: cluster.token_issued,
     decisions.TokenRevoked: cluster.token_revoked,
     decisions.RulesAdopted: cluster.rules_adopted,
+    decisions.ClockStepped: clock.stepped,
 }
 
 
@@ -66,9 +69,17 @@ class State(Books):
     def __init__(self) -> None:
         super().__init__()
         self.trend = Trend()
+        self.set_back: list[tuple[int, float]] = []
+        """The `seq` and time of each record that set the clock back."""
 
     def apply(self, record: Record[Any]) -> Outcome:
         if record.recorded >= self.trend.due:
             self.trend.advance(self, record.recorded)
+        elif record.recorded < self.recorded and isinstance(record.data, decisions.ClockStepped):
+            self.trend = Trend(began=record.recorded)
+            self.set_back.append((record.seq, record.recorded))
         self.seq, self.recorded = record.seq, record.recorded
+        for id, removal in record.archived.nodes.items() if record.archived else ():
+            if id not in self.nodes:
+                nodes.recall(self, id, removal, record)
         return FOLDS[type(record.data)](self, record)

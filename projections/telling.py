@@ -9,6 +9,7 @@ from allotd.events.config import Config
 from allotd.events.quantities import describe
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
+from allotd.projections.disruptions import describe_disruptions
 
 _NAMED = 4
 _TEXT_CHARACTERS = 200
@@ -18,6 +19,7 @@ _PLAIN: dict[type, str] = {
     decisions.JobArchived: "archived",
     decisions.AllocationArchived: "archived",
     decisions.NodeLost: "lost: its heartbeats stopped",
+    decisions.NodeArchived: "archived",
     decisions.NodeReturned: "heard from again",
     facts.NodeRemoved: "removed",
 }
@@ -87,6 +89,8 @@ def _job(data: object, record: Record[Any]) -> str | None:
             return f"will retry in {pause}, after failure {data.failures}"
         case decisions.JobRequeued():
             return _because("waits again whole", data.message)
+        case decisions.JobHeld():
+            return f"held: {describe_disruptions(data.cause)}"
         case decisions.JobFinished():
             return _because(data.status, data.message)
     return None
@@ -136,6 +140,9 @@ def _cluster(data: object, record: Record[Any]) -> str | None:
             return f"token issued by {record.principal}, with the role {data.role}"
         case decisions.TokenRevoked():
             return f"token revoked by {record.principal}"
+        case decisions.ClockStepped(seconds=seconds):
+            way = "ahead" if seconds > 0 else "back"
+            return f"clock stepped {describe_duration(abs(seconds))} {way}"
         case decisions.RulesAdopted():
             return f"follows edition {data.edition} of the rules from here on"
     return None

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from allotd.events.quantities import WHOLE_GPU
 from allotd.projections.allocations import Allocation
 from allotd.projections.devices import lay_out
+from allotd.projections.footprints import Footprints
 from allotd.projections.jobs import Job
 from allotd.projections.queues import Queue
 from allotd.projections.state import State
@@ -45,6 +46,11 @@ def validate(state: State) -> None:
         {job: set(attempts) for job, attempts in state.attempts.items()},
         {job: {each.id for each in attempts} for job, attempts in by_job.items()},
     )
+    footprints = Footprints()
+    for job in state.jobs.values():
+        footprints.count_unarchived(job.owner, job.excess_bytes, 1)
+        footprints.count_unfinished(job.owner, job.excess_bytes, 0 if job.outcome else 1)
+    _same("footprints", state.footprints, footprints)
     for id, here in by_node.items():
         _validate_node(state, id, here)
     by_queue: dict[str, list[Job]] = {path: [] for path in state.queues}
@@ -79,6 +85,10 @@ def _validate_job(job: Job, attempts: list[Allocation]) -> None:
         holding = (e.index for e in own if e.placement and e.standing not in ("failed", "void"))
         _same_counts(f"indexes of {what}", group.taken, holding)
     _same(f"waiting in {job.id}", job.waiting, sum(each.waiting for each in job.groups.values()))
+    _same(f"allocated to {job.id}", job.allocated, _sum(each for each in attempts if each.active))
+    _same(f"leaving {job.id}", job.leaving, _sum(e for e in attempts if e.status == "stopping"))
+    if job.committed is not None:
+        _same(f"minimum of {job.id}", job.committed, job.demand(job.next_tasks()))
     _same(f"status of {job.id}", job.status, job.derive_status())
     _same(f"commitment of {job.id}", job.committed, job.derive_commitment())
     if job.outcome:

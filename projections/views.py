@@ -46,6 +46,13 @@ class ClusterView(Struct):
     recorded: datetime | None
 
 
+class ClockView(Struct):
+    """`lead` is how many seconds the log's `time` is ahead of the daemon's system clock."""
+
+    time: datetime
+    lead: float
+
+
 class DeviceView(Struct):
     """One GPU. Its amounts are shares of 1."""
 

@@ -1,6 +1,7 @@
 """Why a job waits, worked out by the filters and limits that place it."""
 
 from allotd.events.times import describe_duration, to_datetime
+from allotd.projections.disruptions import describe_disruptions
 from allotd.projections.explain import room
 from allotd.projections.explain.cause import Cause, count, some
 from allotd.projections.explain.limits import Limits
@@ -75,6 +76,10 @@ class _Inquiry:
         job = self._job
         if not job.waiting:
             return None
+        if job.held_for:
+            problem = f"It is on hold, as {describe_disruptions(job.held_for)}"
+            message = f"{problem}, and it may be the cause. It runs again if someone releases it"
+            return Cause("held", message, {"cause": job.held_for})
         if job.held:
             return Cause("held", "It is on hold until someone releases it")
         if job.blockers:

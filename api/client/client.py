@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from pathlib import Path
@@ -39,6 +39,7 @@ _decoder = cache(codec.decoder)
 
 class _Secret(msgspec.Struct):
     token: str
+    warnings: tuple[str, ...] = ()
 
 
 class Client:
@@ -178,6 +179,13 @@ class Client:
     async def config(self, *, at: At = None) -> Config:
         return await self.get(Config, route("config"), at=at)
 
+    async def clock(self, *, follow: bool = False) -> views.ClockView:
+        """The time that events are dated by. `follow` first steps it to the system's clock."""
+        if not follow:
+            return await self.get(views.ClockView, route("clock"))
+        answer = await self.transport.request("POST", route("clock", "follow"))
+        return self._decode(answer, views.ClockView)
+
     async def assignments(
         self, node: str, version: str | None = None, *, wait: float = 15, agent: str | None = None
     ) -> Assignments:
@@ -215,13 +223,22 @@ class Client:
         return self.items(views.TokenView, route("tokens"))
 
     async def issue_token(
-        self, name: str, role: Role, *, node: str | None = None, user: str | None = None
+        self,
+        name: str,
+        role: Role,
+        *,
+        node: str | None = None,
+        user: str | None = None,
+        on_warning: Callable[[str], None] = lambda warning: None,
     ) -> str:
         """The secret, which is shown only this once."""
         fields = {"name": name, "role": role, "node": node, "user": user}
         body = codec.encode({field: value for field, value in fields.items() if value is not None})
         answer = await self.transport.request("POST", route("tokens"), body=body, repeatable=False)
-        return self._decode(answer, _Secret).token
+        issued = self._decode(answer, _Secret)
+        for warning in issued.warnings:
+            on_warning(warning)
+        return issued.token
 
     async def revoke_token(self, name: str) -> None:
         await self.transport.request("DELETE", route("tokens", name), repeatable=False)

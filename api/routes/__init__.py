@@ -3,6 +3,7 @@
 from allotd.api.routes import (
     assignments,
     audit,
+    clock,
     events,
     history,
     jobs,
@@ -24,4 +25,5 @@ TABLE = (
     *audit.routes,
     *history.routes,
     *usage.routes,
+    *clock.routes,
 )

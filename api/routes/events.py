@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import aclosing
 from typing import Annotated
 
+import structlog
 from aiohttp import web
 from msgspec import Meta, Raw
 
@@ -21,8 +22,10 @@ from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.record import Line, Receipt
 from allotd.events.times import Duration
+from allotd.projections.open_queues import warnings_on_reconfiguring
 from allotd.projections.views import Page
 
+log = structlog.get_logger()
 routes = Routes()
 
 KEEPALIVE_SECONDS = 10.0
@@ -73,7 +76,14 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
     del body
     if caller.node is not None:
         backend.heartbeat(caller.node)
+    config = backend.state.config
     receipt = await call.submit(events, size)
+    if backend.state.config is not config and any(e.data is backend.state.config for e in events):
+        for warning in warnings_on_reconfiguring(
+            config, backend.state.config, backend.state.tokens
+        ):
+            log.warning(warning)
+            warnings.append(warning)
     receipt.warnings = tuple(warnings)
     return receipt
 

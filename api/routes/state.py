@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from allotd.api.archive import archived_allocations, archived_attempts
+from allotd.api.archive import archived_allocations, archived_attempts, archived_node
 from allotd.api.auth import READERS
 from allotd.api.call import Call
 from allotd.api.moments import Moment, TrueMoment, state_for
@@ -76,8 +76,9 @@ async def list_nodes(call: Call, query: NodesQuery) -> Page[views.NodeView]:
 
 @routes.get("/v1/nodes/{id}", READERS)
 async def get_node(call: Call, id: str, query: TrueMoment) -> views.NodeView:
-    """One node."""
-    node = (await state_for(call, query)).nodes.get(id)
+    """One node, even if it is archived."""
+    state = await state_for(call, query)
+    node = state.nodes.get(id) or await archived_node(call.backend.store, state, id)
     if node is None:
         raise NotFound(f"there is no node {id}")
     return reads.node_view(node)

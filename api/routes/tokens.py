@@ -2,6 +2,7 @@
 
 import re
 
+import structlog
 from msgspec import Struct
 
 from allotd.api.auth import ADMINS, EVERYONE, Caller, digest, new_secret
@@ -13,8 +14,10 @@ from allotd.events.decisions import Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
 from allotd.projections import reads
+from allotd.projections.open_queues import warnings_on_joining
 from allotd.projections.views import Page, TokenView
 
+log = structlog.get_logger()
 routes = Routes()
 
 _UNIX_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
@@ -56,6 +59,7 @@ class NewToken(Struct):
     role: Role
     node: str | None
     user: str | None
+    warnings: tuple[str, ...] = ()
 
 
 @routes.post("/v1/tokens", ADMINS)
@@ -64,7 +68,12 @@ async def issue_token(call: Call, body: TokenRequest) -> NewToken:
     body.check()
     secret = new_secret()
     await _log(call, body.name, TokenIssued(body.role, digest(secret), body.node, body.user))
-    return NewToken(secret, body.name, body.role, body.node, body.user)
+    state = call.backend.state
+    joined = body.role == "submitter"
+    warnings = warnings_on_joining(state.queues, state.tokens, body.name) if joined else []
+    for warning in warnings:
+        log.warning(warning)
+    return NewToken(secret, body.name, body.role, body.node, body.user, tuple(warnings))
 
 
 @routes.add("DELETE", "/v1/tokens/{name}", ADMINS)

@@ -1,4 +1,4 @@
-"""`allotd cordon`, `drain`, `uncordon` and `config`."""
+"""`allotd cordon`, `drain`, `uncordon`, `config` and `clock`."""
 
 import asyncio
 from typing import Annotated
@@ -16,7 +16,9 @@ from allotd.events import codec
 from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned
 from allotd.events.config import CLUSTER
 from allotd.events.envelope import Event
+from allotd.events.moments import describe_instant
 from allotd.events.parser import read_config
+from allotd.events.times import describe_duration
 
 Nodes = Annotated[list[str], Parameter(name="NODE", help="Nodes' names.")]
 Reason = Annotated[str | None, Parameter(help="Why, for those who come across it.")]
@@ -96,11 +98,28 @@ async def config(
     else:
         replacement = read_config(file, warn)
         async with connection.open() as client:
-            result = await client.send(CLUSTER, replacement)
-        say(f"the config is replaced, at seq {result.seq}")
+            receipt = await client.post([Event(CLUSTER, replacement)])
+        say(f"the config is replaced, at seq {receipt.seq}")
+        for warning in receipt.warnings:
+            warn(warning)
         return
     with_defaults = codec.to_plain(msgspec.structs.asdict(shown))
     if json:
         print_json(with_defaults)
     else:
         print(yaml.safe_dump(with_defaults, sort_keys=False, default_flow_style=None), end="")
+
+
+async def clock(*, follow: bool = False, connection: Connection = LOCAL) -> None:
+    """Show the time that events are dated by, and how it differs from the daemon's system clock.
+
+    Parameters
+    ----------
+    follow
+        Step it to the system clock, ahead or back. Timers keep the time that they had left.
+    """
+    async with connection.open() as client:
+        shown = await client.clock(follow=follow)
+    way = "ahead of" if shown.lead > 0 else "behind"
+    differs = f"{describe_duration(abs(shown.lead))} {way}" if shown.lead else "the same as"
+    say(f"{describe_instant(shown.time.timestamp())}, {differs} the daemon's system clock")

@@ -10,7 +10,7 @@ from yarl import URL
 from allotd.daemon.agent.hardware import find_address
 from allotd.daemon.cli.connection import LOCAL, Connection
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.output import Json, note, print_json, print_table, say
+from allotd.daemon.cli.output import Json, note, print_json, print_table, say, warn
 from allotd.daemon.local import listens_everywhere
 from allotd.events.decisions import Role
 from allotd.events.errors import Conflict
@@ -51,7 +51,7 @@ async def create(
     name = name or (node or user or f"{role}-{secrets.token_hex(3)}").replace("/", "-")
     async with connection.open() as client:
         try:
-            secret = await client.issue_token(name, role, node=node, user=user)
+            secret = await client.issue_token(name, role, node=node, user=user, on_warning=warn)
         except Conflict as error:
             revoking = shlex.join(["allotd", "token", "revoke", name])
             raise Failure(error.detail, f"Give another NAME, or first run: {revoking}") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from allotd.events.data import Decision
+from allotd.events.decisions import ClockStepped
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.events.log.checkpoint import Checkpoint
 from allotd.events.log.exports import BadLine, read_copy
@@ -58,7 +59,7 @@ async def verify(path: Path, checkpoint: Checkpoint) -> Verdict:
 
 
 def _breaches(state: State, record: Record[Any]) -> Iterator[str]:
-    if record.recorded < state.recorded:
+    if record.recorded < state.recorded and not isinstance(record.data, ClockStepped):
         yield "it is recorded earlier than the line before it"
     yield from violations(state, record)
 

@@ -8,13 +8,15 @@ from typing import Any
 
 from allotd.daemon.past.snapshots import Snapshots
 from allotd.events import limits
+from allotd.events.config import CLUSTER
+from allotd.events.decisions import ClockStepped
 from allotd.events.errors import Unprocessable
 from allotd.events.log import Store
 from allotd.events.log.reading import decode_stored, line_at, pages
 from allotd.events.log.tiles import Tiles
 from allotd.events.moments import Moment, describe_instant
 from allotd.events.record import Record
-from allotd.projections.as_of import ARCHIVE_TYPES, as_if_on_time, noted_as_archived
+from allotd.projections.as_of import ARCHIVE_TYPES, as_if_on_time, in_order, noted_as_archived
 from allotd.projections.state import State
 
 KEPT_STATES = 3
@@ -65,16 +67,19 @@ class TimeTravel:
             if at > head:
                 raise Unprocessable(f"`at` is seq {at}, but the log ends at seq {head}")
             return at
-        if head and at < (first := await self._recorded(1)):
+        steps = decode_stored(await self._store.about([CLUSTER], [ClockStepped.TYPE]))
+        set_back = [(each.seq, each.recorded) for each in steps if each.data.seconds < 0]
+
+        async def recorded(seq: int) -> float:
+            return in_order(set_back, decode_stored([await line_at(self._store, seq)])[0])
+
+        if head and at < (first := await recorded(1)):
             raise Unprocessable(f"`at` is before the log, which starts {describe_instant(first)}")
         low, high = 0, head
         while low < high:
             middle = (low + high + 1) // 2
-            low, high = (middle, high) if await self._recorded(middle) <= at else (low, middle - 1)
+            low, high = (middle, high) if await recorded(middle) <= at else (low, middle - 1)
         return low
-
-    async def _recorded(self, seq: int) -> float:
-        return decode_stored([await line_at(self._store, seq)])[0].recorded
 
     async def _recall(self, key: Moment, seq: int) -> State | None:
         if not (kept := self._kept.get(key)):

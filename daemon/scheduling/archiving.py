@@ -1,25 +1,28 @@
-"""Moves finished work out of memory once the config's `retention` has passed."""
+"""Moves finished work and removed nodes out of memory once the config's `retention` has passed."""
 
 import math
 
 from allotd.daemon.scheduling.cycle import EFFORT_PER_STEP, Cycle
 from allotd.daemon.scheduling.timers import Timers
-from allotd.events.decisions import AllocationArchived, JobArchived
+from allotd.events.decisions import AllocationArchived, JobArchived, NodeArchived
 from allotd.events.times import to_datetime
 from allotd.projections.allocations import Allocation
 from allotd.projections.books import Changes
 from allotd.projections.jobs import Job
+from allotd.projections.nodes import Node
 from allotd.projections.reads import finish_time
+
+_RECHECK_SECONDS = 60
 
 
 class Archiver:
     """The timers hold when each thing became idle, so a new `retention` needs no new timers."""
 
     def __init__(self) -> None:
-        self._jobs, self._allocations = Timers(), Timers()
+        self._jobs, self._allocations, self._nodes = Timers(), Timers(), Timers()
 
-    def run(self, cycle: Cycle, changes: Changes) -> None:
-        state, retention = cycle.state, cycle.config.retention
+    def follow(self, cycle: Cycle, changes: Changes) -> None:
+        state = cycle.state
         for id in changes.jobs:
             job = state.jobs.get(id)
             if job and job.finished is not None:
@@ -32,19 +35,39 @@ class Archiver:
             if allocation is None or allocation.active or allocation.job in state.jobs:
                 self._allocations.set(id, math.inf)
             else:
-                since = allocation.end.recorded if allocation.end else cycle.now
+                since = min(allocation.end.recorded, cycle.now) if allocation.end else cycle.now
                 self._allocations.set(id, self._allocations.get(id, since))
+        for id in changes.nodes:
+            node = state.removed_nodes.get(id)
+            idle = node and node.removal and node.is_forgettable and node.removal.recorded
+            self._nodes.set(id, min(idle, cycle.now) if idle else math.inf)
+
+    def run(self, cycle: Cycle) -> None:
+        state, retention = cycle.state, cycle.config.retention
         if retention == math.inf:
             return
         for id in self._jobs.expired(cycle.now - retention, EFFORT_PER_STEP // 4):
             _archive_job(cycle, state.jobs[id])
+            if cycle.is_full:
+                break
         for id in self._allocations.expired(cycle.now - retention, EFFORT_PER_STEP // 2):
             allocation = state.allocations[id]
             node = None if allocation.end else state.nodes.get(allocation.node or "")
             if allocation.job not in state.jobs and not (node and node.parks(allocation.report)):
                 cycle.decide(id, _summary(allocation))
+        gone = list(self._nodes.expired(cycle.now - retention, EFFORT_PER_STEP // 2))
+        held = _held_nodes(cycle) if gone else ()
+        for id in gone:
+            if id in held:
+                self._nodes.set(id, cycle.now + _RECHECK_SECONDS)
+            else:
+                cycle.decide(id, _last_word(state.nodes[id]))
         # A little late, so that rounding can't make it early.
-        cycle.wake(min(self._jobs.next_at, self._allocations.next_at) + retention + 1e-5)
+        cycle.wake(
+            min(self._jobs.next_at, self._allocations.next_at, self._nodes.next_at)
+            + retention
+            + 1e-5
+        )
 
 
 def _archive_job(cycle: Cycle, job: Job) -> None:
@@ -67,6 +90,18 @@ def _archive_job(cycle: Cycle, job: Job) -> None:
         allocations=tuple(each.id for each in attempts),
     )
     cycle.decide(job.id, summary)
+
+
+def _held_nodes(cycle: Cycle) -> set[str]:
+    holds = (job.hold for job in cycle.state.holders.values())
+    return {slot.node for hold in holds if hold for slot in hold.slots}
+
+
+def _last_word(node: Node) -> NodeArchived:
+    removal = node.removal
+    assert removal is not None
+    removed = to_datetime(removal.time)
+    return NodeArchived(removed, removal.source, removal.id, node.capacity, node.labels)
 
 
 def _summary(allocation: Allocation) -> AllocationArchived:

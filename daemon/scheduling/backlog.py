@@ -31,6 +31,7 @@ _FACTS = np.dtype(
         ("since", np.float64),
         ("time_limit", np.float64),
         ("may_evict_from", np.float64),
+        ("rests_until", np.float64),
         # Lines of one kind differ only in size. A line of kind -1 is like no other.
         ("kind", np.int32),
         ("admitted", np.bool_),
@@ -91,7 +92,7 @@ class Backlog:
         self._flags: dict[str, Mask] = {}
         self._by_key: dict[Hashable, Line] = {}
         self._kinds: dict[Hashable, int] = {}
-        self._entries: dict[str, list[tuple[Line, Member]]] = {}
+        self._entries: dict[str, dict[str, tuple[Line, Member]]] = {}
         self._emptied: list[Line] = []
         self._spare: list[int] = []
 
@@ -133,25 +134,24 @@ class Backlog:
             self.backoffs.set(job.id, job.not_before)
             groups = []
         admitted = admitted or job.status != "pending"
-        entries = [self._enter(job, group, admitted) for group in groups]
-        for entry in self._entries.pop(job.id, ()):
-            if entry not in entries:
+        entries = {group or "": self._enter(job, group, admitted) for group in groups}
+        for group, entry in self._entries.pop(job.id, {}).items():
+            if entries.get(group) != entry:
                 self._leave(*entry)
         if entries:
             self._entries[job.id] = entries
 
     def drop(self, job: str, line: Line | None = None) -> None:
         """Take a job out of one line or all, until it next changes."""
-        entries = self._entries.pop(job, [])
-        head = line.head()[1] or "" if line else None
-        for entry in entries:
-            if line is None or (entry[0] is line and entry[1][1] == head):
-                self._leave(*entry)
-            else:
-                self._entries.setdefault(job, []).append(entry)
+        entries = self._entries.get(job, {})
+        for group in [line.head()[1] or ""] if line else list(entries):
+            if group in entries and (line is None or entries[group][0] is line):
+                self._leave(*entries.pop(group))
+        if not entries:
+            self._entries.pop(job, None)
 
     def lines_of(self, job: str) -> list[Line]:
-        return [line for line, _ in self._entries.get(job, ())]
+        return [line for line, _ in self._entries.get(job, {}).values()]
 
     def might_fit(self, rows: list[int]) -> Mask:
         """The lines that could have a task placed on one of these nodes."""
@@ -207,9 +207,9 @@ class Backlog:
     def _note_head(self, line: Line) -> None:
         self.flag("waiting")[line.index] = bool(line.members)
         if line.members:
-            submission = line.head()[0].submission
-            self.facts["seq"][line.index] = submission.seq
-            self.facts["since"][line.index] = submission.recorded
+            job = line.head()[0]
+            self.facts["seq"][line.index] = job.seq
+            self.facts["since"][line.index] = job.queued_at
         else:
             self._emptied.append(line)
 
@@ -228,7 +228,7 @@ class Backlog:
         # A claim on single tasks is taken up slot by slot. Any other hold is used through its line.
         holder = job.hold is not None and (group is None or not job.hold.claim)
         queue = self.queue_number(job.queue)
-        times = (0, job.time_limit, may_evict_from(job))
+        times = (0, job.time_limit, may_evict_from(job), 0)
         self.facts[line.index] = (queue, job.priority, 0, *times, kind, admitted, holder)
         self._forget(line)
         self._measure(line, job, group)

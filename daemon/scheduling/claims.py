@@ -2,7 +2,7 @@
 
 from allotd.daemon.scheduling import placing
 from allotd.daemon.scheduling.cycle import Cycle, demand_of
-from allotd.daemon.scheduling.eviction.trial import Trial
+from allotd.daemon.scheduling.eviction.trial import TooCostly, Trial
 from allotd.events.decisions import JobReleased
 from allotd.projections.fit.quotas import breach, limits_on
 from allotd.projections.fit.seating import Seat
@@ -66,14 +66,18 @@ def _ignore_holds(cycle: Cycle, seats: list[Seat], claims_too: bool) -> None:
 
 def _still_allowed(cycle: Cycle, job: Job, seats: list[Seat]) -> bool:
     """Labels can change, and so can where the job's other tasks are."""
+    rows: dict[str, list[int]] = {}
     for seat in seats:
-        party = cycle.party_of(job, seat.group)
-        domains = party.domains(roomy=False)
-        if not any(party.allowed(party.members[0], each, [])[seat.spot.row] for each in domains):
+        rows.setdefault(seat.group, []).append(seat.spot.row)
+    for group, own in rows.items():
+        party = cycle.party_of(job, group)
+        if not party.allowed(party.members[0], None)[own].all():
             return False
-    label, nodes = job.spec.within, cycle.state.nodes
-    values = {nodes[cycle.table.ids[seat.spot.row]].labels.get(label or "") for seat in seats}
-    return len(values) == 1
+    if job.spec.within is None:
+        return True
+    numbers, count = cycle.table.domains(job.spec.within)
+    domain, *others = set(numbers[[seat.spot.row for seat in seats]].tolist())
+    return not others and domain < count and bool(party.open_domains()[domain])
 
 
 def _can_come_true(cycle: Cycle, job: Job, seats: list[Seat], whole: bool) -> bool:
@@ -88,6 +92,10 @@ def _can_come_true(cycle: Cycle, job: Job, seats: list[Seat], whole: bool) -> bo
     savepoint = cycle.table.savepoint()
     _ignore_holds(cycle, seats, claims_too=False)
     trial = Trial(cycle, whole_gangs=False)
-    roomy = all(trial.room(seat.spot.row).bears(seat.shape, seat.spot) for seat in seats)
-    cycle.table.rollback(savepoint)
-    return roomy and not trial.breach(job, demand_of(seats), claimed=True)
+    try:
+        roomy = all(trial.room(seat.spot.row).bears(seat.shape, seat.spot) for seat in seats)
+        return roomy and not trial.breach(job, demand_of(seats), claimed=True)
+    except TooCostly:
+        return True  # It is looked at again as its victims end.
+    finally:
+        cycle.table.rollback(savepoint)

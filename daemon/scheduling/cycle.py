@@ -31,6 +31,10 @@ from allotd.projections.tally import Tally, add
 # Each step of a cycle stops after this much work, about 15 ms of it, so that requests are served
 # in between. It is counted, never timed, so the same input always gives the same decisions.
 EFFORT_PER_STEP = 1000
+# Upkeep and archiving leave the rest to the next cycle once there are this many decisions.
+DECISIONS_PER_CYCLE = 5000
+# Seconds: a few times what the effort took.
+_REST_PER_EFFORT = 1e-4
 
 
 @dataclass(slots=True)
@@ -52,6 +56,7 @@ class Cycle:
         now: float,
         sweeps: dict[str, SweepProgress],
         revisions: dict[str, float],
+        searched: dict[tuple[str, str], set[int]],
     ) -> None:
         self.state: State = table.state
         self.config = table.state.config
@@ -69,6 +74,8 @@ class Cycle:
         self.sweeps = sweeps
         self.revisions = revisions
         """When each reservation is next looked at."""
+        self.searched = searched
+        """The domains that each unfinished search for victims has tried, by job and purpose."""
         self.effort = 0
         self.placed: Counter[tuple[str, str]] = Counter()
         self.claims: dict[str, list[Seat]] = {}
@@ -89,6 +96,10 @@ class Cycle:
         """The job that has a reservation, for each queue with one."""
         return {job.queue: job for job in self.state.holders.values() if has_reservation(job)}
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.decisions) >= DECISIONS_PER_CYCLE
+
     def decide(self, subject: str, data: Data) -> None:
         self.decisions.append(Event(subject, data))
 
@@ -108,9 +119,22 @@ class Cycle:
         backlog = self.backlog
         lines = backlog.flag("waiting") & ~backlog.flag("hopeless")
         lines &= backlog.facts["admitted"] == admitted
+        lines &= backlog.facts["rests_until"] <= self.now
         if for_at_least:
             lines &= backlog.facts["since"] + for_at_least <= self.now
         return lines
+
+    def pace_costly_searches(self) -> None:
+        """A gang whose search is long and fails rests a while, or it would take every turn."""
+        facts = self.backlog.facts
+        for party in self._parties.values():
+            if party.unfinished:
+                self.wake(self.now)
+            elif party.wasted > EFFORT_PER_STEP:
+                for line in self.backlog.lines_of(party.job.id):
+                    facts["rests_until"][line.index] = self.now + party.wasted * _REST_PER_EFFORT
+        rests = facts["rests_until"]
+        self.wake(rests[rests > self.now].min(initial=math.inf))
 
     def party(self, line: Line) -> Party:
         return self.party_of(*line.head())
@@ -191,7 +215,7 @@ class Cycle:
         for seat in seats:
             self.table.take(seat.shape.resources, seat.spot)
 
-    def place(self, party: Party, seats: list[Seat]) -> None:
+    def place(self, party: Party, seats: list[Seat], lenders: tuple[str, ...] = ()) -> None:
         """Decide on seats whose room is already taken from the table."""
         job, placements = party.job, []
         for group, shape, (row, devices) in seats:
@@ -202,8 +226,8 @@ class Cycle:
             )
             self.placed[job.id, group] += 1
             if party.is_bound:
-                party.present[group, row] += 1
-        self.decide(job.id, JobPlaced(tuple(placements)))
+                party.present.add(group, row)
+        self.decide(job.id, JobPlaced(tuple(placements), lenders))
         demand = demand_of(seats)
         self.queues[job.queue].charge(job, demand, 1)
         used = self.recent_use(job.account)

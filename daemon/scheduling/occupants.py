@@ -15,6 +15,8 @@ _FACTS = np.dtype(
         ("row", np.int32),
         ("queue", np.int32),
         ("priority", np.int64),
+        ("job", np.int64),
+        ("started", np.float64),
         ("ends", np.float64),
         ("staying", np.bool_),
         ("leaving", np.bool_),
@@ -24,6 +26,7 @@ _FACTS = np.dtype(
     align=True,
 )
 _UNSYNCED_MOST = 4096
+_FEW_TASKS = 64
 
 
 class Occupants:
@@ -46,6 +49,20 @@ class Occupants:
         if len(self._stale) > _UNSYNCED_MOST:
             self.sync()
 
+    def note_updates(self, jobs: Iterable[str]) -> None:
+        """Follow new priorities and time limits, for all of a job's tasks at once."""
+        state = self._table.state
+        for job in (state.jobs[id] for id in jobs if id in state.jobs):
+            attempts = state.attempts.get(job.id, {})
+            if len(attempts) < _FEW_TASKS:
+                self.note_changes(attempts)
+                continue
+            facts = self.facts
+            own = facts["job"] == job.seq
+            facts["priority"][own] = job.priority
+            own &= facts["ends"] > -math.inf
+            facts["ends"][own] = facts["started"][own] + job.time_limit
+
     def sync(self) -> None:
         """Called only when a cycle needs the arrays."""
         if self._stale:
@@ -59,6 +76,8 @@ class Occupants:
 
     def mark_leaving(self, id: str) -> bool:
         """Returns whether it was staying until now."""
+        if id not in self.positions:
+            self._stale[id] = None
         self.sync()
         facts = self.facts[self.positions[id]]
         stayed = bool(facts["staying"])
@@ -89,7 +108,9 @@ class Occupants:
             self._table.rows[allocation.node or ""],
             self._queue_number(job.queue),
             job.priority,
-            -math.inf if leaving else allocation.started + job.time_limit,
+            job.seq,
+            allocation.timed_from,
+            -math.inf if leaving else allocation.timed_from + job.time_limit,
             not leaving,
             leaving,
             job.spec.preemptible,

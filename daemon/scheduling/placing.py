@@ -38,9 +38,11 @@ def find_seats(cycle: Cycle, party: Party, holders: list[Job]) -> list[Seat] | B
     return found
 
 
-def place_head(cycle: Cycle, line: Line, party: Party, seats: list[Seat]) -> None:
+def place_head(
+    cycle: Cycle, line: Line, party: Party, seats: list[Seat], lenders: tuple[str, ...] = ()
+) -> None:
     job, group = line.head()
-    cycle.place(party, seats)
+    cycle.place(party, seats, lenders)
     if group is None or not cycle.unplaced(job, group):
         cycle.backlog.drop(job.id, line)
     if job.hold or (group is None and job.waiting > party.size):
@@ -119,7 +121,7 @@ def _find_seats(cycle: Cycle, party: Party) -> list[Seat] | Breach | None:
     if found := breach(queue, job, party.demand):
         return found
     savepoint = cycle.table.savepoint()
-    seats = seat_now(party, cycle.policy.choose)
+    seats = _seat_away_from_failures(cycle, party) or seat_now(party, cycle.policy.choose)
     if seats is None and party.size > 1:
         # Seating a mixed gang is a heuristic, which can miss the very slots that are held for it.
         held = own_slots(cycle, job)
@@ -128,3 +130,12 @@ def _find_seats(cycle: Cycle, party: Party) -> list[Seat] | Breach | None:
         cycle.table.rollback(savepoint)
         return found
     return seats
+
+
+def _seat_away_from_failures(cycle: Cycle, party: Party) -> list[Seat] | None:
+    """A broken node frees its room at once, so it would otherwise get every retry."""
+    rows = cycle.table.rows
+    if avoided := [rows[node] for node in party.job.failed_on if node in rows]:
+        with cycle.table.without(avoided):
+            return seat_now(party, cycle.policy.choose)
+    return None

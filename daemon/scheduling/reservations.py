@@ -23,6 +23,8 @@ from allotd.projections.tally import Tally, dominant_share, total
 _PATIENCE_SECONDS = 300
 # How often a reservation looks for better nodes than its own.
 _REVISE_SECONDS = 30
+# A large one is costly to work out, so it follows changes on its own nodes only after a pause.
+_SLOTS_PER_SECOND_OF_PAUSE = 256
 
 
 class Reservations:
@@ -33,7 +35,8 @@ class Reservations:
         for job in cycle.reservers.values() if cycle.loosened or cycle.touched else ():
             rows = cycle.held_rows(job)
             if not rows or any(row in cycle.touched for row in rows):
-                cycle.revisions[job.id] = cycle.now
+                soon = cycle.now + len(rows) // _SLOTS_PER_SECOND_OF_PAUSE
+                cycle.revisions[job.id] = min(cycle.revisions.get(job.id, soon), soon)
             else:
                 cycle.revisions.setdefault(job.id, cycle.now + _REVISE_SECONDS)
 
@@ -57,7 +60,7 @@ class Reservations:
                     return
                 if self._reserve(party):
                     return
-            backlog.flag("unreservable")[line.index] = True
+            backlog.flag("unreservable")[line.index] = not party.unfinished
             wanted[line.index] = self._overdue[line.index] = False
             if not cycle.spend(1):
                 return
@@ -146,7 +149,7 @@ class Reservations:
         ]
         own = cycle.held_rows(job)
         first = mask_of([own], len(table)) if own else None
-        terms = Terms(running["staying"].copy(), running["ends"], evicting=False)
+        terms = Terms("reserve", running["staying"].copy(), running["ends"], evicting=False)
         with cycle.lifted(replaced):
             found = clear_room(cycle, party, terms, ~mask_of([shared], len(table)), first)
         if found is None or breach(

@@ -1,6 +1,7 @@
 """The scheduler's entry point. The daemon, the simulator and the tests all call `decide`."""
 
 from collections import defaultdict
+from itertools import islice
 from typing import NamedTuple
 
 from allotd.daemon.scheduling import admission, claims, placing
@@ -8,6 +9,7 @@ from allotd.daemon.scheduling.actions import ACTIONS
 from allotd.daemon.scheduling.archiving import Archiver
 from allotd.daemon.scheduling.backlog import Backlog
 from allotd.daemon.scheduling.cycle import Cycle, SweepProgress
+from allotd.daemon.scheduling.intake import Intake
 from allotd.daemon.scheduling.occupants import Occupants
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.daemon.scheduling.upkeep import Upkeep
@@ -22,6 +24,8 @@ from allotd.projections.state import State
 
 # Jobs submitted together pass their delays together. One wake-up serves this span of them.
 _WAKE_SPACING_SECONDS = 0.25
+# A new policy learns from this many of the latest jobs.
+_JOBS_OBSERVED_ANEW = 10_000
 
 
 class Plan(NamedTuple):
@@ -35,13 +39,19 @@ class Scheduler:
 
     def __init__(self, state: State) -> None:
         self.state = state
+        self._start()
+
+    def _start(self) -> None:
+        state = self.state
         self.table = NodeTable(state)
-        self._changes: Changes | None = None
+        self._intake = Intake(state)
         self._backlog = Backlog(self.table)
         self._occupants = Occupants(self.table, self._backlog.queue_number)
         self._upkeep, self._archiver = Upkeep(), Archiver()
         self._config: Config | None = None
-        self._policy = POLICIES[state.config.placement]()
+        self._placement = state.config.placement
+        self._policy = POLICIES[self._placement]()
+        self._holds_outdated = False
         self._observed_up_to = 0
         self._layout = -1
         self._still_loosened = False
@@ -49,18 +59,18 @@ class Scheduler:
         self._changed_holders: set[str] = set()
         self._sweeps: dict[str, SweepProgress] = defaultdict(SweepProgress)
         self._revisions: dict[str, float] = {}
+        self._searched: dict[tuple[str, str], set[int]] = {}
 
     def close(self) -> None:
         self.table.close()
-        if self._changes:
-            self.state.unwatch(self._changes)
+        self._intake.close()
 
     def decide(self, now: float) -> Plan:
-        # Not sooner: a replay or a follower decides nothing, and changes would pile up.
-        self._changes = self._changes or self.state.watch()
-        changes = self._changes.take()
-        reconfigured = self._config is not self.state.config
-        if reconfigured:
+        if self.table.is_wasteful:
+            self.close()
+            self._start()
+        changes = self._intake.take()
+        if self._config is not self.state.config:
             self._configure()
         self._follow(changes, now)
         cycle = Cycle(
@@ -71,10 +81,16 @@ class Scheduler:
             now,
             self._sweeps,
             self._revisions,
+            self._searched,
         )
         self._upkeep.run(cycle, changes)
-        self._archiver.run(cycle, changes)
-        if reconfigured:
+        self._archiver.follow(cycle, changes)
+        if self._intake.behind:
+            # Nothing may be placed or archived by indexes that are out of date.
+            return Plan(cycle.decisions, now)
+        self._archiver.run(cycle)
+        if self._holds_outdated:
+            self._holds_outdated = False
             _release_holds(cycle)
         if self._backlog and not cycle.halted:
             self._place(cycle)
@@ -82,10 +98,13 @@ class Scheduler:
         return Plan(cycle.decisions, now if cycle.decisions else max(cycle.wake_at, now))
 
     def _configure(self) -> None:
-        former, self._config = self._config, self.state.config
-        if former and former.placement != self._config.placement:
-            self._policy, self._observed_up_to = POLICIES[self._config.placement](), 0
-            self._observe(list(self.state.jobs.values()))
+        self._config = self.state.config
+        if self._placement != self._config.placement:
+            self._placement = self._config.placement
+            self._policy = POLICIES[self._config.placement]()
+            latest = islice(reversed(self.state.jobs.values()), _JOBS_OBSERVED_ANEW)
+            self._observe([job for job in latest if job.seq <= self._observed_up_to][::-1])
+        self._holds_outdated = True
         self._backlog.forget_verdicts()
         self.table.touched |= dict.fromkeys(self.table.kept)
 
@@ -100,8 +119,11 @@ class Scheduler:
             self.table.note_changes()
         backlog.tidy()
         if len(jobs) < len(ids):
-            for id in ids.keys() - state.jobs.keys():
-                backlog.drop(id)
+            for id in ids:
+                if id not in state.jobs:
+                    backlog.drop(id)
+        for key in [key for key in self._searched if not backlog.lines_of(key[0])]:
+            del self._searched[key]
         for job in jobs:
             backlog.refresh(job, now)
         self._changed_holders |= ids.keys() & state.holders.keys()
@@ -111,6 +133,11 @@ class Scheduler:
         early = {id: None for job in new for id in state.attempts.get(job.id, ())}
         changes.allocations |= early
         self._occupants.note_changes(changes.allocations)
+        self._occupants.note_updates(changes.updated)
+        # What may be evicted there, or when room there is free, has changed.
+        nodes = {each.node for id in changes.updated for each in state.attempts_of(id)}
+        rows = (self.table.rows[id] for id in nodes if id in self.table.rows)
+        self.table.touched |= dict.fromkeys(sorted(rows))
 
     def _observe(self, jobs: list[Job]) -> None:
         for job in jobs:
@@ -127,6 +154,7 @@ class Scheduler:
                     step(cycle)
         finally:
             self.table.rollback()
+        cycle.pace_costly_searches()
         if cycle.halted:
             # The steps that were skipped have yet to see these changes.
             self.table.touched |= cycle.touched
@@ -168,7 +196,7 @@ def _release_holds(cycle: Cycle) -> None:
             kept = "preempt" in config.actions or "reclaim" in config.actions
         else:
             maker = "enqueue" if job.status == "pending" else "allocate"
-            overdue = job.submission.recorded + config.reserve_after <= cycle.now
+            overdue = job.queued_at + config.reserve_after <= cycle.now
             kept = maker in config.actions and overdue
         if not kept and cycle.backlog.lines_of(job.id):
             cycle.decide(job.id, JobReleased("the config changed"))

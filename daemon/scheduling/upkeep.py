@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.cycle import DECISIONS_PER_CYCLE, EFFORT_PER_STEP, Cycle
 from allotd.daemon.scheduling.timers import Timers
-from allotd.events import decisions
-from allotd.events.commands import NodeCordoned, NodeDrained
+from allotd.events import decisions, limits
+from allotd.events.commands import NodeCordoned
 from allotd.events.data import Data
 from allotd.events.times import describe_duration, to_datetime
 from allotd.projections.allocations import Allocation
@@ -14,9 +14,6 @@ from allotd.projections.books import Changes
 from allotd.projections.fit.waiting import asks, is_broken_gang
 from allotd.projections.jobs import Job
 from allotd.projections.nodes import Node
-
-FAILED_STARTS_TO_CORDON = 3
-LONGEST_BACKOFF_SECONDS = 300
 
 
 class Upkeep:
@@ -27,38 +24,41 @@ class Upkeep:
         state, now = cycle.state, cycle.now
         for id in changes.allocations:
             self._time_limits.set(id, _deadline(cycle, state.allocations.get(id)))
-        overrun = {state.allocations[id].job or "": None for id in self._time_limits.expired(now)}
+        for id in changes.updated:
+            for allocation in state.attempts_of(id):
+                self._time_limits.set(allocation.id, _deadline(cycle, allocation))
+        # A timer may be older than a change that the scheduler has yet to see.
+        due = (state.allocations[id] for id in self._time_limits.expired(now, DECISIONS_PER_CYCLE))
+        overrun = {each.job or "": None for each in due if _deadline(cycle, each) <= now}
         for id in changes.jobs | overrun:
             job = state.jobs.get(id)
             if job and not job.outcome:
                 _tend_job(cycle, job, id in overrun)
         for id in changes.nodes | dict.fromkeys(self._drains.expired(now)):
-            self._tend_node(cycle, state.nodes[id])
+            if node := state.nodes.get(id):
+                self._tend_node(cycle, node)
         cycle.wake(min(self._time_limits.next_at, self._drains.next_at))
 
     def _tend_node(self, cycle: Cycle, node: Node) -> None:
-        if node.status == "ready" and node.failed_starts >= FAILED_STARTS_TO_CORDON:
+        if node.status == "ready" and node.failed_starts >= limits.FAILED_STARTS:
             reason = f"{node.failed_starts} tasks in a row failed to start here"
             cycle.decide(node.id, NodeCordoned(reason))
             cycle.halted = True
-        drain = node.cordon if node.status == "draining" else None
-        if drain and isinstance(drain.data, NodeDrained) and drain.data.deadline:
-            deadline = drain.data.deadline.instant(drain.time)
-            if deadline > cycle.now:
-                self._drains.set(node.id, deadline)
-                return
-            for allocation in node.allocations.values():
-                tied = allocation.job in cycle.state.jobs and allocation.job not in cycle.stopping
-                if tied and allocation.live and allocation.status != "stopping":
-                    cycle.decide(allocation.id, decisions.AllocationDismissed("drain"))
-                    cycle.halted = True
+        if node.drain_deadline > cycle.now or cycle.is_full:
+            self._drains.set(node.id, node.drain_deadline)
+            return
+        for allocation in node.allocations.values():
+            tied = allocation.job in cycle.state.jobs and allocation.job not in cycle.stopping
+            if tied and allocation.live and allocation.status != "stopping":
+                cycle.decide(allocation.id, decisions.AllocationDismissed("drain"))
+                cycle.halted = True
 
 
 def _deadline(cycle: Cycle, allocation: Allocation | None) -> float:
     if allocation is None or allocation.job is None or not allocation.live:
         return math.inf
     job = cycle.state.jobs.get(allocation.job)
-    return allocation.started + job.time_limit if job and not job.outcome else math.inf
+    return allocation.timed_from + job.time_limit if job and not job.outcome else math.inf
 
 
 def _tend_job(cycle: Cycle, job: Job, overran: bool) -> None:
@@ -68,10 +68,12 @@ def _tend_job(cycle: Cycle, job: Job, overran: bool) -> None:
         return
     if counts["failed"] > job.failures_answered:
         doublings = min(counts["failed"] - 1, 30)
-        backoff = min(cycle.config.retry_backoff * 2**doublings, LONGEST_BACKOFF_SECONDS)
+        backoff = min(cycle.config.retry_backoff * 2**doublings, limits.RETRY_BACKOFF_SECONDS)
         cycle.decide(
             job.id, decisions.JobRetrying(counts["failed"], to_datetime(cycle.now + backoff))
         )
+    if job.disruptions.exhausted:
+        cycle.decide(job.id, decisions.JobHeld(job.disruptions.exhausted))
     if is_broken_gang(job):
         left = job.present(counts)
         message = f"its gang fell below its minimum: {left} of {job.minimum} tasks were left"
@@ -81,6 +83,9 @@ def _tend_job(cycle: Cycle, job: Job, overran: bool) -> None:
         for allocation in _surplus(cycle, job):
             cycle.decide(allocation.id, decisions.AllocationDismissed("surplus"))
             cycle.count_as_stopping(allocation)
+            if cycle.is_full:
+                cycle.halted = True
+                break
     if job.hold and (not asks(job) or job.not_before > cycle.now):
         cycle.decide(job.id, decisions.JobReleased("it has nothing to place now"))
         cycle.halted = True
@@ -118,7 +123,12 @@ def _stop_all(cycle: Cycle, job: Job, decision: Data) -> None:
     cycle.decide(job.id, decision)
     cycle.backlog.drop(job.id)
     cycle.halted |= job.hold is not None
-    if job.counts["starting"] or job.counts["running"]:
+    live = job.counts["starting"] + job.counts["running"]
+    if live > EFFORT_PER_STEP:
+        # The books will count so many as stopping sooner than the scratch books could.
+        cycle.stopping.setdefault(job.id, [])
+        cycle.halted = True
+    elif live:
         for allocation in cycle.state.attempts_of(job.id):
             if allocation.live:
                 cycle.count_as_stopping(allocation)
@@ -126,8 +136,11 @@ def _stop_all(cycle: Cycle, job: Job, decision: Data) -> None:
 
 def _surplus(cycle: Cycle, job: Job) -> Iterator[Allocation]:
     """Attempts beyond a group's count: those that the daemon did not place, then the newest."""
-    for name, group in job.groups.items():
-        if (extra := job.present(group.counts) - group.task.count) > 0:
-            live = [a for a in cycle.state.attempts_of(job.id) if a.live and a.task == name]
-            live.sort(key=lambda each: (each.placement is None, each.started, each.id))
-            yield from live[-extra:]
+    extra = {name: job.present(g.counts) - g.task.count for name, g in job.groups.items()}
+    crowded: dict[str, list[Allocation]] = {name: [] for name, n in extra.items() if n > 0}
+    for allocation in cycle.state.attempts_of(job.id) if crowded else ():
+        if allocation.live and allocation.task in crowded:
+            crowded[allocation.task].append(allocation)
+    for name, live in crowded.items():
+        live.sort(key=lambda each: (each.placement is None, each.started, each.id))
+        yield from live[-extra[name] :]

@@ -6,10 +6,11 @@ from typing import Any
 from allotd.daemon.writer.recall import Recall
 from allotd.events import commands, facts
 from allotd.events.config import Config
-from allotd.events.decisions import TokenIssued, TokenRevoked
+from allotd.events.decisions import JobPlaced, TokenIssued, TokenRevoked
 from allotd.events.errors import Conflict, Forbidden, NotFound, Unprocessable
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
+from allotd.projections.jobs import Job
 from allotd.projections.queues import Queue, build_queues, longest_time_limit
 from allotd.projections.state import State
 
@@ -32,6 +33,11 @@ class Checker:
     def accept_batch(self) -> None:
         self._accepted.update(self._batch)
 
+    def note_decision(self, record: Record[Any]) -> None:
+        if isinstance(record.data, JobPlaced) and record.data.lenders:
+            loans = self._accepted.setdefault(("loans", record.subject), {})
+            loans |= dict.fromkeys(record.data.lenders, record.time)
+
     def check(self, record: Record[Any]) -> None:
         subject, data, principal = record.subject, record.data, record.principal
         match data:
@@ -50,6 +56,8 @@ class Checker:
             case commands.JobUpdated():
                 if queue := self._queues.get(self._queue_of(subject)):
                     self._check_limits(queue, data, principal)
+                if data.time_limit and (job := self._state.jobs.get(subject)):
+                    self._check_loans(job, data.time_limit)
             case commands.JobCancelled():
                 self._queue_of(subject)
                 self._batch["cancelled", subject] = True
@@ -117,6 +125,18 @@ class Checker:
                 highest = member.spec.max_priority
                 if highest is not None and asked.priority > highest:
                     raise Forbidden(f"`priority` is over the {highest} that {member.path} allows")
+
+    def _check_loans(self, job: Job, time_limit: float) -> None:
+        """A job that was backfilled must still end before the reservation starts."""
+        loans = (job.borrowed if job.allocated else {}) | self._ahead.get(("loans", job.id), {})
+        for id, since in loans.items() if time_limit > job.time_limit else ():
+            hold = self._state.holders[id].hold if id in self._state.holders else None
+            if hold and hold.starts and since + time_limit > hold.starts:
+                most = describe_duration(max(hold.starts - since, job.time_limit))
+                raise Unprocessable(
+                    f"`time_limit` can be at most {most}: "
+                    f"job {job.id} runs in room that is reserved for job {id}"
+                )
 
     def _bound_names(self, principal: str) -> set[str]:
         """The names that a queue may know this caller by. An admin has none, and is not bound."""

@@ -1,26 +1,22 @@
 """The records of one commit, in the making. A batch joins it whole, or not at all."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from allotd.daemon.writer.budgets import Budgets
 from allotd.daemon.writer.commands import Checker
 from allotd.daemon.writer.permissions import Permissions, Token
 from allotd.daemon.writer.recall import Recall
 from allotd.events import limits
 from allotd.events.config import CLUSTER
-from allotd.events.data import DAEMON, Fact
-from allotd.events.decisions import RULES, RulesAdopted
+from allotd.events.data import DAEMON
+from allotd.events.decisions import RULES, ClockStepped, RulesAdopted
 from allotd.events.envelope import Event
-from allotd.events.errors import Conflict, Invalid, Overloaded, Refusal
-from allotd.events.facts import (
-    AllocationEnded,
-    AllocationReported,
-    AllocationStatus,
-    NodeRegistered,
-)
+from allotd.events.errors import Conflict, Invalid, Refusal
 from allotd.events.log.store import Entry
 from allotd.events.record import Record, Result, encode_record
+from allotd.projections.audit import violations_after
+from allotd.projections.audit.pending import Pending
 from allotd.projections.state import State
 
 _MICROSECONDS = 1_000_000
@@ -35,15 +31,32 @@ class Draft:
         self._state, self._now, self._recall = state, now, recall
         self._checker = Checker(state, recall)
         self._permissions = Permissions(state, recall)
-        self._parking: Counter[str] = Counter()
+        self._budgets = Budgets(state)
         # Each record is stamped a microsecond after the last, even if the clock steps back.
         self._stamp = max(round(now * _MICROSECONDS), round(state.recorded * _MICROSECONDS) + 1)
 
-    def add_decisions(self, decisions: Sequence[Event]) -> None:
+    def add_decisions(self, decisions: Sequence[Event]) -> list[str]:
+        """They come first in a commit. Illegal ones are left out, and what is wrong is returned."""
+        pending, faults = Pending(self._state), list[str]()
+        pending.rules = RULES
         for decision in decisions:
+            self._adopt_rules()
+            record = self._record(decision, DAEMON, DAEMON)
+            if found := violations_after(pending, record):
+                faults += (f"{record.type} of {record.subject}: {each}" for each in found)
+                continue
+            pending.accept(record)
+            self._checker.note_decision(record)
             self._recall.learn(decision.subject, decision.data)
-            self._append(decision, DAEMON, DAEMON)
+            self._push(record, decision)
         self._permissions.accept_batch()
+        return faults
+
+    def add_clock_step(self, seconds: float) -> None:
+        """It is dated after the step, and nothing else may join its commit."""
+        self._adopt_rules()
+        self._stamp += round(seconds * _MICROSECONDS)
+        self._append(Event(CLUSTER, ClockStepped(seconds)), DAEMON, DAEMON)
 
     def add_batch(
         self, events: Sequence[Event], principal: str, token: Token | None = None
@@ -58,7 +71,7 @@ class Draft:
                     self._permissions.check(token, event)
                 results.append(self._add(event, principal))
             own = [each for each in self.records[start:] if each.principal == principal]
-            self._check_parking(own, principal)
+            self._budgets.charge(own, principal)
         except Refusal as refusal:
             refusal.index = len(results) if len(results) < len(events) else None
             for record in self.records[start:]:
@@ -83,53 +96,33 @@ class Draft:
         return self.results[-1]
 
     def _append(self, event: Event, source: str, principal: str) -> Record[Any]:
-        # Not at the start: a newer version that has only read a log leaves it as it was.
-        if not self.records and self._state.rules < RULES:
-            self._encode(Event(CLUSTER, RulesAdopted(RULES)), DAEMON, DAEMON)
-        record = self._encode(event, source, principal)
-        self._permissions.note(record)
+        self._adopt_rules()
+        record = self._record(event, source, principal)
+        self._push(record, event)
         return record
 
-    def _encode(self, event: Event, source: str, principal: str) -> Record[Any]:
+    def _adopt_rules(self) -> None:
+        # Not at the start: a newer version that has only read a log leaves it as it was.
+        if not self.records and self._state.rules < RULES:
+            event = Event(CLUSTER, RulesAdopted(RULES))
+            self._push(self._record(event, DAEMON, DAEMON), event)
+
+    def _record(self, event: Event, source: str, principal: str) -> Record[Any]:
         position = len(self.records)
         seq, stamp = self._state.seq + position + 1, self._stamp + position
         id = event.id or (str(seq) if source == DAEMON else f"{stamp:x}.{seq:x}")
         recorded = stamp / _MICROSECONDS
         time = event.time.timestamp() if event.time else recorded
         note = self._recall.note_for(event)
-        record = Record(seq, id, source, event.subject, time, recorded, principal, event.data, note)
+        return Record(seq, id, source, event.subject, time, recorded, principal, event.data, note)
+
+    def _push(self, record: Record[Any], event: Event) -> None:
+        seq, id = record.seq, record.id
         line = encode_record(record, event.verbatim, event.extensions)
         self.records.append(record)
-        self.entries.append(Entry(seq, source, id, event.subject, event.data.TYPE, line))
+        self.entries.append(Entry(seq, record.source, id, event.subject, event.data.TYPE, line))
         self.results.append(Result(id, seq, "applied"))
-        return record
-
-    def _check_parking(self, records: list[Record[Any]], principal: str) -> None:
-        parked = self._state.parking.by_principal[principal]
-        if parked + len(self.records) <= limits.PARKED_PER_TOKEN:
-            self._parking[principal] += len(records)
-            return
-        more = self._count_parked(records)
-        if more and parked + self._parking[principal] + more > limits.PARKED_PER_TOKEN:
-            raise Overloaded(
-                f"{principal} would have over {limits.PARKED_PER_TOKEN} parked facts; "
-                "register the nodes and report the allocations that they wait for"
-            )
-        self._parking[principal] += more
-
-    def _count_parked(self, records: list[Record[Any]]) -> int:
-        nodes = {each.subject for each in records if isinstance(each.data, NodeRegistered)}
-        makers = AllocationReported | AllocationEnded
-        allocations = {each.subject for each in records if isinstance(each.data, makers)}
-        count = 0
-        for record in records:
-            data, subject = record.data, record.subject
-            if isinstance(data, AllocationStatus):
-                count += subject not in allocations and subject not in self._state.allocations
-            elif isinstance(data, Fact) and not isinstance(data, AllocationEnded):
-                node = data.node if isinstance(data, AllocationReported) else subject
-                count += node not in nodes and node not in self._state.nodes
-        return count
+        self._permissions.note(record)
 
 
 def _check_repeat(event: Event, original: Record[Any]) -> None:

@@ -52,7 +52,8 @@ class Liveness:
         return next(iter(self._heard.values()), math.inf) + self._state.config.node_timeout
 
     def decide(self, now: float) -> list[Event]:
-        back = [id for id in self._returned if self._state.nodes[id].status == "lost"]
+        nodes = self._state.nodes
+        back = [id for id in self._returned if (n := nodes.get(id)) and n.status == "lost"]
         decisions = [Event(id, NodeReturned()) for id in back]
         self._returned.clear()
         while self.due_at <= now:
@@ -62,5 +63,9 @@ class Liveness:
         return decisions
 
     def _expected(self, id: str) -> bool:
-        node = self._state.nodes[id]
-        return node.heartbeat < math.inf and node.status not in ("lost", "removed")
+        node = self._state.nodes.get(id)
+        return (
+            node is not None
+            and node.heartbeat < math.inf
+            and node.status not in ("lost", "removed")
+        )

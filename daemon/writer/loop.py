@@ -11,11 +11,12 @@ from typing import Any
 import structlog
 
 from allotd.daemon.scheduling.scheduler import Scheduler
+from allotd.daemon.writer.clock import LogClock, Seconds
 from allotd.daemon.writer.draft import Draft
 from allotd.daemon.writer.inbox import Inbox, Request
 from allotd.daemon.writer.liveness import Liveness
 from allotd.daemon.writer.permissions import Token
-from allotd.daemon.writer.recall import recall
+from allotd.daemon.writer.recall import Recall, recall
 from allotd.events.envelope import Event
 from allotd.events.errors import Refusal, Unavailable
 from allotd.events.log.store import Store, StoreError
@@ -34,6 +35,8 @@ _LONGEST_SLEEP_SECONDS = 1.0
 # A loop that was held up for this long heard no heartbeats either.
 _STALL_SECONDS = 5.0
 _SCHEDULER_RETRY_SECONDS = 5.0
+# A start this long after the last record may be a wrong clock, so time limits do not count it.
+_LONGEST_ABSENCE = 7 * 86_400
 _SHUTTING_DOWN = "the daemon is shutting down"
 
 log = structlog.get_logger()
@@ -41,7 +44,11 @@ log = structlog.get_logger()
 
 class Writer:
     def __init__(
-        self, store: Store, state: State | None = None, clock: Callable[[], float] = time.time
+        self,
+        store: Store,
+        state: State | None = None,
+        clock: Seconds = time.time,
+        steady: Seconds | None = None,
     ) -> None:
         self.store = store
         self.state = state or State()
@@ -51,8 +58,12 @@ class Writer:
         self.leader_settled_at: int | None = None
         """While another daemon writes the log: the `seq` at which that one is settled."""
         self.scheduler_failure: str | None = None
-        """The traceback of the scheduler's latest bug. The writer outlives those."""
-        self._clock = clock
+        """The scheduler's latest bug: a traceback, or its illegal decisions."""
+        self.scheduler_failures = 0
+        self._clock = LogClock(clock, steady)
+        self._steps_back = len(self.state.set_back)
+        self._follow_requests: list[asyncio.Future[None]] = []
+        self._has_begun = False
         self._inbox = Inbox()
         self._wake = asyncio.Event()
         self._stopping = False
@@ -67,7 +78,24 @@ class Writer:
         self._paused_until = -math.inf
 
     def now(self) -> float:
-        return max(self._clock(), self.state.recorded)
+        if self._steps_back != len(self.state.set_back):
+            self._steps_back = len(self.state.set_back)
+            self._clock.reset()
+        return self._clock.now(self.state.recorded)
+
+    @property
+    def clock_lead(self) -> float:
+        """How far the log's clock is ahead of the system's."""
+        self.now()
+        return self._clock.lead
+
+    async def follow_clock(self) -> None:
+        """Step the log's clock to the system's."""
+        if self._stopping:
+            raise Unavailable(self._stop_cause)
+        self._follow_requests.append(asyncio.get_running_loop().create_future())
+        self._wake.set()
+        await self._follow_requests[-1]
 
     @property
     def settled(self) -> bool:
@@ -123,6 +151,8 @@ class Writer:
         finally:
             self._stopping = True
             _refuse(self._inbox.take(math.inf), self._stop_cause)
+            for request in self._follow_requests:
+                request.cancel()
             self._replace_scheduler()
 
     def stop(self, cause: str = _SHUTTING_DOWN) -> None:
@@ -141,6 +171,7 @@ class Writer:
                 # The commit that failed may have taken effect.
                 await self.catch_up()
                 self._start_afresh()
+            await self._step_clock()
             await self._commit(requests)
         except StoreError as error:
             if self._failure is None:
@@ -170,8 +201,9 @@ class Writer:
         self._excuse_stall()
         now = self.now()
         draft = Draft(self.state, now, found)
-        if self._due():
-            draft.add_decisions(self._decide(now))
+        if self._due() and (faults := draft.add_decisions(self._decide(now))):
+            log.error("illegal decisions were dropped", count=len(faults), first=faults[:5])
+            self._fail_scheduler("\n".join(faults), now)
         verdicts: list[list[Result] | Refusal] = []
         for request in requests:
             try:
@@ -179,13 +211,7 @@ class Writer:
             except Refusal as refusal:
                 verdicts.append(refusal)
         if draft.entries:
-            began = time.perf_counter()
-            await self.store.append(draft.entries)
-            self.on_timing("commit", time.perf_counter() - began)
-            for record, result in zip(draft.records, draft.results, strict=True):
-                result.outcome = self.state.apply(record)
-            self._liveness.observe(draft.records, now)
-            self._announce(draft.records, [entry.line for entry in draft.entries])
+            await self._write(draft, now)
         for request, verdict in zip(requests, verdicts, strict=True):
             if request.answer.cancelled():
                 continue
@@ -193,6 +219,33 @@ class Writer:
                 request.answer.set_exception(verdict)
             else:
                 request.answer.set_result(Receipt(self.state.seq, verdict))
+
+    async def _step_clock(self) -> None:
+        now, state = self.now(), self.state
+        seconds = -self._clock.lead if self._follow_requests or self._clock.must_catch_up else 0
+        if not self._has_begun and state.allocated and now - state.recorded > _LONGEST_ABSENCE:
+            now, seconds = state.recorded, now - state.recorded
+        if seconds:
+            draft = Draft(state, now, Recall())
+            draft.add_clock_step(round(seconds, 6))
+            await self._write(draft, now)
+            log.warning("the log's clock stepped to the system's", seconds=round(seconds))
+            self._clock.reset()
+            self._grace_until = self._paused_until = -math.inf
+            self._start_afresh()
+        self._has_begun = True
+        while self._follow_requests:
+            if not (request := self._follow_requests.pop()).done():
+                request.set_result(None)
+
+    async def _write(self, draft: Draft, now: float) -> None:
+        began = time.perf_counter()
+        await self.store.append(draft.entries)
+        self.on_timing("commit", time.perf_counter() - began)
+        for record, result in zip(draft.records, draft.results, strict=True):
+            result.outcome = self.state.apply(record)
+        self._liveness.observe(draft.records, now)
+        self._announce(draft.records, [entry.line for entry in draft.entries])
 
     def _due(self) -> bool:
         due_at = min(self._decide_at, self._liveness.due_at)
@@ -210,13 +263,17 @@ class Writer:
         try:
             decisions, self._decide_at = self._scheduler.decide(now)
         except Exception:
-            # Writes go on, so that the books stay true and the job at fault can be cancelled.
             log.exception("the scheduler failed, and will start afresh")
-            self.scheduler_failure = traceback.format_exc()
-            self._replace_scheduler()
-            self._paused_until = now + _SCHEDULER_RETRY_SECONDS
+            self._fail_scheduler(traceback.format_exc(), now)
         self.on_timing("cycle", time.perf_counter() - began)
         return decisions
+
+    def _fail_scheduler(self, cause: str, now: float) -> None:
+        """Writes go on, so that the books stay true and the job at fault can be cancelled."""
+        self.scheduler_failure = cause
+        self.scheduler_failures += 1
+        self._replace_scheduler()
+        self._paused_until = now + _SCHEDULER_RETRY_SECONDS
 
     def _replace_scheduler(self) -> None:
         self._scheduler.close()

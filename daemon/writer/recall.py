@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from allotd.events.commands import JobSubmitted
-from allotd.events.data import DAEMON, Command, Data
-from allotd.events.decisions import AllocationArchived, JobArchived, JobOutcome
+from allotd.events.data import DAEMON, Command, Data, Fact
+from allotd.events.decisions import AllocationArchived, JobArchived, JobOutcome, NodeArchived
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationReported
 from allotd.events.log.store import Store
-from allotd.events.record import Archived, Record, decode_record
+from allotd.events.record import Archived, Record, Removal, decode_record
+from allotd.projections.as_of import ARCHIVE_TYPES
 from allotd.projections.state import State
 
 
@@ -20,6 +21,7 @@ class Recall:
     jobs: dict[str, JobOutcome] = field(default_factory=dict)
     allocations: set[str] = field(default_factory=set)
     summaries: dict[str, AllocationArchived] = field(default_factory=dict)
+    nodes: dict[str, Removal] = field(default_factory=dict)
     owners: dict[str, str] = field(default_factory=dict)
     """Who submitted the archived jobs that the batches want to change."""
 
@@ -30,14 +32,17 @@ class Recall:
             self.summaries[subject] = data
             if data.final:
                 self.allocations.add(subject)
+        elif isinstance(data, NodeArchived):
+            self.nodes[subject] = Removal(data.removed, data.source, data.id)
 
     def note_for(self, event: Event) -> Archived | None:
         """What the event's record must say for replay to need no disk."""
-        if not (self.jobs or self.allocations):
+        if not (self.jobs or self.allocations or self.nodes):
             return None
         gone = event.data.ABOUT == "allocation" and event.subject in self.allocations
         jobs = {job: self.jobs[job] for job in _other_jobs(event.data) if job in self.jobs}
-        return Archived(gone, jobs) if gone or jobs else None
+        nodes = {node: self.nodes[node] for node in _nodes(event) if node in self.nodes}
+        return Archived(gone, jobs, nodes) if gone or jobs or nodes else None
 
 
 async def recall(
@@ -57,7 +62,7 @@ async def recall(
         records = map(decode_record, await store.logged(keys))
         found.logged = {(record.source, record.id): record for record in records}
     if absent:
-        for line in await store.about(absent, (JobArchived.TYPE, AllocationArchived.TYPE)):
+        for line in await store.about(absent, ARCHIVE_TYPES):
             record = decode_record(line)
             found.learn(record.subject, record.data)
     stopped = (found.summaries[id].job for id in commanded & found.summaries.keys())
@@ -74,6 +79,13 @@ def _absent(state: State, events: Sequence[Event]) -> Iterator[str]:
         if known is not None and event.subject not in known:
             yield event.subject
         yield from (job for job in _other_jobs(event.data) if job not in state.jobs)
+        yield from (node for node in _nodes(event) if node not in state.nodes)
+
+
+def _nodes(event: Event) -> tuple[str, ...]:
+    if isinstance(event.data, AllocationReported):
+        return (event.data.node,)
+    return (event.subject,) if event.data.ABOUT == "node" and isinstance(event.data, Fact) else ()
 
 
 def _other_jobs(data: Data) -> tuple[str, ...]:

@@ -90,6 +90,10 @@ def _other_filter(nodes: list[Node], which: str, name: str, constraint: Constrai
 
 
 _PLAIN = {
+    "old_agent": (
+        "it needs a newer agent than any {} has",
+        "an agent is upgraded",
+    ),
     "no_container_engine": (
         "it names an `image`, and no {} has a container engine",
         "a node has podman or docker, or the job is submitted without an `image`",

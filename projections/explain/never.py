@@ -2,6 +2,7 @@
 
 from itertools import islice
 
+from allotd.events import limits
 from allotd.events.quantities import describe, to_number
 from allotd.projections.explain.cause import Cause, count, size
 from allotd.projections.explain.filters import Obstacle, ruling_out_all
@@ -60,6 +61,10 @@ def _never(party: Party, who: str) -> Cause | None:
 def _nodes(party: Party, cause: Cause) -> Obstacle:
     """Also gives `cause` its reason, and its counts of nodes."""
     table, within = party.table, party.job.spec.within
+    if party.job.is_too_large:
+        cause.reason = "gang"
+        most = f"{limits.GANG_TASKS:,} tasks and {limits.GANG_GROUPS} groups"
+        return Obstacle(f"a gang has at most {most}", "the job is submitted smaller", {})
     shapes = dict.fromkeys(each.shape for each in party.members if each.required or each.spare)
     unfit = [shape for shape in shapes if not table.room_for(shape, empty=True).any()]
     required = {each.shape for each in party.members if each.required}
@@ -68,7 +73,7 @@ def _nodes(party: Party, cause: Cause) -> Obstacle:
         cause.reason = "no_node_fits"
         with_nodes(table, cause, blamed[0], table.capacity, ever=True)
         return ruling_out_all(table, blamed[0].constraint, None) or _too_large(table, blamed[0])
-    cause.reason, room = "gang", most_that_fit(party)
+    cause.reason, room = "gang", most_that_fit(party, empty=True)
     numbers: dict[str, float | str] = {"wanted": party.size, "room": min(room, party.size)}
     if within is not None:
         for constraint in {shape.constraint: None for shape in required or shapes}:

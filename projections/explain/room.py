@@ -4,6 +4,7 @@ import numpy as np
 
 from allotd.events.quantities import WHOLE_GPU, describe, to_number, to_numbers
 from allotd.projections.explain.cause import Cause, count, size, some
+from allotd.projections.fit.feasibility import most_that_fit
 from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.seating import Member, Party
 from allotd.projections.fit.shapes import Shape
@@ -36,19 +37,8 @@ def short_of_room(party: Party) -> Cause:
         member for member, room in rooms if not room.any() and (member.required or party.size == 1)
     ]
     if not stuck and any(room.any() for _, room in rooms):
-        domains = list(party.domains(roomy=False))
-        most = max(
-            (
-                sum(
-                    min(int(room[party.allowed(m, domain, [])].sum()), m.required + m.spare)
-                    for m, room in rooms
-                )
-                for domain in domains
-            ),
-            default=0,
-        )
         if party.size > 1:
-            cause = _gang(party, "there is no such room now", most)
+            cause = _gang(party, "there is no such room now", most_that_fit(party, empty=False))
         else:
             cause = Cause(
                 "resources", "Its `within` or `max_per_node` rules out each node with room"

@@ -1,6 +1,7 @@
 """Finds the nodes that a constraint allows, through an index of labels and taints."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,17 @@ from allotd.events.selectors import matching
 from allotd.projections.fit.shapes import Constraint
 
 Mask = NDArray[np.bool_]
+
+
+class Domains(NamedTuple):
+    """The nodes, grouped by their value of one label. Domains are numbered in order of value."""
+
+    numbers: NDArray[np.intp]
+    """Each node's domain, or `total` if it lacks the label."""
+    total: int
+
+    def sums(self, amounts: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(self.numbers, amounts, self.total + 1)[:-1]
 
 
 class LabelIndex:
@@ -31,6 +43,14 @@ class LabelIndex:
 
     def rows_by_value(self, label: str) -> dict[str, set[int]]:
         return self._labelled.get(label, {})
+
+    def domains(self, label: str, size: int) -> Domains:
+        rows = self.rows_by_value(label)
+        numbers = [len(rows)] * size
+        for number, value in enumerate(sorted(rows)):
+            for row in rows[value]:
+                numbers[row] = number
+        return Domains(np.array(numbers, np.intp), len(rows))
 
     def filters(self, constraint: Constraint, size: int) -> Iterator[tuple[str, Mask]]:
         """Each filter by name, with the nodes that pass it."""

@@ -1,6 +1,7 @@
 """Every node's room as numpy arrays, kept in step with the books one changed node at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.devices import spread
-from allotd.projections.fit.labels import LabelIndex, Mask
+from allotd.projections.fit.labels import Domains, LabelIndex, Mask
 from allotd.projections.fit.shapes import Constraint, Shape
 from allotd.projections.jobs import Hold
 from allotd.projections.nodes import Node
@@ -72,10 +73,19 @@ class NodeTable:
         ] = []
         self._needs: dict[Resources, list[tuple[int, int]]] = {}
         self._allowed: dict[Constraint, tuple[Mask, Mask]] = {}
+        self._domains: dict[str, Domains] = {}
+        self.dead_ends: dict[int, None] = {}
+        """Digests of a gang with some nodes' room, in which it could not be seated."""
         self._journal: list[tuple[int, Ints, Ints]] = []
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @property
+    def is_wasteful(self) -> bool:
+        """Rows and columns are never taken out, so at some point a new table is better."""
+        rows, columns = len(self.state.nodes), len(self.state.capacity)
+        return len(self) > 1.25 * rows + 16 or len(self.columns) > 1.25 * columns + 16
 
     def close(self) -> None:
         self.state.unwatch(self._changes)
@@ -87,7 +97,9 @@ class NodeTable:
     def sync(self) -> None:
         self.note_changes()
         self._sync_holds()
-        nodes = [self.state.nodes[id] for id in self._stale]
+        known = self.state.nodes
+        nodes = [known[id] for id in self._stale if id in known]
+        nodes += (Node.placeholder(id) for id in self._stale if id not in known and id in self.rows)
         self._stale = {}
         if changed := [node for node in nodes if self._description(node) != self._known(node.id)]:
             self._make_room_for(changed)
@@ -96,6 +108,7 @@ class NodeTable:
             self.largest_capacity = self.capacity.max(axis=1, initial=1)
             self.layout += 1
             self._allowed.clear()
+            self._domains.clear()
         for node in nodes:
             self._count(node)
 
@@ -131,6 +144,13 @@ class NodeTable:
                 passing &= mask
             masks = self._allowed[constraint] = (passing & self.ready, passing)
         return masks[ever]
+
+    def domains(self, label: str) -> Domains:
+        if label not in self._domains:
+            if len(self._domains) * len(self) > _CACHED_CELLS // 8:
+                self._domains.clear()
+            self._domains[label] = self.labels.domains(label, len(self))
+        return self._domains[label]
 
     def fitting(self, shape: Shape, among: Mask) -> Mask:
         fits = among.copy()
@@ -190,6 +210,17 @@ class NodeTable:
                     spot = Spot(self.rows[slot.node], slot.devices)
                     self.take(groups[slot.task].task.resources, spot, -1)
 
+    @contextmanager
+    def without(self, rows: list[int]) -> Iterator[None]:
+        """Try something as if these nodes took no more tasks."""
+        tasks = self.free[TASKS, rows]
+        self.free[TASKS, rows] = 0
+        try:
+            yield
+        finally:
+            self.free[TASKS, rows] = tasks
+            self.rewritten.update(rows)
+
     def savepoint(self) -> int:
         return len(self._journal)
 
@@ -234,8 +265,8 @@ class NodeTable:
 
     def _make_room_for(self, nodes: list[Node]) -> None:
         for node in nodes:
-            for name in node.capacity:
-                if name not in self.columns:
+            for name, units in node.capacity.items() if node.exists else ():
+                if units and name not in self.columns:
                     self.columns[name] = GPU + len(self.columns)
                     self._needs.clear()
         rows = len(self.ids) - len(self.exists)
@@ -263,10 +294,11 @@ class NodeTable:
     def _count(self, node: Node) -> None:
         row, kept = self.rows[node.id], self.kept.get(self.rows[node.id], ())
         capacity, allocated, occupied = node.capacity.units, node.allocated, node.occupied
-        left = [
-            capacity.get(name, 0) - allocated.get(name, 0) - occupied.get(name, 0)
-            for name in self.columns
-        ]
+        left, columns = [0] * len(self.columns), self.columns
+        for amounts, sign in ((capacity, 1), (allocated, -1), (occupied, -1)):
+            for name, units in amounts.items():
+                if name in columns:
+                    left[columns[name] - GPU] += sign * units
         devices = node.layout.free + [0] * (self.devices.shape[1] - len(node.layout.free))
         for _, resources, held_devices in kept:
             for column, units in self.in_columns(resources):
@@ -276,7 +308,9 @@ class NodeTable:
                 if device < len(devices):
                     devices[device] -= size
         tasks = node.max_tasks - node.tasks - len(kept)
-        free = [tasks, devices.count(WHOLE_GPU), max(devices), 0, *(max(n, _FLOOR) for n in left)]
+        free = [tasks, devices.count(WHOLE_GPU), max(devices), 0, *left]
+        if min(left) < _FLOOR:
+            free = [max(units, _FLOOR) for units in free]
         if any(map(int.__gt__, free, self.free[:, row].tolist())):
             self.grown[row] = None
         self.free[:, row], self.devices[row] = free, devices

@@ -19,6 +19,8 @@ def asks(job: Job) -> list[str | None]:
         return []
     if counts["failed"] > job.failures_answered or (counts["lost"] and job.spec.on_lost == "fail"):
         return []
+    if job.disruptions.exhausted:
+        return []
     if job.total == 1:
         return [*job.groups]
     named, others = job.shortfall()

@@ -5,11 +5,12 @@ from typing import Any
 
 from allotd.events.commands import StopRequested
 from allotd.events.data import Data
-from allotd.events.decisions import AllocationArchived, AllocationPreempted
+from allotd.events.decisions import AllocationArchived, AllocationPreempted, Disruption
 from allotd.events.facts import NODE_FAULT, AllocationEnded, AllocationReported, AllocationStatus
 from allotd.events.record import Outcome, Record
 from allotd.projections.allocations import Allocation
 from allotd.projections.books import Books
+from allotd.projections.nodes import Node
 
 Fold = Callable[[Books, Record[Any]], Outcome]
 
@@ -46,8 +47,8 @@ def status(books: Books, record: Record[AllocationStatus]) -> Outcome:
         return books.parking.park(("allocation", record.subject), record)
     won = _merge_status(allocation, record)
     books.settle_allocation(allocation)
-    if allocation.placement and allocation.status == "running":
-        books.nodes[allocation.placement.node].failed_starts = 0
+    if allocation.status == "running" and (node := _placed_on(books, allocation)):
+        node.failed_starts = 0
     return "applied" if won and not allocation.end else "superseded"
 
 
@@ -55,15 +56,22 @@ def ended(books: Books, record: Record[AllocationEnded]) -> Outcome:
     if record.archived and record.archived.allocation:
         return "superseded"
     allocation = find_or_add(books, record.subject)
-    if allocation.placement and not allocation.end and record.data.reason == NODE_FAULT:
-        books.nodes[allocation.placement.node].failed_starts += 1
+    first_fault = record.data.reason == NODE_FAULT and not allocation.end
+    if first_fault and (node := _placed_on(books, allocation)):
+        node.failed_starts += 1
     if record.data.exit_code is not None and record.newer_than(allocation.exited):
         allocation.exited = record
     _merge_message(allocation, record)
     if not record.newer_than(allocation.end):
         return "superseded"
     allocation.end = record
+    allocation.node_fault = books.rules >= 2 and record.data.reason == NODE_FAULT
     books.settle_allocation(allocation)
+    job = books.jobs.get(allocation.job or "")
+    if job and allocation.node and record.data.outcome == "failed" and not allocation.dismissal:
+        job.failed_on[allocation.node] = None
+    if allocation.node_fault and not allocation.dismissal:
+        disrupt(books, allocation, "node_fault")
     return "applied"
 
 
@@ -110,6 +118,14 @@ def dismiss(books: Books, allocation: Allocation, decision: Record[Data]) -> Non
         books.settle_allocation(allocation)
 
 
+def disrupt(books: Books, allocation: Allocation, cause: Disruption) -> None:
+    job = books.jobs.get(allocation.job or "")
+    placed, placement = allocation.placed, allocation.placement
+    if job and placed and placement:
+        task = None if job.is_gang else (placement.task, placement.index)
+        job.disruptions.note(cause, task, placed.seq, books.seq)
+
+
 def find_or_add(books: Books, id: str) -> Allocation:
     """The allocation, with any statuses that waited for it. The caller settles it."""
     allocation = books.allocations.get(id)
@@ -118,6 +134,10 @@ def find_or_add(books: Books, id: str) -> Allocation:
         for record in books.parking.release(("allocation", id)):
             _merge_status(allocation, record)
     return allocation
+
+
+def _placed_on(books: Books, allocation: Allocation) -> Node | None:
+    return books.nodes.get(allocation.placement.node) if allocation.placement else None
 
 
 def _merge_status(allocation: Allocation, record: Record[AllocationStatus]) -> bool:

@@ -9,9 +9,12 @@ from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.record import Outcome, Record
 from allotd.projections.books import Books
+from allotd.projections.disruptions import Disruptions
 from allotd.projections.folds.allocations import dismiss, find_or_add
+from allotd.projections.footprints import excess_bytes
 from allotd.projections.jobs import NO_TASKS, Group, Hold, Job
 from allotd.projections.queues import default_time_limit
+from allotd.projections.tally import total
 
 
 def submitted(books: Books, record: Record[JobSubmitted]) -> Outcome:
@@ -19,6 +22,8 @@ def submitted(books: Books, record: Record[JobSubmitted]) -> Outcome:
         return "superseded"
     job = books.jobs[record.subject] = _new_job(books, record)
     books.job_counts[job.status] += 1
+    books.footprints.count_unfinished(job.owner, job.excess_bytes, 1)
+    books.footprints.count_unarchived(job.owner, job.excess_bytes, 1)
     if queue := books.queues.get(job.queue):
         queue.open_jobs += 1
     for dependency in job.spec.after:
@@ -34,17 +39,20 @@ def submitted(books: Books, record: Record[JobSubmitted]) -> Outcome:
 
 def updated(books: Books, job: Job, record: Record[JobUpdated]) -> None:
     change = record.data
-    books.charge_job(job, -1)
-    if change.priority is not None:
-        job.priority = change.priority
-    if change.time_limit is not None:
-        job.time_limit = float(change.time_limit)
-    if change.held is not None:
-        job.held = change.held
-    job.committed = job.derive_commitment()
-    books.charge_job(job, 1)
-    for allocation in books.attempts_of(job.id):
-        books.settle_allocation(allocation)
+    if change.held is False:
+        job.held_for = None
+    books.update_job(
+        job,
+        job.priority if change.priority is None else change.priority,
+        job.time_limit if change.time_limit is None else float(change.time_limit),
+        job.held if change.held is None else change.held,
+    )
+
+
+def held(books: Books, job: Job, record: Record[decisions.JobHeld]) -> None:
+    books.update_job(job, job.priority, job.time_limit, held=True)
+    # A release starts the count afresh.
+    job.held_for, job.disruptions = record.data.cause, Disruptions()
 
 
 def cancelled(books: Books, job: Job, record: Record[JobCancelled]) -> None:
@@ -62,9 +70,10 @@ def admitted(books: Books, job: Job, record: Record[decisions.JobAdmitted]) -> N
 
 
 def placed(books: Books, job: Job, record: Record[decisions.JobPlaced]) -> None:
-    launches_gang = job.is_gang and job.below_minimum
+    keeps_claim = job.hold and job.hold.claim and not (job.is_gang and job.below_minimum)
     job.launched = job.admitted = True
     job.message = None
+    job.borrowed |= dict.fromkeys(record.data.lenders, record.time)
     for placement in record.data.allocations:
         if placement.node not in books.nodes:
             continue
@@ -74,8 +83,7 @@ def placed(books: Books, job: Job, record: Record[decisions.JobPlaced]) -> None:
         allocation.placed, allocation.placement, allocation.started = record, placement, record.time
         books.settle_allocation(allocation)
     if job.hold:
-        keeps = job.hold.claim and not launches_gang
-        slots = _unused(job, job.hold.slots, record.data.allocations) if keeps else ()
+        slots = _unused(job, job.hold.slots, record.data.allocations) if keeps_claim else ()
         books.set_hold(job, _hold(job, True, slots, job.hold.since) if slots else None)
 
 
@@ -87,8 +95,12 @@ def reserved(books: Books, job: Job, record: Record[decisions.JobReserved]) -> N
 
 def claimed(books: Books, job: Job, record: Record[decisions.JobClaimed]) -> None:
     earlier = job.hold if job.hold and job.hold.claim else None
-    slots = (earlier.slots if earlier else ()) + record.data.slots
-    books.set_hold(job, _hold(job, True, slots, earlier.since if earlier else record.time))
+    slots, since = record.data.slots, earlier.since if earlier else record.time
+    if earlier and earlier.slots and earlier.demand and slots and job.status != "pending":
+        demand = total([earlier.demand, _hold(job, True, slots, since).demand])
+        books.set_hold(job, Hold(True, earlier.slots + slots, demand, since))
+    else:
+        books.set_hold(job, _hold(job, True, (earlier.slots if earlier else ()) + slots, since))
 
 
 def released(books: Books, job: Job, record: Record[decisions.JobReleased]) -> None:
@@ -117,16 +129,17 @@ def archived(books: Books, record: Record[decisions.JobArchived]) -> Outcome:
         books.drop_allocation(allocation)
     books.settle_job(job)
     books.job_counts[job.status] -= 1
+    books.footprints.count_unarchived(job.owner, job.excess_bytes, -1)
     del books.jobs[job.id]
     return "applied"
 
 
 def _new_job(books: Books, record: Record[JobSubmitted]) -> Job:
     spec, token = record.data, books.tokens.get(record.principal)
-    groups, total, least = {}, 0, 0
+    groups, tasks, least = {}, 0, 0
     for name, task in zip(spec.task_names(), spec.tasks, strict=True):
         groups[name] = Group(name, task, NO_TASKS.copy())
-        total += task.count
+        tasks += task.count
         least += task.min_available
     queue = books.queues.get(spec.queue)
     return Job(
@@ -135,12 +148,14 @@ def _new_job(books: Books, record: Record[JobSubmitted]) -> Job:
         user=spec.user or (token.data.user if token else None),
         by_admin=token.data.role == "admin" if token else books.rules < 2,
         groups=groups,
-        total=total,
-        minimum=total if spec.min_available == "all" else max(spec.min_available, least),
+        total=tasks,
+        minimum=tasks if spec.min_available == "all" else max(spec.min_available, least),
         priority=spec.priority,
         time_limit=float(spec.time_limit or (default_time_limit(queue) if queue else math.inf)),
         held=spec.held,
         counts=NO_TASKS.copy(),
+        queued_at=record.recorded,
+        excess_bytes=excess_bytes(spec),
     )
 
 
@@ -159,15 +174,17 @@ def _depend(books: Books, job: Job, dependency: str) -> None:
 
 def _finish(books: Books, job: Job, outcome: JobOutcome, message: str | None, time: float) -> None:
     job.outcome, job.message, job.finished = outcome, message, time
+    books.footprints.count_unfinished(job.owner, job.excess_bytes, -1)
+    for allocation in books.attempts_of(job.id) if books.rules >= 2 else ():
+        if not (allocation.end or allocation.stop_requested):
+            allocation.job_finished_at = time
     if queue := books.queues.get(job.queue):
         queue.open_jobs -= 1
     if job.hold:
         books.set_hold(job, None)
     for group in job.groups.values():
         books.settle_group(job, group)
-    for allocation in books.attempts_of(job.id):
-        if allocation.active:
-            books.settle_allocation(allocation)
+    books.stop_attempts(job)
     for id in books.dependants.pop(job.id, ()):
         if dependant := books.jobs.get(id):
             dependant.blockers.pop(job.id, None)
@@ -185,15 +202,20 @@ def _unused(
     job: Job, slots: tuple[Slot, ...], placements: tuple[Placement, ...]
 ) -> tuple[Slot, ...]:
     """What is left of a claim: a placement uses up the slot that it is in, or one on its node."""
-    left = list(slots)
+    near: dict[tuple[str, str], dict[int, Slot]] = {(p.task, p.node): {} for p in placements}
+    for position, slot in enumerate(slots):
+        if (slot.task, slot.node) in near:
+            near[slot.task, slot.node][position] = slot
+    used = set()
     for placement in placements:
-        near = [slot for slot in left if (slot.task, slot.node) == (placement.task, placement.node)]
-        if near:
-            left.remove(min(near, key=lambda slot: slot.devices != placement.devices))
-    wanted = {name: group.waiting for name, group in job.groups.items()}
-    kept = []
-    for slot in left:
-        if wanted.get(slot.task, 0) > 0:
-            wanted[slot.task] -= 1
+        if here := near[placement.task, placement.node]:
+            exact = (at for at, slot in here.items() if slot.devices == placement.devices)
+            used.add(position := next(exact, next(iter(here))))
+            del here[position]
+    kept, counts = [], Counter[str]()
+    for position, slot in enumerate(slots):
+        group = job.groups.get(slot.task)
+        if position not in used and group and counts[slot.task] < group.waiting:
+            counts[slot.task] += 1
             kept.append(slot)
     return tuple(kept)

@@ -1,9 +1,12 @@
 """Folds of events about nodes."""
 
+from typing import Any
+
 from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned
-from allotd.events.decisions import NodeLost, NodeReturned
+from allotd.events.data import DAEMON
+from allotd.events.decisions import NodeArchived, NodeLost, NodeReturned
 from allotd.events.facts import AllocationReported, NodeRegistered, NodeRemoved, NodeUpdated
-from allotd.events.record import Outcome, Record
+from allotd.events.record import Outcome, Record, Removal
 from allotd.projections.books import Books
 from allotd.projections.folds import allocations
 from allotd.projections.nodes import FIELDS, Node
@@ -42,24 +45,24 @@ def removed(books: Books, record: Record[NodeRemoved]) -> Outcome:
     if not record.newer_than(node.removal):
         return "superseded"
     node.removal = record
-    _settle(books, node)
+    settle(books, node)
     if not node.exists:
         node.failed_starts = 0
-    lost = _settle_allocations(books, node)
+    lost = settle_allocations(books, node)
     return "applied" if lost or not node.exists else "superseded"
 
 
 def cordoned(books: Books, record: Record[NodeCordoned | NodeDrained]) -> Outcome:
     if node := books.nodes.get(record.subject):
-        node.cordon = record
-        _settle(books, node)
+        node.cordon, node.cordon_steps = record, 0
+        settle(books, node)
     return "applied"
 
 
 def uncordoned(books: Books, record: Record[NodeUncordoned]) -> Outcome:
     if node := books.nodes.get(record.subject):
         node.cordon, node.failed_starts = None, 0
-        _settle(books, node)
+        settle(books, node)
     return "applied"
 
 
@@ -67,21 +70,42 @@ def lost(books: Books, record: Record[NodeLost]) -> Outcome:
     if node := books.nodes.get(record.subject):
         node.silent = True
         for allocation in node.allocations.values():
+            if books.rules >= 2 and allocation.live:
+                allocations.disrupt(books, allocation, "lost")
             allocation.lost_on = node.id
             # A report from a clock that runs ahead must not keep it alive.
             allocation.lost_at = max(
                 record.time, allocation.report.time if allocation.report else 0
             )
-        _settle(books, node)
-        _settle_allocations(books, node)
+        settle(books, node)
+        settle_allocations(books, node)
     return "applied"
 
 
 def returned(books: Books, record: Record[NodeReturned]) -> Outcome:
     if node := books.nodes.get(record.subject):
         node.silent = False
-        _settle(books, node)
+        settle(books, node)
     return "applied"
+
+
+def archived(books: Books, record: Record[NodeArchived]) -> Outcome:
+    books.has_archive = True
+    node = books.removed_nodes.get(record.subject)
+    if node is None or node.allocations:
+        return "superseded"
+    books.drop_node(node)
+    return "applied"
+
+
+def recall(books: Books, id: str, last: Removal, fact: Record[Any]) -> None:
+    """Put an archived node back, as removed, for a fact about it to merge as it would have."""
+    node = books.nodes[id] = Node.placeholder(id)
+    time = last.time.timestamp()
+    node.removal = Record(
+        fact.seq, last.id, last.source, id, time, fact.recorded, DAEMON, NodeRemoved()
+    )
+    books.count_node(node, 1)
 
 
 def _merge(books: Books, node: Node, record: Record[NodeRegistered | NodeUpdated]) -> bool:
@@ -97,17 +121,17 @@ def _merge(books: Books, node: Node, record: Record[NodeRegistered | NodeUpdated
     node.status = node.derive_status()
     books.count_node(node, 1)
     if node.exists != existed:
-        _settle_allocations(books, node)
+        settle_allocations(books, node)
     return won
 
 
-def _settle(books: Books, node: Node) -> None:
+def settle(books: Books, node: Node) -> None:
     books.count_node(node, -1)
     node.status = node.derive_status()
     books.count_node(node, 1)
 
 
-def _settle_allocations(books: Books, node: Node) -> bool:
+def settle_allocations(books: Books, node: Node) -> bool:
     changed = [
         each
         for each in node.allocations.values()

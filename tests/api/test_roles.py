@@ -19,6 +19,7 @@ MAY = {
     "GET /v1/allocations/{id}/output": {"admin", "submitter", "auditor"},
     "POST /v1/events": {"admin", "submitter", "agent"},
     "POST /v1/tokens": {"admin"},
+    "POST /v1/clock/follow": {"admin"},
     "DELETE /v1/tokens/{name}": {"admin"},
     "GET /v1/tokens": {"admin", "auditor"},
     "GET /v1/export": {"admin", "auditor"},

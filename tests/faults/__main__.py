@@ -5,7 +5,7 @@ import signal
 import sys
 import traceback
 
-from tests.faults.referee import Broken
+from tests.faults.broken import Broken
 from tests.faults.simulation import Simulation
 
 _HUNG_CPU_SECONDS = 20

@@ -14,7 +14,7 @@ from allotd.daemon.agent.messages import Exited, Measured, Run, Started, Stray, 
 from allotd.daemon.agent.users import Users
 from allotd.events.envelope import encode_events
 from allotd.events.quantities import Resources
-from tests.faults.referee import Broken
+from tests.faults.broken import Broken
 from tests.faults.world import EPOCH
 
 _POST_TIMEOUT = 4
@@ -125,7 +125,7 @@ class Machine:
             case messages.Post(events):
                 request = partial(self._server.post, encode_events(events), self._caller)
                 self._ask("post", request, self._posted, _POST_TIMEOUT)
-            case messages.SetAside(event, detail):
+            case messages.SetAside(event, detail) if "ahead of the daemon's" not in detail:
                 raise Broken(f"the daemon refused {event.type} of {event.subject}: {detail}")
 
     def _spawn(self, run):
@@ -142,7 +142,7 @@ class Machine:
     def _exit(self, process, result):
         if process.ended is None:
             process.ended, process.result = self._world.time(), result
-            self._referee.exited(process.run.id, result and result.code)
+            self._referee.exited(process.run, result and result.code)
             self._notice(process.run)
 
     def _notice(self, run):

@@ -17,16 +17,14 @@ from allotd.projections.nodes import Node
 from allotd.projections.state import State
 from allotd.projections.tally import total
 from allotd.projections.validate import validate
+from tests.faults.broken import Broken
+from tests.faults.timers import TimerWatch
 
 _MOST_RECORDS = 3000
 _MOST_IDLE_CYCLES = 1000
 _RECOUNT_EVERY = 40
 _TOTALS = ("seq", "recorded", "capacity", "allocated", "occupied")
 _SELDOM_COMPARED = ("config", "dependants", "holders", "recent_use", "has_archive", "trend")
-
-
-class Broken(AssertionError):
-    """A guarantee does not hold."""
 
 
 class Referee:
@@ -41,6 +39,16 @@ class Referee:
         self._compared_at = self._comparisons = 0
         self._started = set()
         self._exit_codes = {}
+        self.timers = TimerWatch(world)
+
+    def restored(self, size):
+        """The log is cut back to its first records."""
+        self.records, self.replayed = self.records[:size], State()
+        for record in self.records:
+            self.replayed.apply(record)
+        self._changes = self.replayed.watch()
+        self._acknowledged = min(self._acknowledged, size)
+        self.timers.forget()
 
     def stored(self, line):
         record = decode_record(line)
@@ -50,6 +58,7 @@ class Referee:
             self._check_end(record.subject, record.data)
         if isinstance(record.data, NodeLost) and self._world.time() > self.quiet_from:
             raise Broken(f"{record.subject} is lost, though its agent is well")
+        self.timers.stored(record, self.replayed)
         self.replayed.apply(record)
         if record.seq > _MOST_RECORDS:
             raise Broken(f"the log has over {_MOST_RECORDS} records, and does not come to rest")
@@ -92,9 +101,9 @@ class Referee:
 
     def started(self, run, beside, capacity):
         """`beside` are the other runs whose processes are alive on that machine."""
-        if run.id in self._started:
+        if (run.id, run.placed) in self._started:
             raise Broken(f"{run.id} started twice")
-        self._started.add(run.id)
+        self._started.add((run.id, run.placed))
         runs, devices = [run, *beside], Counter()
         for each in runs:
             devices.update(dict(spread(each.resources.gpu, each.devices)))
@@ -105,13 +114,17 @@ class Referee:
             others = ", ".join(each.id for each in beside)
             raise Broken(f"{run.id} started beside {others}, without enough of {short[0]}")
 
-    def exited(self, id, code):
-        self._exit_codes[id] = code
+    def exited(self, run, code):
+        self._exit_codes[run.id, run.placed] = code
 
     def _check_end(self, id, end):
-        if id in self._started and id not in self._exit_codes:
+        allocation = self.replayed.allocations.get(id)
+        if not (allocation and allocation.placed):
+            return
+        run = id, allocation.placed.time
+        if run in self._started and run not in self._exit_codes:
             raise Broken(f"{id} is logged as {end.outcome}, and still runs")
-        if (end.outcome == "succeeded") != (self._exit_codes.get(id) == 0):
+        if (end.outcome == "succeeded") != (self._exit_codes.get(run) == 0):
             raise Broken(f"{id} is logged as {end.outcome}, which is not how it ended")
 
 

@@ -38,6 +38,11 @@ class FlakyStore(MemoryStore):
         self._risk("commit failed after taking effect", StoreError)
         self._risk("daemon crashed after a commit", Crash)
 
+    async def cut_to(self, size):
+        kept = self.entries[:size]
+        super().__init__()
+        await super().append(kept)
+
     async def logged(self, keys):
         self._risk("read failed", StoreError)
         await asyncio.sleep(self._world.random.uniform(0, 0.01))
@@ -72,6 +77,20 @@ class Server:
             self.close()
             self._world.call_later(self._world.random.choice([0.5, 2, 10, 45]), self._start)
 
+    def restore(self, share):
+        """From a backup of this much of the log. It takes longer than any message is under way."""
+        if self.writer:
+            self.close()
+            size = round(share * len(self._store.entries))
+            self._spawn(self._store.cut_to(size))
+            self._referee.restored(size)
+            self._snapshot = None
+            self._world.call_later(2 * LONGEST_DELAY, self._start)
+
+    def follow_clock(self):
+        if self.writer:
+            self._spawn(self.writer.follow_clock())
+
     def close(self):
         self.writer = None
         for task in self._tasks:
@@ -83,6 +102,7 @@ class Server:
 
     def step_clock(self, seconds):
         self._skew += seconds
+        self._referee.timers.clock_stepped(seconds)
 
     def _clock(self):
         return EPOCH + self._world.time() + self._skew
@@ -101,8 +121,10 @@ class Server:
             task.result()
 
     async def _serve(self):
-        writer = Writer(self._store, self._snapshot and pickle.loads(self._snapshot), self._clock)
+        state = self._snapshot and pickle.loads(self._snapshot)
+        writer = Writer(self._store, state, self._clock, self._world.time)
         await writer.catch_up()
+        self._referee.timers.daemon_started(writer.now())
         self._referee.compare(writer.state, whole=True)
         writer.listeners.append(lambda *_: self._referee.compare(writer.state))
         writer.on_timing = self._referee.timed

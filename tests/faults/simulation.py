@@ -5,12 +5,13 @@ from itertools import count
 from unittest import mock
 
 from allotd.api.auth import Caller
-from allotd.daemon.writer import loop
+from allotd.daemon.writer import clock, loop
 from allotd.events import codec
 from allotd.events.errors import Conflict
 from tests.faults import workload
+from tests.faults.broken import Broken
 from tests.faults.machines import Machine
-from tests.faults.referee import Broken, Referee
+from tests.faults.referee import Referee
 from tests.faults.server import FlakyStore, Server
 from tests.faults.world import LONGEST_DELAY, World
 
@@ -25,6 +26,14 @@ FAULTS = {
     "daemon crashed": lambda server, machine, seconds: server.crash(),
     "clock stepped ahead": lambda server, machine, seconds: server.step_clock(seconds),
     "clock stepped back": lambda server, machine, seconds: server.step_clock(-seconds),
+    "clock jumped by hours": lambda server, machine, seconds: server.step_clock(
+        (seconds - 25) * 900
+    ),
+    "clock jumped by years": lambda server, machine, seconds: server.step_clock(
+        (seconds - 25) * 3e6
+    ),
+    "clock was followed": lambda server, machine, seconds: server.follow_clock(),
+    "log was restored": lambda server, machine, seconds: server.restore(seconds / _LONGEST_OUTAGE),
     "agent crashed": lambda server, machine, seconds: machine.crash_agent(seconds),
     "node rebooted": lambda server, machine, seconds: machine.reboot(seconds),
     "node partitioned": lambda server, machine, seconds: machine.partition(seconds),
@@ -38,8 +47,14 @@ class _Log:
     def exception(self, message):
         raise Broken(message)
 
-    def error(self, *_, **__):
-        """The simulation made that commit fail."""
+    def error(self, message, **details):
+        if "can't be written" not in message:  # The simulation made that commit fail.
+            raise Broken(f"{message}: {details}")
+
+    def warning(self, *_, **__):
+        """The simulation made the clock step."""
+
+    info = warning
 
 
 class Simulation:
@@ -55,6 +70,7 @@ class Simulation:
         """Raises what went wrong first, in whichever task or callback."""
         with (
             mock.patch.object(loop, "log", _Log()),
+            mock.patch.object(clock, "log", _Log()),
             asyncio.Runner(loop_factory=lambda: self.world) as runner,
         ):
             runner.run(self._run())
@@ -94,10 +110,16 @@ class Simulation:
         for time, job in zip(times, self._jobs, strict=True):
             world.call_later(time, self._submit, job)
         for happening in (self._fault, self._meddle):
-            for _ in range(random.randint(0, 6)):
+            for _ in range(random.randint(0, 8)):
                 world.call_later(random.uniform(5, STORM_SECONDS), happening)
         world.call_later(random.uniform(0, STORM_SECONDS), self._server.take_snapshot)
         world.call_later(STORM_SECONDS, self._calm_down)
+        self._watch_timers()
+
+    def _watch_timers(self):
+        if (writer := self._server.writer) and writer.settled:
+            self.referee.timers.check(writer)
+        self.world.call_later(5, self._watch_timers)
 
     def _submit(self, job):
         self._command(

@@ -3,11 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
+from allotd.daemon.agent import machine
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.writer import Writer, loop
+from allotd.daemon.writer.clock import LogClock
 from allotd.daemon.writer.liveness import Liveness
 from allotd.projections.fit.table import NodeTable
-from tests.faults.referee import Broken
+from tests.faults.broken import Broken
 from tests.faults.simulation import Simulation
 from tests.faults.test_simulation import SEEDS
 
@@ -66,3 +68,16 @@ def test_a_heartbeat_that_changes_state_without_a_record_differs_from_replay(mon
 def test_a_scheduler_that_is_kept_after_a_failed_commit_strands_jobs(monkeypatch):
     monkeypatch.setattr(Writer, "_replace_scheduler", lambda _: None)
     assert_caught("after the faults, job")
+
+
+@pytest.mark.parametrize("complaint", ["did not fire", "fired after"])
+def test_a_log_that_goes_by_the_systems_clock_fires_timers_at_the_wrong_time(
+    monkeypatch, complaint
+):
+    monkeypatch.setattr(LogClock, "now", lambda clock, at_least: max(clock._system(), at_least))
+    assert_caught(complaint)
+
+
+def test_an_agent_that_knows_a_run_by_its_id_alone_mixes_them_up_after_a_restore(monkeypatch):
+    monkeypatch.setattr(machine, "_is", lambda run, assignment: assignment is not None)
+    assert_caught("which is not how it ended")

@@ -21,7 +21,7 @@ RATES = {
     "disk stalled": 0.01,
     "read failed": 0.03,
     "agent crashed in a step": 0.04,
-    "start failed": 0.2,
+    "start failed": 0.6,
 }
 
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from allotd.daemon.writer import Writer
+from allotd.events import limits
 from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
@@ -91,7 +92,7 @@ class Life:
 
 async def sample_log():
     life = Life()
-    for chapter in (_setting_up, _competing, _losing_a_node, _hearing_late, _going_on):
+    for chapter in (_setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _mishaps):
         await chapter(life)
     return life.writer.store
 
@@ -157,3 +158,15 @@ async def _going_on(life):
     await life.step(event("allocation.stop_requested", "old/0", {"signal": "kill"}))
     await life.step(event("node.cordoned", "g1"), event("node.uncordoned", "g1"))
     await life.step(event("node.cordoned", "c1", {"reason": "too full"}), job("next", {"cpu": 1}))
+
+
+async def _mishaps(life):
+    await life.step(event("job.cancelled", "next"), node("f1", fpga=1), node("f2", fpga=1))
+    await life.step(job("cursed", {"fpga": 1}))
+    for _ in range(limits.DISRUPTIONS):
+        await life.end("cursed", "failed", reason="node_fault")
+    life.writer.now()
+    life.clock.advance(-60)
+    following = asyncio.ensure_future(life.writer.follow_clock())
+    await asyncio.sleep(0)
+    await asyncio.gather(following, life.writer.turn())

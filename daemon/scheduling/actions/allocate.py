@@ -20,6 +20,8 @@ def run(cycle: Cycle) -> None:
         found = placing.find_seats(cycle, party, placing.usable_holds(cycle, party))
         if isinstance(found, list):
             placing.place_head(cycle, line, party, found)
+        elif party.unfinished:
+            wanted[line.index] = False
         else:
             stuck = [line.index] if found else backlog.no_easier_than(line, wanted & ordinary)
             (capped if found else closed)[stuck] = True
@@ -27,9 +29,8 @@ def run(cycle: Cycle) -> None:
             backlog.flag("hold_tried")[line.index] = found is None
             if reservations.is_overdue(line):
                 reservations.make_next(untried=wanted)
-        if not cycle.spend(
-            placing.EFFORT_PER_TASK * (party.size if isinstance(found, list) else 1)
-        ):
+        tasks = party.size if isinstance(found, list) else len(party.members)
+        if not cycle.spend(placing.EFFORT_PER_TASK * tasks + party.wasted):
             return
     reservations.make_next(untried=wanted)
     reservations.revise()

@@ -29,11 +29,14 @@ def run(cycle: Cycle) -> None:
         lenders = _lenders(cycle, starts, cycle.now + party.job.time_limit)
         savepoint = cycle.table.savepoint()
         found = placing.find_seats(cycle, party, lenders)
-        if isinstance(found, list) and any(seat.spot.row in cycle.table.kept for seat in found):
-            placing.place_head(cycle, line, party, found)
+        rows = {seat.spot.row for seat in found} if isinstance(found, list) else ()
+        holders = {kept.job for row in rows for kept in cycle.table.kept.get(row, ())}
+        if isinstance(found, list) and holders:
+            used = tuple(job.id for job in lenders if job.id in holders)
+            placing.place_head(cycle, line, party, found, used)
         else:
             cycle.table.rollback(savepoint)
-            tried[line.index], wanted[line.index] = True, False
+            tried[line.index], wanted[line.index] = not party.unfinished, False
         if not cycle.spend(placing.EFFORT_PER_TASK * (party.size + len(lenders))):
             return
 

@@ -34,7 +34,7 @@ class Gatekeeper:
     def lets_in(self, line: Line) -> bool:
         cycle, party = self._cycle, self._cycle.party(line)
         job = party.job
-        overdue = job.submission.recorded + cycle.config.reserve_after <= cycle.now
+        overdue = job.queued_at + cycle.config.reserve_after <= cycle.now
         if not cycle.is_hopeless(line):
             breach, cluster_has_room = self.gate.judge(job, party.demand)
             if not breach and (cluster_has_room or overdue):
@@ -67,6 +67,7 @@ class Gatekeeper:
         party = cycle.party(line)
         with cycle.lifted(placing.usable_holds(cycle, party)):
             seats = seat_now(party, best_fit)
+        cycle.spend(len(seats or party.members) + party.wasted - 1)
         if seats:
             cycle.take(seats)
             self._has_tried_room = True
@@ -75,7 +76,7 @@ class Gatekeeper:
         among[: len(self.wanted)] = self.wanted & self._only_if_placeable & self._ordinary
         stuck = backlog.no_easier_than(line, among)
         self.wanted[stuck] = False
-        if not self._has_tried_room:
+        if not (self._has_tried_room or party.unfinished):
             backlog.flag("closed")[stuck] = True
         return False
 

@@ -28,4 +28,6 @@ def _grounds(cycle: Cycle, party: Party) -> Grounds:
     running, job = cycle.occupants.facts, party.job
     takeable = running["staying"] & running["preemptible"] & (running["priority"] < job.priority)
     takeable &= running["queue"] == cycle.backlog.queue_number(job.queue)
-    return Grounds(Terms(takeable, running["priority"].astype(float)), lambda victim: "priority")
+    return Grounds(
+        Terms("preempt", takeable, running["priority"].astype(float)), lambda victim: "priority"
+    )

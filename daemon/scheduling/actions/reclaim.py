@@ -66,6 +66,7 @@ def _grounds(cycle: Cycle, party: Party) -> Grounds | None:
     takeable = running["staying"] & running["preemptible"] & (tier[running["queue"]] < math.inf)
     takeable[takeable] = _affordable(cycle, numbers, takeable)
     terms = Terms(
+        "reclaim",
         takeable,
         tier[running["queue"]],
         lambda trial, job: contests[job.queue].permits(trial.freed),

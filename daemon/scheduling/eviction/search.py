@@ -3,14 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from allotd.daemon.scheduling.backlog import Floats
 from allotd.daemon.scheduling.cycle import Cycle, demand_of
-from allotd.daemon.scheduling.eviction.trial import Room, Trial
+from allotd.daemon.scheduling.eviction.trial import Room, TooCostly, Trial
 from allotd.projections.allocations import Allocation
 from allotd.projections.fit.labels import Mask
 from allotd.projections.fit.quotas import Breach
@@ -24,6 +26,8 @@ from allotd.projections.tally import dominant_share
 _NODES_COMPARED = 12
 _NODES_TRIED = 128
 _DOMAINS_COMPARED = 4
+# Past this effort a search stops comparing, and clears the likeliest nodes one after another.
+_EXACT_EFFORT = 3000
 _ELASTIC_HEAD_START = 2.0**34
 
 Cost = tuple[float, ...]
@@ -32,6 +36,7 @@ Cost = tuple[float, ...]
 class Terms(NamedTuple):
     """Whose room may be had. The arrays have an entry for each of the cycle's occupants."""
 
+    purpose: str
     takeable: Mask
     tier: Floats
     """Lower tiers go first."""
@@ -51,18 +56,32 @@ def clear_room(
     cycle: Cycle, party: Party, terms: Terms, among: Mask | None = None, first: Mask | None = None
 ) -> Clearance | None:
     """The cheapest way found to seat the party `among` some nodes. Ties go to those `first`."""
-    occupants = cycle.occupants
+    occupants, began = cycle.occupants, cycle.effort
     free = cycle.table.free + occupants.by_node(occupants.facts["leaving"])
     takeable = occupants.by_node(terms.takeable)
     cycle.spend(20 + len(occupants.facts) / 400)
-    found = []
-    for domain in party.domains(roomy=False):
-        nodes = among if domain is None else domain if among is None else domain & among
+    searched = cycle.searched.pop((party.job.id, terms.purpose), set())
+    hopeful = party.open_domains() & party.has_totals(free + takeable, cycle.table.ready)
+    domains = np.flatnonzero(hopeful)
+    if len(domains) > 1:
+        domains = domains[np.argsort(-party.room().total[domains], kind="stable")]
+    found: list[Clearance] = []
+    for position, domain in enumerate(d for d in domains.tolist() if d not in searched):
+        if position and cycle.effort > began + _EXACT_EFFORT:
+            if not found:
+                cycle.searched[party.job.id, terms.purpose], party.unfinished = searched, True
+            break
+        searched.add(domain)
+        inside = party.nodes_of(domain)
+        nodes = among if inside is None else inside if among is None else inside & among
         search = _Search(cycle, party, terms, free.copy(), takeable.copy(), first)
-        if clearance := search.run(nodes):
-            found.append(clearance)
-            if len(found) == _DOMAINS_COMPARED:
-                break
+        if position:
+            cycle.spend(5 + (len(occupants.facts) + free.size) / 2000)
+        with suppress(TooCostly):
+            found += filter(None, [search.run(nodes)])
+        if len(found) == _DOMAINS_COMPARED:
+            break
+    party.wasted += 0 if found else cycle.effort - began
     return min(found, key=lambda each: each.cost, default=None)
 
 
@@ -80,6 +99,10 @@ class _Search:
         self._free, self._takeable = free, takeable
         self._later = np.zeros(len(cycle.table), np.bool_) if first is None else ~first
         self._trial = Trial(cycle, whole_gangs=terms.evicting)
+        self._exact_until = cycle.effort + _EXACT_EFFORT
+        self._in_turn: dict[Shape, list[tuple[int, bool]]] = {}
+        self._turns_for: Mask | None = None
+        self._left: dict[int, list[Allocation]] = {}
         self._compared = max(_NODES_COMPARED // party.size, 2)
         facts, positions = cycle.occupants.facts, np.flatnonzero(terms.takeable)
         tiers = terms.tier[positions]
@@ -99,18 +122,21 @@ class _Search:
 
     def _find(self, shape: Shape, allowed: Mask) -> Spot | None:
         trial = self._trial
+        if self._cycle.effort > self._exact_until:
+            return self._find_quickly(shape, allowed)
         best: tuple[Cost, int, list[Allocation]] | None = None
         compared = 0
-        for row in islice(self._candidates(shape, allowed), _NODES_TRIED):
+        for row in self._candidates(shape, allowed)[:_NODES_TRIED].tolist():
             room = trial.room(row)
-            self._cycle.spend(2 + len(room.staying))
+            self._cycle.spend(2 + len(room.staying) + len(allowed) / 2000)
             if room.fits(shape):
                 best = ((), row, [])
                 break
             options = [(cost, row, picks) for cost, picks in self._ways_to_clear(room, shape)]
             if options:
                 best = min([best, *options] if best else options, key=lambda option: option[0])
-                if (compared := compared + 1) == self._compared:
+                compared += 1
+                if compared == self._compared or self._cycle.effort > self._exact_until:
                     break
         if best is None:
             return None
@@ -120,10 +146,9 @@ class _Search:
         room = trial.room(row)
         spot = Spot(row, pick_devices(shape, room.devices))
         room.occupy(shape, spot)
-        rows = self._cycle.table.rows
-        emptied = {
-            rows[each.node or ""] for p in picks for each in trial.gone[p.job or ""].values()
-        }
+        rows, jobs = self._cycle.table.rows, {each.job or "" for each in picks}
+        emptied = {rows[each.node or ""] for job in jobs for each in trial.gone[job].values()}
+        self._cycle.spend(len(emptied) // 4)
         for changed in emptied | {row}:
             gained = np.array(trial.room(changed).free) - self._free[:, changed]
             self._free[:, changed] += gained
@@ -132,7 +157,7 @@ class _Search:
             self._takeable[:, row] -= self._cycle.occupants.sizes[:, self._position(allocation)]
         return spot
 
-    def _candidates(self, shape: Shape, allowed: Mask) -> Iterator[int]:
+    def _candidates(self, shape: Shape, allowed: Mask) -> NDArray[np.intp]:
         """Nodes that could be cleared enough: first those that need not be, then the likeliest."""
         need = [
             (c, n) for c, n in self._cycle.table.need(shape.resources) if c not in (WHOLE, LARGEST)
@@ -147,7 +172,52 @@ class _Search:
             np.maximum(part, missing / self._takeable[column][rows].clip(min=1), out=part)
         victims = np.ceil(part * self._takeable[TASKS][rows])
         tier = np.where(victims > 0, self._lowest_tier[rows], -math.inf)
-        yield from rows[np.lexsort((victims, tier, self._later[rows]))][:_NODES_TRIED].tolist()
+        return rows[np.lexsort((victims, tier, self._later[rows]))]
+
+    def _find_quickly(self, shape: Shape, allowed: Mask) -> Spot | None:
+        """Use up the free room of all candidates, and then clear each as far as it goes."""
+        if shape.max_per_node and allowed is not self._turns_for:
+            self._in_turn.pop(shape, None)
+        if shape not in self._in_turn:
+            rows = self._candidates(shape, allowed)[::-1]
+            roomy = rows[self._has_room(shape, rows)]
+            self._in_turn[shape] = [(row, True) for row in rows.tolist()]
+            self._in_turn[shape] += [(row, False) for row in roomy.tolist()]
+            self._trial.spend(len(rows) // 50)
+        turns, self._turns_for = self._in_turn[shape], allowed
+        while turns:
+            row, evicting = turns[-1]
+            room = self._trial.room(row) if allowed[row] else None
+            if room and (room.fits(shape) or (evicting and self._clear(row, shape))):
+                spot = Spot(row, pick_devices(shape, room.devices))
+                room.occupy(shape, spot)
+                return spot
+            turns.pop()
+        return None
+
+    def _has_room(self, shape: Shape, rows: NDArray[np.intp]) -> Mask:
+        need = self._cycle.table.need(shape.resources)
+        enough = [self._free[c][rows] >= units for c, units in need if c not in (WHOLE, LARGEST)]
+        return np.asarray(np.all(enough, axis=0))
+
+    def _clear(self, row: int, shape: Shape) -> bool:
+        trial, room, picks = self._trial, self._trial.room(row), []
+        if row not in self._left:
+            here = [each for at, each in room.staying if self._terms.takeable[at]]
+            self._left[row] = next(self._orders(here, None))[::-1]
+        left = self._left[row]
+        while left and not room.fits(shape):
+            if not trial.is_gone(allocation := left.pop()):
+                trial.pick(allocation)
+                if self._permitted(allocation):
+                    picks.append(allocation)
+                else:
+                    trial.unpick(allocation)
+        if not (fits := room.fits(shape)):
+            for allocation in reversed(picks):
+                trial.unpick(allocation)
+                left.append(allocation)
+        return fits
 
     def _ways_to_clear(self, room: Room, shape: Shape) -> Iterator[tuple[Cost, list[Allocation]]]:
         trial = self._trial
@@ -157,10 +227,10 @@ class _Search:
             if order not in orders:
                 orders.append(order)
         for order in orders:
-            before = {job: set(trial.gone.get(job, ())) for job in {a.job or "" for a in order}}
+            before = {job: len(trial.gone.get(job, ())) for job in {a.job or "" for a in order}}
             if picks := self._take_until(lambda: room.fits(shape), order):
                 jobs = dict.fromkeys(each.job or "" for each in picks)
-                gone = [a for j in jobs for a in trial.gone[j].values() if a.id not in before[j]]
+                gone = [a for j in jobs for a in islice(trial.gone[j].values(), before[j], None)]
                 cost = self._cost(gone)
                 for allocation in picks:
                     trial.unpick(allocation)
@@ -269,19 +339,18 @@ class _Search:
         """A later pick can make an earlier one needless."""
         trial, rows = self._trial, self._cycle.table.rows
         job, demand = self._party.job, demand_of(seats)
-        by_row: dict[int, list[Seat]] = {}
+        by_row: dict[int, dict[Seat, None]] = {}
         for seat in seats:
-            by_row.setdefault(seat.spot.row, []).append(seat)
+            by_row.setdefault(seat.spot.row, {})[seat] = None
         for allocation in [each for picks in trial.picks.values() for each in picks.values()]:
-            gang = trial.job_of(allocation).is_gang
-            freed = trial.gone[allocation.job or ""].values() if gang else [allocation]
-            near = [seat for each in freed for seat in by_row.get(rows[each.node or ""], ())]
-
-            def enough(near: list[Seat] = near) -> bool:
-                seated = all(trial.room(s.spot.row).bears(s.shape, s.spot) for s in near)
-                return seated and not (self._terms.evicting and trial.breach(job, demand))
-
-            self._spared(allocation, enough)
+            if trial.is_spent:
+                break
+            if not (back := trial.unpick(allocation)):
+                continue
+            near = (s for row in {rows[a.node or ""] for a in back} for s in by_row.get(row, ()))
+            seated = all(trial.room(s.spot.row).bears(s.shape, s.spot) for s in near)
+            if not seated or (self._terms.evicting and trial.breach(job, demand)):
+                trial.pick(allocation)
 
     def _cost(self, victims: list[Allocation]) -> Cost:
         """Elastic tasks first, then the lowest tier, the fewest, and the least work lost."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -59,11 +60,13 @@ def sweep(
         wanted &= hopeful(cycle, wanted)
         tried &= ~wanted
     for line in in_order(cycle, wanted, staying):
+        party = cycle.party(line)
         if not _needs_room(cycle, line):
-            tried[line.index], wanted[line.index] = True, False
-        elif not _evict_for(cycle, line, grounds(cycle, cycle.party(line))):
-            failed = backlog.no_easier_than(line, wanted & _like(cycle, line))
-            tried[failed], wanted[failed] = True, False
+            tried[line.index], wanted[line.index] = not party.unfinished, False
+        elif not _evict_for(cycle, line, grounds(cycle, party)):
+            like = wanted & _like(cycle, line) & (not party.unfinished)
+            failed = backlog.no_easier_than(line, like)
+            tried[failed], wanted[failed] = not party.unfinished, False
         if not cycle.spend(placing.EFFORT_PER_TASK):
             progress.running += not cycle.halted
             return
@@ -93,7 +96,8 @@ def _needs_room(cycle: Cycle, line: Line) -> bool:
     party, savepoint = cycle.party(line), cycle.table.savepoint()
     found = placing.find_seats(cycle, party, placing.usable_holds(cycle, party))
     cycle.table.rollback(savepoint)
-    return not isinstance(found, list)
+    cycle.spend(party.size - 1 if isinstance(found, list) else party.wasted)
+    return not (isinstance(found, list) or party.unfinished)
 
 
 def _evict_for(cycle: Cycle, line: Line, right: Grounds | None) -> bool:
@@ -101,13 +105,12 @@ def _evict_for(cycle: Cycle, line: Line, right: Grounds | None) -> bool:
     holders = placing.usable_holds(cycle, party)
     if right is None:
         return False
-    present = party.present.copy()
-    if party.is_bound:
-        party.present.update(cycle.claimed_seats(party.job))
-    with cycle.lifted({job.id: job for job in (*holders, *right.overrides)}.values()):
+    job = party.job
+    with (
+        party.present.supposing(cycle.claimed_seats(job)) if party.is_bound else nullcontext(),
+        cycle.lifted({each.id: each for each in (*holders, *right.overrides)}.values()),
+    ):
         clearance = clear_room(cycle, party, right.terms)
-    party.present.clear()
-    party.present.update(present)
     if clearance is None or (party.others and demand_of(clearance.seats) != party.demand):
         return False
     _commit(cycle, party, clearance, right)

@@ -15,6 +15,13 @@ from allotd.projections.jobs import Job
 from allotd.projections.queues import Queue
 from allotd.projections.tally import Tally, add, minus, total
 
+# The most work in one search, in tasks that are taken away or put back. It is about 0.4 s.
+_MOST_MOVES = 40_000
+
+
+class TooCostly(Exception):
+    """The search is given up, since the writer can't wait for it."""
+
 
 class Room:
     """One node's free room, where what is already stopping counts as gone."""
@@ -72,10 +79,25 @@ class Trial:
         self.picks: dict[str, dict[str, Allocation]] = {}
         self.gone: dict[str, dict[str, Allocation]] = {}
         self._freed: dict[tuple[str, str | None], Tally] = {}
+        self._broken: set[str] = set()
+        self._picks_by_group: dict[str, Counter[str | None]] = {}
+        self._moves = 0
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is too late for refinements."""
+        return self._moves > _MOST_MOVES * 0.75
+
+    def spend(self, moves: int) -> None:
+        self._cycle.effort += moves if self._moves > 1000 else 0
+        self._moves += moves
+        if self._moves > _MOST_MOVES:
+            raise TooCostly
 
     def room(self, row: int) -> Room:
         if row not in self.rooms:
             self.rooms[row] = Room(self._cycle, row)
+            self.spend(1 + len(self.rooms[row].staying) // 8)
         return self.rooms[row]
 
     def job_of(self, allocation: Allocation) -> Job:
@@ -87,12 +109,13 @@ class Trial:
     def pick(self, allocation: Allocation) -> None:
         job = self.job_of(allocation)
         self.picks.setdefault(job.id, {})[allocation.id] = allocation
-        self._settle(job, allocation)
+        self._settle(job, allocation, 1)
 
-    def unpick(self, allocation: Allocation) -> None:
+    def unpick(self, allocation: Allocation) -> list[Allocation]:
+        """Returns what stays after all."""
         job = self.job_of(allocation)
         del self.picks[job.id][allocation.id]
-        self._settle(job, allocation)
+        return self._settle(job, allocation, -1)
 
     def freed(self, queue: Queue, account: str | None = None) -> Tally:
         return self._freed.get((queue.path, account), {})
@@ -107,11 +130,19 @@ class Trial:
             return True
         if len(job.groups) == 1:
             return False
-        lost = (*self.picks.get(job.id, {}).values(), *self._cycle.stopping.get(job.id, ()))
+        lost = self._lost_by_group(job)
+        self.spend(len(lost) // 8)
         return any(
             job.present(job.group(name).counts) - count < job.group(name).task.min_available
-            for name, count in Counter(allocation.task for allocation in lost).items()
+            for name, count in lost.items()
+            if count
         )
+
+    def _lost_by_group(self, job: Job) -> Counter[str | None]:
+        if job.id not in self._picks_by_group:
+            stopping = self._cycle.stopping.get(job.id, ())
+            self._picks_by_group[job.id] = Counter(each.task for each in stopping)
+        return self._picks_by_group[job.id]
 
     def breach(self, job: Job, demand: Tally, *, claimed: bool = False) -> Breach | None:
         """The first limit that `demand` would pass once all that goes is gone.
@@ -136,27 +167,35 @@ class Trial:
 
     def _leaving(self, counts: Callable[[Job], bool]) -> Tally:
         occupants = self._cycle.occupants
-        ids = (occupants.ids[at] for at in occupants.facts["leaving"].nonzero()[0].tolist())
+        ids = [occupants.ids[at] for at in occupants.facts["leaving"].nonzero()[0].tolist()]
+        self.spend(len(ids) // 4)
         leaving = (self._cycle.state.allocations[id] for id in ids)
         return total(each.resources for each in leaving if counts(self.job_of(each)))
 
-    def _settle(self, job: Job, changed: Allocation) -> None:
-        picks, gone = self.picks[job.id], self.gone.setdefault(job.id, {})
-        if not (self._whole_gangs and job.is_gang):
-            self._move(job, changed, 1 if changed.id in picks else -1)
-            return
-        going = picks
-        if picks and self.breaks(job):
-            occupants = self._cycle.occupants
-            going = {
-                each.id: each
-                for each in self._cycle.state.attempts_of(job.id)
-                if each.active and occupants.facts["staying"][occupants.positions[each.id]]
-            }
-        for allocation in [each for each in gone.values() if each.id not in going]:
-            self._move(job, allocation, -1)
-        for allocation in [each for each in going.values() if each.id not in gone]:
-            self._move(job, allocation, 1)
+    def _settle(self, job: Job, changed: Allocation, sign: int) -> list[Allocation]:
+        """Returns what has moved, in the direction of `sign`."""
+        picks, moving = self.picks[job.id], [changed]
+        gone = self.gone.setdefault(job.id, {})
+        self._lost_by_group(job)[changed.task] += sign
+        if self._whole_gangs and job.is_gang:
+            was_broken, is_broken = job.id in self._broken, bool(picks) and self.breaks(job)
+            if is_broken and not was_broken:
+                self._broken.add(job.id)
+                staying, positions = (
+                    self._cycle.occupants.facts["staying"],
+                    self._cycle.occupants.positions,
+                )
+                active = (each for each in self._cycle.state.attempts_of(job.id) if each.active)
+                moving = [a for a in active if staying[positions[a.id]] and a.id not in gone]
+            elif was_broken and not is_broken:
+                self._broken.remove(job.id)
+                moving = [each for each in gone.values() if each.id not in picks]
+            elif is_broken:
+                moving = []
+        for allocation in moving:
+            self._move(job, allocation, sign)
+        self.spend(len(moving))
+        return moving
 
     def _move(self, job: Job, allocation: Allocation, sign: int) -> None:
         if sign > 0:

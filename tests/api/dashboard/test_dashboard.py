@@ -121,7 +121,7 @@ async def test_the_past_as_known_then_and_as_it_really_was(page, cluster):
 
     await page.locator("tbody tr", has_text="registered").last.get_by_role("link").first.click()
     await expect(page.get_by_text("As known just after event 3")).to_be_visible()
-    await expect(page.locator("tbody tr")).to_have_count(2)
+    await expect(page.locator("tbody tr")).to_have_count(3)
     await expect(page.get_by_role("slider")).to_have_value(re.compile(r"^\d$"))
 
 
@@ -167,7 +167,7 @@ async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page
     await page.keyboard.type("RAI")
     await expect(page.locator("tbody tr")).to_have_count(1)
     await page.get_by_role("link", name="train").click()
-    await shows(page, "at the queue's max")
+    await shows(page, "a queue's max stops it")
     await expect(page.get_by_role("button", name="Cancel job")).to_have_count(0)
 
     await sign_in(page, cluster, ana)

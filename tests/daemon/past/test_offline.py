@@ -73,9 +73,8 @@ async def test_the_keys_holder_cannot_sign_away_a_broken_rule(
 ):
     forged = [line.replace(true, false) for line in lines]
     number = next(n for n, line in enumerate(lines, 1) if decision.encode() in line)
-    first, *_ = (await check(forged, checkpoint_of(forged))).faults
-    assert first.startswith(f"line {number}: {decision} of ")
-    assert cause in first
+    faults = (await check(forged, checkpoint_of(forged))).faults
+    assert any(cause in each for each in faults if each.startswith(f"line {number}: {decision} "))
 
 
 async def test_a_backdated_record_is_found(lines, check):

@@ -34,7 +34,7 @@ class Rig:
     def cycle(self):
         decisions, self.wake_at = self.scheduler.decide(self.now)
         draft = Draft(self.state, self.now, Recall())
-        draft.add_decisions(decisions)
+        assert draft.add_decisions(decisions) == []
         self._apply(draft)
 
     def settle(self):

@@ -1,0 +1,87 @@
+"""Checks of the decisions that stop an allocation."""
+
+from collections.abc import Iterator
+
+from allotd.events.config import Config
+from allotd.events.decisions import AllocationDismissed, AllocationPreempted, EvictionRule
+from allotd.events.quantities import Resources
+from allotd.events.record import Record
+from allotd.events.times import TICK
+from allotd.projections.audit.jobs import is_eligible, least_demand
+from allotd.projections.audit.pending import Pending
+from allotd.projections.fit.entitlement import Contest, staying, within_guarantee
+from allotd.projections.jobs import Job
+from allotd.projections.queues import Queue
+from allotd.projections.tally import Tally, minus
+
+_ROUNDING = 1e-9
+
+
+def is_entitled(pending: Pending, record: Record[AllocationPreempted]) -> Iterator[str]:
+    state, id, eviction = pending.state, record.subject, record.data
+    allocation, claimant = state.allocations.get(id), state.jobs.get(eviction.by)
+    victim = state.jobs.get(allocation.job or "") if allocation else None
+    if allocation is None or not allocation.live:
+        yield f"{id} is not running"
+    elif victim is None or not victim.spec.preemptible:
+        yield f"{id} is foreign or not preemptible"
+    elif claimant is None or not claimant.waiting or not is_eligible(pending, claimant):
+        yield f"job {eviction.by} is not admitted and waiting"
+    else:
+        yield from _config_allows(state.config, claimant, record)
+        if eviction.rule == "priority":
+            if victim.queue != claimant.queue or victim.priority >= claimant.priority:
+                yield f"{id} is not of a lower priority in the queue of job {claimant.id}"
+        elif victim.queue == claimant.queue:
+            yield f"{id} is in the queue of job {claimant.id}, which can't reclaim from itself"
+        elif victim.queue in state.queues and claimant.queue in state.queues:
+            yield from _reclaiming(pending, claimant, victim, allocation.resources, eviction.rule)
+
+
+def dismissal_has_a_cause(pending: Pending, record: Record[AllocationDismissed]) -> Iterator[str]:
+    state, id = pending.state, record.subject
+    allocation = state.allocations.get(id)
+    job = state.jobs.get(allocation.job or "") if allocation else None
+    if allocation is None or job is None or not allocation.live:
+        yield f"{id} is not a running task"
+    elif record.data.reason == "surplus":
+        group = job.group(allocation.task)
+        if job.present(group.counts) <= group.task.count:
+            yield f"group {group.name} of job {job.id} has no surplus task"
+    elif state.nodes[allocation.node or ""].drain_deadline > record.recorded + TICK:
+        yield f"node {allocation.node} is not past the deadline of a drain"
+
+
+def _config_allows(
+    config: Config, claimant: Job, record: Record[AllocationPreempted]
+) -> Iterator[str]:
+    action = "preempt" if record.data.rule == "priority" else "reclaim"
+    if action not in config.actions:
+        yield f"the action {action} is not configured"
+    if record.recorded + TICK < claimant.queued_at + config.preemption_delay:
+        yield f"job {claimant.id} has not waited the preemption_delay"
+
+
+def _reclaiming(
+    pending: Pending, claimant: Job, victim: Job, taken: Resources, rule: EvictionRule
+) -> Iterator[str]:
+    capacity = pending.state.capacity
+    ours, theirs = (list(pending.queues[job.queue].lineage()) for job in (claimant, victim))
+    # An eviction does not say which tasks it is for, so it gets the benefit of the doubt.
+    contest = Contest(ours[0], theirs[0], least_demand(claimant), capacity)
+
+    def left(queue: Queue) -> Tally:
+        return minus(staying(queue), taken.units) if queue in theirs else staying(queue)
+
+    for queue in contest.exposed:
+        for name, units in queue.guarantee.items():
+            if taken.get(name) and left(queue).get(name, 0) < units:
+                yield f"queue {queue.path} would fall below its guarantee of {name}"
+    if rule == "guarantee":
+        sizes = [group.task.resources.units for group in claimant.groups.values() if group.waiting]
+        claiming = (queue for queue in ours if queue not in theirs)
+        if not any(within_guarantee(queue, size) for queue in claiming for size in sizes):
+            yield f"queue {claimant.queue} has no guarantee to restore"
+    elif contest.branch.share(left, capacity) < contest.floor * (1 - _ROUNDING):
+        holder = contest.branch.queue.path
+        yield f"queue {holder} would be left a smaller share than {claimant.queue}"

@@ -1,0 +1,124 @@
+"""Checks of the decisions that move a job through its life."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from allotd.events import decisions, limits
+from allotd.events.record import Record
+from allotd.events.times import TICK
+from allotd.projections.audit.pending import Pending
+from allotd.projections.fit.quotas import never_allowed
+from allotd.projections.jobs import Job
+from allotd.projections.tally import Tally
+
+
+def is_eligible(pending: Pending, job: Job) -> bool:
+    return not (pending.is_pending(job) or _is_kept_waiting(pending, job))
+
+
+def least_demand(job: Job) -> Tally:
+    """The least that its next placement can take. Where tasks differ, the smallest count."""
+    sizes = [group.task.resources.units for group in job.groups.values() if group.waiting]
+    named, others = job.shortfall()
+    count = max(sum(named.values()) + others, 1) if job.is_gang else 1
+    return {name: count * min(size.get(name, 0) for size in sizes) for name in (sizes or [{}])[0]}
+
+
+def is_pending(pending: Pending, record: Record[decisions.JobAdmitted]) -> Iterator[str]:
+    job = _job(pending, record)
+    if not pending.is_pending(job):
+        yield f"job {job.id} is {job.status}, not pending"
+
+
+def may_be_admitted(pending: Pending, record: Record[decisions.JobAdmitted]) -> Iterator[str]:
+    state, job = pending.state, _job(pending, record)
+    if _is_kept_waiting(pending, job):
+        yield f"job {job.id} is held, or waits for another"
+    queue = state.queues.get(job.queue) if "enqueue" in state.config.actions else None
+    if queue and queue.is_limited and (over := never_allowed(queue, job, least_demand(job))):
+        yield f"job {job.id} is larger than the {over.limit} of queue {over.queue}"
+
+
+def may_reserve(pending: Pending, record: Record[decisions.JobReserved]) -> Iterator[str]:
+    job = _job(pending, record)
+    if not job.waiting or _is_kept_waiting(pending, job):
+        yield f"job {job.id} has nothing to place"
+    if record.recorded + TICK < job.queued_at + pending.state.config.reserve_after:
+        yield f"job {job.id} has not waited for reserve_after"
+
+
+def may_claim(pending: Pending, record: Record[decisions.JobClaimed]) -> Iterator[str]:
+    job = _job(pending, record)
+    if not is_eligible(pending, job):
+        yield f"job {job.id} is not admitted, is held, or waits for another"
+    if {"preempt", "reclaim"}.isdisjoint(pending.state.config.actions):
+        yield "no action that evicts is configured"
+
+
+def holds_room(pending: Pending, record: Record[decisions.JobReleased]) -> Iterator[str]:
+    if _job(pending, record).hold is None:
+        yield f"no room is held for job {record.subject}"
+
+
+def has_a_retry(pending: Pending, record: Record[decisions.JobRetrying]) -> Iterator[str]:
+    job, retry = _job(pending, record), record.data
+    if not job.failures_answered < retry.failures == job.counts["failed"]:
+        yield f"job {job.id} has no failure {retry.failures} to answer"
+    elif retry.failures > job.spec.retries:
+        yield f"job {job.id} has used its {job.spec.retries} retries"
+    if retry.not_before.timestamp() > record.recorded + limits.RETRY_BACKOFF_SECONDS + TICK:
+        yield f"job {job.id} would wait over {limits.RETRY_BACKOFF_SECONDS} s for its retry"
+
+
+def gang_is_broken(pending: Pending, record: Record[decisions.JobRequeued]) -> Iterator[str]:
+    job = _job(pending, record)
+    if not (job.launched and job.is_gang and job.below_minimum):
+        yield f"job {job.id} is not a started gang below its minimum"
+
+
+def is_disrupted(pending: Pending, record: Record[decisions.JobHeld]) -> Iterator[str]:
+    if _job(pending, record).disruptions.exhausted != record.data.cause:
+        yield f"job {record.subject} has not met {record.data.cause} {limits.DISRUPTIONS} times"
+
+
+def success_is_whole(pending: Pending, record: Record[decisions.JobFinished]) -> Iterator[str]:
+    job = _job(pending, record)
+    for group in job.groups.values() if record.data.status == "succeeded" else ():
+        if group.counts["succeeded"] < group.task.count:
+            yield f"group {group.name} of job {job.id} has not succeeded"
+
+
+def failure_has_a_cause(pending: Pending, record: Record[decisions.JobFinished]) -> Iterator[str]:
+    job = _job(pending, record)
+    if record.data.status == "cancelled" and not job.failed_dependency:
+        yield f"no dependency of job {job.id} has failed"
+    if record.data.status == "failed":
+        latest_start = record.recorded + TICK - job.time_limit
+        attempts = pending.state.attempts.get(job.id, {}).values()
+        if not (
+            job.counts["failed"] > job.spec.retries
+            or (job.counts["lost"] and job.spec.on_lost == "fail")
+            or any(each.live and each.timed_from <= latest_start for each in attempts)
+        ):
+            yield f"job {job.id} is within its retries and its time_limit, and has no fatal loss"
+
+
+def has_finished(pending: Pending, record: Record[decisions.JobArchived]) -> Iterator[str]:
+    if not _job(pending, record).outcome:
+        yield f"job {record.subject} has not finished"
+
+
+def summary_is_true(pending: Pending, record: Record[decisions.JobArchived]) -> Iterator[str]:
+    job = _job(pending, record)
+    if job.outcome and record.data.status != job.outcome:
+        yield f"job {job.id} {job.outcome}, and is archived as {record.data.status}"
+    if any(each.active for each in pending.state.attempts_of(job.id)):
+        yield f"job {job.id} still runs a task"
+
+
+def _job(pending: Pending, record: Record[Any]) -> Job:
+    return pending.state.jobs[record.subject]
+
+
+def _is_kept_waiting(pending: Pending, job: Job) -> bool:
+    return bool(job.held or job.blockers or job.failed_dependency or job.id in pending.paused)

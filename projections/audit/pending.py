@@ -1,0 +1,142 @@
+"""The state, with the decisions that are in a commit but not yet applied."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from allotd.events import decisions
+from allotd.events.commands import NodeCordoned
+from allotd.events.decisions import JobOutcome, Placement, Slot
+from allotd.events.record import Record
+from allotd.projections.allocations import Allocation
+from allotd.projections.jobs import Job
+from allotd.projections.queues import Queue, copy_queues
+from allotd.projections.state import State
+from allotd.projections.tally import Tally, add, total
+
+
+@dataclass
+class NodeUse:
+    """What placements take of one node."""
+
+    resources: Tally = field(default_factory=dict)
+    devices: Counter[int] = field(default_factory=Counter)
+    tasks: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By job and group."""
+    count: int = 0
+
+
+class Pending:
+    """It leaves the state as it is, since readers must not see what is not durable."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.rules = state.rules
+        self.admitted: set[str] = set()
+        self.paused: set[str] = set()
+        """Jobs that were put on hold, or told to wait before a retry."""
+        self.cordoned: set[str] = set()
+        self.stopping: set[str] = set()
+        self.allocation_ids: set[str] = set()
+        self.indexes: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
+        """The task indexes that were placed, by job and group."""
+        self.placed_on: dict[str, str] = {}
+        """A node that each job was placed on."""
+        self.nodes: defaultdict[str, NodeUse] = defaultdict(NodeUse)
+        self._outcomes: dict[str, JobOutcome] = {}
+        self._claims: dict[str, Tally] = {}
+        self._queues = state.queues
+        self._uncharged: list[Record[Any]] = []
+
+    def outcome(self, job: Job) -> JobOutcome | None:
+        return job.outcome or self._outcomes.get(job.id)
+
+    def is_pending(self, job: Job) -> bool:
+        return job.status == "pending" and job.id not in self.admitted
+
+    def placed(self, job: Job, group: str) -> int:
+        return len(self.indexes.get((job.id, group), ()))
+
+    def claim_of(self, job: Job) -> Tally:
+        claimed = job.hold.demand if job.hold and job.hold.claim else {}
+        return self._claims.get(job.id, claimed)
+
+    @property
+    def queues(self) -> dict[str, Queue]:
+        """Copied and charged only when asked for, which most commits never do."""
+        if self._uncharged and self._queues is self.state.queues:
+            self._queues = copy_queues(self._queues)
+        for record in self._uncharged:
+            self._charge(record)
+        self._uncharged.clear()
+        return self._queues
+
+    def accept(self, record: Record[Any]) -> None:
+        """Count a decision that has passed its checks."""
+        subject = record.subject
+        self._uncharged.append(record)
+        match record.data:
+            case decisions.JobAdmitted():
+                self.admitted.add(subject)
+            case decisions.JobPlaced(allocations=placements):
+                for placement in placements:
+                    self._place(subject, placement)
+            case decisions.JobRetrying() | decisions.JobHeld():
+                self.paused.add(subject)
+            case decisions.JobFinished(status=outcome):
+                self._outcomes[subject] = outcome
+            case NodeCordoned() | decisions.NodeLost():
+                self.cordoned.add(subject)
+            case decisions.RulesAdopted(edition=edition):
+                self.rules = edition
+
+    def _place(self, job: str, placement: Placement) -> None:
+        self.allocation_ids.add(placement.id)
+        self.indexes[job, placement.task].add(placement.index)
+        self.placed_on[job] = placement.node
+        use, resources = self.nodes[placement.node], placement.resources
+        add(use.resources, resources.units)
+        use.tasks[job, placement.task] += 1
+        use.count += 1
+        for device in placement.devices:
+            use.devices[device] += resources.gpu // len(placement.devices)
+
+    def _charge(self, record: Record[Any]) -> None:
+        data, state = record.data, self.state
+        if isinstance(data, decisions.AllocationPreempted | decisions.AllocationDismissed):
+            self._stop(state.allocations[record.subject])
+        job = state.jobs.get(record.subject) if data.ABOUT == "job" else None
+        if job is None or job.queue not in self._queues:
+            return
+        match data:
+            case decisions.JobPlaced(allocations=placements):
+                demand = total(each.resources.units for each in placements)
+                self._queues[job.queue].charge(job, demand, 1)
+                claim = self.claim_of(job)
+                self._claim(job, {n: min(u, demand.get(n, 0)) for n, u in claim.items()}, -1)
+            case decisions.JobClaimed(slots=slots):
+                self._claim(job, _demand(job, slots), 1)
+            case decisions.JobReleased():
+                self._claim(job, self.claim_of(job), -1)
+            case decisions.JobFinished() | decisions.JobRequeued():
+                self._claim(job, self.claim_of(job), -1)
+                for allocation in state.attempts_of(job.id):
+                    self._stop(allocation)
+
+    def _claim(self, job: Job, demand: Tally, sign: int) -> None:
+        if demand:
+            self._queues[job.queue].hold(job, demand, sign, claim=True)
+            self._claims[job.id] = claim = self.claim_of(job).copy()
+            add(claim, demand, sign)
+
+    def _stop(self, allocation: Allocation) -> None:
+        job = self.state.jobs.get(allocation.job or "")
+        if allocation.active and allocation.status != "stopping" and job:
+            if allocation.id not in self.stopping and job.queue in self._queues:
+                for queue in self._queues[job.queue].lineage():
+                    add(queue.leaving, allocation.resources.units)
+            self.stopping.add(allocation.id)
+
+
+def _demand(job: Job, slots: tuple[Slot, ...]) -> Tally:
+    return job.demand(Counter(slot.task for slot in slots))

@@ -1,0 +1,56 @@
+"""The fold of a step of the daemon's clock. Timers keep the time that they had left."""
+
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from allotd.events.data import Fact
+from allotd.events.decisions import ClockStepped
+from allotd.events.record import Outcome, Record
+from allotd.projections.books import Books
+from allotd.projections.folds import nodes
+
+
+def stepped(books: Books, record: Record[ClockStepped]) -> Outcome:
+    seconds = record.data.seconds
+    for job in books.jobs.values():
+        job.queued_at += seconds
+        job.not_before += seconds if job.not_before else 0
+        job.rematches = 0
+        job.borrowed = {lender: time + seconds for lender, time in job.borrowed.items()}
+    for allocation in books.allocations.values():
+        allocation.clock_steps += seconds if allocation.node else 0
+    for node in books.nodes.values():
+        node.cordon_steps += seconds
+    for use in books.recent_use.values():
+        use.at += seconds
+    if seconds < 0:
+        _redate_facts(books, record.recorded, seconds)
+    return "applied"
+
+
+def _redate_facts(books: Books, now: float, seconds: float) -> None:
+    """A fact dated in what is now the future would outrank every new one."""
+
+    def redated(fact: Record[Any]) -> Record[Any]:
+        if fact.time <= now:
+            return fact
+        return replace(fact, time=min(fact.time + seconds, now), recorded=now)
+
+    def redate_fields(entity: Struct) -> None:
+        for name in entity.__struct_fields__:
+            value = getattr(entity, name)
+            if isinstance(value, Record) and isinstance(value.data, Fact):
+                setattr(entity, name, redated(value))
+
+    for node in books.nodes.values():
+        redate_fields(node)
+        node.sources = {field: redated(fact) for field, fact in node.sources.items()}
+        nodes.settle(books, node)
+    for allocation in books.allocations.values():
+        redate_fields(allocation)
+        if allocation.lost_at > now:
+            allocation.lost_at = min(allocation.lost_at + seconds, now)
+        if allocation.node:
+            books.settle_allocation(allocation)

@@ -1,0 +1,2 @@
+class Broken(AssertionError):
+    """A guarantee does not hold."""
