@@ -57,6 +57,8 @@ class Books:
         self.allocations: dict[str, Allocation] = {}
         self.jobs: dict[str, Job] = {}
         self.queues = build_queues(self.config)
+        self.dropped_queues: set[str] = set()
+        """Finished jobs may still name these, and be charged to them if they come back."""
         self.parking = Parking()
         self.attempts: dict[str, dict[str, Allocation]] = {}
         """The allocations of each job, whether or not that job is known yet."""

@@ -144,6 +144,28 @@ def build_queues(config: Config) -> dict[str, Queue]:
     return queues
 
 
+def keeps_totals(before: dict[str, Queue], after: dict[str, Queue], dropped: set[str]) -> bool:
+    """Whether a new tree counts its work as the old one did, so that none need be counted anew."""
+
+    def counted(queue: Queue) -> tuple[bool, bool]:
+        return bool(queue.spec.user_max), bool(queue.spec.non_preemptible_max)
+
+    return (
+        all(counted(before[path]) == counted(after[path]) for path in before.keys() & after.keys())
+        and not any(
+            before[p].allocated or before[p].open_jobs for p in before.keys() - after.keys()
+        )
+        and dropped.isdisjoint(after.keys() - before.keys())
+    )
+
+
+def carry_totals(before: dict[str, Queue], after: dict[str, Queue]) -> None:
+    fields = Queue.__struct_fields__
+    for path in before.keys() & after.keys():
+        for name in fields[fields.index("allocated") :]:
+            setattr(after[path], name, getattr(before[path], name))
+
+
 def default_time_limit(queue: Queue) -> float:
     """The nearest default, cut to the strictest longest limit."""
     specs = [member.spec for member in queue.lineage()]

@@ -1,18 +1,20 @@
-"""The limits on what one caller, or all of them, may make the daemon hold in memory."""
+"""The limits on what one caller, or all of them, may make the daemon hold or do at once."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from allotd.events import limits
-from allotd.events.commands import JobSubmitted
-from allotd.events.data import Fact
-from allotd.events.errors import Invalid, Overloaded
+from allotd.events.commands import JobCancelled, JobSubmitted
+from allotd.events.config import Config
+from allotd.events.data import Data, Fact
+from allotd.events.errors import Invalid, Overloaded, TooLarge
 from allotd.events.facts import (
     AllocationEnded,
     AllocationReported,
     AllocationStatus,
     NodeRegistered,
+    NodeRemoved,
     NodeUpdated,
 )
 from allotd.events.record import Record
@@ -20,6 +22,18 @@ from allotd.projections.footprints import excess_bytes
 from allotd.projections.state import State
 
 _MIB = 2**20
+
+
+def effects(state: State, subject: str, data: Data) -> int:
+    """At most how many jobs and allocations the event's fold goes over, besides its subject."""
+    match data:
+        case Config():
+            return len(state.jobs)
+        case NodeRegistered() | NodeRemoved() if node := state.nodes.get(subject):
+            return len(node.allocations)
+        case JobCancelled():
+            return len(state.attempts.get(subject, ())) + len(state.dependants.get(subject, ()))
+    return 0
 
 
 class Budgets:
@@ -58,8 +72,28 @@ class Budgets:
                     f"the {which} jobs of {principal} would take over {limit // _MIB} MiB; "
                     "put a large `env` in an `env_file`"
                 )
+        self._check_repeats(records)
         self._new_names = self._with_names_of(records)
         self._ahead.update({(kind, principal): count for kind, count in asked.items()})
+
+    def _check_repeats(self, records: list[Record[Any]]) -> None:
+        seen, repeated, added = set[tuple[type, str]](), 0, 0
+        reported = Counter[str]()
+        for record in records:
+            added += isinstance(record.data, JobSubmitted)
+            if isinstance(record.data, AllocationReported):
+                reported[record.data.node] += 1
+            if isinstance(record.data, Config | NodeRemoved):
+                key = type(record.data), record.subject
+                if key in seen:
+                    own = added if isinstance(record.data, Config) else reported[record.subject]
+                    repeated += own + effects(self._state, record.subject, record.data)
+                seen.add(key)
+            if repeated > limits.BATCH_EFFECTS:
+                raise TooLarge(
+                    f"the batch repeats {record.type} of {record.subject} too often for one "
+                    "commit; send it in smaller batches"
+                )
 
     def _parked(self, records: list[Record[Any]], principal: str) -> int:
         """At most how many of them will be parked. It is exact only near the limit."""

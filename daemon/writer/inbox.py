@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from allotd.daemon.writer.permissions import Token
@@ -44,8 +44,11 @@ class Inbox:
         self._bytes[request.principal] += size
         self._total_bytes += size
 
-    def take(self, events: float) -> list[Request]:
-        """Whole requests until they hold this many events, one from each caller at a time."""
+    def take(self, events: float, weigh: Callable[[Request], int] = lambda _: 0) -> list[Request]:
+        """Whole requests until they hold this many events, one from each caller at a time.
+
+        `weigh` gives how many more a request counts for.
+        """
         taken = []
         while self._waiting and events > 0:
             principal = next(iter(self._waiting))
@@ -58,5 +61,5 @@ class Inbox:
             else:
                 del self._bytes[principal]
             taken.append(request)
-            events -= len(request.events) or 1
+            events -= (len(request.events) or 1) + (weigh(request) if self._waiting else 0)
         return taken

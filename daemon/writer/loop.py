@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 
 from allotd.daemon.scheduling.scheduler import Scheduler
+from allotd.daemon.writer.budgets import effects
 from allotd.daemon.writer.clock import LogClock, Seconds
 from allotd.daemon.writer.draft import Draft
 from allotd.daemon.writer.inbox import Inbox, Request
@@ -29,6 +30,7 @@ Listener = Callable[[Sequence[Record[Any]], Sequence[bytes]], None]
 
 # Reads wait while a turn is applied, so a turn takes no more requests once it has this many events.
 TURN_EVENTS = 1000
+_EFFECTS_PER_EVENT = 10
 REPLAY_PAGE = 2000
 RETRY_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 1.0
@@ -165,7 +167,7 @@ class Writer:
         self._grace_until = self.now() + grace
 
     async def turn(self) -> None:
-        requests = self._inbox.take(TURN_EVENTS)
+        requests = self._inbox.take(TURN_EVENTS, self._weigh)
         try:
             if self._failure:
                 # The commit that failed may have taken effect.
@@ -183,6 +185,10 @@ class Writer:
             raise
         else:
             self._failure = None
+
+    def _weigh(self, request: Request) -> int:
+        gone_over = (effects(self.state, each.subject, each.data) for each in request.events)
+        return sum(gone_over) // _EFFECTS_PER_EVENT
 
     def _excuse_stall(self) -> None:
         if asyncio.get_running_loop().time() - self._turn_began > _STALL_SECONDS:

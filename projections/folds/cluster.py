@@ -5,14 +5,18 @@ from allotd.events.data import DAEMON
 from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
 from allotd.events.record import Outcome, Record
 from allotd.projections.books import Books
-from allotd.projections.queues import build_queues
+from allotd.projections.queues import build_queues, carry_totals, keeps_totals
 
 
 def config_changed(books: Books, record: Record[Config]) -> Outcome:
     if record.data.queues != books.config.queues:
-        books.queues = build_queues(record.data)
-        for job in books.jobs.values():
-            books.charge_job(job, 1)
+        former, books.queues = books.queues, build_queues(record.data)
+        if keeps_totals(former, books.queues, books.dropped_queues):
+            carry_totals(former, books.queues)
+        else:
+            for job in books.jobs.values():
+                books.charge_job(job, 1)
+        books.dropped_queues |= former.keys() - books.queues.keys()
     books.config = record.data
     if record.source == DAEMON:
         books.file_config = record.data

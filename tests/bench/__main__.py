@@ -4,7 +4,10 @@ import argparse
 import subprocess
 import sys
 
-TOPICS = "speed sharing stalls packing agent importing history accounting simulate dashboard postgres soak"
+TOPICS = (
+    "speed sharing stalls packing agent importing history accounting simulate dashboard "
+    "postgres soak"
+)
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)
 parser.add_argument("topics", nargs="*", help=f"`all`, or any of: {TOPICS}")

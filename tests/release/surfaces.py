@@ -16,6 +16,7 @@ from allotd.events.log.sqlite import LOG_FILE
 from tests.harness import Cluster
 
 RELEASES = Path(__file__).with_name("promised")
+DUMPS = RELEASES.with_name("dumps")
 THIS_RELEASE = RELEASES / version("allotd")
 PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
 

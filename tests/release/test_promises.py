@@ -13,10 +13,10 @@ from allotd.events.log.checkpoint import PUBLIC_KEY_FILE
 from allotd.events.log.sqlite import LOG_FILE
 from allotd.events.record import decode_record
 from allotd.events.vocabulary import TYPES
-from tests.harness import node
+from tests.harness import Cluster, node
 from tests.release import surfaces
 from tests.release.sample_log import sample_log
-from tests.release.surfaces import RELEASES, Api, state_lines
+from tests.release.surfaces import DUMPS, RELEASES, Api, state_lines
 
 every_release = pytest.mark.parametrize(
     "release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name
@@ -40,6 +40,16 @@ async def test_the_sample_log_has_every_type_of_event():
 async def test_its_log_opens_gives_the_same_state_and_takes_more(release, tmp_path):
     expected = json.loads((release / "state.json").read_bytes())
     async with surfaces.serving(release, tmp_path / "data") as cluster:
+        answers = {route: await cluster.get(route) for route in expected}
+        assert missing(state_lines(expected), state_lines(answers)) == []
+        assert await cluster.step(node("new", cpu=1)) == ["applied"]
+
+
+@every_release
+async def test_its_database_opens_gives_the_same_state_and_takes_more(release, postgres, tmp_path):
+    expected = json.loads((release / "state.json").read_bytes())
+    store = postgres.restored((DUMPS / f"{release.name}.sql").read_text())
+    async with Cluster(tmp_path / "data", store=store, new_admin_token=True) as cluster:
         answers = {route: await cluster.get(route) for route in expected}
         assert missing(state_lines(expected), state_lines(answers)) == []
         assert await cluster.step(node("new", cpu=1)) == ["applied"]

@@ -28,7 +28,7 @@ async def cost_of(case, size):
     await scene.build(writer)
     writer.start_counting()
     # A limit bounds the work of real sizes, so it shrinks with them.
-    with patch.object(limits, "BATCH_EFFECTS", 10 * size, create=True):
+    with patch.object(limits, "BATCH_EFFECTS", 10 * size):
         await writer.post(*scene.repeated())
     before = len(writer.turns)
     await writer.post(event("node.updated", "n1", {"usage": {"cpu": 1}}))
