@@ -4,13 +4,21 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import DAEMON, Command, Data, Fact
-from allotd.events.decisions import AllocationArchived, JobArchived, JobOutcome, NodeArchived
+from allotd.events.decisions import (
+    AllocationArchived,
+    JobArchived,
+    JobOutcome,
+    NodeArchived,
+)
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationReported
 from allotd.events.log.store import Store
 from allotd.events.record import Archived, Record, Removal, decode_record
+from allotd.events.times import to_datetime
 from allotd.projections.as_of import ARCHIVE_TYPES
 from allotd.projections.state import State
 
@@ -62,14 +70,21 @@ async def recall(
         records = map(decode_record, await store.logged(keys))
         found.logged = {(record.source, record.id): record for record in records}
     if absent:
-        for line in await store.about(absent, ARCHIVE_TYPES):
-            record = decode_record(line)
-            found.learn(record.subject, record.data)
+        for record in map(decode_record, await store.about(absent, ARCHIVE_TYPES)):
+            found.learn(record.subject, _redated(state, record))
     stopped = (found.summaries[id].job for id in commanded & found.summaries.keys())
     if jobs := (commanded & found.jobs.keys()).union(filter(None, stopped)):
         submissions = map(decode_record, await store.about(jobs, (JobSubmitted.TYPE,)))
         found.owners = {record.subject: record.principal for record in submissions}
     return found
+
+
+def _redated(state: State, record: Record[Any]) -> Any:
+    """A removal from before the clock stepped back would outrank every new registration."""
+    if not isinstance(record.data, NodeArchived):
+        return record.data
+    steps = (to_datetime(time) for seq, time in state.set_back if seq > record.seq)
+    return replace(record.data, removed=min([record.data.removed, *steps]))
 
 
 def _absent(state: State, events: Sequence[Event]) -> Iterator[str]:

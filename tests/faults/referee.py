@@ -43,6 +43,9 @@ class Referee:
 
     def restored(self, size):
         """The log is cut back to its first records."""
+        # In virtual time, a placement that is made again can repeat the lost one's microsecond.
+        lost = {record.time for record in self.records[size:]}
+        self._started = {run for run in self._started if run[1] not in lost}
         self.records, self.replayed = self.records[:size], State()
         for record in self.records:
             self.replayed.apply(record)

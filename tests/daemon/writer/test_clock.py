@@ -11,7 +11,7 @@ from allotd.daemon.past.offline import verify
 from allotd.daemon.writer.clock import PATIENCE_SECONDS, LogClock
 from allotd.events.times import parse_time
 from tests.daemon.scheduling.helpers import status
-from tests.harness import Clock, event, job, node, path, report, stamp, until
+from tests.harness import Clock, config, event, job, node, path, report, stamp, until
 from tests.processes import Server
 
 YEAR = 365 * 86_400
@@ -88,6 +88,20 @@ async def test_a_start_a_year_ahead_kills_no_job_and_there_is_a_way_back(tmp_pat
         await server.stop()
         signed = read_checkpoint(checkpoint, read_key(server.data / "checkpoint.pub"))
         assert (await verify(server.data, signed)).faults == []
+
+
+async def test_a_node_archived_before_a_step_back_can_register_again(tmp_path):
+    async with Faked(tmp_path) as server:
+        await server.post(config(retention=0.1), node("n1", cpu=4), event("node.removed", "n1"))
+
+        async def archived():
+            return (await server.get("/v1/events", type="node.archived"))["items"]
+
+        await until(archived)
+        server.step_to(-3600)
+        await server.request("POST", "/v1/clock/follow")
+        await server.post(node("n1", cpu=2))
+        assert (await server.get("/v1/cluster"))["capacity"] == {"cpu": 2}
 
 
 def test_only_a_step_ahead_that_lasts_is_followed():
