@@ -32,7 +32,8 @@ def read_messages(
         return query.node or (known.node if known else None)
 
     def is_node(name: str) -> bool:
-        return name in state.nodes and state.nodes[name].exists
+        node = state.nodes.get(name)
+        return node is not None and node.exists
 
     reading = Reading(on_warning=warn, message=query.message, node_of=node_of, is_node=is_node)
     return decode_messages(body, query.dialect, reading)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated
 
 import structlog
@@ -26,6 +27,9 @@ from allotd.projections.open_queues import warnings_on_reconfiguring
 from allotd.projections.views import Page
 
 log = structlog.get_logger()
+
+# A larger body can take seconds to decode, and the writer must not wait for that.
+_DECODED_INLINE_BYTES = 2**19
 routes = Routes()
 
 KEEPALIVE_SECONDS = 10.0
@@ -70,10 +74,11 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
     body = await call.body()
     size, warnings = len(body), list[str]()
     if query.dialect == "allotd":
-        events = cloudevents.read_events(call.request.headers, body)
+        decode = partial(cloudevents.read_events, call.request.headers, body)
     else:
-        events = dialects.read_messages(body, query, backend.state, warnings.append)
-    del body
+        decode = partial(dialects.read_messages, body, query, backend.state, warnings.append)
+    events = decode() if size <= _DECODED_INLINE_BYTES else await asyncio.to_thread(decode)
+    del body, decode
     if caller.node is not None:
         backend.heartbeat(caller.node)
     config = backend.state.config

@@ -43,7 +43,9 @@ class Intake:
 
     def _groups(self, id: str) -> int:
         job = self._state.jobs.get(id)
-        return _WORK_PER_GROUP * len(job.groups) if job else 1
+        if job is None:
+            return 1
+        return sum(_WORK_PER_GROUP + len(task.resources) // 4 for task in job.spec.tasks)
 
     def _attempts(self, id: str) -> int:
         return 1 + len(self._state.attempts.get(id, ()))

@@ -119,7 +119,7 @@ class Budgets:
         state, new = self._state, {scope: set(names) for scope, names in self._new_names.items()}
 
         def count(scope: str, names: Iterable[str], *in_use: Mapping[str, int]) -> None:
-            for name in names:
+            for name in () if scope in new and new[scope].issuperset(names) else names:
                 if name not in state.capacity and not any(name in each for each in in_use):
                     new.setdefault(scope, set()).add(name)
                     if len(new[scope]) + sum(map(len, in_use)) > limits.RESOURCE_NAMES_IN_USE:

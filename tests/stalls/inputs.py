@@ -90,6 +90,11 @@ def jobs_that_name_many_resources(scale):
     yield [job(f"j{n}", {f"r{n}.{k}": 1 for k in range(64)}) for n in range(count)]
 
 
+def a_full_body_of_unlike_amounts(scale):
+    count = round(10_000 * scale)
+    yield [job(f"j{n}", {f"r{k}": f"{n}.{k}m" for k in range(64)}) for n in range(count)]
+
+
 def nodes_that_come_and_go(scale):
     nodes = racks(round(2000 * scale), 1)
     yield [config(retention=0), *nodes]
@@ -130,6 +135,7 @@ INPUTS = {
     "a gang of 10,000 that reserves": a_gang_that_takes_over(False, reserve_after=0),
     "an array of 10,000, one task a node": an_array_with_one_task_a_node,
     "jobs that name 128,000 resources": jobs_that_name_many_resources,
+    "10,000 jobs, each with 64 amounts of its own": a_full_body_of_unlike_amounts,
     "2,000 nodes removed, and 1,260 resource names": nodes_that_come_and_go,
     "a full node removed and registered 5,000 times": a_node_that_flaps,
     "1,000 configs over 10,000 jobs": configs_over_many_jobs,
