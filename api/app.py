@@ -9,13 +9,14 @@ import structlog
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from allotd.api import dashboard, openapi
-from allotd.api.auth import authenticate, caller_of
+from allotd.api import dashboard
+from allotd.api.auth.callers import authenticate, caller_of
 from allotd.api.call import Call, Services
-from allotd.api.problems import problem
+from allotd.api.http import openapi
+from allotd.api.http.problems import problem
+from allotd.api.http.routing import JSON, Route
+from allotd.api.http.throttle import PIECE_BYTES
 from allotd.api.routes import TABLE
-from allotd.api.routing import JSON, Route
-from allotd.api.turns import PIECE_BYTES
 from allotd.events import codec, limits
 from allotd.events.data import check_name
 from allotd.events.errors import Forbidden, Invalid, Refusal, Unavailable

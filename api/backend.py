@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from allotd.events.as_of import Moment
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event
 from allotd.events.log.checkpoint import Signer
 from allotd.events.log.store import Store
 from allotd.events.log.tiles import Tiles
-from allotd.events.moments import Moment
 from allotd.events.record import Receipt, Record
-from allotd.projections.fit.table import NodeTable
-from allotd.projections.state import State
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.projection import State
 
 
 class Backend(Protocol):

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from allotd.api.agents import Agents
-from allotd.api.auth import Caller
+from allotd.api.agents.polls import Agents
+from allotd.api.auth.callers import Caller
 from allotd.api.backend import Backend, Past
-from allotd.api.bodies import BodyReader
-from allotd.api.feed import Feed
+from allotd.api.http.bodies import BodyReader
+from allotd.api.http.response_cache import SharedAnswers
+from allotd.api.http.throttle import Turns
 from allotd.api.metrics import Metrics
-from allotd.api.sharing import SharedAnswers
-from allotd.api.turns import Turns
+from allotd.api.queries.feed import Feed
 from allotd.events import limits
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event

@@ -23,8 +23,8 @@ from allotd.events.decisions import AllocationPreempted, EvictionRule, JobPlaced
 from allotd.events.quantities import to_number
 from allotd.events.record import Record
 from allotd.events.vocabulary import TYPES
-from allotd.projections import reads
-from allotd.projections.state import State
+from allotd.projections.projection import State
+from allotd.projections.views import entities
 
 # Users name queues and resources, so these bound the number of series.
 MOST_QUEUES = 200
@@ -119,7 +119,7 @@ class Metrics(Collector):
 
 
 def _cluster_levels(state: State, now: float) -> Iterator[Metric]:
-    cluster = reads.cluster_view(state, settled=False)
+    cluster = entities.cluster_view(state, settled=False)
     for name in ("nodes", "jobs", "allocations"):
         counts = (((status,), count) for status, count in getattr(cluster, name).items())
         yield _gauge(f"allotd_{name}", f"{name.title()} in memory.", ["status"], counts)
@@ -152,7 +152,9 @@ def _resource_levels(state: State) -> Iterator[Metric]:
         meaning += ", in cores, bytes or devices."
         yield _gauge(f"allotd_cluster_{kind}", meaning, ["resource"], amounts)
 
-    queues = sorted(reads.queue_views(state), key=lambda queue: queue.name.count("."))[:MOST_QUEUES]
+    queues = sorted(entities.queue_views(state), key=lambda queue: queue.name.count("."))[
+        :MOST_QUEUES
+    ]
     for kind in ("allocated", "pending", "guarantee", "max"):
         values = (
             ((queue.name, name), getattr(queue, kind).get(name, 0))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import structlog
 
-from allotd.api.auth import digest, new_secret
+from allotd.api.auth.callers import digest, new_secret
 from allotd.daemon.local import ADMIN_TOKEN_FILE
 from allotd.daemon.writer import Writer
 from allotd.events.config import CLUSTER, Config

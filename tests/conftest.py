@@ -1,6 +1,6 @@
 import pytest
 
-from allotd.projections.validate import validate
+from allotd.projections.state.validate import validate
 from tests.agents import public_folder
 from tests.harness import Cluster
 from tests.postgres import database, postgres  # noqa: F401

@@ -12,7 +12,7 @@ import msgspec
 
 from allotd.daemon.local import ADMIN_TOKEN_FILE
 from allotd.daemon.serve import Settings, running
-from allotd.projections.validate import validate
+from allotd.projections.state.validate import validate
 
 
 def event(type, subject, data=None, **envelope):

@@ -10,7 +10,7 @@ from allotd.events.facts import NodeRegistered
 from allotd.events.quantities import Resources
 from allotd.events.record import Record
 from allotd.events.times import Duration
-from allotd.projections.state import State
+from allotd.projections.projection import State
 
 OVERLOAD = 1.3
 NOW = 1_700_000_000.0

@@ -2,11 +2,11 @@
 
 from allotd.events import codec
 from allotd.events.record import decode_record
-from allotd.projections import reads
 from allotd.projections.audit import violations
-from allotd.projections.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
-from allotd.projections.state import State
-from allotd.projections.validate import validate
+from allotd.projections.projection import State
+from allotd.projections.state.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
+from allotd.projections.state.validate import validate
+from allotd.projections.views import entities
 
 MOVES = {"nodes": NODE_MOVES, "allocations": ALLOCATION_MOVES, "jobs": JOB_MOVES}
 
@@ -29,12 +29,12 @@ def readable(state):
     allocations = state.allocations.items()
     return codec.to_plain(
         {
-            "cluster": reads.cluster_view(state, settled=True),
-            "nodes": {id: reads.node_view(node) for id, node in state.nodes.items()},
-            "allocations": {id: reads.allocation_view(state, each) for id, each in allocations},
-            "jobs": {id: reads.job_view(state, job) for id, job in state.jobs.items()},
-            "queues": {view.name: view for view in reads.queue_views(state)},
-            "parked": [reads.parked_view(*pair) for pair in reads.parked_facts(state)],
+            "cluster": entities.cluster_view(state, settled=True),
+            "nodes": {id: entities.node_view(node) for id, node in state.nodes.items()},
+            "allocations": {id: entities.allocation_view(state, each) for id, each in allocations},
+            "jobs": {id: entities.job_view(state, job) for id, job in state.jobs.items()},
+            "queues": {view.name: view for view in entities.queue_views(state)},
+            "parked": [entities.parked_view(*pair) for pair in entities.parked_facts(state)],
         }
     )
 

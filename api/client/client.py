@@ -22,8 +22,8 @@ from allotd.events.envelope import Event, encode_events
 from allotd.events.record import Line, Receipt, Result
 from allotd.events.versions import AGENT_HEADER
 from allotd.projections import views
-from allotd.projections.assignments import Assignments, Output, OutputRead, expand
 from allotd.projections.views import Page
+from allotd.projections.views.assignments import Assignments, Output, OutputRead, expand
 
 T = TypeVar("T")
 

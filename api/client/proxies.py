@@ -11,9 +11,9 @@ from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned, St
 from allotd.events.data import Data
 from allotd.events.errors import Conflict, Forbidden
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.assignments import Assignment, Output
-from allotd.projections.lifecycles import ACTIVE, ALLOCATION_MOVES, ENDED, AllocationState
+from allotd.projections.state.lifecycles import ACTIVE, ALLOCATION_MOVES, ENDED, AllocationState
 from allotd.projections.views import AllocationView, NodeView
+from allotd.projections.views.assignments import Assignment, Output
 
 if TYPE_CHECKING:
     from allotd.api.client.client import Client

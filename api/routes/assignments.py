@@ -6,18 +6,18 @@ from aiohttp import web
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from allotd.api.archive import archived_allocations, archived_job
-from allotd.api.assignment_forms import encode_assignments
-from allotd.api.auth import ADMINS
+from allotd.api.agents.encoding import encode_assignments
+from allotd.api.auth.callers import ADMINS
 from allotd.api.call import Call
-from allotd.api.paging import Limit, page_by_id
-from allotd.api.routing import Query, Routes
-from allotd.api.turns import stream
-from allotd.api.versions import caller_version
+from allotd.api.http.paging import Limit, page_by_id
+from allotd.api.http.routing import Query, Routes
+from allotd.api.http.throttle import stream
+from allotd.api.http.versions import caller_version
+from allotd.api.queries.archive import archived_allocations, archived_job
 from allotd.events.data import check_name
 from allotd.events.errors import Forbidden, NotFound, Unauthenticated
 from allotd.events.versions import AGENT_HEADER
-from allotd.projections.assignments import Assignments, Output, assignments
+from allotd.projections.views.assignments import Assignments, Output, assignments
 
 routes = Routes()
 

@@ -6,11 +6,11 @@ from typing import Annotated
 from aiohttp import web
 from msgspec import Meta
 
-from allotd.api.auth import ADMINS, READERS
+from allotd.api.auth.callers import ADMINS, READERS
 from allotd.api.call import Call
-from allotd.api.cloudevents import NDJSON
-from allotd.api.paging import Seq
-from allotd.api.routing import Query, Routes
+from allotd.api.http.cloudevents import NDJSON
+from allotd.api.http.paging import Seq
+from allotd.api.http.routing import Query, Routes
 from allotd.events.errors import Unprocessable
 from allotd.events.log import proofs
 from allotd.events.log.reading import pages

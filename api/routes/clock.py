@@ -1,8 +1,8 @@
 """The clock that the log is written by, which does not step when the system's does."""
 
-from allotd.api.auth import ADMINS, READERS
+from allotd.api.auth.callers import ADMINS, READERS
 from allotd.api.call import Call
-from allotd.api.routing import Routes
+from allotd.api.http.routing import Routes
 from allotd.events.times import to_datetime
 from allotd.projections.views import ClockView
 

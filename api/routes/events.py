@@ -10,20 +10,21 @@ import structlog
 from aiohttp import web
 from msgspec import Meta, Raw
 
-from allotd.api import cloudevents, dialects, scanning
-from allotd.api.auth import READERS, WRITERS
+from allotd.api.auth.callers import READERS, WRITERS
+from allotd.api.auth.redaction import line_for
 from allotd.api.call import Call
-from allotd.api.openapi import ENVELOPE
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, V
-from allotd.api.redaction import line_for
-from allotd.api.routing import JSON, Query, Routes
-from allotd.api.scanning import Filter, seq_of
+from allotd.api.http import cloudevents, dialects
+from allotd.api.http.openapi import ENVELOPE
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, V
+from allotd.api.http.routing import JSON, Query, Routes
+from allotd.api.queries import scanning
+from allotd.api.queries.scanning import Filter, seq_of
 from allotd.events import limits
 from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.record import Line, Receipt
 from allotd.events.times import Duration
-from allotd.projections.open_queues import warnings_on_reconfiguring
+from allotd.projections.explain.open_queues import warnings_on_reconfiguring
 from allotd.projections.views import Page
 
 log = structlog.get_logger()

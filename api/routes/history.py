@@ -5,21 +5,21 @@ from typing import Any
 
 import msgspec
 
-from allotd.api.auth import READERS, Caller
+from allotd.api.auth.callers import READERS, Caller
+from allotd.api.auth.redaction import line_for
 from allotd.api.call import Call
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq
-from allotd.api.redaction import line_for
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq
+from allotd.api.http.response_cache import FRESH, Stale
+from allotd.api.http.routing import Query, Routes
+from allotd.api.queries.history import Endings, kinds_named, read_story
 from allotd.api.routes.events import EventsQuery, page_of_events
-from allotd.api.routing import Query, Routes
-from allotd.api.sharing import FRESH, Stale
-from allotd.api.stories import Endings, kinds_named, read_story
 from allotd.events import codec, limits
 from allotd.events.decisions import JobPlaced
 from allotd.events.errors import Conflict, NotFound
 from allotd.events.record import Record, decode_line, decode_record
 from allotd.events.times import to_datetime
-from allotd.projections.story import LATE_SECONDS, Kind, StoryLine
-from allotd.projections.telling import tell
+from allotd.projections.descriptions import tell
+from allotd.projections.history.timelines import LATE_SECONDS, Kind, StoryLine
 from allotd.projections.views import Page
 
 routes = Routes()

@@ -7,21 +7,20 @@ from typing import Annotated, get_args
 
 from msgspec import Meta
 
-from allotd.api.archive import archived_job
-from allotd.api.auth import READERS
+from allotd.api.auth.callers import READERS
+from allotd.api.auth.redaction import job_for
 from allotd.api.call import Call
-from allotd.api.moments import Moment, outlook, state_for
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Order, Seq, V, page
-from allotd.api.redaction import job_for
-from allotd.api.routing import Routes
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, V, page
+from allotd.api.http.routing import Routes
+from allotd.api.queries.archive import archived_job
+from allotd.api.queries.as_of import Moment, outlook, state_for
 from allotd.events.data import Name
 from allotd.events.errors import Invalid, NotFound
-from allotd.projections import reads
-from allotd.projections.jobs import Job
-from allotd.projections.lifecycles import JobStatus
-from allotd.projections.state import State
-from allotd.projections.views import JobView, Page, WhyView
-from allotd.projections.why import why, why_over
+from allotd.projections.explain.why import why, why_over
+from allotd.projections.projection import State
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.views import JobView, Page, WhyView, entities
 
 routes = Routes()
 
@@ -43,7 +42,9 @@ class JobsQuery(Moment, frozen=True):
 async def list_jobs(call: Call, query: JobsQuery) -> Page[JobView]:
     """Jobs in the order of their submission. Archived ones are left out."""
     state = await state_for(call, query)
-    return page_of_jobs(state, query, lambda job: job_for(call.caller, reads.job_view(state, job)))
+    return page_of_jobs(
+        state, query, lambda job: job_for(call.caller, entities.job_view(state, job))
+    )
 
 
 @routes.get("/v1/jobs/{id}", READERS)
@@ -69,7 +70,7 @@ def page_of_jobs(state: State, query: JobsQuery, view: Callable[[Job], V]) -> Pa
 
 async def find_job(call: Call, state: State, id: str) -> JobView:
     if id in state.jobs:
-        return reads.job_view(state, state.jobs[id])
+        return entities.job_view(state, state.jobs[id])
     if job := await archived_job(call.backend.store, state, id):
         return job
     raise NotFound(f"there is no job {id}")

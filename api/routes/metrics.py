@@ -2,9 +2,9 @@
 
 from aiohttp import web
 
-from allotd.api.auth import READERS
+from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
-from allotd.api.routing import Routes
+from allotd.api.http.routing import Routes
 
 routes = Routes()
 

@@ -7,20 +7,20 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from allotd.api.archive import archived_allocations, archived_attempts, archived_node
-from allotd.api.auth import READERS
+from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
-from allotd.api.moments import Moment, TrueMoment, state_for
-from allotd.api.paging import DEFAULT_LIMIT, Limit, Seq, page, page_by_id
-from allotd.api.routing import Routes
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq, page, page_by_id
+from allotd.api.http.routing import Routes
+from allotd.api.queries.archive import archived_allocations, archived_attempts, archived_node
+from allotd.api.queries.as_of import Moment, TrueMoment, state_for
 from allotd.events.config import Config
 from allotd.events.data import Name
 from allotd.events.errors import NotFound
-from allotd.projections import reads, views
-from allotd.projections.allocations import Allocation
-from allotd.projections.lifecycles import ACTIVE, AllocationState, NodeStatus
-from allotd.projections.state import State
-from allotd.projections.views import Page
+from allotd.projections import views
+from allotd.projections.projection import State
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.lifecycles import ACTIVE, AllocationState, NodeStatus
+from allotd.projections.views import Page, entities
 
 routes = Routes()
 
@@ -54,7 +54,7 @@ class ParkedQuery(Moment, frozen=True):
 async def get_cluster(call: Call, query: TrueMoment) -> views.ClusterView:
     """Counts and totals."""
     state = await state_for(call, query)
-    return reads.cluster_view(state, state is call.backend.state and call.backend.settled)
+    return entities.cluster_view(state, state is call.backend.state and call.backend.settled)
 
 
 @routes.get("/v1/config", READERS, answer=Config)
@@ -71,7 +71,7 @@ async def list_nodes(call: Call, query: NodesQuery) -> Page[views.NodeView]:
         for id, node in (await state_for(call, query)).nodes.items()
         if (node.status == query.status if query.status else node.exists)
     }
-    return page_by_id(nodes, query.after, query.limit, reads.node_view)
+    return page_by_id(nodes, query.after, query.limit, entities.node_view)
 
 
 @routes.get("/v1/nodes/{id}", READERS)
@@ -81,7 +81,7 @@ async def get_node(call: Call, id: str, query: TrueMoment) -> views.NodeView:
     node = state.nodes.get(id) or await archived_node(call.backend.store, state, id)
     if node is None:
         raise NotFound(f"there is no node {id}")
-    return reads.node_view(node)
+    return entities.node_view(node)
 
 
 @routes.get("/v1/allocations", READERS)
@@ -117,14 +117,14 @@ async def get_allocation(call: Call, id: str, query: TrueMoment) -> views.Alloca
 @routes.get("/v1/queues", READERS)
 async def list_queues(call: Call, query: QueuesQuery) -> Page[views.QueueView]:
     """Queues by path."""
-    queues = {view.name: view for view in reads.queue_views(await state_for(call, query))}
+    queues = {view.name: view for view in entities.queue_views(await state_for(call, query))}
     return page_by_id(queues, query.after, query.limit, lambda view: view)
 
 
 @routes.get("/v1/queues/{path}", READERS)
 async def get_queue(call: Call, path: str, query: Moment) -> views.QueueView:
     """One queue, by its dotted path."""
-    for view in reads.queue_views(await state_for(call, query)):
+    for view in entities.queue_views(await state_for(call, query)):
         if view.name == path:
             return view
     raise NotFound(f"there is no queue {path}")
@@ -133,10 +133,13 @@ async def get_queue(call: Call, path: str, query: Moment) -> views.QueueView:
 @routes.get("/v1/parked", READERS)
 async def list_parked(call: Call, query: ParkedQuery) -> Page[views.ParkedView]:
     """Facts that wait for a node or an allocation, oldest first."""
-    facts = reads.parked_facts(await state_for(call, query))
+    facts = entities.parked_facts(await state_for(call, query))
     start = bisect_right(facts, query.after, key=lambda pair: pair[1].seq)
     return page(
-        facts[start:], query.limit, lambda pair: pair[1].seq, lambda pair: reads.parked_view(*pair)
+        facts[start:],
+        query.limit,
+        lambda pair: pair[1].seq,
+        lambda pair: entities.parked_view(*pair),
     )
 
 
@@ -151,4 +154,4 @@ def _candidates(state: State, query: AllocationsQuery) -> Mapping[str, Allocatio
 def _allocation_view(
     state: State, found: Allocation | views.AllocationView
 ) -> views.AllocationView:
-    return reads.allocation_view(state, found) if isinstance(found, Allocation) else found
+    return entities.allocation_view(state, found) if isinstance(found, Allocation) else found

@@ -5,17 +5,17 @@ from typing import Annotated
 
 from msgspec import Meta, Raw
 
-from allotd.api.auth import READERS
+from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
-from allotd.api.moments import Moment, TrueMoment, outlook, state_for
+from allotd.api.http.response_cache import FRESH, Stale
+from allotd.api.http.routing import Query, Routes
+from allotd.api.queries.as_of import Moment, TrueMoment, outlook, state_for
 from allotd.api.routes.jobs import JobsQuery, page_of_jobs
-from allotd.api.routing import Query, Routes
-from allotd.api.sharing import FRESH, Stale
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
-from allotd.projections import reasons, summaries
-from allotd.projections.state import State
-from allotd.projections.views import Page
+from allotd.projections.explain import reasons
+from allotd.projections.projection import State
+from allotd.projections.views import Page, summaries
 
 routes = Routes()
 

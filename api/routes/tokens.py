@@ -5,17 +5,16 @@ import re
 import structlog
 from msgspec import Struct
 
-from allotd.api.auth import ADMINS, EVERYONE, Caller, digest, new_secret
+from allotd.api.auth.callers import ADMINS, EVERYONE, Caller, digest, new_secret
 from allotd.api.call import Call
-from allotd.api.paging import DEFAULT_LIMIT, Limit, page_by_id
-from allotd.api.routing import Query, Routes
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, page_by_id
+from allotd.api.http.routing import Query, Routes
 from allotd.events.data import DAEMON, Decision, Name, Strict, check_name
 from allotd.events.decisions import Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
-from allotd.projections import reads
-from allotd.projections.open_queues import warnings_on_joining
-from allotd.projections.views import Page, TokenView
+from allotd.projections.explain.open_queues import warnings_on_joining
+from allotd.projections.views import Page, TokenView, entities
 
 log = structlog.get_logger()
 routes = Routes()
@@ -83,13 +82,13 @@ async def revoke_token(call: Call, name: str) -> TokenView:
     if token is None:
         raise NotFound(f"no token is named {name!r}")
     await _log(call, name, TokenRevoked())
-    return reads.token_view(token)
+    return entities.token_view(token)
 
 
 @routes.get("/v1/tokens", ADMINS | {"auditor"})
 async def list_tokens(call: Call, query: TokensQuery) -> Page[TokenView]:
     """The tokens that work, without their secrets."""
-    return page_by_id(call.backend.state.tokens, query.after, query.limit, reads.token_view)
+    return page_by_id(call.backend.state.tokens, query.after, query.limit, entities.token_view)
 
 
 @routes.get("/v1/whoami", EVERYONE)

@@ -6,17 +6,17 @@ from typing import Annotated, get_args
 from aiohttp import web
 from msgspec import Meta
 
-from allotd.api.auth import READERS
+from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
-from allotd.api.metering.child import measure
-from allotd.api.moments import TrueMoment
-from allotd.api.routing import JSON, Routes
+from allotd.api.http.routing import JSON, Routes
+from allotd.api.queries.as_of import TrueMoment
+from allotd.api.queries.metering.child import measure
+from allotd.events.as_of import Moment, parse_instant
 from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.log.reading import decode_stored, line_at
-from allotd.events.moments import Moment, parse_instant
 from allotd.events.times import to_datetime
-from allotd.projections.usage import Grouping, Question, UsageView
+from allotd.projections.history.usage import Grouping, Question, UsageView
 
 routes = Routes()
 

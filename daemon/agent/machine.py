@@ -51,7 +51,7 @@ from allotd.events.facts import (
     NodeUpdated,
 )
 from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
-from allotd.projections.assignments import Assignment, Assignments
+from allotd.projections.views.assignments import Assignment, Assignments
 
 KEPT_RUNS = 1000
 USAGE_SECONDS = 60

@@ -5,7 +5,7 @@ from msgspec import Struct
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import Resources
-from allotd.projections.assignments import Assignment, Assignments
+from allotd.projections.views.assignments import Assignment, Assignments
 
 Writes = dict[str, bytes | None]
 """Changes to the agent's key-value disk, where None deletes."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from allotd.daemon.agent import folder
 from allotd.daemon.agent.messages import Run
-from allotd.projections.assignments import Output, OutputRead
+from allotd.projections.views.assignments import Output, OutputRead
 
 # In base64, this fits the daemon's limit on an answer.
 _PIECE_BYTES = 128 * 2**10

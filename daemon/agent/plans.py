@@ -8,7 +8,7 @@ from msgspec import Struct
 from allotd.daemon.agent import containers
 from allotd.daemon.agent.folder import RUN_VARIABLE, Container, Plan
 from allotd.daemon.agent.messages import Start
-from allotd.projections.assignments import Gang
+from allotd.projections.views.assignments import Gang
 
 
 class TaskSettings(Struct, frozen=True):

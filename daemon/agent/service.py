@@ -47,7 +47,7 @@ from allotd.events.errors import (
 )
 from allotd.events.facts import AGENT_ID_LABEL, AGENT_VERSION_LABEL, NodeRegistered
 from allotd.events.versions import API_VERSION
-from allotd.projections.assignments import Assignments, Output, OutputRead
+from allotd.projections.views.assignments import Assignments, Output, OutputRead
 
 log = structlog.get_logger()
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from allotd.projections.assignments import Assignment
+from allotd.projections.views.assignments import Assignment
 
 
 class Users(Struct, frozen=True):

@@ -23,8 +23,8 @@ app.register_install_completion_command()
 
 
 def _command(group: Group, name: str, target: str, summary: str) -> None:
-    """`target` is `module:function` in this package. The function may be async, or an `App`."""
-    app.command(f"{__package__}.{target}", name=name, help=summary, group=group)
+    """`target` is `module:function` in `commands/`. The function may be async, or an `App`."""
+    app.command(f"{__package__}.commands.{target}", name=name, help=summary, group=group)
 
 
 _command(OPERATE, "up", "up:up", "Run the daemon, and an agent for this machine.")
@@ -79,8 +79,8 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
     except Exception as error:
+        from allotd.daemon.cli.display.output import note
         from allotd.daemon.cli.errors import explain
-        from allotd.daemon.cli.output import note
 
         if (failure := explain(error)) is None:
             raise

@@ -13,7 +13,7 @@ from allotd.daemon.demo.world import SILENT_NODE, Posted, World
 from allotd.daemon.local import ADMIN_TOKEN_FILE
 from allotd.daemon.serve import Daemon, Settings, running
 from allotd.daemon.writer import Writer
-from allotd.projections.assignments import Output, OutputRead
+from allotd.projections.views.assignments import Output, OutputRead
 
 PAST_SECONDS = 1800
 _PAST_STEP_SECONDS = 10

@@ -10,7 +10,7 @@ from allotd.events import codec
 from allotd.events.envelope import Event
 from allotd.events.times import to_datetime
 from allotd.events.vocabulary import TYPES
-from allotd.projections.state import State
+from allotd.projections.projection import State
 
 Posted = tuple[str, Event]
 """An event, with who posts it."""

@@ -8,7 +8,7 @@ from allotd.events.errors import NotFound
 from allotd.events.parser.entries import IN_SEQUENCE, Entry
 from allotd.events.parser.errors import quoted
 from allotd.events.times import describe_duration
-from allotd.projections.queues import Queue, longest_time_limit
+from allotd.projections.state.queues import Queue, longest_time_limit
 
 
 def objection(job: JobSubmitted, queues: dict[str, Queue]) -> str | None:

@@ -15,11 +15,11 @@ from allotd.events.config import CLUSTER, Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Forbidden
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeRemoved
+from allotd.events.parser.dialects.kubernetes.mirror import POD_PREFIX, TAINT
 from allotd.events.parser.entries import IN_SEQUENCE, NO_AGENT, Entry, Reading
-from allotd.events.parser.kubernetes.mirror import POD_PREFIX, TAINT
 from allotd.events.quantities import NOTHING
 from allotd.events.times import to_datetime
-from allotd.projections.queues import build_queues
+from allotd.projections.state.queues import build_queues
 
 _STAND_IN = NodeRegistered(NOTHING, taints=(f"{NO_AGENT}=history",))
 

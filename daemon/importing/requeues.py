@@ -7,8 +7,8 @@ from allotd.daemon.importing.identity import content_id
 from allotd.events.commands import JobCancelled, JobSubmitted, Task
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationEnded, AllocationReported
+from allotd.events.parser.dialects.slurm.history import ALLOCATION_PREFIX
 from allotd.events.parser.entries import Entry, LatestRun, Reading
-from allotd.events.parser.slurm.history import ALLOCATION_PREFIX
 from allotd.events.quantities import Resources
 from allotd.projections.views import AllocationView
 

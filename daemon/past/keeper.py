@@ -11,12 +11,12 @@ import structlog
 from allotd.daemon.past.snapshots import Snapshots, code_fingerprint
 from allotd.daemon.past.travel import TimeTravel
 from allotd.daemon.writer import Writer
+from allotd.events.as_of import Moment
 from allotd.events.log import Store, StoreError
 from allotd.events.log.cache import CACHE_FOLDER, clear_drafts
 from allotd.events.log.checkpoint import load_signer
 from allotd.events.log.tiles import Tiles
-from allotd.events.moments import Moment
-from allotd.projections.state import State
+from allotd.projections.projection import State
 
 _RETRY_SECONDS = 30
 # Folding makes no cycles, so a replay need not stop to look for them every few records.

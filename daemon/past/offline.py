@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from allotd.events.as_of import Moment, describe_instant
 from allotd.events.data import Decision
 from allotd.events.decisions import ClockStepped
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.events.log.checkpoint import Checkpoint
 from allotd.events.log.exports import BadLine, read_copy
 from allotd.events.log.merkle import Frontier
-from allotd.events.moments import Moment, describe_instant
 from allotd.events.record import Record
-from allotd.projections.as_of import ARCHIVE_TYPES, as_if_on_time
 from allotd.projections.audit import violations
-from allotd.projections.state import State
+from allotd.projections.history.as_of import ARCHIVE_TYPES, as_if_on_time
+from allotd.projections.projection import State
 
 SHOWN_FAULTS = 20
 

@@ -22,7 +22,7 @@ from allotd.daemon.past.forking import in_fork
 from allotd.events.log import Store, StoreError
 from allotd.events.log.cache import read_sealed, write_sealed
 from allotd.events.log.reading import line_at
-from allotd.projections.state import State
+from allotd.projections.projection import State
 
 INTERVAL_RECORDS = 25_000
 

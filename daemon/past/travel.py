@@ -8,16 +8,21 @@ from typing import Any
 
 from allotd.daemon.past.snapshots import Snapshots
 from allotd.events import limits
+from allotd.events.as_of import Moment, describe_instant
 from allotd.events.config import CLUSTER
 from allotd.events.decisions import ClockStepped
 from allotd.events.errors import Unprocessable
 from allotd.events.log import Store
 from allotd.events.log.reading import decode_stored, line_at, pages
 from allotd.events.log.tiles import Tiles
-from allotd.events.moments import Moment, describe_instant
 from allotd.events.record import Record
-from allotd.projections.as_of import ARCHIVE_TYPES, as_if_on_time, in_order, noted_as_archived
-from allotd.projections.state import State
+from allotd.projections.history.as_of import (
+    ARCHIVE_TYPES,
+    as_if_on_time,
+    in_order,
+    noted_as_archived,
+)
+from allotd.projections.projection import State
 
 KEPT_STATES = 3
 KEPT_SECONDS = 60

@@ -6,7 +6,7 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
 from allotd.api.client.transport import WRITTEN
-from allotd.api.problems import problem
+from allotd.api.http.problems import problem
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.replica import Replica
 from allotd.events.errors import Invalid, Unavailable

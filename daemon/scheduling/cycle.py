@@ -10,23 +10,23 @@ from itertools import count
 
 import numpy as np
 
-from allotd.daemon.scheduling.backlog import Backlog, Floats, Line
-from allotd.daemon.scheduling.occupants import Occupants
+from allotd.daemon.scheduling.cache.backlog import Backlog, Floats, Line
+from allotd.daemon.scheduling.cache.running_tasks import Occupants
 from allotd.daemon.scheduling.policies import Policy
 from allotd.events.data import Data
 from allotd.events.decisions import JobClaimed, JobPlaced, Placement, Slot
 from allotd.events.envelope import Event
-from allotd.projections.allocations import Allocation
 from allotd.projections.fit.feasibility import is_infeasible, is_stranded
+from allotd.projections.fit.gangs import Party, Seat
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import Party, Seat
-from allotd.projections.fit.table import NodeTable
+from allotd.projections.fit.node_table import NodeTable
 from allotd.projections.fit.waiting import has_reservation
-from allotd.projections.jobs import Group, Job
-from allotd.projections.queues import Queue, copy_queues
-from allotd.projections.recent_use import share_of_new
-from allotd.projections.state import State
-from allotd.projections.tally import Tally, add
+from allotd.projections.projection import State
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.jobs import Group, Job
+from allotd.projections.state.queues import Queue, copy_queues
+from allotd.projections.state.recent_use import share_of_new
+from allotd.projections.state.totals import Tally, add
 
 # Each step of a cycle stops after this much work, about 15 ms of it, so that requests are served
 # in between. It is counted, never timed, so the same input always gives the same decisions.

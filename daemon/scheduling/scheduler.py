@@ -4,23 +4,23 @@ from collections import defaultdict
 from itertools import islice
 from typing import NamedTuple
 
-from allotd.daemon.scheduling import admission, claims, placing
-from allotd.daemon.scheduling.actions import ACTIONS
-from allotd.daemon.scheduling.archiving import Archiver
-from allotd.daemon.scheduling.backlog import Backlog
+from allotd.daemon.scheduling.actions import ACTIONS, admit
+from allotd.daemon.scheduling.cache.backlog import Backlog
+from allotd.daemon.scheduling.cache.change_feed import Intake
+from allotd.daemon.scheduling.cache.running_tasks import Occupants
 from allotd.daemon.scheduling.cycle import Cycle, SweepProgress
-from allotd.daemon.scheduling.intake import Intake
-from allotd.daemon.scheduling.occupants import Occupants
+from allotd.daemon.scheduling.placement import nominations, placing
 from allotd.daemon.scheduling.policies import POLICIES
-from allotd.daemon.scheduling.upkeep import Upkeep
+from allotd.daemon.scheduling.reconcile.jobs import Upkeep
+from allotd.daemon.scheduling.reconcile.retention import Archiver
 from allotd.events.config import Config
 from allotd.events.decisions import JobReleased
 from allotd.events.envelope import Event
-from allotd.projections.books import Changes
-from allotd.projections.fit.shapes import shape_of
-from allotd.projections.fit.table import NodeTable
-from allotd.projections.jobs import Hold, Job
-from allotd.projections.state import State
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.task_classes import shape_of
+from allotd.projections.projection import State
+from allotd.projections.state.cluster import Changes
+from allotd.projections.state.jobs import Hold, Job
 
 # Jobs submitted together pass their delays together. One wake-up serves this span of them.
 _WAKE_SPACING_SECONDS = 0.25
@@ -148,7 +148,7 @@ class Scheduler:
     def _place(self, cycle: Cycle) -> None:
         self._reopen(cycle)
         try:
-            for step in (claims.take_up, admission.admit, *map(ACTIONS.get, cycle.config.actions)):
+            for step in (nominations.take_up, admit.admit, *map(ACTIONS.get, cycle.config.actions)):
                 if step and not cycle.halted:
                     cycle.effort = 0
                     step(cycle)

@@ -18,7 +18,7 @@ from allotd.events.decisions import RULES, JobPlaced
 from allotd.events.facts import AllocationEnded, AllocationStatus, Outcome
 from allotd.events.record import Record
 from allotd.events.times import TICK
-from allotd.projections.state import State
+from allotd.projections.projection import State
 
 STOP_SECONDS = 10.0
 """How long a task takes to end once it is told to stop, unless the caller says otherwise."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from allotd.projections.queues import Queue
-from allotd.projections.tally import dominant_share
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import dominant_share
 
 
 def jain(amounts: Sequence[float]) -> float:

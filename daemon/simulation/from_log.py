@@ -12,9 +12,9 @@ from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.parser.entries import NO_AGENT
 from allotd.events.record import Record
-from allotd.projections.allocations import Allocation
-from allotd.projections.jobs import Job
-from allotd.projections.state import State
+from allotd.projections.projection import State
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.jobs import Job
 
 _WORK = (commands.JobSubmitted, commands.JobUpdated, commands.JobCancelled, decisions.TokenIssued)
 _OCCUPANCY = (facts.AllocationReported, facts.AllocationEnded)

@@ -13,10 +13,10 @@ from allotd.events.decisions import AllocationPreempted, JobPlaced
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import GPU, WHOLE_GPU, scale
 from allotd.events.record import Record
-from allotd.projections.allocations import Allocation
-from allotd.projections.jobs import Job
-from allotd.projections.state import State
-from allotd.projections.tally import dominant_share
+from allotd.projections.projection import State
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.totals import dominant_share
 
 RESOURCES = ("cpu", "memory", GPU)
 

@@ -13,7 +13,7 @@ from allotd.events import limits
 from allotd.events.commands import JobSubmitted, Task
 from allotd.events.facts import NodeRegistered
 from allotd.events.quantities import GPU, WHOLE_GPU, Resources, describe, scale
-from allotd.projections.tally import Tally, add
+from allotd.projections.state.totals import Tally, add
 
 HEADROOM = 1.1
 """The cluster's size, over what its tasks would need at their peak if none waited."""

@@ -5,11 +5,11 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from allotd.daemon.writer.permissions import Token
 from allotd.events import limits
 from allotd.events.envelope import Event
 from allotd.events.errors import Overloaded
 from allotd.events.record import Receipt
+from allotd.projections.checks.permissions import Token
 
 TOTAL_BYTES = 6 * limits.BODY_BYTES
 CALLER_BYTES = 2 * limits.BODY_BYTES

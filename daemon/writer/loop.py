@@ -11,19 +11,19 @@ from typing import Any
 import structlog
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.daemon.writer.budgets import effects
 from allotd.daemon.writer.clock import LogClock, Seconds
-from allotd.daemon.writer.draft import Draft
+from allotd.daemon.writer.heartbeats import Liveness
 from allotd.daemon.writer.inbox import Inbox, Request
-from allotd.daemon.writer.liveness import Liveness
-from allotd.daemon.writer.permissions import Token
-from allotd.daemon.writer.recall import Recall, recall
+from allotd.daemon.writer.lookups import Recall, recall
+from allotd.daemon.writer.pending_commit import Draft
 from allotd.events.envelope import Event
 from allotd.events.errors import Refusal, Unavailable
 from allotd.events.log.store import Store, StoreError
 from allotd.events.record import Receipt, Record, Result, decode_record
-from allotd.projections.fit.table import NodeTable
-from allotd.projections.state import State
+from allotd.projections.checks.budgets import effects
+from allotd.projections.checks.permissions import Token
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.projection import State
 
 Listener = Callable[[Sequence[Record[Any]], Sequence[bytes]], None]
 """Called with records and their lines once they are durable and applied, replayed ones too."""

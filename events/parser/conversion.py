@@ -8,15 +8,14 @@ from allotd.events import codec, limits
 from allotd.events.config import CLUSTER
 from allotd.events.envelope import Event, decode_event
 from allotd.events.errors import Invalid, TooLarge
-from allotd.events.parser import messages
-from allotd.events.parser.documents import Document, fail, read_documents
+from allotd.events.parser.dialects.kudo import DIALECTS, messages
+from allotd.events.parser.dialects.kudo.dialect import Dialect
+from allotd.events.parser.dialects.kudo.reader import KudoReader
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import checked, read_entries
-from allotd.events.parser.json_reader import read_json
-from allotd.events.parser.kudo import DIALECTS
-from allotd.events.parser.kudo.dialect import Dialect
-from allotd.events.parser.kudo.reader import KudoReader
-from allotd.events.parser.source import Source
+from allotd.events.parser.text.documents import Document, fail, read_documents
+from allotd.events.parser.text.json_reader import read_json
+from allotd.events.parser.text.source import Source
 
 DialectName = Literal["allotd", "kudo-agent", "kudo-scheduler", "kudo-controller"]
 

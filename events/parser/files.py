@@ -7,11 +7,11 @@ from pathlib import Path
 from allotd.events.commands import JobSubmitted
 from allotd.events.config import Config
 from allotd.events.envelope import Event
-from allotd.events.parser import native
-from allotd.events.parser.documents import read_documents
+from allotd.events.parser.dialects import native
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import read_entries
-from allotd.events.parser.source import Source
+from allotd.events.parser.text.documents import read_documents
+from allotd.events.parser.text.source import Source
 
 
 def read_config(path: Path | str, warn: Callable[[str], None] = lambda _: None) -> Config:

@@ -8,15 +8,16 @@ from allotd.events import codec
 from allotd.events.commands import JobSubmitted
 from allotd.events.envelope import decode_event
 from allotd.events.errors import Refusal
-from allotd.events.parser import alibaba, native, rows, tables, volcano, yunikorn
-from allotd.events.parser.documents import WATCH_EVENT, Document, is_json, read_documents
+from allotd.events.parser.dialects import alibaba, native, tables, volcano, yunikorn
+from allotd.events.parser.dialects.kudo import DIALECTS
+from allotd.events.parser.dialects.kudo.reader import KudoReader, dialects_of
+from allotd.events.parser.dialects.manifests import Manifests, is_manifest
+from allotd.events.parser.dialects.slurm import history, nodes, sbatch, sinfo
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.errors import ParseError, quoted
-from allotd.events.parser.kubernetes.manifests import Manifests, is_manifest
-from allotd.events.parser.kudo import DIALECTS
-from allotd.events.parser.kudo.reader import KudoReader, dialects_of
-from allotd.events.parser.slurm import history, nodes, sbatch, sinfo
-from allotd.events.parser.source import Source
+from allotd.events.parser.text import rows
+from allotd.events.parser.text.documents import WATCH_EVENT, Document, is_json, read_documents
+from allotd.events.parser.text.source import Source
 
 Format = Literal[
     "allotd",

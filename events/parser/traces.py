@@ -9,7 +9,7 @@ from allotd.events.commands import JobSubmitted
 from allotd.events.facts import NodeRegistered
 from allotd.events.parser.entries import NO_AGENT, Reading
 from allotd.events.parser.formats import read_entries
-from allotd.events.parser.source import Source
+from allotd.events.parser.text.source import Source
 
 
 class TimedJob(msgspec.Struct, frozen=True, gc=False):

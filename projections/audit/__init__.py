@@ -12,7 +12,7 @@ from allotd.events.data import DAEMON, Decision
 from allotd.events.record import Record
 from allotd.projections.audit import cluster, evictions, jobs, placements
 from allotd.projections.audit.pending import Pending
-from allotd.projections.state import State
+from allotd.projections.projection import State
 
 Check = Callable[[Pending, Record[Any]], Iterable[str]]
 

@@ -9,10 +9,10 @@ from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.projections.audit.jobs import is_eligible, least_demand
 from allotd.projections.audit.pending import Pending
-from allotd.projections.fit.entitlement import Contest, staying, within_guarantee
-from allotd.projections.jobs import Job
-from allotd.projections.queues import Queue
-from allotd.projections.tally import Tally, minus
+from allotd.projections.fit.fair_share import Contest, staying, within_guarantee
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import Tally, minus
 
 _ROUNDING = 1e-9
 

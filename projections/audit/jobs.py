@@ -8,8 +8,8 @@ from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.projections.audit.pending import Pending
 from allotd.projections.fit.quotas import never_allowed
-from allotd.projections.jobs import Job
-from allotd.projections.tally import Tally
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.totals import Tally
 
 
 def is_eligible(pending: Pending, job: Job) -> bool:

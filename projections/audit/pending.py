@@ -8,11 +8,11 @@ from allotd.events import decisions
 from allotd.events.commands import NodeCordoned
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.record import Record
-from allotd.projections.allocations import Allocation
-from allotd.projections.jobs import Job
-from allotd.projections.queues import Queue, copy_queues
-from allotd.projections.state import State
-from allotd.projections.tally import Tally, add, total
+from allotd.projections.projection import State
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.queues import Queue, copy_queues
+from allotd.projections.state.totals import Tally, add, total
 
 
 @dataclass

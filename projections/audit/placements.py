@@ -13,9 +13,9 @@ from allotd.events.times import TICK
 from allotd.projections.audit.jobs import is_eligible
 from allotd.projections.audit.pending import NodeUse, Pending
 from allotd.projections.fit.quotas import breach
-from allotd.projections.jobs import Job
-from allotd.projections.nodes import Node
-from allotd.projections.tally import total
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.nodes import Node
+from allotd.projections.state.totals import total
 
 _UNUSED = NodeUse()
 # Each record of a commit is stamped a little later than the time that was decided by.

@@ -8,9 +8,9 @@ import numpy as np
 from allotd.events.facts import ONLY_USER_LABEL
 from allotd.projections.explain.cause import some
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.shapes import Constraint
-from allotd.projections.fit.table import NodeTable
-from allotd.projections.nodes import Node
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.task_classes import Constraint
+from allotd.projections.state.nodes import Node
 
 
 class Obstacle(NamedTuple):

@@ -7,13 +7,13 @@ from allotd.events.quantities import describe, to_number
 from allotd.projections.explain.cause import Cause
 from allotd.projections.fit import quotas
 from allotd.projections.fit.feasibility import is_infeasible, is_stranded
+from allotd.projections.fit.gangs import Party
 from allotd.projections.fit.gate import Gate
-from allotd.projections.fit.seating import Party
-from allotd.projections.fit.shapes import shape_of
-from allotd.projections.fit.table import NodeTable
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.task_classes import shape_of
 from allotd.projections.fit.waiting import asks
-from allotd.projections.jobs import Job
-from allotd.projections.queues import copy_queues
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.queues import copy_queues
 
 LIMIT_WORDS = {
     "max": "max",

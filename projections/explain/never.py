@@ -9,11 +9,11 @@ from allotd.projections.explain.filters import Obstacle, ruling_out_all
 from allotd.projections.explain.limits import LIMIT_WORDS, numbers_of
 from allotd.projections.explain.room import with_nodes
 from allotd.projections.fit.feasibility import most_that_fit
+from allotd.projections.fit.gangs import Party
+from allotd.projections.fit.node_table import UNKNOWN, NodeTable
 from allotd.projections.fit.quotas import never_allowed
-from allotd.projections.fit.seating import Party
-from allotd.projections.fit.shapes import Shape, shape_of
-from allotd.projections.fit.table import UNKNOWN, NodeTable
-from allotd.projections.jobs import Job
+from allotd.projections.fit.task_classes import Shape, shape_of
+from allotd.projections.state.jobs import Job
 
 # A bound on one answer's work, for a job of very many unlike groups.
 _SHAPES_EXAMINED = 256

@@ -5,10 +5,10 @@ import numpy as np
 from allotd.events.quantities import WHOLE_GPU, describe, to_number, to_numbers
 from allotd.projections.explain.cause import Cause, count, size, some
 from allotd.projections.fit.feasibility import most_that_fit
+from allotd.projections.fit.gangs import Member, Party
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import Member, Party
-from allotd.projections.fit.shapes import Shape
-from allotd.projections.fit.table import GPU, LARGEST, TASKS, UNKNOWN, WHOLE, Ints, NodeTable
+from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, UNKNOWN, WHOLE, Ints, NodeTable
+from allotd.projections.fit.task_classes import Shape
 from allotd.projections.views import NearestMiss
 
 

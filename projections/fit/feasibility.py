@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from allotd.projections.fit.gangs import Party
 from allotd.projections.fit.quotas import never_allowed
-from allotd.projections.fit.seating import Party
 
 
 def is_infeasible(party: Party) -> bool:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from allotd.projections.fit.levels import ByPriority, Levels
+from allotd.projections.fit.priority_sums import ByPriority, Levels
 from allotd.projections.fit.quotas import Breach, limits_on, over
-from allotd.projections.jobs import Job
-from allotd.projections.queues import Queue
-from allotd.projections.state import State
-from allotd.projections.tally import Tally, add, minus, total
+from allotd.projections.projection import State
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import Tally, add, minus, total
 
 OVERCOMMIT = 1.2
 # Stands for a queue's own jobs beside the keys of its caps. No account has this name.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.selectors import matching
-from allotd.projections.fit.shapes import Constraint
+from allotd.projections.fit.task_classes import Constraint
 
 Mask = NDArray[np.bool_]
 

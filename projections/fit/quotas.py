@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from allotd.events.quantities import Resources
-from allotd.projections.jobs import Job
-from allotd.projections.queues import Queue
-from allotd.projections.tally import Tally, minus, total
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import Tally, minus, total
 
 Limit = Literal["max", "user_max", "non_preemptible_max"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from allotd.projections.jobs import Job
+from allotd.projections.state.jobs import Job
 
 FREE_REMATCHES = 1
 REMATCH_PAUSE_SECONDS = 300

@@ -8,9 +8,9 @@ from allotd.events.data import Data
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, Disruption
 from allotd.events.facts import NODE_FAULT, AllocationEnded, AllocationReported, AllocationStatus
 from allotd.events.record import Outcome, Record
-from allotd.projections.allocations import Allocation
-from allotd.projections.books import Books
-from allotd.projections.nodes import Node
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.cluster import Books
+from allotd.projections.state.nodes import Node
 
 Fold = Callable[[Books, Record[Any]], Outcome]
 

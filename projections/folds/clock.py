@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from allotd.events.data import Fact
 from allotd.events.decisions import ClockStepped
 from allotd.events.record import Outcome, Record
-from allotd.projections.books import Books
 from allotd.projections.folds import nodes
+from allotd.projections.state.cluster import Books
 
 
 def stepped(books: Books, record: Record[ClockStepped]) -> Outcome:

@@ -4,8 +4,8 @@ from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
 from allotd.events.record import Outcome, Record
-from allotd.projections.books import Books
-from allotd.projections.queues import build_queues, carry_totals, keeps_totals
+from allotd.projections.state.cluster import Books
+from allotd.projections.state.queues import build_queues, carry_totals, keeps_totals
 
 
 def config_changed(books: Books, record: Record[Config]) -> Outcome:

@@ -8,13 +8,13 @@ from allotd.events import decisions
 from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.record import Outcome, Record
-from allotd.projections.books import Books
-from allotd.projections.disruptions import Disruptions
 from allotd.projections.folds.allocations import dismiss, find_or_add
-from allotd.projections.footprints import excess_bytes
-from allotd.projections.jobs import NO_TASKS, Group, Hold, Job
-from allotd.projections.queues import default_time_limit
-from allotd.projections.tally import total
+from allotd.projections.state.cluster import Books
+from allotd.projections.state.disruptions import Disruptions
+from allotd.projections.state.footprints import excess_bytes
+from allotd.projections.state.jobs import NO_TASKS, Group, Hold, Job
+from allotd.projections.state.queues import default_time_limit
+from allotd.projections.state.totals import total
 
 
 def submitted(books: Books, record: Record[JobSubmitted]) -> Outcome:

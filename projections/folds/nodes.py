@@ -7,9 +7,9 @@ from allotd.events.data import DAEMON
 from allotd.events.decisions import NodeArchived, NodeLost, NodeReturned
 from allotd.events.facts import AllocationReported, NodeRegistered, NodeRemoved, NodeUpdated
 from allotd.events.record import Outcome, Record, Removal
-from allotd.projections.books import Books
 from allotd.projections.folds import allocations
-from allotd.projections.nodes import FIELDS, Node
+from allotd.projections.state.cluster import Books
+from allotd.projections.state.nodes import FIELDS, Node
 
 
 def registered(books: Books, record: Record[NodeRegistered]) -> Outcome:

@@ -3,9 +3,9 @@ import base64
 
 import pytest
 
-from allotd.api import agents
+from allotd.api.agents import polls
 from allotd.events.facts import NODE_FAULT
-from allotd.projections import assignments
+from allotd.projections.views import assignments
 from tests.harness import config, event, job, node, path, report, until
 
 ONE = {"cpu": 1}
@@ -125,7 +125,7 @@ async def test_output_comes_from_its_own_node_and_goes_to_its_own_submitter(clus
     assert (await answer("n1", None)).json == {"passed": True}
     assert await reading == output
 
-    monkeypatch.setattr(agents, "ANSWER_SECONDS", 0.01)
+    monkeypatch.setattr(polls, "ANSWER_SECONDS", 0.01)
     silence = await cluster.request("GET", route)
     assert (silence.status, silence.json["detail"]) == (
         503,

@@ -1,6 +1,6 @@
 import pytest
 
-from allotd.api import stories
+from allotd.api.queries import history
 from allotd.events.log import Entry, open_store
 from allotd.events.record import encode_record
 from tests.harness import Cluster, config, event, node, path
@@ -37,7 +37,7 @@ LOG = [
 @pytest.fixture(params=["index", "scan"])
 async def told(request, tmp_path, monkeypatch):
     if request.param == "scan":
-        monkeypatch.setattr(stories, "INDEXED_BYTES", 1200)
+        monkeypatch.setattr(history, "INDEXED_BYTES", 1200)
     store = await open_store(tmp_path / "data")
     await store.append([Entry.of(encode_record(record)) for record in logged(LOG)])
     await store.close()

@@ -11,7 +11,8 @@ import psutil
 import pytest
 from yarl import URL
 
-from allotd.api import app, bodies, turns
+from allotd.api import app
+from allotd.api.http import bodies, throttle
 from allotd.daemon.writer import inbox
 from allotd.events import limits
 from tests.harness import job, node, report, until
@@ -161,8 +162,8 @@ async def test_a_flood_of_costly_reads_does_not_hold_up_heartbeats_or_other_call
 
 
 async def test_answers_that_are_not_read_pile_up_only_so_far_and_are_dropped(cluster, monkeypatch):
-    monkeypatch.setattr(turns, "UNSENT_BYTES", MIB)
-    monkeypatch.setattr(turns, "GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(throttle, "UNSENT_BYTES", MIB)
+    monkeypatch.setattr(throttle, "GRACE_SECONDS", 0.5)
     await cluster.post(*(node(f"n{n}", {"note": "x" * 200_000}) for n in range(75)))
     lazy = await cluster.issue("lazy", "viewer")
     async with cluster.open("GET", "/v1/nodes", token=lazy) as unread:

@@ -3,9 +3,9 @@
 from collections import Counter
 from datetime import datetime
 
-from allotd.api import sharing
-from allotd.projections import reasons
-from allotd.projections.trend import POINTS
+from allotd.api.http import response_cache
+from allotd.projections.explain import reasons
+from allotd.projections.history.trend import POINTS
 from tests.harness import config, event, job, node, path, report
 
 
@@ -42,7 +42,7 @@ async def test_the_node_map_and_what_needs_a_look(cluster):
 
 
 async def test_an_answer_is_shared_only_with_those_who_allow_it(cluster, monkeypatch):
-    monkeypatch.setattr(sharing, "_LEAST_SECONDS", 3600)
+    monkeypatch.setattr(response_cache, "_LEAST_SECONDS", 3600)
 
     async def nodes(**query):
         return (await cluster.get("/v1/summary", **query))["cluster"]["nodes"]["ready"]

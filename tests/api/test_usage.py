@@ -3,7 +3,7 @@ import asyncio
 import psutil
 import pytest
 
-from allotd.api.metering import child
+from allotd.api.queries.metering import child
 from tests.harness import config, event, job, report, stamp, until
 
 HOUR = 3600

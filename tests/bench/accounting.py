@@ -24,7 +24,7 @@ async def child_peak(server, during):
     while not task.done():
         for child in psutil.Process(server.process.pid).children():
             with contextlib.suppress(psutil.Error):
-                if "allotd.api.metering" in child.cmdline():
+                if "allotd.api.queries.metering" in child.cmdline():
                     peak = max(peak, child.memory_info().rss)
         await asyncio.sleep(0.05)
     await task

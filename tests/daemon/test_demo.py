@@ -7,7 +7,7 @@ from datetime import datetime
 import aiohttp
 
 from allotd.daemon.demo import showing
-from allotd.projections.validate import validate
+from allotd.projections.state.validate import validate
 from tests.harness import Remote, path
 
 

@@ -6,7 +6,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from allotd.api.auth import Caller
+from allotd.api.auth.callers import Caller
 from allotd.api.routes.assignments import PollQuery
 from allotd.daemon.agent import messages
 from allotd.daemon.agent.machine import Agent

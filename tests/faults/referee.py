@@ -10,13 +10,13 @@ from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import WHOLE_GPU
 from allotd.events.record import decode_record
 from allotd.projections.audit import violations
-from allotd.projections.devices import spread
-from allotd.projections.fit.shapes import shape_of
-from allotd.projections.jobs import Job
-from allotd.projections.nodes import Node
-from allotd.projections.state import State
-from allotd.projections.tally import total
-from allotd.projections.validate import validate
+from allotd.projections.fit.task_classes import shape_of
+from allotd.projections.projection import State
+from allotd.projections.state.devices import spread
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.nodes import Node
+from allotd.projections.state.totals import total
+from allotd.projections.state.validate import validate
 from tests.faults.broken import Broken
 from tests.faults.timers import TimerWatch
 

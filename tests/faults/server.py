@@ -5,8 +5,8 @@ import pickle
 from contextlib import suppress
 from types import SimpleNamespace
 
-from allotd.api.agents import Agents
-from allotd.api.auth import digest
+from allotd.api.agents.polls import Agents
+from allotd.api.auth.callers import digest
 from allotd.api.routes.assignments import poll
 from allotd.daemon.writer import Writer
 from allotd.events.data import DAEMON

@@ -4,7 +4,7 @@ import asyncio
 from itertools import count
 from unittest import mock
 
-from allotd.api.auth import Caller
+from allotd.api.auth.callers import Caller
 from allotd.daemon.writer import clock, loop
 from allotd.events import codec
 from allotd.events.errors import Conflict

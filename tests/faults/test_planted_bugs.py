@@ -7,8 +7,8 @@ from allotd.daemon.agent import machine
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.writer import Writer, loop
 from allotd.daemon.writer.clock import LogClock
-from allotd.daemon.writer.liveness import Liveness
-from allotd.projections.fit.table import NodeTable
+from allotd.daemon.writer.heartbeats import Liveness
+from allotd.projections.fit.node_table import NodeTable
 from tests.faults.broken import Broken
 from tests.faults.simulation import Simulation
 from tests.faults.test_simulation import SEEDS

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from allotd.events.data import Decision
-from allotd.projections.state import FOLDS
+from allotd.projections.projection import FOLDS
 from tests.faults.simulation import FAULTS, Simulation
 from tests.faults.world import RATES
 

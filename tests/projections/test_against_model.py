@@ -8,11 +8,11 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allotd.daemon.writer.draft import Draft
-from allotd.daemon.writer.recall import Recall
+from allotd.daemon.writer.lookups import Recall
+from allotd.daemon.writer.pending_commit import Draft
 from allotd.events.envelope import decode_events
 from allotd.events.record import decode_record
-from allotd.projections.state import State
+from allotd.projections.projection import State
 from tests.harness import config, event, stamp
 from tests.projections.model import Model, total
 from tests.replay import apply_checked, readable

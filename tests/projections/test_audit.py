@@ -7,7 +7,7 @@ from allotd.events.data import DAEMON, Decision
 from allotd.events.vocabulary import TYPES
 from allotd.projections.audit import CHECKS, violations, violations_after
 from allotd.projections.audit.pending import Pending
-from allotd.projections.state import State
+from allotd.projections.projection import State
 from tests.ledger import at, ended, logged, registered, reported, submitted
 
 CPU = {"cpu": 1}

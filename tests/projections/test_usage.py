@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from allotd.events.times import to_datetime
-from allotd.projections.state import State
-from allotd.projections.usage import Hindsight, Hours, Meter, Question, UsageRow
+from allotd.projections.history.usage import Hindsight, Hours, Meter, Question, UsageRow
+from allotd.projections.projection import State
 from tests.ledger import (
     HOUR,
     MIDNIGHT,

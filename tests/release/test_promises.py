@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from allotd.api import client, openapi
+from allotd.api import client
+from allotd.api.http import openapi
 from allotd.api.routes import TABLE
-from allotd.daemon.cli.log_audit import read_checkpoint, read_key
+from allotd.daemon.cli.commands.log_audit import read_checkpoint, read_key
 from allotd.daemon.past.offline import verify
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE
 from allotd.events.log.sqlite import LOG_FILE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allotd.daemon.scheduling import intake
+from allotd.daemon.scheduling.cache import change_feed
 from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, job, node
 from tests.stalls.meter import Meter
@@ -39,7 +39,7 @@ def test_a_longer_time_limit_holds_before_the_scheduler_has_seen_it(monkeypatch)
     rig = Rig()
     names = [f"j{n}" for n in range(5)]
     rig.step(node("n1", cpu=5), *(job(name, {"cpu": 1}, time_limit=10) for name in names))
-    monkeypatch.setattr(intake, "WORK_PER_CYCLE", 1)
+    monkeypatch.setattr(change_feed, "WORK_PER_CYCLE", 1)
     rig.post(*(event("job.updated", name, {"time_limit": 100}) for name in names))
     rig.now += 50
     rig.settle()
@@ -49,7 +49,7 @@ def test_a_longer_time_limit_holds_before_the_scheduler_has_seen_it(monkeypatch)
 
 
 def test_nothing_is_placed_out_of_order_while_changes_are_unseen(monkeypatch):
-    monkeypatch.setattr(intake, "WORK_PER_CYCLE", 1)
+    monkeypatch.setattr(change_feed, "WORK_PER_CYCLE", 1)
     rig = Rig()
     rig.step(node("n1", cpu=1), *(job(f"j{n}", {"cpu": 1}, priority=n) for n in range(9)))
     assert [each.job for each in rig.active()] == ["j8"]

@@ -3,7 +3,7 @@
 import pytest
 
 from allotd.events.errors import Invalid
-from allotd.projections.books import Books
+from allotd.projections.state.cluster import Books
 from tests.stalls.cases import Case
 from tests.stalls.growth import findings
 from tests.stalls.inputs import INPUTS

@@ -1,9 +1,9 @@
 """`allocate`: place admitted work in order, pass over what does not fit, and reserve for it."""
 
-from allotd.daemon.scheduling import placing
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.daemon.scheduling.order import in_order
-from allotd.daemon.scheduling.reservations import Reservations
+from allotd.daemon.scheduling.placement import placing
+from allotd.daemon.scheduling.placement.order import in_order
+from allotd.daemon.scheduling.placement.reservations import Reservations
 
 
 def run(cycle: Cycle) -> None:

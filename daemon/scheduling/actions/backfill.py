@@ -2,10 +2,10 @@
 
 import math
 
-from allotd.daemon.scheduling import placing
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.daemon.scheduling.order import in_order
-from allotd.projections.jobs import Job
+from allotd.daemon.scheduling.placement import placing
+from allotd.daemon.scheduling.placement.order import in_order
+from allotd.projections.state.jobs import Job
 
 
 def run(cycle: Cycle) -> None:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from allotd.daemon.scheduling import headroom, placing
-from allotd.daemon.scheduling.backlog import Line
+from allotd.daemon.scheduling.cache.backlog import Line
 from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.placement import headroom, placing
 from allotd.events.decisions import JobReleased, JobReserved
+from allotd.projections.fit.gangs import best_fit, seat_now
 from allotd.projections.fit.gate import Gate
-from allotd.projections.fit.seating import best_fit, seat_now
-from allotd.projections.queues import Queue
+from allotd.projections.state.queues import Queue
 
 _LINES_EXAMINED_AT_ONCE = 200
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from allotd.daemon.scheduling.actions.eviction import Grounds, sweep
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.daemon.scheduling.eviction.search import Terms
-from allotd.daemon.scheduling.eviction.sweep import Grounds, sweep
+from allotd.daemon.scheduling.preemption.search import Terms
+from allotd.projections.fit.gangs import Party
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import Party
 
 
 def run(cycle: Cycle) -> None:

@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from allotd.daemon.scheduling.actions.eviction import Grounds, sweep
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.daemon.scheduling.eviction.search import Terms
-from allotd.daemon.scheduling.eviction.sweep import Grounds, sweep
-from allotd.projections.fit.entitlement import Branch, Contest, staying
+from allotd.daemon.scheduling.preemption.search import Terms
+from allotd.projections.fit.fair_share import Branch, Contest, staying
+from allotd.projections.fit.gangs import Party
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import Party
-from allotd.projections.queues import Queue
+from allotd.projections.state.queues import Queue
 
 _JUST_UNDER = 1 - 1e-13
 

@@ -8,8 +8,8 @@ from allotd.daemon.scheduling.policies.lookahead import Lookahead
 from allotd.daemon.scheduling.policies.spread import Spread
 from allotd.events.config import PolicyName
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.shapes import Shape
-from allotd.projections.fit.table import NodeTable, Spot
+from allotd.projections.fit.node_table import NodeTable, Spot
+from allotd.projections.fit.task_classes import Shape
 
 
 class Policy(Protocol):

@@ -1,9 +1,9 @@
 """`binpack`: fill nodes and devices, to keep others whole."""
 
+from allotd.projections.fit.gangs import best_fit
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import best_fit
-from allotd.projections.fit.shapes import Shape
-from allotd.projections.fit.table import NodeTable, Spot
+from allotd.projections.fit.node_table import NodeTable, Spot
+from allotd.projections.fit.task_classes import Shape
 
 
 class Binpack:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from allotd.projections.fit.gangs import pick_devices
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import pick_devices
-from allotd.projections.fit.shapes import Shape
-from allotd.projections.fit.table import TASKS, NodeTable, Spot
+from allotd.projections.fit.node_table import TASKS, NodeTable, Spot
+from allotd.projections.fit.task_classes import Shape
 
 
 class Spread:

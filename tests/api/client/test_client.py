@@ -52,7 +52,9 @@ def hanging():
 def test_it_loads_neither_numpy_nor_the_server():
     script = "import sys, allotd.api.client; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"numpy", "aiohttp.web", "allotd.api.app", "allotd.projections.state"} & set(loaded)
+    assert not {"numpy", "aiohttp.web", "allotd.api.app", "allotd.projections.state.cluster"} & set(
+        loaded
+    )
 
 
 async def test_any_id_is_read_back_and_lists_are_whole(cluster, monkeypatch):

@@ -28,7 +28,7 @@ from allotd.events.commands import Task
 from allotd.events.facts import NODE_FAULT, NodeRegistered
 from allotd.events.quantities import Resources
 from allotd.events.times import to_datetime
-from allotd.projections.assignments import Assignment, Assignments
+from allotd.projections.views.assignments import Assignment, Assignments
 
 SIZE = Resources.of({"cpu": 1, "memory": "1Gi"})
 ROOT = Users("root", root=True)

@@ -18,7 +18,7 @@ from allotd.daemon.agent.plans import TaskSettings
 from allotd.daemon.agent.tasks import Tasks
 from allotd.events.commands import Task
 from allotd.events.quantities import Resources
-from allotd.projections.assignments import Assignment, Gang
+from allotd.projections.views.assignments import Assignment, Gang
 from tests.agents import is_gone, kill_tasks, waiting_for
 from tests.harness import until
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from allotd.daemon.cli import arguments
-from allotd.daemon.cli.connection import Connection
+from allotd.daemon.cli.display.printer import Printer
 from allotd.daemon.cli.errors import Failure, explain
 from allotd.daemon.cli.main import RUN_SWITCHES, app, mark_command
-from allotd.daemon.cli.printer import Printer
+from allotd.daemon.cli.options import arguments
+from allotd.daemon.cli.options.connection import Connection
 from allotd.daemon.local import LISTEN_FILE
 from tests.agents import allotd, environment
 from tests.harness import config, event, job, node, path, report
@@ -43,7 +43,9 @@ def test_help_loads_no_command():
     script = "import sys, allotd.daemon.cli.main as m; m.app.help_print([]); print(*sys.modules)"
     words = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "uncordon" in words
-    assert not {"aiohttp", "numpy", "msgspec", "markdown_it", "allotd.daemon.cli.run"} & words
+    assert (
+        not {"aiohttp", "numpy", "msgspec", "markdown_it", "allotd.daemon.cli.commands.run"} & words
+    )
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
@@ -217,7 +219,7 @@ async def test_tokens_are_made_listed_and_revoked(cli, cluster):
 async def test_the_command_to_join_has_an_address_that_other_machines_reach(
     cli, cluster, monkeypatch
 ):
-    monkeypatch.setattr("allotd.daemon.cli.tokens.find_address", lambda _: "192.0.2.7")
+    monkeypatch.setattr("allotd.daemon.cli.commands.tokens.find_address", lambda _: "192.0.2.7")
     assert f"ALLOTD_URL={cluster.url} " in await cli("token", "--node", "n1")
     assert (await cli("token", "--node", "n1")).hint.endswith("allotd token revoke n1")
     assert (cluster.data / LISTEN_FILE).read_text() == "127.0.0.1:0\n"

@@ -6,11 +6,11 @@ import os
 
 import pytest
 
-from allotd.daemon.cli.connection import Connection
+from allotd.daemon.cli.commands.importing import import_files
+from allotd.daemon.cli.commands.work import submit
 from allotd.daemon.cli.errors import Failure
-from allotd.daemon.cli.importing import import_files
-from allotd.daemon.cli.reading import Hints
-from allotd.daemon.cli.work import submit
+from allotd.daemon.cli.options.connection import Connection
+from allotd.daemon.cli.options.reading import Hints
 from allotd.events import limits
 from tests.events.parser import samples
 from tests.events.parser.test_kubernetes import container, pod, watch

@@ -14,8 +14,8 @@ from allotd.events.facts import (
 from allotd.events.log import Entry
 from allotd.events.quantities import Resources
 from allotd.events.record import Record, encode_record
-from allotd.projections import reads
-from allotd.projections.state import State
+from allotd.projections.projection import State
+from allotd.projections.views import entities
 
 START = 1_700_000_000.0
 
@@ -67,10 +67,11 @@ def books(state):
     """All that a reader sees of nodes and allocations."""
     return codec.to_plain(
         {
-            "nodes": {name: reads.node_view(node) for name, node in state.nodes.items()},
+            "nodes": {name: entities.node_view(node) for name, node in state.nodes.items()},
             "allocations": {
-                name: reads.allocation_view(state, each) for name, each in state.allocations.items()
+                name: entities.allocation_view(state, each)
+                for name, each in state.allocations.items()
             },
-            "parked": [reads.parked_view(*pair) for pair in reads.parked_facts(state)],
+            "parked": [entities.parked_view(*pair) for pair in entities.parked_facts(state)],
         }
     )

@@ -9,9 +9,9 @@ from itertools import pairwise
 import pytest
 
 from allotd.daemon.past import offline
+from allotd.events.as_of import Moment
 from allotd.events.log.cache import CACHE_FOLDER
 from allotd.events.log.checkpoint import Verifier
-from allotd.events.moments import Moment
 from tests.daemon.past.busy import Busy, lists
 from tests.daemon.past.logs import books
 from tests.harness import path, stamp

@@ -4,13 +4,13 @@ import pytest
 
 from allotd.daemon.past import offline
 from allotd.daemon.past.keeper import Past
+from allotd.events.as_of import Moment
 from allotd.events.decisions import AllocationArchived
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
 from allotd.events.log.memory import MemoryStore
-from allotd.events.moments import Moment
 from allotd.events.record import Archived
-from allotd.projections.validate import validate
+from allotd.projections.state.validate import validate
 from tests.daemon.past.logs import START, books, cpu, entries_of, fold, late_facts, record
 
 SIZE = 300

@@ -5,13 +5,13 @@ import math
 import msgspec
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.daemon.writer.draft import Draft
-from allotd.daemon.writer.recall import Recall
+from allotd.daemon.writer.lookups import Recall
+from allotd.daemon.writer.pending_commit import Draft
 from allotd.events.envelope import decode_events
 from allotd.projections.audit import violations
-from allotd.projections.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
-from allotd.projections.state import State
-from allotd.projections.validate import validate
+from allotd.projections.projection import State
+from allotd.projections.state.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
+from allotd.projections.state.validate import validate
 from tests.daemon.scheduling.helpers import ended
 
 START = 1_800_000_000.0

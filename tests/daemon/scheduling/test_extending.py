@@ -6,16 +6,16 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from allotd.daemon.scheduling import placing
 from allotd.daemon.scheduling.actions import ACTIONS
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.daemon.scheduling.order import in_order
+from allotd.daemon.scheduling.placement import placing
+from allotd.daemon.scheduling.placement.order import in_order
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.events.config import Config
+from allotd.projections.fit.gangs import pick_devices
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import pick_devices
-from allotd.projections.fit.shapes import Shape
-from allotd.projections.fit.table import NodeTable, Spot
+from allotd.projections.fit.node_table import NodeTable, Spot
+from allotd.projections.fit.task_classes import Shape
 from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, job, node
 

@@ -1,7 +1,7 @@
 """Searches for a large gang's room are bounded, and still find it."""
 
 from allotd.events import limits
-from allotd.projections.why import why
+from allotd.projections.explain.why import why
 from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, job, node
 from tests.stalls.inputs import gang_that_just_misses_every_rack, racks

@@ -12,9 +12,9 @@ from allotd.daemon.scheduling.policies.lookahead.devices import dead_shares, rem
 from allotd.daemon.scheduling.policies.lookahead.mix import WINDOW_TASKS, Mix, Submissions
 from allotd.daemon.scheduling.policies.lookahead.waste import Waste, scarcity, stranded
 from allotd.events.quantities import Resources
-from allotd.projections.fit.seating import best_fit
-from allotd.projections.fit.shapes import Constraint, Shape
-from allotd.projections.fit.table import NodeTable, Spot
+from allotd.projections.fit.gangs import best_fit
+from allotd.projections.fit.node_table import NodeTable, Spot
+from allotd.projections.fit.task_classes import Constraint, Shape
 from tests.packing import INVENTED, Packer, gpu_of, machine, offered
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.events.errors import Unprocessable
+from allotd.projections.explain.why import why
 from allotd.projections.fit.waiting import asks
-from allotd.projections.why import why
 from tests.daemon.scheduling.helpers import ended
 from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, node, report

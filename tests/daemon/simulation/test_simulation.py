@@ -14,7 +14,7 @@ from allotd.events.errors import Invalid
 from allotd.events.facts import NodeRegistered
 from allotd.events.parser.traces import TimedJob, Trace
 from allotd.events.quantities import Resources
-from allotd.projections.validate import validate
+from allotd.projections.state.validate import validate
 from tests.ledger import HOUR, archived, at, ended, logged, placed, registered, reported, submitted
 
 

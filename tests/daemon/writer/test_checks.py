@@ -2,7 +2,7 @@
 
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.daemon.scheduling.policies.binpack import Binpack
-from allotd.projections.fit.table import Spot
+from allotd.projections.fit.node_table import Spot
 from tests.harness import config, job, node, until
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from allotd.daemon.cli.log_audit import read_checkpoint, read_key
+from allotd.daemon.cli.commands.log_audit import read_checkpoint, read_key
 from allotd.daemon.past.offline import verify
 from allotd.daemon.writer.clock import PATIENCE_SECONDS, LogClock
 from allotd.events.times import parse_time

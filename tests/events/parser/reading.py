@@ -8,7 +8,7 @@ from allotd.events.codec import to_plain
 from allotd.events.parser import ParseError
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import read_entries
-from allotd.events.parser.source import Source
+from allotd.events.parser.text.source import Source
 
 GIB = 2**30
 

@@ -12,7 +12,7 @@ import yaml
 from allotd.events.parser import ParseError
 from allotd.events.parser.conversion import convert
 from allotd.events.parser.entries import Reading
-from allotd.events.parser.source import Source
+from allotd.events.parser.text.source import Source
 from tests.events.parser import samples
 from tests.events.parser.reading import Read
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import is_stream, read_entries
-from allotd.events.parser.source import Source
+from allotd.events.parser.text.source import Source
 from tests.events.parser import samples
 from tests.events.parser.reading import GIB, Read, refused
 

@@ -4,7 +4,7 @@ import pytest
 
 from allotd.events.config import Config, QueueConfig
 from allotd.events.errors import Invalid
-from allotd.events.parser.slurm import values
+from allotd.events.parser.dialects.slurm import values
 from tests.events.parser import samples
 from tests.events.parser.reading import GIB, Read, refused
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from allotd.events.quantities import GPU, WHOLE_GPU
-from allotd.projections.fit.shapes import Constraint, Shape
-from allotd.projections.fit.table import NodeTable
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.task_classes import Constraint, Shape
 
 WINDOW_TASKS = 8192
 # One large array is not all of the future.

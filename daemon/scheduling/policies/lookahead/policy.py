@@ -8,10 +8,10 @@ from allotd.daemon.scheduling.policies.lookahead.devices import Floats
 from allotd.daemon.scheduling.policies.lookahead.mix import Submissions
 from allotd.daemon.scheduling.policies.lookahead.waste import Step, Waste
 from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.projections.fit.gangs import best_fit, pick_devices
 from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.seating import best_fit, pick_devices
-from allotd.projections.fit.shapes import Shape
-from allotd.projections.fit.table import Ints, NodeTable, Spot
+from allotd.projections.fit.node_table import Ints, NodeTable, Spot
+from allotd.projections.fit.task_classes import Shape
 
 # Beyond this a choice scores an even sample of the nodes, and leaves the rest to later choices.
 NODES_SCORED_AT_ONCE = 2048

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from allotd.daemon.scheduling.policies.lookahead.devices import Floats, dead_shares, remainders
 from allotd.daemon.scheduling.policies.lookahead.mix import Appetite, Mix
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.fit.table import GPU, MEMORY, WHOLE, NodeTable
+from allotd.projections.fit.node_table import GPU, MEMORY, WHOLE, NodeTable
 
 # The scheduler steers tasks to the nodes that suit them, so what one node gets varies less than
 # the mix does, and it can send only some of the work without GPUs elsewhere.

@@ -1,0 +1,41 @@
+"""A node's list as JSON, made a piece at a time: with each task's spec it can be gigabytes."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import UNSET
+from msgspec.structs import asdict, replace
+
+from allotd.events import codec
+from allotd.events.commands import Task
+from allotd.projections.views.assignments import Assignment, Assignments, compact
+
+
+def encode_assignments(listing: Assignments, version: int) -> Iterator[bytes]:
+    """In the form that this edition of the API reads."""
+    if version >= 2:
+        listing = compact(listing)
+    yield b'{"items":'
+    yield from _array(listing.items if version >= 2 else map(_released, listing.items))
+    if listing.specs is not UNSET:
+        yield b',"specs":'
+        yield from _array(listing.specs)
+    rest = {k: v for k, v in asdict(listing).items() if k not in ("items", "specs")}
+    yield b"," + codec.encode(rest)[1:]
+
+
+def _array(values: Iterable[object]) -> Iterator[bytes]:
+    yield b"["
+    for position, value in enumerate(values):
+        yield b"," * bool(position) + codec.encode(value)
+    yield b"]"
+
+
+def _released(item: Assignment) -> Assignment:
+    if item.spec is None or item.spec.entrypoint is None:
+        return item
+    return replace(item, spec=_without_entrypoint(item.spec))
+
+
+def _without_entrypoint(spec: Task) -> Task | None:
+    """0.1.0 can't replace an image's, and must not run something else instead."""
+    return None if spec.image else replace(spec, entrypoint=None, command=spec.arguments)

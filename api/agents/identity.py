@@ -1,0 +1,49 @@
+"""Which agent speaks for each node. A second one would end its tasks, and start them again."""
+
+import asyncio
+import math
+from collections import OrderedDict
+
+from allotd.events.errors import Conflict
+from allotd.events.facts import AGENT_ID_LABEL, ENGINE_LABEL
+from allotd.events.times import describe_duration
+from allotd.events.versions import UPGRADED_AGENT
+from allotd.projections.projection import State
+
+
+class Incumbents:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._polled: OrderedDict[str, tuple[str, float]] = OrderedDict()
+        """Who last polled for each node, and when. An agent polls before it registers."""
+
+    def admit(self, node: str, agent: str | None) -> None:
+        """Refuse a poll if another agent is heard from. Those of 0.1.0 have no id."""
+        now, timeout = asyncio.get_running_loop().time(), self._state.config.node_timeout
+        while self._polled and next(iter(self._polled.values()))[1] <= now - timeout:
+            self._polled.popitem(last=False)
+        if self._has_another(node, agent):
+            raise Conflict(
+                f"another agent, with other --data, runs the node {node}{self._whereabouts(node)}. "
+                f"Give this one another --node, or stop that one and wait "
+                f"{describe_duration(timeout)}"
+            )
+        if agent:
+            self._polled[node] = agent, now
+            self._polled.move_to_end(node)
+
+    def _has_another(self, id: str, agent: str | None) -> bool:
+        if id in self._polled:
+            return self._polled[id][0] != agent
+        # The log says it too, so that a restart of the daemon gives a newcomer no chance.
+        node = self._state.nodes.get(id)
+        if node is None or node.status in ("lost", "removed") or node.heartbeat == math.inf:
+            return False
+        labels = node.registration.data.labels or {}
+        if AGENT_ID_LABEL in labels:
+            return labels[AGENT_ID_LABEL] != agent
+        return ENGINE_LABEL in labels and agent is not None and not agent.startswith(UPGRADED_AGENT)
+
+    def _whereabouts(self, id: str) -> str:
+        node = self._state.nodes.get(id)
+        return f" at {node.address}" if node and node.address else ""

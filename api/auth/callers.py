@@ -1,0 +1,58 @@
+"""Who is calling."""
+
+import hashlib
+import secrets
+
+import msgspec
+
+from allotd.events.decisions import Role, TokenIssued
+from allotd.events.errors import Unauthenticated
+from allotd.events.record import Record
+from allotd.projections.projection import State
+
+ADMINS: frozenset[Role] = frozenset({"admin"})
+READERS: frozenset[Role] = ADMINS | {"viewer", "submitter", "auditor"}
+WRITERS: frozenset[Role] = ADMINS | {"submitter", "agent"}
+EVERYONE: frozenset[Role] = READERS | WRITERS
+
+
+class Caller(msgspec.Struct, frozen=True, gc=False):
+    """A token's holder. `node` binds an agent, and `user` is who a submitter's jobs run as."""
+
+    name: str
+    role: Role
+    node: str | None
+    user: str | None
+
+    def reads_whole(self, owner: str) -> bool:
+        """Whether it may see the `env` and the output of a job that `owner` submitted."""
+        return self.role in ("admin", "auditor") or (self.role, self.name) == ("submitter", owner)
+
+    @property
+    def sight(self) -> tuple[Role, str]:
+        """Callers with the same sight are shown the same."""
+        return self.role, self.name if self.role == "submitter" else ""
+
+
+def new_secret() -> str:
+    # The prefix lets secret scanners know one, and keeps a leading dash off command lines.
+    return f"allotd_{secrets.token_hex(24)}"
+
+
+def digest(secret: str) -> str:
+    """A secret is too long to guess, so a plain hash is as safe to store as a slow one."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def authenticate(state: State, authorization: str | None) -> Record[TokenIssued]:
+    scheme, _, secret = (authorization or "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")
+    token = state.tokens_by_hash.get(digest(secret.strip()))
+    if token is None:
+        raise Unauthenticated("the token is unknown, or has been revoked")
+    return token
+
+
+def caller_of(token: Record[TokenIssued]) -> Caller:
+    return Caller(token.subject, token.data.role, token.data.node, token.data.user)

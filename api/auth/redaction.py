@@ -1,0 +1,33 @@
+"""Tasks' `env` often holds secrets, so only some callers see it."""
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from allotd.api.auth.callers import Caller
+from allotd.events.commands import JobSubmitted
+from allotd.events.record import decode_line
+from allotd.projections.views import JobView
+
+_decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
+_decode_objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
+
+
+def job_for(caller: Caller, job: JobView) -> JobView:
+    if caller.reads_whole(job.owner) or all(task.env is None for task in job.tasks):
+        return job
+    return replace(job, tasks=tuple(replace(task, env=None) for task in job.tasks))
+
+
+def line_for(caller: Caller, line: bytes) -> bytes:
+    # The log keeps `data` as it was sent, so the key may be spelled with escapes.
+    if b'"env"' not in line and b"\\u" not in line:
+        return line
+    record = decode_line(line)
+    if record.type != JobSubmitted.TYPE or caller.reads_whole(record.principal):
+        return line
+    data = _decode_object(record.data)
+    tasks = _decode_objects(data["tasks"])
+    for task in tasks:
+        task.pop("env", None)
+    return msgspec.json.encode({**_decode_object(line), "data": {**data, "tasks": tasks}})

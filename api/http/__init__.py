@@ -1,0 +1,1 @@
+"""The mechanics of HTTP: routing, bodies, errors, paging, caching and throttling."""

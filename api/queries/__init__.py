@@ -1,0 +1,1 @@
+"""Reads that need the log, and not only the current state."""

@@ -1,0 +1,172 @@
+"""Finding a story's records in the log: by the index where that is quicker, else by a scan.
+
+All reads go through `Store.read`, which never waits for the writer, or makes it wait.
+"""
+
+import asyncio
+import sys
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+
+from allotd.api.queries.scanning import seq_of
+from allotd.events import decisions, facts
+from allotd.events.log import Store
+from allotd.events.log.reading import decode_stored, pages
+from allotd.events.record import Record
+from allotd.projections.history.timelines import FUTILE_AFTER, NODE_BLOWS, Kind, Story
+from allotd.projections.projection import State
+
+INDEXED_ALLOCATIONS = 500
+INDEXED_BYTES = 4 * 2**20
+"""A story with more than either is scanned for, which takes no memory."""
+
+_READ_LINES = 128
+
+
+class _Subject(msgspec.Struct, gc=False):
+    subject: str
+
+
+_decode_subject = msgspec.json.Decoder(_Subject).decode
+
+
+class _TooLong(Exception):
+    pass
+
+
+async def kinds_named(store: Store, state: State, id: str) -> list[Kind]:
+    """What the id is known as."""
+    in_memory: dict[Kind, bool] = {
+        "job": id in state.jobs or id in state.attempts,
+        "node": id in state.nodes,
+        "allocation": id in state.allocations,
+    }
+    logged = {record.data.ABOUT for record in decode_stored(await store.read(0, 16, subject=id))}
+    return [kind for kind, known in in_memory.items() if known or kind in logged]
+
+
+async def read_story(
+    store: Store, state: State, kind: Kind, id: str
+) -> AsyncGenerator[tuple[Record[Any], bytes]]:
+    """The story's records with their lines, in the log's order, as far as `state` has read."""
+    index = _Index(store, state)
+    try:
+        await index.gather(kind, id)
+    except _TooLong:
+        index.lines.clear()
+    story = Story(kind, id, index.allocations)
+    candidates = index.in_order() if index.lines else _scan(store, index.head, story)
+    async with aclosing(candidates):
+        async for line in candidates:
+            if record := story.select(decode_stored([line])[0]):
+                yield record, line
+            await asyncio.sleep(0)
+
+
+async def _scan(store: Store, head: int, story: Story) -> AsyncGenerator[bytes]:
+    name = msgspec.json.encode(story.id)
+    async with aclosing(pages(store, 0, head)) as log:
+        async for page in log:
+            for line in page:
+                # The log keeps `data` as it was sent, so the name may be spelled with escapes.
+                if name in line or b"\\" in line or _decode_subject(line).subject in story.subjects:
+                    yield line
+
+
+class Endings:
+    """Finds what had ended the subject of a command that came too late. It serves one answer."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._first: dict[tuple[str, str], list[Record[Any]]] = {}
+
+    async def before(self, record: Record[Any]) -> Record[Any] | None:
+        endings: list[Record[Any]] = []
+        for type in FUTILE_AFTER.get(record.type, ()):
+            key = record.subject, type
+            if key not in self._first:
+                lines = await self._store.read(0, 1, subject=record.subject, type=type)
+                self._first[key] = decode_stored(lines)
+            endings += (each for each in self._first[key] if each.seq < record.seq)
+        return min(endings, key=lambda each: each.seq, default=None)
+
+
+class _Index:
+    """Gathers all that may belong to a job's or an allocation's story. Nothing indexes a node's."""
+
+    def __init__(self, store: Store, state: State) -> None:
+        self.head = state.seq
+        self.lines: dict[int, bytes] = {}
+        self.allocations: set[str] = set()
+        self._store, self._state = store, state
+        self._bytes = 0
+        self._jobs: set[str] = set()
+        self._nodes: set[str] = set()
+
+    async def gather(self, kind: Kind, id: str) -> None:
+        if kind == "job":
+            await self._job(id)
+        elif kind == "allocation":
+            await self._allocation(id)
+        for node in self._nodes:
+            for blow in NODE_BLOWS:
+                await self._read(subject=node, type=blow.TYPE)
+
+    async def in_order(self) -> AsyncGenerator[bytes]:
+        for seq in sorted(self.lines):
+            yield self.lines[seq]
+
+    async def _job(self, id: str) -> None:
+        self.allocations.update(self._state.attempts.get(id, ()))
+        first, last = sys.maxsize, 0
+        for record in await self._read(subject=id):
+            first, last = min(first, record.seq), record.seq
+            if isinstance(record.data, decisions.JobArchived):
+                self.allocations.update(record.data.allocations)
+            elif isinstance(record.data, decisions.JobPlaced):
+                self._note(record.data.allocations)
+        if len(self.allocations) > INDEXED_ALLOCATIONS:
+            raise _TooLong
+        for allocation in self.allocations:
+            self._learn(await self._read(subject=allocation))
+        waited_until = self.head if id in self._state.jobs else last
+        await self._read(first, waited_until, type=decisions.AllocationPreempted.TYPE)
+
+    async def _allocation(self, id: str) -> None:
+        self.allocations.add(id)
+        if (live := self._state.allocations.get(id)) and live.job:
+            self._jobs.add(live.job)
+        self._learn(await self._read(subject=id))
+        for job in self._jobs:
+            for record in await self._read(subject=job):
+                if isinstance(record.data, decisions.JobPlaced):
+                    self._note(each for each in record.data.allocations if each.id == id)
+
+    def _note(self, placements: Iterable[decisions.Placement]) -> None:
+        for placement in placements:
+            self.allocations.add(placement.id)
+            self._nodes.add(placement.node)
+
+    def _learn(self, records: list[Record[Any]]) -> None:
+        for record in records:
+            if isinstance(record.data, facts.AllocationReported | decisions.AllocationArchived):
+                self._jobs.update(filter(None, [record.data.job]))
+                self._nodes.update(filter(None, [record.data.node]))
+
+    async def _read(
+        self, after: int = 0, until: int | None = None, **wanted: str
+    ) -> list[Record[Any]]:
+        records: list[Record[Any]] = []
+        until = self.head if until is None else until
+        while after < until:
+            lines = await self._store.read(after, _READ_LINES, until=until, **wanted)
+            self._bytes += sum(map(len, lines))
+            if self._bytes > INDEXED_BYTES:
+                raise _TooLong
+            self.lines.update((seq_of(line), line) for line in lines)
+            records += decode_stored(lines)
+            after = records[-1].seq if len(lines) == _READ_LINES else until
+        return records

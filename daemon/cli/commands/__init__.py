@@ -1,0 +1,1 @@
+"""The commands. `main.py` names each by its import path."""

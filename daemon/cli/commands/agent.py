@@ -1,0 +1,223 @@
+"""`allotd agent`."""
+
+import resource
+import socket
+import sqlite3
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote
+
+import filelock
+from cyclopts import Parameter
+
+from allotd.api.client import Client
+from allotd.daemon.agent import cgroups, hardware
+from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.plans import TaskSettings
+from allotd.daemon.agent.sensor import Sensor
+from allotd.daemon.agent.service import Settings, run_agent
+from allotd.daemon.cli.errors import Failure
+from allotd.daemon.cli.options import arguments
+from allotd.daemon.cli.options.arguments import Repeated
+from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.daemon.local import default_data_folder
+from allotd.daemon.logs import LogFormat, LogLevel, configure_logs
+from allotd.daemon.signals import until_signalled
+from allotd.events import codec
+from allotd.events.data import check_name
+from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL, NodeRegistered
+from allotd.events.quantities import WHOLE_GPU, to_units
+from allotd.events.times import NEVER, Duration
+
+_OPEN_FILES = 4096
+
+
+@Parameter(name="*", group="Node")
+@dataclass(frozen=True, kw_only=True)
+class NodeOptions:
+    """What this machine offers, and how it runs tasks.
+
+    Parameters
+    ----------
+    node
+        The node's name. By default, the host's.
+    cpu
+        Cores to offer, in place of those found.
+    memory
+        Memory to offer, such as 64Gi.
+    gpu
+        GPUs to offer, counted from device 0.
+    resource
+        Any other resource, as NAME=AMOUNT. Repeat it for more.
+    reserve
+        Keep this much back for the system, as NAME=AMOUNT.
+    label
+        NAME=VALUE, for jobs to select.
+    taint
+        KEY or KEY=VALUE. Only tasks that tolerate it come here.
+    address
+        Where other members of a gang reach this machine.
+    max_tasks
+        The most tasks to be placed here.
+    user
+        If the agent is root, the Unix user for jobs whose token names none.
+    shared
+        If the agent is not root, run everyone's jobs, as the agent's user.
+    engine
+        What runs tasks that have an image.
+    cgroup
+        A cgroup v2 folder with no processes, for tasks' cgroups. By default, the one that systemd
+        delegates.
+    grace
+        The time from SIGTERM to SIGKILL.
+    heartbeat
+        The longest time between two words with the daemon.
+    survey
+        The time between looks at what the machine's processes use.
+    ignore_foreign
+        Do not report processes that the agent did not start.
+    task_output
+        How much of each task's newest output to keep.
+    kept_output
+        How much output to keep of all the tasks that have ended.
+    """
+
+    node: str | None = None
+    cpu: str | None = None
+    memory: str | None = None
+    gpu: str | None = None
+    resource: Repeated = ()
+    reserve: Repeated = ()
+    label: Repeated = ()
+    taint: Repeated = ()
+    address: str | None = None
+    max_tasks: int | None = None
+    user: str = "nobody"
+    shared: bool = False
+    engine: Literal["auto", "podman", "docker", "none"] = "auto"
+    cgroup: Path | None = None
+    grace: str = "10s"
+    heartbeat: str = "15s"
+    survey: str = "10s"
+    ignore_foreign: bool = False
+    task_output: str = "16Mi"
+    kept_output: str = "1Gi"
+
+    @property
+    def name(self) -> str:
+        return socket.gethostname() if self.node is None else self.node
+
+
+THIS_MACHINE = NodeOptions()
+
+
+async def agent(
+    *,
+    data: Path | None = None,
+    log_level: LogLevel = "info",
+    log_format: LogFormat = "auto",
+    options: NodeOptions = THIS_MACHINE,
+    connection: Connection = LOCAL,
+) -> None:
+    """Make this machine a node, and run its tasks. They go on running if the agent stops.
+
+    Parameters
+    ----------
+    data
+        The folder for its records and tasks' output. By default ALLOTD_DATA, or your user's data
+        folder.
+    log_level
+        The least that is worth a line.
+    log_format
+        `auto` is text on a terminal, and JSON elsewhere.
+    """
+    configure_logs(log_level, log_format)
+    async with connection.open(patience=0) as client:
+        await until_signalled(be_a_node(options, data or default_data_folder(), client))
+
+
+async def be_a_node(options: NodeOptions, data: Path, client: Client) -> None:
+    if sys.platform != "linux":
+        raise Failure("the agent runs only on Linux", "`allotd serve` runs the daemon alone.")
+    check_name("--node", options.name)
+    # Each running task takes a descriptor.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
+    with _own_folder(data, options.name) as home:
+        gpus = Gpus()
+        settings = _settings(options, home, gpus, client.transport.url)
+        devices = settings.registration.capacity.gpu // WHOLE_GPU
+        sensor = Sensor(gpus, devices, strays=not options.ignore_foreign)
+        try:
+            await run_agent(settings, client, sensor)
+        except* sqlite3.Error as errors:
+            raise Failure(
+                f"can't keep records in {home}: {errors.exceptions[0]}",
+                "Tasks go on running. Start the agent again when that folder can be written.",
+            ) from None
+
+
+@contextmanager
+def _own_folder(data: Path, node: str) -> Iterator[Path]:
+    home = data.absolute() / "agents" / quote(node, safe="")
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    try:
+        held = filelock.FileLock(home / "lock", blocking=False).acquire()
+    except filelock.Timeout:
+        hint = "Stop it, or give this one another --node."
+        raise Failure(f"an agent for {node} already runs from {home}", hint) from None
+    with held:
+        yield home
+
+
+def _settings(options: NodeOptions, home: Path, gpus: Gpus, url: str) -> Settings:
+    users = hardware.find_users(options.user, shared=options.shared)
+    engine = hardware.find_engine(options.engine)
+    named = {"cpu": options.cpu, "memory": options.memory, "gpu": options.gpu}
+    given = arguments.resources("--resource", options.resource, **named)
+    reserved = arguments.resources("--reserve", options.reserve)
+    fields = {
+        "capacity": hardware.find_capacity(gpus, given, reserved, home),
+        "labels": {
+            **hardware.find_labels(gpus),
+            **arguments.pairs("--label", options.label),
+            ENGINE_LABEL: Path(engine).name if engine else "none",
+            **({ONLY_USER_LABEL: users.only} if users.only else {}),
+        },
+        "taints": options.taint or None,
+        "heartbeat": _interval("--heartbeat", options.heartbeat),
+        "max_tasks": options.max_tasks,
+        "address": options.address or hardware.find_address(url),
+    }
+    registration = codec.convert(fields, NodeRegistered)
+    registration.check()
+    if options.cgroup:
+        try:
+            cgroups.enable(options.cgroup)
+        except OSError as error:
+            raise Failure(
+                f"can't use the cgroup {options.cgroup}: {error.strerror or error}",
+                "--cgroup takes a cgroup v2 folder with no processes. Without it, the agent "
+                "measures tasks' memory itself.",
+            ) from None
+    tasks = TaskSettings(
+        options.name,
+        float(_interval("--grace", options.grace)),
+        to_units("bytes", arguments.size(options.task_output)),
+        engine,
+        options.cgroup.absolute() if options.cgroup else cgroups.find_delegated(),
+        gpus.indices,
+    )
+    survey = _interval("--survey", options.survey)
+    kept_output = to_units("bytes", arguments.size(options.kept_output))
+    return Settings(home, registration, users, tasks, survey, kept_output)
+
+
+def _interval(flag: str, text: str) -> Duration:
+    if (duration := Duration.of(text)) in (0, NEVER):
+        raise Failure(f"{flag} must be longer than 0, and not `never`")
+    return duration

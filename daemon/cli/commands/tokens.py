@@ -1,0 +1,108 @@
+"""`allotd token`."""
+
+import secrets
+import shlex
+import socket
+
+from cyclopts import App
+from yarl import URL
+
+from allotd.daemon.agent.hardware import find_address
+from allotd.daemon.cli.display.output import Json, note, print_json, print_table, say, warn
+from allotd.daemon.cli.errors import Failure
+from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.daemon.local import listens_everywhere
+from allotd.events.decisions import Role
+from allotd.events.errors import Conflict
+
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+
+token = App(name="token", help="Make a token for a machine or a person, or list or revoke them.")
+
+
+@token.default
+@token.command
+async def create(
+    name: str | None = None,
+    /,
+    *,
+    role: Role | None = None,
+    node: str | None = None,
+    user: str | None = None,
+    json: Json = False,
+    connection: Connection = LOCAL,
+) -> None:
+    """Make a token, and print it with the command that uses it. It is shown only this once.
+
+    Parameters
+    ----------
+    name
+        What the log calls its holder. By default, the node or the user.
+    role
+        By default `submitter` with --user, and otherwise `agent`.
+    node
+        Let it speak only for this node.
+    user
+        The Unix user that its jobs run as.
+    """
+    if user == "root":
+        raise Failure("tasks never run as root", "Give another --user.")
+    role = role or ("submitter" if user else "agent")
+    name = name or (node or user or f"{role}-{secrets.token_hex(3)}").replace("/", "-")
+    async with connection.open() as client:
+        try:
+            secret = await client.issue_token(name, role, node=node, user=user, on_warning=warn)
+        except Conflict as error:
+            revoking = shlex.join(["allotd", "token", "revoke", name])
+            raise Failure(error.detail, f"Give another NAME, or first run: {revoking}") from None
+        urls = [_for_other_machines(url) for url in client.transport.urls]
+    variables = f"ALLOTD_URL={shlex.quote(','.join(urls))} ALLOTD_TOKEN={secret}"
+    joining = shlex.join(["allotd", "agent", *(["--node", node] if node else [])])
+    command = f"{variables} {joining}" if role == "agent" else f"export {variables}"
+    if json:
+        fields = {"name": name, "role": role, "node": node, "user": user}
+        print_json({**fields, "token": secret, "command": command})
+        return
+    say(secret)
+    place = "To join, run this on the machine" if role == "agent" else "To use it"
+    note(f"That is the {role} token {name}. It is shown only this once. {place}:")
+    say(command)
+    if role == "agent" and not node:
+        note("This token can speak for any node. With --node NAME, one speaks only for its own.")
+    if connection.ca_file:
+        note(f"Another machine also needs a copy of {connection.ca_file}, as ALLOTD_CA_FILE.")
+    if URL(urls[0]).host in _LOOPBACK:
+        note(
+            "That URL works only on this machine. For others, start the daemon with "
+            "--listen 0.0.0.0:7480, and put this machine's name in the URL."
+        )
+
+
+def _for_other_machines(url: str) -> str:
+    """An address needs no DNS, but a certificate is for a name."""
+    parts = URL(url)
+    if parts.host not in _LOOPBACK or not listens_everywhere(url):
+        return url
+    address = find_address(url)
+    by_name = parts.scheme == "https" or address in _LOOPBACK
+    return str(parts.with_host(socket.gethostname() if by_name else address))
+
+
+@token.command(name="list")
+async def list_tokens(*, json: Json = False, connection: Connection = LOCAL) -> None:
+    """List the tokens that work."""
+    async with connection.open() as client:
+        tokens = [each async for each in client.tokens()]
+    if json:
+        print_json(tokens)
+    else:
+        rows = [(each.name, each.role, each.node, each.user, each.issued) for each in tokens]
+        print_table(("NAME", "ROLE", "NODE", "USER", "ISSUED"), rows)
+
+
+@token.command
+async def revoke(name: str, /, *, connection: Connection = LOCAL) -> None:
+    """Make a token stop working, at once."""
+    async with connection.open() as client:
+        await client.revoke_token(name)
+    say(f"revoked {name}")

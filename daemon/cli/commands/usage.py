@@ -1,0 +1,143 @@
+"""`allotd usage`."""
+
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from csv import QUOTE_NONNUMERIC, writer
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from allotd.api.client.transport import route
+from allotd.daemon.cli.display.output import Json, local_time, note, print_json, print_table, say
+from allotd.daemon.cli.errors import Failure
+from allotd.daemon.cli.options.arguments import At, Effective, instant, moment
+from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.events.as_of import describe_instant
+from allotd.projections.history.usage import Hours, UsageView
+
+_SUMMING_SECONDS = 3600
+_HEADINGS = ("CPU HOURS", "MEMORY GiB HOURS", "GPU HOURS")
+_DATE = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/., \d]*$"
+# A spreadsheet takes the rest for a formula, a number, a truth value or a date.
+_PLAIN_TEXT = re.compile(rf"(?!(?:true|false)$|{_DATE})[^\W\d]", re.IGNORECASE)
+
+
+async def usage(
+    *,
+    by: Annotated[tuple[str, ...], Parameter(show_default=False)] = ("queue", "user"),
+    since: Annotated[str | None, Parameter(alias="--from")] = None,
+    until: Annotated[str | None, Parameter(alias="--to")] = None,
+    queue: str | None = None,
+    user: str | None = None,
+    at: At = None,
+    effective: Effective = None,
+    csv: bool = False,
+    json: Json = False,
+    connection: Connection = LOCAL,
+) -> None:
+    """Sum CPU, memory and GPU hours over a period, corrected by late events.
+
+    Parameters
+    ----------
+    by
+        Any of queue, user and job, with commas. By default, queue,user.
+    since
+        The period's start: a date, a time, or a while ago such as 30d.
+    until
+        Its end, which is left out, or `now`. By default, when the last event was logged.
+    queue
+        Only this queue and those below it.
+    user
+        Only this user.
+    csv
+        Print CSV.
+    """
+    if csv and json:
+        raise Failure("give --csv or --json, not both")
+    query = {
+        "by": ",".join(by),
+        "since": instant(since),
+        "until": until if until == "now" else instant(until),
+        "queue": queue,
+        "user": user,
+        "at": moment(at),
+        "effective": instant(effective),
+    }
+    async with connection.open() as client:
+        answer = await client.transport.request(
+            "GET", route("usage"), msgspec.to_builtins(query), wait=_SUMMING_SECONDS
+        )
+    view = msgspec.json.decode(answer, type=UsageView)
+    if json:
+        print_json(view)
+        return
+    (_print_csv if csv else _print_table)(view)
+    for line in _footer(view):
+        (note if csv else say)(line)
+
+
+def as_text(name: str | None) -> str:
+    """A name that no spreadsheet will compute or convert. A leading `'` is always this one."""
+    return "" if name is None else name if _PLAIN_TEXT.match(name) else f"'{name}"
+
+
+def _names(view: UsageView) -> Sequence[str]:
+    return ("queue", "user", "job") if "job" in view.by else view.by
+
+
+def _numbers(hours: Hours) -> list[float]:
+    return [getattr(hours, field) for field in Hours.__struct_fields__]
+
+
+def _print_csv(view: UsageView) -> None:
+    names, period = _names(view), [_exact(view.since), _exact(view.until), view.seq]
+    rows = writer(sys.stdout, quoting=QUOTE_NONNUMERIC, lineterminator="\n")
+    rows.writerow([*names, *Hours.__struct_fields__, "since", "until", "seq"])
+    for row in view.items:
+        rows.writerow([*(as_text(getattr(row, name)) for name in names), *_numbers(row), *period])
+
+
+def _print_table(view: UsageView) -> None:
+    def figures(hours: Hours) -> list[str]:
+        pairs = zip(_numbers(hours), _HEADINGS, strict=True)
+        return [f"{number:{len(heading)},.3f}" for number, heading in pairs]
+
+    names = _names(view)
+    rows = [[*(getattr(row, name) for name in names), *figures(row)] for row in view.items]
+    total = ["total", *[" "] * (len(names) - 1), *figures(view.total)]
+    print_table([*map(str.upper, names), *_HEADINGS], [*rows, total])
+    say("")
+
+
+def _footer(view: UsageView) -> list[str]:
+    lines = []
+    if any(foreign := _numbers(view.foreign)):
+        figures = "{:,.3f} CPU, {:,.3f} memory GiB and {:,.3f} GPU hours".format(*foreign)
+        lines.append(f"Allocations outside any job took another {figures}.")
+    if view.since == view.until:
+        lines.append("The period is empty. To count past the last event, add --until now.")
+    elif not view.items and (view.queue or view.user):
+        lines.append("No job of that queue or user ran in the period. Is the name right?")
+    start = local_time(view.since) if view.since else "the start"
+    flags = {
+        "at": str(view.seq),
+        "by": ",".join(view.by),
+        "since": _exact(view.since),
+        "until": _exact(view.until),
+        "queue": view.queue,
+        "user": view.user,
+    }
+    again = shlex.join(f"--{flag}={value}" for flag, value in flags.items() if value)
+    return [
+        *lines,
+        f"From {start} until {local_time(view.until)}, as known at seq {view.seq}.",
+        f"The same again: allotd usage {again}",
+    ]
+
+
+def _exact(time: datetime | None) -> str:
+    return describe_instant(time.timestamp()) if time else ""

@@ -1,0 +1,169 @@
+"""Following a job: why it waits, and what its tasks write."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from allotd.api.client import Client, Unreachable
+from allotd.daemon.cli.display.output import note
+from allotd.daemon.cli.display.printer import Printer
+from allotd.daemon.cli.display.reasons import details_of, how_it_failed
+from allotd.events.errors import NotFound, Overloaded, Unavailable
+from allotd.projections.state.lifecycles import ACTIVE, FINISHED
+from allotd.projections.views import AllocationView, JobView
+
+T = TypeVar("T")
+
+_FIRST_PAUSE_SECONDS = 0.01
+_LONGEST_PAUSE_SECONDS = 1.0
+_QUIET_SECONDS = 0.3
+_EXPLAIN_SECONDS = 10
+_OUTPUT_WAIT_SECONDS = 20
+_STREAMS = 200
+
+
+def label_of(job: JobView, allocation: AllocationView) -> str | None:
+    if job.counts.total == 1:
+        return None
+    return f"{allocation.task}.{allocation.index}" if len(job.tasks) > 1 else str(allocation.index)
+
+
+async def tasks_of(client: Client, job: str, index: int | None = None) -> list[AllocationView]:
+    """A job's allocations, with each task's attempts in order."""
+    found = [each async for each in client.allocations(job=job) if index in (None, each.index)]
+    return sorted(found, key=_attempt_order)
+
+
+def _attempt_order(allocation: AllocationView) -> tuple[str, int, float]:
+    began = allocation.started or allocation.ended
+    return allocation.task or "", allocation.index or 0, began.timestamp() if began else math.inf
+
+
+class Follower:
+    """It outlasts a daemon's restart, as the job does."""
+
+    def __init__(self, client: Client, job: str, index: int | None = None) -> None:
+        self._client = client
+        self._job = job
+        self._index = index
+        self._streams = asyncio.Semaphore(_STREAMS)
+        self._changed = asyncio.Event()
+        self._said: set[str] = set()
+        self._explain_at = time.monotonic() + _QUIET_SECONDS
+        self._explained: tuple[str | None, int] | None = None
+        self._out_of_touch = False
+        self.allocations: dict[str, AllocationView] = {}
+
+    async def follow(self) -> JobView:
+        """Gives the job, once it has finished and all its output is shown."""
+        try:
+            return await self._follow()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+
+    def tell_failures(self) -> None:
+        for allocation in self.allocations.values():
+            if allocation.status == "failed":
+                self._tell_failure(allocation)
+
+    async def _follow(self) -> JobView:
+        pause = _FIRST_PAUSE_SECONDS
+        async with asyncio.TaskGroup() as group:
+            while True:
+                job = await self._patiently(lambda: self._client.job(self._job))
+                tasks = await self._patiently(
+                    lambda: tasks_of(self._client, self._job, self._index)
+                )
+                for allocation in tasks:
+                    if allocation.id not in self.allocations:
+                        group.create_task(self._stream(allocation, label_of(job, allocation)))
+                    self.allocations[allocation.id] = allocation
+                    self._remark_on(allocation, job)
+                if job.status in FINISHED:
+                    return job
+                if job.counts.waiting and not job.counts.active:
+                    await self._patiently(self._explain)
+                pause = await self._rest(pause)
+
+    async def _rest(self, pause: float) -> float:
+        try:
+            await asyncio.wait_for(self._changed.wait(), pause)
+        except TimeoutError:
+            return min(pause * 1.5, _LONGEST_PAUSE_SECONDS)
+        self._changed.clear()
+        return _FIRST_PAUSE_SECONDS
+
+    async def _explain(self) -> None:
+        if time.monotonic() >= self._explain_at:
+            why = await self._client.why(self._job)
+            # A message's numbers change all the time on a busy cluster, and are no news.
+            wait = why.reason, len(self.allocations)
+            if why.reason and wait != self._explained:
+                details = await details_of(why, self._client)
+                note(f"allotd: {self._job} waits ({why.reason}): {why.message}")
+                for name, detail in details.items():
+                    note(f"  {name}: {detail}")
+                self._explained = wait
+            if why.reason:
+                self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
+
+    def _remark_on(self, allocation: AllocationView, job: JobView) -> None:
+        if allocation.evicted:
+            self._say_once(f"{allocation.id} was evicted to make room for {allocation.evicted.by}")
+        elif allocation.status == "lost":
+            self._say_once(f"{allocation.id} was lost with its node, {allocation.node}")
+        elif allocation.status == "failed":
+            # A failure that ends the job is left for the caller to tell, after all output.
+            if 0 < job.failures <= job.retries:
+                self._tell_failure(allocation)
+        elif allocation.message and job.status not in ("failed", "cancelled"):
+            self._say_once(f"{allocation.id}: {allocation.message}")
+
+    def _tell_failure(self, allocation: AllocationView) -> None:
+        self._say_once(f"{allocation.id} {how_it_failed(allocation)}")
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            note(f"allotd: {message}")
+
+    async def _stream(self, allocation: AllocationView, label: str | None) -> None:
+        id, printer = allocation.id, Printer(label)
+        ended = last_try = False
+        async with self._streams:
+            while not ended:
+                try:
+                    output = await self._client.output(
+                        id, printer.offset, wait=_OUTPUT_WAIT_SECONDS
+                    )
+                except (Unreachable, Unavailable, Overloaded, NotFound) as error:
+                    if last_try:
+                        note(f"allotd: the rest of the output of {id} is out of reach: {error}")
+                        break
+                    last_try = await self._is_over(id)
+                    await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+                else:
+                    printer.write(output.offset, output.data)
+                    ended = output.ended
+        printer.finish_line()
+        self._changed.set()
+
+    async def _is_over(self, id: str) -> bool:
+        job = await self._patiently(lambda: self._client.job(self._job))
+        allocation = await self._patiently(lambda: self._client.allocation(id))
+        return job.status in FINISHED and allocation.status not in ACTIVE
+
+    async def _patiently(self, ask: Callable[[], Awaitable[T]]) -> T:
+        while True:
+            try:
+                answer = await ask()
+            except (Unreachable, Unavailable, Overloaded) as error:
+                if not self._out_of_touch:
+                    note(f"allotd: {error}. The job goes on; still trying.")
+                self._out_of_touch = True
+                await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
+            else:
+                self._out_of_touch = False
+                return answer

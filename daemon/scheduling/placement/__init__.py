@@ -1,0 +1,1 @@
+"""Who is served next, where its tasks go, and the room that is reserved for it."""

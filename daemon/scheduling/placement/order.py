@@ -1,0 +1,125 @@
+"""The order in which waiting work is served.
+
+Queues go by weighted dominant share at every level. Within a queue, jobs go by priority, then by
+the user who has used least lately, then by age.
+"""
+
+import heapq
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allotd.daemon.scheduling.cache.backlog import Line
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.projections.fit.fair_share import Branch, Usage
+from allotd.projections.fit.labels import Mask
+from allotd.projections.state.queues import Queue
+
+
+def in_order(cycle: Cycle, wanted: Mask, usage: Usage) -> Iterator[Line]:
+    """The line whose turn it is, again and again, with shares recomputed each time.
+
+    The caller serves the line's head, or clears its place in `wanted`.
+    """
+    indexes = np.flatnonzero(wanted)
+    if not len(indexes):
+        return
+    facts, paths = cycle.backlog.facts, list(cycle.backlog.queue_numbers)
+    numbers = facts["queue"][indexes]
+    by_queue = np.argsort(numbers, kind="stable")
+    indexes, numbers = indexes[by_queue], numbers[by_queue]
+    starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
+    oldest = np.minimum.reduceat(facts["seq"][indexes], starts).tolist()
+    root = _Siblings(cycle, usage)
+    for seq, start, end in sorted(zip(oldest, starts, [*starts[1:], len(indexes)], strict=True)):
+        queue = cycle.queues[paths[numbers[start]]]
+        root.add(list(queue.lineage()), _Jobs(cycle, wanted, indexes[start:end]), seq)
+    while line := root.next():
+        yield line
+
+
+class _Jobs:
+    """One queue's own lines. They are only sorted if the queue gets a turn."""
+
+    def __init__(self, cycle: Cycle, wanted: Mask, indexes: NDArray[np.intp]) -> None:
+        self._cycle, self._wanted = cycle, wanted
+        self._unsorted: NDArray[np.intp] | None = indexes
+        self._lines: dict[str, list[tuple[int, int, int]]] = {}
+        self._accounts: list[tuple[int, float, int, str]] = []
+
+    def next(self) -> Line | None:
+        if self._unsorted is not None:
+            self._sort(self._unsorted[self._wanted[self._unsorted]])
+            self._unsorted = None
+        while self._accounts:
+            account = self._accounts[0][-1]
+            line = self._first_of(account)
+            if line is None:
+                heapq.heappop(self._accounts)
+            elif len(self._accounts) == 1 or (rank := self._rank(account)) == self._accounts[0]:
+                return line
+            else:
+                heapq.heapreplace(self._accounts, rank)
+        return None
+
+    def _sort(self, indexes: NDArray[np.intp]) -> None:
+        backlog = self._cycle.backlog
+        for index, seq in zip(
+            indexes.tolist(), backlog.facts["seq"][indexes].tolist(), strict=True
+        ):
+            line = backlog.lines[index]
+            self._lines.setdefault(line.account, []).append((-line.priority, seq, index))
+        for heap in self._lines.values():
+            heapq.heapify(heap)
+        self._accounts = sorted(map(self._rank, self._lines))
+
+    def _first_of(self, account: str) -> Line | None:
+        heap = self._lines[account]
+        while heap:
+            priority, seq, index = heap[0]
+            line = self._cycle.backlog.lines[index]
+            if not (line.members and self._wanted[index]):
+                heapq.heappop(heap)
+            elif (head := line.head()[0].seq) == seq:
+                return line
+            else:
+                heapq.heapreplace(heap, (priority, head, index))
+        return None
+
+    def _rank(self, account: str) -> tuple[int, float, int, str]:
+        priority, seq, _ = self._lines[account][0]
+        return priority, self._cycle.recent_use(account), seq, account
+
+
+class _Siblings:
+    """The branches under one queue, or at the top. On equal shares the oldest work goes first."""
+
+    def __init__(self, cycle: Cycle, usage: Usage) -> None:
+        self._cycle, self._usage = cycle, usage
+        self._below: dict[Branch, _Siblings | _Jobs] = {}
+        self._heap: list[tuple[float, int, Branch]] = []
+
+    def add(self, lineage: list[Queue], jobs: _Jobs, seq: int, above: Queue | None = None) -> None:
+        branch = Branch(lineage.pop()) if lineage else Branch(above, own=True) if above else None
+        assert branch is not None
+        if branch not in self._below:
+            is_leaf = branch.own or not branch.queue.children
+            self._below[branch] = jobs if is_leaf else _Siblings(self._cycle, self._usage)
+            heapq.heappush(self._heap, (self._share(branch), seq, branch))
+        if isinstance(below := self._below[branch], _Siblings):
+            below.add(lineage, jobs, seq, branch.queue)
+
+    def next(self) -> Line | None:
+        while self._heap:
+            share, seq, branch = self._heap[0]
+            if len(self._heap) > 1 and (current := self._share(branch)) != share:
+                heapq.heapreplace(self._heap, (current, seq, branch))
+            elif line := self._below[branch].next():
+                return line
+            else:
+                heapq.heappop(self._heap)
+        return None
+
+    def _share(self, branch: Branch) -> float:
+        return branch.share(self._usage, self._cycle.state.capacity)

@@ -1,0 +1,209 @@
+"""The cluster as it would be if some tasks were gone, without touching the cycle's scratch."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, WHOLE, Spot
+from allotd.projections.fit.quotas import Breach, Limit, claimed_under, limits_on, over
+from allotd.projections.fit.task_classes import Shape
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.devices import Pieces, spread
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import Tally, add, minus, total
+
+# The most work in one search, in tasks that are taken away or put back. It is about 0.4 s.
+_MOST_MOVES = 40_000
+
+
+class TooCostly(Exception):
+    """The search is given up, since the writer can't wait for it."""
+
+
+class Room:
+    """One node's free room, where what is already stopping counts as gone."""
+
+    def __init__(self, cycle: Cycle, row: int) -> None:
+        self._table = table = cycle.table
+        self.node = cycle.state.nodes[table.ids[row]]
+        self.free: list[int] = table.free[:, row].tolist()
+        self.devices: list[int] = table.devices[row].tolist()
+        self.staying: list[tuple[int, Allocation]] = []
+        positions, leaving = cycle.occupants.positions, cycle.occupants.facts["leaving"]
+        for id, allocation in self.node.allocations.items():
+            if id in positions and leaving[positions[id]]:
+                self.vacate(allocation, 1)
+            elif id in positions:
+                self.staying.append((positions[id], allocation))
+
+    def pieces(self, allocation: Allocation) -> Pieces:
+        count = len(self.node.layout.free)
+        return [each for each in self.node.layout.pieces.get(allocation.id, ()) if each[0] < count]
+
+    def vacate(self, allocation: Allocation, sign: int) -> None:
+        self._add(allocation.resources, self.pieces(allocation), sign)
+
+    def occupy(self, shape: Shape, spot: Spot) -> None:
+        self._add(shape.resources, spread(shape.resources.gpu, spot.devices), -1)
+
+    def fits(self, shape: Shape) -> bool:
+        free = self.free
+        return all(free[column] >= units for column, units in self._table.need(shape.resources))
+
+    def bears(self, shape: Shape, spot: Spot) -> bool:
+        """Whether a task that already occupies this spot is short of nothing."""
+        need = self._table.need(shape.resources)
+        enough = all(self.free[column] >= 0 for column, _ in need if column not in (WHOLE, LARGEST))
+        return enough and all(self.devices[device] >= 0 for device in spot.devices)
+
+    def _add(self, resources: Resources, pieces: Pieces, sign: int) -> None:
+        self.free[TASKS] += sign
+        for column, units in self._table.need(resources):
+            if column >= GPU:
+                self.free[column] += sign * units
+        if pieces:
+            for device, size in pieces:
+                self.devices[device] += sign * size
+            self.free[WHOLE], self.free[LARGEST] = self.devices.count(WHOLE_GPU), max(self.devices)
+
+
+class Trial:
+    """Tasks are picked to go. With `whole_gangs`, a pick that breaks a gang takes all of it."""
+
+    def __init__(self, cycle: Cycle, whole_gangs: bool) -> None:
+        self._cycle, self._whole_gangs = cycle, whole_gangs
+        self.rooms: dict[int, Room] = {}
+        self.picks: dict[str, dict[str, Allocation]] = {}
+        self.gone: dict[str, dict[str, Allocation]] = {}
+        self._freed: dict[tuple[str, str | None], Tally] = {}
+        self._broken: set[str] = set()
+        self._picks_by_group: dict[str, Counter[str | None]] = {}
+        self._moves = 0
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it is too late for refinements."""
+        return self._moves > _MOST_MOVES * 0.75
+
+    def spend(self, moves: int) -> None:
+        self._cycle.effort += moves if self._moves > 1000 else 0
+        self._moves += moves
+        if self._moves > _MOST_MOVES:
+            raise TooCostly
+
+    def room(self, row: int) -> Room:
+        if row not in self.rooms:
+            self.rooms[row] = Room(self._cycle, row)
+            self.spend(1 + len(self.rooms[row].staying) // 8)
+        return self.rooms[row]
+
+    def job_of(self, allocation: Allocation) -> Job:
+        return self._cycle.state.jobs[allocation.job or ""]
+
+    def is_gone(self, allocation: Allocation) -> bool:
+        return allocation.id in self.gone.get(allocation.job or "", ())
+
+    def pick(self, allocation: Allocation) -> None:
+        job = self.job_of(allocation)
+        self.picks.setdefault(job.id, {})[allocation.id] = allocation
+        self._settle(job, allocation, 1)
+
+    def unpick(self, allocation: Allocation) -> list[Allocation]:
+        """Returns what stays after all."""
+        job = self.job_of(allocation)
+        del self.picks[job.id][allocation.id]
+        return self._settle(job, allocation, -1)
+
+    def freed(self, queue: Queue, account: str | None = None) -> Tally:
+        return self._freed.get((queue.path, account), {})
+
+    def spare(self, job: Job) -> int:
+        """How many more tasks the job can lose and keep its minimum. Negative once it has not."""
+        lost = len(self.picks.get(job.id, ())) + len(self._cycle.stopping.get(job.id, ()))
+        return job.present(job.counts) - job.minimum - lost
+
+    def breaks(self, job: Job) -> bool:
+        if self.spare(job) < 0:
+            return True
+        if len(job.groups) == 1:
+            return False
+        lost = self._lost_by_group(job)
+        self.spend(len(lost) // 8)
+        return any(
+            job.present(job.group(name).counts) - count < job.group(name).task.min_available
+            for name, count in lost.items()
+            if count
+        )
+
+    def _lost_by_group(self, job: Job) -> Counter[str | None]:
+        if job.id not in self._picks_by_group:
+            stopping = self._cycle.stopping.get(job.id, ())
+            self._picks_by_group[job.id] = Counter(each.task for each in stopping)
+        return self._picks_by_group[job.id]
+
+    def breach(self, job: Job, demand: Tally, *, claimed: bool = False) -> Breach | None:
+        """The first limit that `demand` would pass once all that goes is gone.
+
+        If it is `claimed` already, it is among the claims that count as used.
+        """
+        for queue, limit, bound, used in limits_on(self._cycle.queues[job.queue], job):
+            used = total([used, claimed_under(queue, limit, job)])
+            if limit == "max":
+                used = minus(used, queue.leaving, self.freed(queue))
+            else:
+                used = minus(used, self._leaving(partial(self._counts_under, queue, limit, job)))
+            if limit == "user_max":
+                used = minus(used, self.freed(queue, job.account))
+            if found := over(queue, limit, bound, minus(used, demand) if claimed else used, demand):
+                return found
+        return None
+
+    def _counts_under(self, queue: Queue, limit: Limit, asker: Job, job: Job) -> bool:
+        alike = job.account == asker.account if limit == "user_max" else not job.spec.preemptible
+        return alike and queue in self._cycle.queues[job.queue].lineage()
+
+    def _leaving(self, counts: Callable[[Job], bool]) -> Tally:
+        occupants = self._cycle.occupants
+        ids = [occupants.ids[at] for at in occupants.facts["leaving"].nonzero()[0].tolist()]
+        self.spend(len(ids) // 4)
+        leaving = (self._cycle.state.allocations[id] for id in ids)
+        return total(each.resources for each in leaving if counts(self.job_of(each)))
+
+    def _settle(self, job: Job, changed: Allocation, sign: int) -> list[Allocation]:
+        """Returns what has moved, in the direction of `sign`."""
+        picks, moving = self.picks[job.id], [changed]
+        gone = self.gone.setdefault(job.id, {})
+        self._lost_by_group(job)[changed.task] += sign
+        if self._whole_gangs and job.is_gang:
+            was_broken, is_broken = job.id in self._broken, bool(picks) and self.breaks(job)
+            if is_broken and not was_broken:
+                self._broken.add(job.id)
+                staying, positions = (
+                    self._cycle.occupants.facts["staying"],
+                    self._cycle.occupants.positions,
+                )
+                active = (each for each in self._cycle.state.attempts_of(job.id) if each.active)
+                moving = [a for a in active if staying[positions[a.id]] and a.id not in gone]
+            elif was_broken and not is_broken:
+                self._broken.remove(job.id)
+                moving = [each for each in gone.values() if each.id not in picks]
+            elif is_broken:
+                moving = []
+        for allocation in moving:
+            self._move(job, allocation, sign)
+        self.spend(len(moving))
+        return moving
+
+    def _move(self, job: Job, allocation: Allocation, sign: int) -> None:
+        if sign > 0:
+            self.gone[job.id][allocation.id] = allocation
+        else:
+            del self.gone[job.id][allocation.id]
+        self.room(self._cycle.table.rows[allocation.node or ""]).vacate(allocation, sign)
+        for queue in self._cycle.queues[job.queue].lineage():
+            for account in (None, job.account) if queue.spec.user_max.units else (None,):
+                freed = self._freed.setdefault((queue.path, account), {})
+                add(freed, allocation.resources.units, sign)

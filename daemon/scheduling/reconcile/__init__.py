@@ -1,0 +1,1 @@
+"""Decisions that follow from the state alone, whichever actions are configured."""

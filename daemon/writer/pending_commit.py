@@ -1,0 +1,140 @@
+"""The records of one commit, in the making. A batch joins it whole, or not at all."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from allotd.daemon.writer.lookups import Recall
+from allotd.events import limits
+from allotd.events.config import CLUSTER
+from allotd.events.data import DAEMON
+from allotd.events.decisions import RULES, ClockStepped, RulesAdopted
+from allotd.events.envelope import Event
+from allotd.events.errors import Conflict, Invalid, Refusal
+from allotd.events.log.store import Entry
+from allotd.events.record import Record, Result, encode_record
+from allotd.projections.audit import violations_after
+from allotd.projections.audit.pending import Pending
+from allotd.projections.checks.budgets import Budgets
+from allotd.projections.checks.commands import Checker
+from allotd.projections.checks.permissions import Permissions, Token
+from allotd.projections.projection import State
+
+_MICROSECONDS = 1_000_000
+
+
+class Draft:
+    def __init__(self, state: State, now: float, recall: Recall) -> None:
+        self.records: list[Record[Any]] = []
+        self.entries: list[Entry] = []
+        self.results: list[Result] = []
+        """One for each record. Its outcome is known once the record is applied."""
+        self._state, self._now, self._recall = state, now, recall
+        self._checker = Checker(state, recall)
+        self._permissions = Permissions(state, recall)
+        self._budgets = Budgets(state)
+        # Each record is stamped a microsecond after the last, even if the clock steps back.
+        self._stamp = max(round(now * _MICROSECONDS), round(state.recorded * _MICROSECONDS) + 1)
+
+    def add_decisions(self, decisions: Sequence[Event]) -> list[str]:
+        """They come first in a commit. Illegal ones are left out, and what is wrong is returned."""
+        pending, faults = Pending(self._state), list[str]()
+        pending.rules = RULES
+        for decision in decisions:
+            self._adopt_rules()
+            record = self._record(decision, DAEMON, DAEMON)
+            if found := violations_after(pending, record):
+                faults += (f"{record.type} of {record.subject}: {each}" for each in found)
+                continue
+            pending.accept(record)
+            self._checker.note_decision(record)
+            self._recall.learn(decision.subject, decision.data)
+            self._push(record, decision)
+        self._permissions.accept_batch()
+        return faults
+
+    def add_clock_step(self, seconds: float) -> None:
+        """It is dated after the step, and nothing else may join its commit."""
+        self._adopt_rules()
+        self._stamp += round(seconds * _MICROSECONDS)
+        self._append(Event(CLUSTER, ClockStepped(seconds)), DAEMON, DAEMON)
+
+    def add_batch(
+        self, events: Sequence[Event], principal: str, token: Token | None = None
+    ) -> list[Result]:
+        """Only the daemon's own code, which needs no permission, comes without a token."""
+        start, results = len(self.records), list[Result]()
+        self._permissions.begin_batch(token)
+        self._checker.begin_batch()
+        try:
+            for event in events:
+                if token:
+                    self._permissions.check(token, event)
+                results.append(self._add(event, principal))
+            own = [each for each in self.records[start:] if each.principal == principal]
+            self._budgets.charge(own, principal)
+        except Refusal as refusal:
+            refusal.index = len(results) if len(results) < len(events) else None
+            for record in self.records[start:]:
+                self._recall.logged.pop((record.source, record.id), None)
+            del self.records[start:], self.entries[start:], self.results[start:]
+            raise
+        self._checker.accept_batch()
+        self._permissions.accept_batch()
+        return results
+
+    def _add(self, event: Event, principal: str) -> Result:
+        source = event.source or principal
+        if event.id and (original := self._recall.logged.get((source, event.id))):
+            _check_repeat(event, original)
+            return Result(original.id, original.seq, "duplicate")
+        if event.time and (ahead := event.time.timestamp() - self._now) > limits.FUTURE_SECONDS:
+            raise Invalid(f"`time` is {ahead:.0f} s ahead of the daemon's; the limit is 5 minutes")
+        record = self._append(event, source, principal)
+        self._checker.check(record)
+        if event.id:
+            self._recall.logged[source, event.id] = record
+        return self.results[-1]
+
+    def _append(self, event: Event, source: str, principal: str) -> Record[Any]:
+        self._adopt_rules()
+        record = self._record(event, source, principal)
+        self._push(record, event)
+        return record
+
+    def _adopt_rules(self) -> None:
+        # Not at the start: a newer version that has only read a log leaves it as it was.
+        if not self.records and self._state.rules < RULES:
+            event = Event(CLUSTER, RulesAdopted(RULES))
+            self._push(self._record(event, DAEMON, DAEMON), event)
+
+    def _record(self, event: Event, source: str, principal: str) -> Record[Any]:
+        position = len(self.records)
+        seq, stamp = self._state.seq + position + 1, self._stamp + position
+        id = event.id or (str(seq) if source == DAEMON else f"{stamp:x}.{seq:x}")
+        recorded = stamp / _MICROSECONDS
+        time = event.time.timestamp() if event.time else recorded
+        note = self._recall.note_for(event)
+        return Record(seq, id, source, event.subject, time, recorded, principal, event.data, note)
+
+    def _push(self, record: Record[Any], event: Event) -> None:
+        seq, id = record.seq, record.id
+        line = encode_record(record, event.verbatim, event.extensions)
+        self.records.append(record)
+        self.entries.append(Entry(seq, record.source, id, event.subject, event.data.TYPE, line))
+        self.results.append(Result(id, seq, "applied"))
+        self._permissions.note(record)
+
+
+def _check_repeat(event: Event, original: Record[Any]) -> None:
+    differences = {
+        "type": event.type != original.type,
+        "subject": event.subject != original.subject,
+        "time": event.time is not None and event.time.timestamp() != original.time,
+        "data": event.data != original.data,
+    }
+    for field, differs in differences.items():
+        if differs:
+            raise Conflict(
+                f"the `id` {original.id!r} of source {original.source!r} is logged at seq "
+                f"{original.seq} with another `{field}`"
+            )

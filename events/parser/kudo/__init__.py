@@ -1,7 +1,0 @@
-"""The three dialects of Kudo (github.com/dev-sys-do/kudo), in proto3 JSON."""
-
-from allotd.events.parser.kudo.agent import AGENT
-from allotd.events.parser.kudo.controller import CONTROLLER
-from allotd.events.parser.kudo.scheduler import SCHEDULER
-
-DIALECTS = {dialect.name: dialect for dialect in (AGENT, SCHEDULER, CONTROLLER)}

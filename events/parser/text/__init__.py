@@ -1,0 +1,1 @@
+"""Readers of text, JSON, YAML and tables. They know nothing of any scheduler."""

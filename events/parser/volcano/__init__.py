@@ -1,7 +1,0 @@
-"""Volcano's scheduler config, Queue and Job."""
-
-from allotd.events.parser.volcano.jobs import read_job
-from allotd.events.parser.volcano.queues import read_queues
-from allotd.events.parser.volcano.scheduler import read_scheduler_config
-
-__all__ = ["read_job", "read_queues", "read_scheduler_config"]

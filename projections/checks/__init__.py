@@ -1,0 +1,1 @@
+"""What a request may log: permissions, checks of commands, and limits on size."""

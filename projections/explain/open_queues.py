@@ -1,0 +1,91 @@
+"""Shared queues in which one submitter can take everything from the others, and keep it."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from allotd.events.config import Config
+from allotd.events.decisions import TokenIssued
+from allotd.events.record import Record
+from allotd.projections.state.queues import Queue, build_queues, longest_time_limit
+
+Tokens = Mapping[str, Record[TokenIssued]]
+
+_QUEUES_NAMED = 5
+
+
+class _Gap(NamedTuple):
+    queue: str
+    key: str
+    """The key of the config that closes it."""
+
+
+_DANGERS = {
+    "max_priority": "ask for any priority, and so evict the others' work",
+    "non_preemptible_max": "fill it with work that can never be evicted",
+}
+
+
+def warnings_on_joining(queues: dict[str, Queue], tokens: Tokens, token: str) -> list[str]:
+    """About the open queues that this token shares with another user's."""
+    shared = _shared(queues, tokens)
+    return _describe(gap for queue, users in shared if token in users for gap in _gaps(queue))
+
+
+def warnings_on_reconfiguring(before: Config, after: Config, tokens: Tokens) -> list[str]:
+    """About the queues that are shared and open under the new config, and were not before."""
+    old, new = (
+        [gap for queue, _ in _shared(build_queues(config), tokens) for gap in _gaps(queue)]
+        for config in (before, after)
+    )
+    return _describe(sorted(set(new) - set(old)))
+
+
+def _shared(queues: dict[str, Queue], tokens: Tokens) -> Iterator[tuple[Queue, set[str]]]:
+    """Each queue that two or more users may submit to, with their tokens. Admins do not count."""
+    accounts = {
+        name: token.data.user or name
+        for name, token in tokens.items()
+        if token.data.role == "submitter"
+    }
+    known_as: dict[str, set[str]] = {}
+    for name, account in accounts.items():
+        for alias in (name, account):
+            known_as.setdefault(alias, set()).add(name)
+    allowed: dict[Queue | None, set[str]] = {None: set(accounts)}
+    for queue in queues.values():
+        names, listed = allowed[queue.parent], queue.spec.submitters
+        if listed is not None and "*" not in listed:
+            names = names & {name for alias in listed for name in known_as.get(alias, ())}
+        allowed[queue] = names
+        users = map(accounts.get, names)
+        first = next(users, None)
+        if any(user != first for user in users):
+            yield queue, names
+
+
+def _gaps(queue: Queue) -> Iterator[_Gap]:
+    specs = [member.spec for member in queue.lineage()]
+    if all(spec.max_priority is None for spec in specs):
+        yield _Gap(queue.path, "max_priority")
+    capped = any(spec.non_preemptible_max or spec.user_max for spec in specs)
+    if not capped and longest_time_limit(queue) == math.inf:
+        yield _Gap(queue.path, "non_preemptible_max")
+
+
+def _describe(gaps: Iterable[_Gap]) -> list[str]:
+    """One warning for each missing key, however many queues lack it."""
+    lacking: dict[str, list[str]] = {}
+    for gap in gaps:
+        lacking.setdefault(gap.key, []).append(gap.queue)
+    warnings = []
+    for key, paths in lacking.items():
+        named = ", ".join(paths[:_QUEUES_NAMED])
+        if len(paths) > _QUEUES_NAMED:
+            named += f" and {len(paths) - _QUEUES_NAMED} more"
+        which = f"the queue {named}" if len(paths) == 1 else f"each of the queues {named}"
+        warnings.append(
+            f"{which} is shared, and any of its submitters can {_DANGERS[key]}. "
+            f"Set its `{key}` in the config"
+        )
+    return warnings

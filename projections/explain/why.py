@@ -1,0 +1,151 @@
+"""Why a job waits, worked out by the filters and limits that place it."""
+
+from allotd.events.times import describe_duration, to_datetime
+from allotd.projections.explain import room
+from allotd.projections.explain.cause import Cause, count, some
+from allotd.projections.explain.limits import Limits
+from allotd.projections.explain.never import never_starts
+from allotd.projections.fit.feasibility import is_stranded
+from allotd.projections.fit.gangs import Party, best_fit, seat_now
+from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.waiting import asks, has_reservation, yielding_to
+from allotd.projections.state.disruptions import describe_disruptions
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.views import WhyView
+from allotd.projections.views.entities import eviction_view
+
+_GROUPS_EXAMINED = 16
+_RULE_WORDS = {
+    "priority": "which has a higher priority",
+    "guarantee": "whose queue took back its guarantee",
+    "fair_share": "whose queue took back its fair share",
+}
+
+
+def why(table: NodeTable, job: Job, now: float, limits: Limits | None = None) -> WhyView:
+    """Whoever asks about many jobs at once saves work by giving them all the same `limits`."""
+    table.sync()
+    evicted = eviction_view(job.eviction)
+    if job.outcome:
+        view = why_over(job.id, job.outcome, job.message)
+        view.evicted = evicted
+        return view
+    try:
+        cause = _Inquiry(table, job, now, limits or Limits(table, now)).answer()
+    finally:
+        table.rollback()
+    message = f"{cause.message}."
+    if evicted and (job.waiting or job.counts["leaving"]):
+        message += f" It was evicted to make room for {evicted.by}, {_RULE_WORDS[evicted.rule]}."
+    starts = job.hold.starts if job.hold else None
+    return WhyView(
+        job=job.id,
+        status=job.status,
+        reason=cause.reason,
+        message=message,
+        numbers=cause.numbers,
+        nodes=cause.nodes,
+        nearest=cause.nearest,
+        expected_start=to_datetime(starts) if starts else None,
+        evicted=evicted,
+        never=cause.never,
+    )
+
+
+def why_over(job: str, status: JobStatus, message: str | None) -> WhyView:
+    outcome = "It was cancelled" if status == "cancelled" else f"It {status}"
+    return WhyView(job, status, None, f"{outcome}: {message}." if message else f"{outcome}.")
+
+
+class _Inquiry:
+    def __init__(self, table: NodeTable, job: Job, now: float, limits: Limits) -> None:
+        self._table, self._state, self._job, self._now = table, table.state, job, now
+        self._limits = limits
+
+    def answer(self) -> Cause:
+        """What lasts is told first. A hold or a dependency stays the `reason` all the same."""
+        never = never_starts(self._table, self._job)
+        asked_for = self._held_back()
+        if asked_for and never:
+            asked_for.message = f"{never.message}. {asked_for.message}"
+            asked_for.never = True
+        return asked_for or never or self._passing()
+
+    def _held_back(self) -> Cause | None:
+        job = self._job
+        if not job.waiting:
+            return None
+        if job.held_for:
+            problem = f"It is on hold, as {describe_disruptions(job.held_for)}"
+            message = f"{problem}, and it may be the cause. It runs again if someone releases it"
+            return Cause("held", message, {"cause": job.held_for})
+        if job.held:
+            return Cause("held", "It is on hold until someone releases it")
+        if job.blockers:
+            first = next(iter(job.blockers))
+            more = f" and {count(len(job.blockers) - 1, 'other')}" if len(job.blockers) > 1 else ""
+            return Cause("dependency", f"It waits for job {first}{more} to succeed", {"job": first})
+        return None
+
+    def _passing(self) -> Cause:
+        job = self._job
+        groups = asks(job)
+        if stopping := job.counts["leaving"] if not groups and not job.held else 0:
+            return Cause("resources", f"It waits for {count(stopping, 'task')} of its own to stop")
+        if not job.waiting:
+            if lost := job.counts["lost"]:
+                return Cause(None, f"It waits for {count(lost, 'lost task')} to return")
+            return Cause(None, "It is not waiting")
+        if job.not_before > self._now:
+            left = job.not_before - self._now
+            message = f"It failed, and will be retried in {describe_duration(left)}"
+            numbers = {"failures": job.counts["failed"], "seconds": round(left, 3)}
+            return Cause("held", message, {**numbers})
+        causes = [self._for_party(Party(self._table, job, g)) for g in groups[:_GROUPS_EXAMINED]]
+        undecided = Cause(None, "The scheduler is about to decide on it")
+        return min(causes, key=lambda each: each.reason is not None, default=undecided)
+
+    def _for_party(self, party: Party) -> Cause:
+        job, table = self._job, self._table
+        if job.hold and job.hold.claim:
+            nodes = some({slot.node for slot in job.hold.slots})
+            return Cause("preempting", f"Room is being freed for it on {nodes}")
+        if is_stranded(party):
+            return room.out_of_service(party)
+        reservers = [each for each in self._state.holders.values() if has_reservation(each)]
+        usable = yielding_to(job, reservers) + ([job] if job.hold else [])
+        if limited := self._limits.in_the_way(party, usable):
+            return limited
+        savepoint = table.savepoint()
+        table.lift(each.id for each in usable)
+        try:
+            if not self._seats(party):
+                return self._reserved(party, usable) or room.short_of_room(party)
+        finally:
+            table.rollback(savepoint)
+        if "allocate" in self._state.config.actions:
+            return Cause(None, "It fits, and is about to be placed")
+        return Cause(None, "It fits, but the config has no `allocate` action")
+
+    def _seats(self, party: Party) -> list[int]:
+        savepoint = self._table.savepoint()
+        seats = seat_now(party, best_fit) or []
+        self._table.rollback(savepoint)
+        return [seat.spot.row for seat in seats]
+
+    def _reserved(self, party: Party, usable: list[Job]) -> Cause | None:
+        table, lifted = self._table, {each.id for each in usable}
+        others = [id for id in self._state.holders if id not in lifted]
+        savepoint = table.savepoint()
+        table.lift(others)
+        rows = self._seats(party) if others else []
+        table.rollback(savepoint)
+        holders = [k.job for row in rows for k in table.kept.get(row, ()) if k.job not in lifted]
+        if not holders:
+            return None
+        return Cause(
+            "reserved",
+            f"The room that would fit it is held for job {holders[0]}",
+            {"job": holders[0]},
+        )

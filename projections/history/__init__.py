@@ -1,0 +1,1 @@
+"""Questions about the past: timelines, as-of queries, usage and trends."""

@@ -1,0 +1,131 @@
+"""One allocation: the newest record for each of its fields, and what follows from them."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+from allotd.events.commands import Signal
+from allotd.events.data import Data
+from allotd.events.decisions import AllocationDismissed, JobPlaced, Placement
+from allotd.events.facts import AllocationEnded, AllocationReported, AllocationStatus
+from allotd.events.quantities import NOTHING, Resources
+from allotd.events.record import Record
+from allotd.projections.state.lifecycles import ACTIVE, AllocationState
+
+Standing = Literal["starting", "running", "leaving", "lost", "succeeded", "failed", "void"]
+"""How an allocation counts for its job. `leaving` was told to make way and its task waits for it
+to end; `void` no longer counts at all."""
+
+
+class Allocation(Struct, gc=False):
+    id: str
+
+    placed: Record[JobPlaced] | None = None
+    placement: Placement | None = None
+    report: Record[AllocationReported] | None = None
+    named_job: Record[AllocationReported] | None = None
+    named_task: Record[AllocationReported] | None = None
+    progress: Record[AllocationStatus] | None = None
+    measured: Record[AllocationStatus] | None = None
+    noted: Record[AllocationStatus | AllocationEnded] | None = None
+    end: Record[AllocationEnded] | None = None
+    exited: Record[AllocationEnded] | None = None
+    dismissal: Record[Data] | None = None
+    """The first decision that stopped it, or replaced it."""
+    stop_requested: Signal | None = None
+    started: float = math.inf
+    clock_steps: float = 0
+    """How far the daemon's clock has stepped since it started."""
+    lost_on: str | None = None
+    lost_at: float = -math.inf
+    """When that node fell silent. Only a report dated later makes it active there again."""
+    job_archived: bool = False
+    node_fault: bool = False
+    """It could not start through its node's fault."""
+    job_finished_at: float = math.inf
+    """When its job finished, if that is what told it to stop."""
+
+    # Derived from the above by the books, which charge exactly this.
+    node: str | None = None
+    resources: Resources = NOTHING
+    job: str | None = None
+    task: str | None = None
+    status: AllocationState = "placed"
+    standing: Standing = "void"
+    parked: bool = False
+    """It is known only from reports that wait for a removed node, so no job has lost it."""
+
+    @property
+    def active(self) -> bool:
+        return self.status in ACTIVE
+
+    @property
+    def live(self) -> bool:
+        """Whether it is its task's current attempt, and on its node."""
+        return self.standing in ("starting", "running")
+
+    @property
+    def timed_from(self) -> float:
+        """Its start, as a time limit counts it."""
+        return self.started + self.clock_steps
+
+    @property
+    def index(self) -> int | None:
+        return self.placement.index if self.placement else None
+
+    @property
+    def signal(self) -> Signal | None:
+        """How its agent must stop it, if it must."""
+        return (self.stop_requested or "stop") if self.status == "stopping" else None
+
+    @property
+    def pinned_devices(self) -> tuple[int, ...]:
+        """The devices that a report or its placement names. Without any, the node derives them."""
+        if self.report and self.report.data.devices:
+            return self.report.data.devices
+        placement = self.placement
+        if placement and (placement.node, placement.resources.gpu) == (
+            self.node,
+            self.resources.gpu,
+        ):
+            return placement.devices
+        return ()
+
+    def lost_in_silence_of(self, node: str | None) -> bool:
+        return self.lost_on == node and (self.report.time if self.report else 0) <= self.lost_at
+
+    def derive_standing(self) -> Standing:
+        status = self.status
+        if self.dismissal:
+            cause = self.dismissal.data
+            redundant = isinstance(cause, JobPlaced) or (
+                isinstance(cause, AllocationDismissed) and cause.reason == "surplus"
+            )
+            return "leaving" if status in ACTIVE and not redundant else "void"
+        if self.parked or self._is_excused():
+            return "void"
+        if status == "stopped":
+            # One that is found gone after its node was lost uses up no retry.
+            was_lost = self.lost_in_silence_of(self.node)
+            return "void" if was_lost and not self.stop_requested else "failed"
+        return _STANDING[status]
+
+    def _is_excused(self) -> bool:
+        """Whether it ended badly through no fault of its own."""
+        if self.end is None or self.status == "succeeded":
+            return False
+        if self.status == "stopped" and self.job_finished_at < math.inf:
+            return True
+        return self.node_fault or self.end.time >= self.job_finished_at
+
+
+_STANDING: dict[AllocationState, Standing] = {
+    "placed": "starting",
+    "starting": "starting",
+    "running": "running",
+    "stopping": "running",
+    "lost": "lost",
+    "succeeded": "succeeded",
+    "failed": "failed",
+}

@@ -1,0 +1,350 @@
+"""The cluster's entities and totals, and the bookkeeping that keeps the two in step.
+
+A fold changes what is known about an entity and then settles it: its old charge is taken back,
+its status is derived anew, and its new charge is made. So the totals depend on what is known,
+never on the order in which it was learned.
+"""
+
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from allotd.events.config import Config
+from allotd.events.decisions import TokenIssued
+from allotd.events.record import Record
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.footprints import Footprints
+from allotd.projections.state.jobs import Group, Hold, Job
+from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
+from allotd.projections.state.nodes import Node
+from allotd.projections.state.parking import Parking
+from allotd.projections.state.queues import build_queues
+from allotd.projections.state.recent_use import RecentUse
+from allotd.projections.state.totals import Tally, add, minus
+
+_UNDER_WAY = ACTIVE - {"stopping"}
+
+
+class Changes(Struct):
+    """Ids of what changed since its watcher last looked. Dicts, because their order repeats."""
+
+    nodes: dict[str, None] = {}
+    jobs: dict[str, None] = {}
+    allocations: dict[str, None] = {}
+    updated: dict[str, None] = {}
+    """Jobs with a new priority or time limit, which holds for each of their allocations."""
+
+    def take(self) -> "Changes":
+        taken = Changes(self.nodes, self.jobs, self.allocations, self.updated)
+        self.nodes, self.jobs, self.allocations, self.updated = {}, {}, {}, {}
+        return taken
+
+
+class Books:
+    def __init__(self) -> None:
+        self.seq = 0
+        self.recorded = 0.0
+        self.rules = 1
+        """The edition of the folds and checks that the next record comes under."""
+        self.config = Config()
+        self.file_config: Config | None = None
+        """The last config that the daemon loaded from a file."""
+        self.tokens: dict[str, Record[TokenIssued]] = {}
+        self.tokens_by_hash: dict[str, Record[TokenIssued]] = {}
+
+        self.nodes: dict[str, Node] = {}
+        self.removed_nodes: dict[str, Node] = {}
+        self.allocations: dict[str, Allocation] = {}
+        self.jobs: dict[str, Job] = {}
+        self.queues = build_queues(self.config)
+        self.dropped_queues: set[str] = set()
+        """Finished jobs may still name these, and be charged to them if they come back."""
+        self.parking = Parking()
+        self.attempts: dict[str, dict[str, Allocation]] = {}
+        """The allocations of each job, whether or not that job is known yet."""
+        self.dependants: dict[str, list[str]] = {}
+        self.holders: dict[str, Job] = {}
+        self.recent_use: dict[str, RecentUse] = {}
+        self.footprints = Footprints()
+        self.has_archive = False
+
+        self.capacity: Tally = {}
+        self.allocated: Tally = {}
+        self.occupied: Tally = {}
+        self.node_counts = dict.fromkeys(get_args(NodeStatus), 0)
+        self.job_counts = dict.fromkeys(get_args(JobStatus), 0)
+        self.allocation_counts = dict.fromkeys(get_args(AllocationState), 0)
+        self.watchers: list[Changes] = []
+        self._work_watchers: list[Changes] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "watchers": [], "_work_watchers": []}
+
+    def watch_nodes(self) -> Changes:
+        """Start noting which nodes change. Everything that exists counts as changed."""
+        changes = Changes(dict.fromkeys(self.nodes))
+        self.watchers.append(changes)
+        return changes
+
+    def watch(self) -> Changes:
+        """Note jobs and allocations too. Their ids outlive them here, so keep taking them."""
+        changes = self.watch_nodes()
+        changes.jobs = dict.fromkeys(self.jobs)
+        changes.allocations = dict.fromkeys(self.allocations)
+        self._work_watchers.append(changes)
+        return changes
+
+    def unwatch(self, changes: Changes) -> None:
+        self.watchers = [each for each in self.watchers if each is not changes]
+        self._work_watchers = [each for each in self._work_watchers if each is not changes]
+
+    def attempts_of(self, job: str) -> list[Allocation]:
+        return list(self.attempts.get(job, {}).values())
+
+    def count_node(self, node: Node, sign: int) -> None:
+        self.node_counts[node.status] += sign
+        if node.exists:
+            add(self.capacity, node.capacity.units, sign)
+            self.removed_nodes.pop(node.id, None)
+        else:
+            self.removed_nodes[node.id] = node
+        node.cached_layout = None
+        for changes in self.watchers:
+            changes.nodes[node.id] = None
+
+    def drop_node(self, node: Node) -> None:
+        self.count_node(node, -1)
+        del self.nodes[node.id], self.removed_nodes[node.id]
+
+    def add_allocation(self, id: str) -> Allocation:
+        allocation = self.allocations[id] = Allocation(id)
+        self.allocation_counts[allocation.status] += 1
+        return allocation
+
+    def drop_allocation(self, allocation: Allocation) -> None:
+        self._charge(allocation, -1)
+        self._link(allocation, None, None)
+        del self.allocations[allocation.id]
+        self._settled(allocation, None)
+
+    def settle_allocation(self, allocation: Allocation) -> None:
+        report, placement = allocation.report, allocation.placement
+        where = report.data if report else placement
+        if allocation.placed and placement:
+            job_id: str | None = allocation.placed.subject
+            task: str | None = placement.task
+        else:
+            job_id = allocation.named_job.data.job if allocation.named_job else None
+            task = allocation.named_task.data.task if allocation.named_task else None
+        node = self.nodes.get(where.node) if where else None
+        job = self.jobs.get(job_id) if job_id else None
+        status = _status(allocation, node, job)
+        task = job.group(task).name if job else task
+        former_job = allocation.job
+
+        if (
+            node
+            and where
+            and status in _UNDER_WAY
+            and allocation.status in _UNDER_WAY
+            and (allocation.node, former_job, allocation.task) == (node.id, job_id, task)
+            and allocation.resources == where.resources
+        ):
+            self._progress(allocation, node, job, status)
+        else:
+            self._charge(allocation, -1)
+            self._link(allocation, None if allocation.end else node, job_id)
+            if where:
+                allocation.node, allocation.resources = where.node, where.resources
+            allocation.task, allocation.status = task, status
+            allocation.parked = bool(status == "lost" and node and node.parks_whole(allocation))
+            allocation.standing = allocation.derive_standing()
+            self._charge(allocation, 1)
+        self._settled(allocation, former_job)
+
+    def settle_job(self, job: Job) -> None:
+        status = job.derive_status()
+        if status != job.status:
+            self.job_counts[job.status] -= 1
+            self.job_counts[status] += 1
+            job.status = status
+            if job.committed is not None or status == "admitted":
+                self._commit(job, -1)
+                job.committed = job.derive_commitment()
+                self._commit(job, 1)
+        for changes in self._work_watchers:
+            changes.jobs[job.id] = None
+
+    def settle_group(self, job: Job, group: Group) -> None:
+        if change := job.derive_waiting(group) - group.waiting:
+            group.waiting += change
+            job.waiting += change
+            queue = self.queues.get(job.queue)
+            while queue:
+                add(queue.pending, group.task.resources.units, change)
+                queue = queue.parent
+
+    def set_hold(self, job: Job, hold: Hold | None) -> None:
+        self._hold(job, -1)
+        job.hold = hold
+        self._hold(job, 1)
+        if hold:
+            self.holders[job.id] = job
+        else:
+            self.holders.pop(job.id, None)
+        self.settle_job(job)
+
+    def update_job(self, job: Job, priority: int, time_limit: float, held: bool) -> None:
+        """This costs the same however many tasks the job has."""
+        if job.id in self.attempts and (priority, time_limit) != (job.priority, job.time_limit):
+            for changes in self._work_watchers:
+                changes.updated[job.id] = None
+        queue = self.queues.get(job.queue)
+        self._commit(job, -1)
+        if queue:
+            queue.charge(job, job.allocated, -1)
+        job.priority, job.time_limit, job.held = priority, time_limit, held
+        job.committed = job.derive_commitment()
+        self._commit(job, 1)
+        if queue:
+            queue.charge(job, job.allocated, 1)
+
+    def stop_attempts(self, job: Job) -> None:
+        """All that a finished job runs is stopping. It keeps its room, so only counts move."""
+        for allocation in self.attempts.get(job.id, {}).values():
+            if allocation.status in _UNDER_WAY and allocation.node:
+                self._progress(allocation, self.nodes[allocation.node], job, "stopping")
+                for changes in self._work_watchers:
+                    changes.allocations[allocation.id] = None
+        if job.allocated and (queue := self.queues.get(job.queue)):
+            stopped = minus(job.allocated, job.leaving)
+            for member in queue.lineage():
+                add(member.leaving, stopped)
+        job.leaving = job.allocated.copy()
+
+    def charge_job(self, job: Job, sign: int) -> None:
+        """Make or take back all that a job adds to its queues, around a change to those."""
+        queue = self.queues.get(job.queue)
+        if queue is None:
+            return
+        queue.open_jobs += 0 if job.outcome else sign
+        self._commit(job, sign)
+        self._hold(job, sign)
+        if job.waiting:
+            pending = job.demand({name: group.waiting for name, group in job.groups.items()})
+            for member in queue.lineage():
+                add(member.pending, pending, sign)
+        if job.allocated:
+            queue.charge(job, job.allocated, sign)
+            for member in queue.lineage():
+                add(member.leaving, job.leaving, sign)
+
+    def count_attempt(self, job: Job, allocation: Allocation, sign: int) -> None:
+        """Count an allocation among its job's tasks, and charge it to the job's queues."""
+        group, standing = job.group(allocation.task), allocation.standing
+        job.counts[standing] += sign
+        group.counts[standing] += sign
+        if allocation.placement and standing not in ("failed", "void"):
+            index = allocation.placement.index
+            if holders := group.taken.pop(index, 0) + sign:
+                group.taken[index] = holders
+        if standing == "lost":
+            if sign > 0:
+                group.lost[allocation.id] = allocation
+            else:
+                del group.lost[allocation.id]
+        if allocation.status in ACTIVE:
+            units, leaving = allocation.resources.units, allocation.status == "stopping"
+            add(job.allocated, units, sign)
+            if leaving:
+                add(job.leaving, units, sign)
+            if queue := self.queues.get(job.queue):
+                queue.charge(job, units, sign, leaving)
+            use = self.recent_use.get(job.account)
+            if use is None:
+                use = self.recent_use[job.account] = RecentUse(self.recorded)
+            use.change(units, sign, self.recorded)
+
+    def _progress(
+        self, allocation: Allocation, node: Node, job: Job | None, status: AllocationState
+    ) -> None:
+        """The commonest change leaves the charge as it is, so only the counts move."""
+        self.allocation_counts[allocation.status] -= 1
+        self.allocation_counts[status] += 1
+        former, allocation.status = allocation.standing, status
+        allocation.standing = allocation.derive_standing()
+        if job:
+            for counts in (job.counts, job.group(allocation.task).counts):
+                counts[former] -= 1
+                counts[allocation.standing] += 1
+        node.cached_layout = None
+        for changes in self.watchers:
+            changes.nodes[node.id] = None
+
+    def _link(self, allocation: Allocation, node: Node | None, job: str | None) -> None:
+        id = allocation.id
+        if (former := self.nodes.get(allocation.node or "")) and former is not node:
+            former.allocations.pop(id, None)
+        if node:
+            node.allocations[id] = allocation
+        if job != allocation.job:
+            if allocation.job:
+                del self.attempts[allocation.job][id]
+                if not self.attempts[allocation.job]:
+                    del self.attempts[allocation.job]
+            if job:
+                self.attempts.setdefault(job, {})[id] = allocation
+            allocation.job = job
+
+    def _charge(self, allocation: Allocation, sign: int) -> None:
+        self.allocation_counts[allocation.status] += sign
+        if allocation.node is None:
+            return
+        # One that has ended can outlive its node in memory.
+        if node := self.nodes.get(allocation.node):
+            for changes in self.watchers:
+                changes.nodes[node.id] = None
+        if node and allocation.status in ACTIVE:
+            units = allocation.resources.units
+            node.cached_layout = None
+            if allocation.job:
+                node.tasks += sign
+                add(node.allocated, units, sign)
+                add(self.allocated, units, sign)
+            else:
+                add(node.occupied, units, sign)
+                add(self.occupied, units, sign)
+        if allocation.job and (job := self.jobs.get(allocation.job)):
+            self.count_attempt(job, allocation, sign)
+            if sign > 0 or allocation.placement is None:
+                self.settle_group(job, job.group(allocation.task))
+
+    def _settled(self, allocation: Allocation, former_job: str | None) -> None:
+        if former_job != allocation.job and former_job in self.jobs:
+            self.settle_job(self.jobs[former_job])
+        if allocation.job in self.jobs:
+            self.settle_job(self.jobs[allocation.job])
+        for changes in self._work_watchers:
+            changes.allocations[allocation.id] = None
+
+    def _commit(self, job: Job, sign: int) -> None:
+        if job.committed and (queue := self.queues.get(job.queue)):
+            queue.commit(job, job.committed, sign)
+
+    def _hold(self, job: Job, sign: int) -> None:
+        if job.hold and job.queue in self.queues:
+            self.queues[job.queue].hold(job, job.hold.demand, sign, job.hold.claim)
+
+
+def _status(allocation: Allocation, node: Node | None, job: Job | None) -> AllocationState:
+    if allocation.end:
+        return allocation.end.data.outcome
+    if node is None or not node.keeps(allocation):
+        return "lost"
+    if allocation.dismissal or allocation.stop_requested:
+        return "stopping"
+    if job.outcome if job else allocation.job_archived:
+        return "stopping"
+    if allocation.progress and allocation.progress.newer_than(allocation.report):
+        return allocation.progress.data.status
+    return "running" if allocation.report else "placed"

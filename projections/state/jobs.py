@@ -1,0 +1,196 @@
+"""One job: its spec, how its tasks stand, and the room that is held for it."""
+
+from typing import TYPE_CHECKING, get_args
+
+from msgspec import Struct, field
+
+from allotd.events import limits
+from allotd.events.commands import JobSubmitted, Task
+from allotd.events.decisions import AllocationPreempted, Disruption, JobOutcome, Slot
+from allotd.events.record import Record
+from allotd.projections.state.allocations import Allocation, Standing
+from allotd.projections.state.disruptions import Disruptions
+from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.state.totals import Tally, add, total
+
+if TYPE_CHECKING:
+    from allotd.projections.fit.task_classes import Shape
+
+NO_TASKS: dict[Standing, int] = dict.fromkeys(get_args(Standing), 0)
+
+
+class Group(Struct, gc=False):
+    """The like tasks of one entry in a job's `tasks`."""
+
+    name: str
+    task: Task
+    counts: dict[Standing, int]
+    waiting: int = 0
+    taken: dict[int, int] = {}
+    """Task indexes that are not free to be placed, with how many attempts hold each."""
+    lost: dict[str, Allocation] = {}
+    cached_shape: "Shape | None" = None
+
+
+class Hold(Struct, frozen=True, gc=False):
+    """Room kept for a waiting job: a claim on what evictions free, or else a reservation.
+
+    A reservation without slots keeps only room under the queue's max. That of a pending job binds
+    the gate alone and has no `demand`, or it would block the admitted work that it waits for.
+    """
+
+    claim: bool
+    slots: tuple[Slot, ...]
+    demand: Tally
+    since: float
+    starts: float | None = None
+
+
+class Job(Struct, gc=False):
+    id: str
+    submission: Record[JobSubmitted]
+    user: str | None
+    """The Unix user that the submitter's token names, or that an admin submitted it for."""
+    by_admin: bool
+    groups: dict[str, Group]
+    total: int
+    minimum: int
+    priority: int
+    time_limit: float
+    held: bool
+    counts: dict[Standing, int]
+    queued_at: float
+    """When it was submitted, moved along with any later step of the clock."""
+
+    status: JobStatus = "pending"
+    admitted: bool = False
+    launched: bool = False
+    """Whether the daemon has placed it since it last had to wait whole."""
+    waiting: int = 0
+    committed: Tally | None = None
+    """Its minimum, while it is admitted, not held and not yet placed."""
+    cached_minimum: Tally | None = None
+    allocated: Tally = {}
+    """What its active allocations take, so that it changes priority or queue as one amount."""
+    leaving: Tally = {}
+    """The part of `allocated` that is stopping."""
+    blockers: dict[str, None] = {}
+    failed_dependency: str | None = None
+    failures_answered: int = 0
+    not_before: float = 0
+    failed_on: dict[str, None] = {}
+    """The nodes where a task of it failed or could not start. Its next tasks prefer others."""
+    disruptions: Disruptions = field(default_factory=Disruptions)
+    held_for: Disruption | None = None
+    """Why it is on hold, if the daemon put it there."""
+    hold: Hold | None = None
+    borrowed: dict[str, float] = {}
+    """The jobs whose reserved room it was lent, and when it last was."""
+    excess_bytes: int = 0
+    """What it counts for under its token's limits on size."""
+    eviction: Record[AllocationPreempted] | None = None
+    rematches: int = 0
+    """How often in a row it was evicted for a job that had been evicted itself."""
+    outcome: JobOutcome | None = None
+    message: str | None = None
+    finished: float | None = None
+
+    @property
+    def spec(self) -> JobSubmitted:
+        return self.submission.data
+
+    @property
+    def queue(self) -> str:
+        return self.submission.data.queue
+
+    @property
+    def seq(self) -> int:
+        return self.submission.seq
+
+    @property
+    def owner(self) -> str:
+        """The name of the token that submitted it."""
+        return self.submission.principal
+
+    @property
+    def account(self) -> str:
+        """Whom its use is counted against."""
+        return self.user or self.submission.principal
+
+    @property
+    def is_gang(self) -> bool:
+        return self.minimum > 1
+
+    @property
+    def is_too_large(self) -> bool:
+        """Only a log of 0.1.0 can hold such a gang."""
+        too_many_groups = self.is_gang and len(self.groups) > limits.GANG_GROUPS
+        return too_many_groups or self.minimum > limits.GANG_TASKS
+
+    def group(self, task: str | None) -> Group:
+        """The group that an allocation fills: the first, unless it names another."""
+        return self.groups.get(task or "") or next(iter(self.groups.values()))
+
+    def present(self, counts: dict[Standing, int]) -> int:
+        """The tasks among `counts` that need no new attempt."""
+        awaited = 0 if self.submission.data.on_lost == "retry" else counts["lost"]
+        return counts["starting"] + counts["running"] + counts["succeeded"] + awaited
+
+    def derive_waiting(self, group: Group) -> int:
+        if self.outcome:
+            return 0
+        return max(group.task.count - self.present(group.counts) - group.counts["leaving"], 0)
+
+    def derive_status(self) -> JobStatus:
+        if self.outcome:
+            return self.outcome
+        counts = self.counts
+        if present := self.present(counts):
+            return "running" if present > counts["starting"] else "scheduled"
+        return "admitted" if self.admitted else "pending"
+
+    def derive_commitment(self) -> Tally | None:
+        if self.status != "admitted" or self.held:
+            return None
+        if self.total == 1:
+            return total([self.spec.tasks[0].resources.units])
+        # An admitted job has no task present, so this is always the same.
+        if self.cached_minimum is None:
+            self.cached_minimum = self.demand(self.next_tasks())
+        return self.cached_minimum
+
+    def shortfall(self) -> tuple[dict[str, int], int]:
+        """What it lacks of its minimum: tasks of named groups, and how many more of any."""
+        lacking = self.minimum - self.present(self.counts)
+        named = {}
+        if self.is_gang or self.spec.tasks[0].min_available or len(self.groups) > 1:
+            whole = self.minimum == self.total
+            for name, group in self.groups.items():
+                least = group.task.count if whole else group.task.min_available
+                if (short := least - self.present(group.counts)) > 0:
+                    named[name] = short
+        return named, max(lacking - sum(named.values()), 0)
+
+    @property
+    def below_minimum(self) -> bool:
+        named, others = self.shortfall()
+        return bool(named or others)
+
+    def next_tasks(self) -> dict[str, int]:
+        """The least that could be placed next, by group, where earlier groups are preferred."""
+        if self.total == 1:
+            return {} if self.present(self.counts) else dict.fromkeys(self.groups, 1)
+        tasks, others = self.shortfall()
+        others = others if tasks or others else 1
+        for name, group in self.groups.items():
+            spare = group.task.count - self.present(group.counts) - tasks.get(name, 0)
+            if (more := min(others, spare)) > 0:
+                tasks[name] = tasks.get(name, 0) + more
+                others -= more
+        return tasks
+
+    def demand(self, tasks: dict[str, int]) -> Tally:
+        tally: Tally = {}
+        for name, count in tasks.items():
+            add(tally, self.groups[name].task.resources.units, count)
+        return tally

@@ -1,0 +1,144 @@
+"""One node: the newest record for each of its fields, and what is charged to it."""
+
+import math
+from typing import Any, Self
+
+from msgspec import Struct
+
+from allotd.events import limits
+from allotd.events.commands import NodeCordoned, NodeDrained
+from allotd.events.data import DAEMON
+from allotd.events.facts import NodeRegistered, NodeRemoved, NodeUpdated
+from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
+from allotd.events.record import Record
+from allotd.events.times import NEVER
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.devices import Layout, lay_out
+from allotd.projections.state.lifecycles import NodeStatus
+from allotd.projections.state.totals import Tally, minus
+
+# The fields that facts set, and what a registration that omits one resets it to.
+FIELDS: dict[str, Any] = {
+    "capacity": NOTHING,
+    "labels": {},
+    "taints": (),
+    "heartbeat": NEVER,
+    "max_tasks": limits.NODE_TASKS,
+    "address": None,
+    "usage": NOTHING,
+}
+
+
+class Node(Struct, gc=False):
+    id: str
+    registration: Record[NodeRegistered]
+    removal: Record[NodeRemoved] | None = None
+    cordon: Record[NodeCordoned | NodeDrained] | None = None
+    cordon_steps: float = 0
+    """How far the daemon's clock has stepped since the cordon."""
+    silent: bool = False
+    failed_starts: int = 0
+    """How many tasks in a row could not start through this node's fault."""
+    sources: dict[str, Record[NodeRegistered | NodeUpdated]] = {}
+    """The record that each of `FIELDS` comes from."""
+
+    capacity: Resources = NOTHING
+    labels: dict[str, str] = {}
+    taints: tuple[str, ...] = ()
+    heartbeat: float = NEVER
+    max_tasks: int = limits.NODE_TASKS
+    address: str | None = None
+    usage: Resources = NOTHING
+
+    status: NodeStatus = "removed"
+    allocations: dict[str, Allocation] = {}
+    """All that are here and have not ended, lost ones too."""
+    allocated: Tally = {}
+    occupied: Tally = {}
+    tasks: int = 0
+    cached_layout: Layout | None = None
+
+    @classmethod
+    def placeholder(
+        cls, id: str, capacity: Resources = NOTHING, labels: dict[str, str] | None = None
+    ) -> Self:
+        """Stands in for a node that was archived. Any registration is newer than its own."""
+        registration = Record(0, "", "", id, -math.inf, 0, DAEMON, NodeRegistered(NOTHING))
+        return cls(id, registration, capacity=capacity, labels=labels or {})
+
+    @property
+    def exists(self) -> bool:
+        return self.status != "removed"
+
+    @property
+    def drain_deadline(self) -> float:
+        """When what still runs here is moved, if it is draining."""
+        drain = self.cordon if self.status == "draining" else None
+        if drain and isinstance(drain.data, NodeDrained) and drain.data.deadline:
+            return drain.data.deadline.instant(drain.time + self.cordon_steps)
+        return NEVER
+
+    @property
+    def available(self) -> Tally:
+        return minus(self.capacity, self.allocated, self.occupied)
+
+    @property
+    def overcommitted(self) -> bool:
+        capacity, allocated, occupied = self.capacity.units, self.allocated, self.occupied
+        for name in allocated | occupied:
+            if allocated.get(name, 0) + occupied.get(name, 0) > capacity.get(name, 0):
+                return True
+        return min(self.layout.free, default=0) < 0
+
+    @property
+    def layout(self) -> Layout:
+        if self.cached_layout is None:
+            self.cached_layout = lay_out(self.capacity.gpu // WHOLE_GPU, self.allocations.values())
+        return self.cached_layout
+
+    @property
+    def is_forgettable(self) -> bool:
+        """Whether it is removed, and its next registration would inherit nothing."""
+        if self.exists or self.allocations or any(map(self.parks, self.sources.values())):
+            return False
+        return self.cordon is None or self.removed_since(self.cordon)
+
+    def derive_status(self) -> NodeStatus:
+        if not self.registration.newer_than(self.removal):
+            return "removed"
+        if self.silent:
+            return "lost"
+        if self.cordon is None or self.removed_since(self.cordon):
+            return "ready"
+        return "draining" if isinstance(self.cordon.data, NodeDrained) else "cordoned"
+
+    def removed_since(self, decision: Record[Any]) -> bool:
+        """Whether a removal undoes this command or decision, which can't have known of it."""
+        removal = self.removal
+        return removal is not None and decision.seq < removal.seq and decision.time <= removal.time
+
+    def parks(self, fact: Record[Any] | None) -> bool:
+        """Whether the fact came after the node's removal, and waits for it to register again."""
+        if self.exists or fact is None or self.removal is None:
+            return False
+        if fact.data.ABOUT == "node":
+            return fact.newer_than(self.removal)
+        return fact.time > self.removal.time
+
+    def parks_whole(self, allocation: Allocation) -> bool:
+        """Whether all that is known of an allocation came after the node's removal, and waits."""
+        if self.exists or self.removal is None or allocation.placed:
+            return False
+        return allocation.started > self.removal.time
+
+    def keeps(self, allocation: Allocation) -> bool:
+        """Whether an allocation here has outlived the node's removals and silences."""
+        if not self.exists:
+            return False
+        report, placed, placement = allocation.report, allocation.placed, allocation.placement
+        if allocation.lost_on and allocation.lost_in_silence_of(self.id):
+            return False
+        if self.removal is None or (report and report.time > self.removal.time):
+            return True
+        placed_here = placement is not None and placement.node == self.id
+        return placed_here and placed is not None and not self.removed_since(placed)

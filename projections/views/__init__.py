@@ -1,0 +1,205 @@
+"""What readers see. Amounts are plain cores, bytes and devices, and an absent one is zero."""
+
+from datetime import datetime
+from typing import Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from allotd.events.commands import Task
+from allotd.events.decisions import EvictionRule, Role
+from allotd.projections.state.lifecycles import AllocationState, JobStatus, NodeStatus
+
+T = TypeVar("T")
+
+Amounts = dict[str, float]
+Reason = Literal[
+    "queue_max",
+    "no_node_fits",
+    "resources",
+    "fragmentation",
+    "gang",
+    "reserved",
+    "dependency",
+    "held",
+    "preempting",
+]
+
+
+class Page(Struct, Generic[T]):
+    """Part of a list. Ask again with `after=next` until `next` is null."""
+
+    items: list[T]
+    next: str | int | None
+
+
+class ClusterView(Struct):
+    seq: int
+    nodes: dict[NodeStatus, int]
+    jobs: dict[JobStatus, int]
+    allocations: dict[AllocationState, int]
+    capacity: Amounts
+    allocated: Amounts
+    occupied: Amounts
+    available: Amounts
+    parked: int
+    settled: bool
+    recorded: datetime | None
+
+
+class ClockView(Struct):
+    """`lead` is how many seconds the log's `time` is ahead of the daemon's system clock."""
+
+    time: datetime
+    lead: float
+
+
+class DeviceView(Struct):
+    """One GPU. Its amounts are shares of 1."""
+
+    index: int
+    allocated: float
+    occupied: float
+    available: float
+    allocations: list[str]
+
+
+class NodeView(Struct):
+    id: str
+    status: NodeStatus
+    reason: str | None
+    capacity: Amounts
+    allocated: Amounts
+    occupied: Amounts
+    available: Amounts
+    overcommitted: bool
+    labels: dict[str, str]
+    taints: tuple[str, ...]
+    devices: list[DeviceView]
+    usage: Amounts
+    heartbeat: float | None
+    max_tasks: int
+    address: str | None
+
+
+class Eviction(Struct):
+    """An allocation was stopped to make room for the job `by`."""
+
+    allocation: str
+    by: str
+    rule: EvictionRule
+    time: datetime
+
+
+class AllocationView(Struct):
+    id: str
+    node: str | None
+    job: str | None
+    task: str | None
+    index: int | None
+    resources: Amounts
+    devices: tuple[int, ...]
+    status: AllocationState
+    started: datetime | None
+    ended: datetime | None
+    exit_code: int | None
+    message: str | None
+    static: bool = False
+    usage: Amounts = {}
+    evicted: Eviction | None = None
+
+
+class TaskCounts(Struct):
+    total: int
+    waiting: int
+    active: int
+    succeeded: int
+
+
+class JobView(Struct):
+    """`owner` is the token that submitted the job, and `user` the Unix user that it names."""
+
+    id: str
+    queue: str
+    status: JobStatus
+    message: str | None
+    owner: str
+    user: str | None
+    allocated: Amounts
+    pending: Amounts
+    counts: TaskCounts
+    failures: int
+    tasks: tuple[Task, ...]
+    priority: int
+    min_available: int | Literal["all"]
+    preemptible: bool
+    time_limit: float | None
+    retries: int
+    after: tuple[str, ...]
+    on_lost: str
+    within: str | None
+    held: bool
+    submitted: datetime
+    started: datetime | None
+    finished: datetime | None
+
+
+class QueueView(Struct):
+    """`name` is the whole path, and amounts include the queues below.
+
+    `share` is the dominant share of the cluster divided by `weight`: the least goes first.
+    `fair_share` is the part of the cluster that its weight earns among the queues with work.
+    """
+
+    name: str
+    parent: str | None
+    weight: float
+    allocated: Amounts
+    pending: Amounts
+    guarantee: Amounts
+    max: Amounts
+    share: float
+    dominant_share: float
+    fair_share: float
+
+
+class ParkedView(Struct):
+    """A fact that waits for the `node` or `allocation` named `missing`."""
+
+    seq: int
+    id: str
+    source: str
+    type: str
+    subject: str
+    time: datetime
+    waits_for: Literal["node", "allocation"]
+    missing: str
+
+
+class TokenView(Struct):
+    name: str
+    role: Role
+    node: str | None
+    user: str | None
+    issued: datetime
+
+
+class NearestMiss(Struct):
+    node: str
+    short: Amounts
+
+
+class WhyView(Struct):
+    """Why a job waits. `reason` is null when it does not, or is about to be placed."""
+
+    job: str
+    status: JobStatus
+    reason: Reason | None
+    message: str
+    numbers: dict[str, float | str] = {}
+    nodes: dict[str, int] = {}
+    """Nodes, counted by the first filter that ruled them out."""
+    nearest: NearestMiss | None = None
+    expected_start: datetime | None = None
+    evicted: Eviction | None = None
+    never: bool = False
+    """Whether tasks of it can't start, however long it waits, unless nodes or limits change."""

@@ -1,0 +1,195 @@
+"""All that should run on one node, as its agent is told."""
+
+import hashlib
+import math
+from datetime import datetime
+from itertools import accumulate, chain
+from typing import TYPE_CHECKING
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
+
+from allotd.events.commands import Signal, Task
+from allotd.events.decisions import Placement
+from allotd.events.quantities import Resources
+from allotd.events.times import to_datetime
+from allotd.projections.state.lifecycles import AllocationState
+
+if TYPE_CHECKING:  # The client reads these structs, and has no use for the books.
+    from allotd.projections.projection import State
+    from allotd.projections.state.allocations import Allocation
+    from allotd.projections.state.jobs import Job
+
+# Below the ports that Linux gives to outgoing connections, and Kubernetes to services.
+_GANG_PORTS = range(20_000, 30_000)
+
+
+class Gang(Struct, frozen=True):
+    """A task's place among its job's tasks, and where the first of them listens."""
+
+    rank: int
+    size: int
+    address: str
+    port: int
+
+
+class Assignment(Struct, frozen=True):
+    """Start it if `placed`, and stop it with `signal` if `stopping`.
+
+    If it is `lost`, report it again if it still runs, and otherwise end it. `spec` is null while
+    the job is unknown. `user` is the Unix user named by the token that submitted the job, and
+    `admin` says that the token is an admin's. In the compact form `spec` is null, and `spec_index`
+    says which of the list's `specs` it is.
+    """
+
+    id: str
+    job: str
+    status: AllocationState
+    resources: Resources
+    task: str | None = None
+    index: int | None = None
+    devices: tuple[int, ...] = ()
+    placed: datetime | None = None
+    signal: Signal | None = None
+    spec: Task | None = None
+    user: str | None = None
+    admin: bool = False
+    gang: Gang | None = None
+    spec_index: int | UnsetType = UNSET
+
+
+class OutputRead(Struct, frozen=True):
+    """Someone waits up to `wait` seconds for an allocation's output, from byte `offset` on."""
+
+    id: str
+    allocation: str
+    offset: int
+    wait: float
+
+
+class Output(Struct, frozen=True):
+    """A task's output from byte `offset` on. That is past the one asked for if some was dropped.
+
+    `ended` says that no more will follow.
+    """
+
+    data: bytes
+    offset: int
+    ended: bool
+
+
+class Assignments(Struct, frozen=True):
+    """A node's whole list, at `seq` and at the daemon's `time`.
+
+    `foreign` names its active allocations that belong to no job. Ask again with `version` to wait
+    for a change, and do so at least every `interval` seconds. A caller that sends the header
+    `Allotd-Version: 2` gets the compact form, which has each spec once, in `specs`.
+    """
+
+    items: tuple[Assignment, ...]
+    seq: int
+    time: datetime
+    registered: bool = True
+    foreign: tuple[str, ...] = ()
+    version: str = ""
+    interval: float = 0
+    reads: tuple[OutputRead, ...] = ()
+    next: str | int | None = None
+    specs: tuple[Task, ...] | UnsetType = UNSET
+
+
+def compact(listing: Assignments) -> Assignments:
+    specs = {id(item.spec): item.spec for item in listing.items if item.spec}
+    indices = {key: index for index, key in enumerate(specs)}
+    items = (
+        replace(i, spec=None, spec_index=indices.get(id(i.spec), UNSET)) for i in listing.items
+    )
+    return replace(listing, items=tuple(items), specs=tuple(specs.values()))
+
+
+def expand(listing: Assignments) -> Assignments:
+    """Undoes `compact`. Tasks of one group share their spec."""
+    if (specs := listing.specs) is UNSET:
+        return listing
+    items = (
+        i if i.spec_index is UNSET else replace(i, spec=specs[i.spec_index], spec_index=UNSET)
+        for i in listing.items
+    )
+    return replace(listing, items=tuple(items), specs=UNSET)
+
+
+def assignments(state: "State", id: str, now: float) -> Assignments:
+    node = state.nodes.get(id)
+    here = _allocations_on(state, id)
+    return Assignments(
+        items=tuple(_assignment(state, each, each.job) for each in here if each.job),
+        seq=state.seq,
+        time=to_datetime(now),
+        registered=node is not None and node.exists,
+        foreign=tuple(each.id for each in here if each.active and not each.job),
+        version=version(state, id),
+        interval=interval(state, id),
+    )
+
+
+def version(state: "State", id: str) -> str:
+    """It changes when the node's agent has something to do, not for the agent's own progress."""
+    node = state.nodes.get(id)
+    standing = node and node.exists, node and node.silent, interval(state, id)
+    # A restored log gives out the same ids again.
+    wanted = [(a.id, _placed_at(a), a.active, a.signal) for a in _allocations_on(state, id)]
+    return hashlib.blake2b(repr((standing, wanted)).encode(), digest_size=8).hexdigest()
+
+
+def interval(state: "State", id: str) -> float:
+    """The longest that a poll is held, so that two can fail before the node is lost."""
+    node = state.nodes.get(id)
+    return float(min(state.config.node_timeout / 3, node.heartbeat if node else math.inf, 60))
+
+
+def _allocations_on(state: "State", id: str) -> list["Allocation"]:
+    return list(state.nodes[id].allocations.values()) if id in state.nodes else []
+
+
+def _placed_at(allocation: "Allocation") -> float | None:
+    return allocation.placed.time if allocation.placed else None
+
+
+def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assignment:
+    job, placed = state.jobs.get(job_id), _placed_at(allocation)
+    return Assignment(
+        id=allocation.id,
+        job=job_id,
+        status=allocation.status,
+        resources=allocation.resources,
+        task=allocation.task,
+        index=allocation.index,
+        devices=allocation.pinned_devices,
+        placed=None if placed is None else to_datetime(placed),
+        signal=allocation.signal,
+        spec=job.group(allocation.task).task if job else None,
+        user=job.user if job else None,
+        admin=job.by_admin if job else False,
+        gang=_gang(state, job, allocation) if job and allocation.status == "placed" else None,
+    )
+
+
+def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
+    """Each launch of a gang has its own port, so it never meets what is left of the last."""
+    placed, placement = allocation.placed, allocation.placement
+    if not (placed and placement and (job.is_gang or job.spec.min_available == "all")):
+        return None
+    counts = (group.task.count for group in job.groups.values())
+    first_ranks = dict(zip(job.groups, accumulate(counts, initial=0), strict=False))
+
+    def rank(member: Placement) -> int:
+        return first_ranks[member.task] + member.index
+
+    together = ((member, placed) for member in placed.data.allocations)
+    newest_first = reversed(state.attempts[job.id].values())
+    before = ((a.placement, a.placed) for a in newest_first if a.placement and a.placed)
+    leaders = (pair for pair in chain(together, before) if rank(pair[0]) == 0)
+    leader, launch = next(leaders, (placed.data.allocations[0], placed))
+    node = state.nodes.get(leader.node)
+    address = (node.address if node else None) or leader.node
+    return Gang(rank(placement), job.total, address, _GANG_PORTS[launch.seq % len(_GANG_PORTS)])

@@ -1,0 +1,220 @@
+"""State as the structs that readers see."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import Any, get_args
+
+from allotd.events.decisions import AllocationPreempted, TokenIssued
+from allotd.events.quantities import WHOLE_GPU, to_numbers
+from allotd.events.record import Record
+from allotd.events.times import to_datetime
+from allotd.projections import views
+from allotd.projections.projection import State
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.lifecycles import AllocationState, JobStatus, NodeStatus
+from allotd.projections.state.nodes import Node
+from allotd.projections.state.parking import Awaited
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import dominant_share, minus, total
+
+
+def cluster_view(state: State, settled: bool) -> views.ClusterView:
+    capacity = state.capacity
+    return views.ClusterView(
+        seq=state.seq,
+        nodes={status: state.node_counts[status] for status in get_args(NodeStatus)},
+        jobs={status: state.job_counts[status] for status in get_args(JobStatus)},
+        allocations={each: state.allocation_counts[each] for each in get_args(AllocationState)},
+        capacity=to_numbers(capacity),
+        allocated=_beside(capacity, state.allocated),
+        occupied=_beside(capacity, state.occupied),
+        available=_beside(capacity, minus(capacity, state.allocated, state.occupied)),
+        parked=state.parking.by_principal.total() + sum(1 for _ in _on_removed_nodes(state)),
+        settled=settled,
+        recorded=_time(state.recorded or None),
+    )
+
+
+def node_view(node: Node) -> views.NodeView:
+    available = node.available
+    cordon = node.cordon if node.status in ("cordoned", "draining") else None
+    return views.NodeView(
+        id=node.id,
+        status=node.status,
+        reason=cordon.data.reason if cordon else None,
+        capacity=node.capacity.numbers,
+        allocated=_beside(node.capacity, node.allocated),
+        occupied=_beside(node.capacity, node.occupied),
+        available=_beside(node.capacity, available),
+        overcommitted=node.overcommitted,
+        labels=node.labels,
+        taints=node.taints,
+        devices=_device_views(node),
+        usage=node.usage.numbers,
+        heartbeat=_finite(node.heartbeat),
+        max_tasks=node.max_tasks,
+        address=node.address,
+    )
+
+
+def allocation_view(state: State, allocation: Allocation) -> views.AllocationView:
+    usage = allocation.measured.data.usage if allocation.measured else None
+    return views.AllocationView(
+        id=allocation.id,
+        node=allocation.node,
+        job=allocation.job,
+        task=allocation.task,
+        index=allocation.index,
+        resources=allocation.resources.numbers,
+        devices=devices_of(state, allocation),
+        status=allocation.status,
+        started=_time(allocation.started),
+        ended=_time(allocation.end.time if allocation.end else None),
+        exit_code=allocation.exited.data.exit_code if allocation.exited else None,
+        message=allocation.noted.data.message if allocation.noted else None,
+        static=bool(allocation.report and allocation.report.data.static),
+        usage=usage.numbers if usage else {},
+        evicted=eviction_view(allocation.dismissal),
+    )
+
+
+def devices_of(state: State, allocation: Allocation) -> tuple[int, ...]:
+    pinned = allocation.pinned_devices
+    if pinned or not (allocation.resources.gpu and allocation.node and allocation.active):
+        return pinned
+    return tuple(device for device, _ in state.nodes[allocation.node].layout.pieces[allocation.id])
+
+
+def eviction_view(record: Record[Any] | None) -> views.Eviction | None:
+    if record is None or not isinstance(record.data, AllocationPreempted):
+        return None
+    return views.Eviction(
+        record.subject, record.data.by, record.data.rule, to_datetime(record.time)
+    )
+
+
+def job_view(state: State, job: Job) -> views.JobView:
+    spec, attempts = job.spec, state.attempts_of(job.id)
+    active = [allocation.resources for allocation in attempts if allocation.active]
+    return views.JobView(
+        id=job.id,
+        queue=job.queue,
+        status=job.status,
+        message=job.message,
+        owner=job.owner,
+        user=job.user,
+        allocated=to_numbers(total(active)),
+        pending=to_numbers(job.demand({name: each.waiting for name, each in job.groups.items()})),
+        counts=views.TaskCounts(job.total, job.waiting, len(active), job.counts["succeeded"]),
+        failures=job.counts["failed"],
+        tasks=spec.tasks,
+        priority=job.priority,
+        min_available=spec.min_available,
+        preemptible=spec.preemptible,
+        time_limit=_finite(job.time_limit),
+        retries=spec.retries,
+        after=spec.after,
+        on_lost=spec.on_lost,
+        within=spec.within,
+        held=job.held,
+        submitted=to_datetime(job.submission.time),
+        started=_time(min((allocation.started for allocation in attempts), default=None)),
+        finished=_time(finish_time(job, attempts)),
+    )
+
+
+def finish_time(job: Job, attempts: Iterable[Allocation]) -> float | None:
+    """When its last task ended, which is long before the verdict if the news came late."""
+    if job.finished is None or job.outcome == "cancelled":
+        return job.finished
+    ends = (each.end.time if each.end else math.inf for each in attempts)
+    return min(job.finished, max(ends, default=math.inf))
+
+
+def queue_views(state: State) -> list[views.QueueView]:
+    """Every queue, parents first."""
+    busy_weight: dict[Queue | None, float] = {}
+    for queue in state.queues.values():
+        busy = queue.spec.weight if queue.allocated or queue.pending else 0
+        busy_weight[queue.parent] = busy_weight.get(queue.parent, 0) + busy
+    made: dict[str, views.QueueView] = {}
+    for path, queue in state.queues.items():
+        weight, dominant = queue.spec.weight, dominant_share(queue.allocated, state.capacity)
+        rivals = busy_weight[queue.parent] + (0 if queue.allocated or queue.pending else weight)
+        above = made[queue.parent.path].fair_share if queue.parent else 1
+        made[path] = views.QueueView(
+            name=path,
+            parent=queue.parent.path if queue.parent else None,
+            weight=weight,
+            allocated=to_numbers(queue.allocated),
+            pending=to_numbers(queue.pending),
+            guarantee=to_numbers(queue.guarantee),
+            max=queue.spec.max.numbers,
+            share=dominant / weight,
+            dominant_share=dominant,
+            fair_share=above * weight / rivals,
+        )
+    return list(made.values())
+
+
+def parked_facts(state: State) -> list[tuple[Awaited, Record[Any]]]:
+    """Every fact that waits, in the order of the log."""
+    return sorted((*state.parking, *_on_removed_nodes(state)), key=lambda pair: pair[1].seq)
+
+
+def parked_view(awaited: Awaited, fact: Record[Any]) -> views.ParkedView:
+    time = to_datetime(fact.time)
+    return views.ParkedView(fact.seq, fact.id, fact.source, fact.type, fact.subject, time, *awaited)
+
+
+def token_view(token: Record[TokenIssued]) -> views.TokenView:
+    issued = token.data
+    return views.TokenView(
+        token.subject, issued.role, issued.node, issued.user, to_datetime(token.time)
+    )
+
+
+def _on_removed_nodes(state: State) -> Iterator[tuple[Awaited, Record[Any]]]:
+    """Facts dated after a node's removal are merged at once, but wait for it to register again."""
+    for node in state.removed_nodes.values():
+        reports = (allocation.report for allocation in node.allocations.values())
+        facts = {fact.seq: fact for fact in (*node.sources.values(), *reports) if fact}
+        for fact in facts.values():
+            if node.parks(fact):
+                yield ("node", node.id), fact
+
+
+def _device_views(node: Node) -> list[views.DeviceView]:
+    free, pieces = node.layout
+    allocated = [0] * len(free)
+    sharers: list[list[str]] = [[] for _ in free]
+    for id in sorted(pieces):
+        for device, size in pieces[id]:
+            if device < len(free):
+                sharers[device].append(id)
+                allocated[device] += size if node.allocations[id].job else 0
+    return [
+        views.DeviceView(
+            index=device,
+            allocated=allocated[device] / WHOLE_GPU,
+            occupied=(WHOLE_GPU - left - allocated[device]) / WHOLE_GPU,
+            available=left / WHOLE_GPU,
+            allocations=sharers[device],
+        )
+        for device, left in enumerate(free)
+    ]
+
+
+def _beside(capacity: Mapping[str, int], amounts: Mapping[str, int]) -> views.Amounts:
+    """`amounts`, with a zero for each resource of `capacity` that they lack."""
+    return to_numbers({**dict.fromkeys(capacity, 0), **amounts})
+
+
+def _finite(seconds: float) -> float | None:
+    return float(seconds) if math.isfinite(seconds) else None
+
+
+def _time(instant: float | None) -> datetime | None:
+    return None if instant is None or math.isinf(instant) else to_datetime(instant)
