@@ -69,9 +69,9 @@ class Api:
         async def handle(request: web.Request) -> web.StreamResponse:
             try:
                 call = self._admit(route, request)
-                turns, token = call.services.turns, call.caller.name
+                throttle, token = call.services.throttle, call.caller.name
                 if not route.urgent:
-                    await turns.take(token, reading=route.method == hdrs.METH_GET)
+                    await throttle.take(token, reading=route.method == hdrs.METH_GET)
                     call.confirm_token()
                 answer = await route.handler(call, **await _arguments(route, call))
                 if isinstance(answer, web.StreamResponse):
@@ -82,7 +82,7 @@ class Api:
                 if len(body) <= PIECE_BYTES:
                     return web.Response(body=body, content_type=JSON)
                 del answer
-                return await turns.send(request, token, body)
+                return await throttle.send(request, token, body)
             except Refusal as refusal:
                 response = problem(refusal.status, refusal.detail, refusal.index)
             except Exception as error:

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from allotd.events.as_of import Moment
+from allotd.events.as_of import AsOf
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event
 from allotd.events.log.checkpoint import Signer
 from allotd.events.log.store import Store
 from allotd.events.log.tiles import Tiles
 from allotd.events.record import Receipt, Record
-from allotd.projections.fit.node_table import NodeTable
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 
 class Backend(Protocol):
@@ -31,11 +30,7 @@ class Backend(Protocol):
         """How often the scheduler has raised an error or made an illegal decision."""
 
     @property
-    def state(self) -> State: ...
-
-    @property
-    def table(self) -> NodeTable:
-        """What fits where in `state`."""
+    def state(self) -> Projection: ...
 
     @property
     def store(self) -> Store: ...
@@ -68,8 +63,8 @@ class Past(Protocol):
     signer: Signer
     tiles: Tiles
 
-    async def state(self, moment: Moment, head: int) -> State:
+    async def state(self, moment: AsOf, head: int) -> Projection:
         """The state at a moment of the first `head` records. It is shared, so only read it."""
 
-    async def resolve(self, moment: Moment, head: int) -> int:
+    async def resolve(self, moment: AsOf, head: int) -> int:
         """The last `seq` that was known at the moment."""

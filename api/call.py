@@ -10,9 +10,10 @@ from allotd.api.agents.polls import Agents
 from allotd.api.auth.callers import Caller
 from allotd.api.backend import Backend, Past
 from allotd.api.http.bodies import BodyReader
-from allotd.api.http.response_cache import SharedAnswers
-from allotd.api.http.throttle import Turns
+from allotd.api.http.response_cache import ResponseCache
+from allotd.api.http.throttle import Throttle
 from allotd.api.metrics import Metrics
+from allotd.api.queries.explaining import Explainers
 from allotd.api.queries.feed import Feed
 from allotd.events import limits
 from allotd.events.decisions import TokenIssued
@@ -28,16 +29,18 @@ class Services:
         self.backend = backend
         self.past = past
         self.bodies = BodyReader()
-        self.turns = Turns()
+        self.throttle = Throttle()
         self.feed = Feed(backend)
         self.agents = Agents(backend)
         self.metering = asyncio.Semaphore(2)  # Each sum of usage takes a process.
         self.metrics = Metrics(backend)
-        self.answers = SharedAnswers()
+        self.answers = ResponseCache()
+        self.explainers = Explainers(backend)
 
     def close(self) -> None:
         self.feed.close()
         self.agents.close()
+        self.explainers.close()
 
 
 @dataclass(slots=True)

@@ -23,7 +23,7 @@ from allotd.events.decisions import AllocationPreempted, EvictionRule, JobPlaced
 from allotd.events.quantities import to_number
 from allotd.events.record import Record
 from allotd.events.vocabulary import TYPES
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.views import entities
 
 # Users name queues and resources, so these bound the number of series.
@@ -118,7 +118,7 @@ class Metrics(Collector):
             self._waits.observe(record.recorded - job.queued_at)
 
 
-def _cluster_levels(state: State, now: float) -> Iterator[Metric]:
+def _cluster_levels(state: Projection, now: float) -> Iterator[Metric]:
     cluster = entities.cluster_view(state, settled=False)
     for name in ("nodes", "jobs", "allocations"):
         counts = (((status,), count) for status, count in getattr(cluster, name).items())
@@ -139,7 +139,7 @@ def _cluster_levels(state: State, now: float) -> Iterator[Metric]:
         yield GaugeMetricFamily(f"allotd_{name}", meaning, value)
 
 
-def _resource_levels(state: State) -> Iterator[Metric]:
+def _resource_levels(state: Projection) -> Iterator[Metric]:
     usual = (name for name in _FIRST_RESOURCES if name in state.capacity)
     resources = list(dict.fromkeys((*usual, *sorted(state.capacity))))[:MOST_RESOURCES]
     for kind, meaning in [

@@ -13,7 +13,6 @@ from contextlib import (
     suppress,
 )
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import structlog
@@ -21,10 +20,10 @@ import structlog
 from allotd.api.app import Api
 from allotd.api.call import Services
 from allotd.daemon import bootstrap
-from allotd.daemon.addresses import DEFAULT_ADDRESS
 from allotd.daemon.listening import listening, load_certificate
 from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
+from allotd.daemon.settings import Settings
 from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
 from allotd.daemon.writer.clock import Seconds, uptime
@@ -39,23 +38,6 @@ log = structlog.get_logger()
 
 # More than a batch keeps alive, so that its objects are not walked and taken for long-lived.
 _ALLOCATIONS_PER_COLLECTION = 20_000
-
-DEFAULT_LEASE_SECONDS = 4.0
-
-
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    data: Path
-    listen: str = DEFAULT_ADDRESS
-    config: Path | None = None
-    store: str | None = None
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    new_admin_token: bool = False
-    access_log: bool = False
-    advertise: str | None = None
-    lease: float = DEFAULT_LEASE_SECONDS
-    peer_ca: Path | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ _SEQ = re.compile(r"[0-9]{1,19}")
 _LOST_PLUS = re.compile(r" (?=[0-9]{2}:?[0-9]{2}$)")
 
 
-class Moment(NamedTuple):
+class AsOf(NamedTuple):
     """What was known `at` a `seq` (an int) or a time, and true at the `effective` time."""
 
     at: int | float | None = None

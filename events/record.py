@@ -14,7 +14,7 @@ from allotd.events.vocabulary import DECODERS
 
 D = TypeVar("D", bound=Data, covariant=True)
 
-Outcome = Literal["applied", "superseded", "parked", "duplicate"]
+Applied = Literal["applied", "superseded", "parked", "duplicate"]
 
 
 class Removal(msgspec.Struct, frozen=True):
@@ -60,7 +60,7 @@ class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
 class Result(msgspec.Struct, gc=False):
     id: str
     seq: int
-    outcome: Outcome
+    outcome: Applied
 
 
 class Receipt(msgspec.Struct, omit_defaults=True):

@@ -1,28 +1,21 @@
-"""Records in plain words. A task's `env` is never among them."""
+"""A description of each type of event. None shows a task's `env`, which may hold secrets."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from allotd.events import commands, decisions, facts
-from allotd.events.config import Config
 from allotd.events.quantities import describe
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
 from allotd.projections.state.disruptions import describe_disruptions
 
+Describe = Callable[[Record[Any]], str]
+"""Says what happened, in words that follow the name of the subject."""
+
 _NAMED = 4
 _TEXT_CHARACTERS = 200
 
-_PLAIN: dict[type, str] = {
-    decisions.JobAdmitted: "admitted",
-    decisions.JobArchived: "archived",
-    decisions.AllocationArchived: "archived",
-    decisions.NodeLost: "lost: its heartbeats stopped",
-    decisions.NodeArchived: "archived",
-    decisions.NodeReturned: "heard from again",
-    facts.NodeRemoved: "removed",
-}
 _EVICTIONS: dict[decisions.EvictionRule, str] = {
     "priority": "which has a higher priority",
     "guarantee": "whose queue was below its guarantee",
@@ -31,18 +24,124 @@ _EVICTIONS: dict[decisions.EvictionRule, str] = {
 _DISMISSALS = {"surplus": "its task has another attempt", "drain": "its node is being drained"}
 
 
-def tell(record: Record[Any], ending: Record[Any] | None = None) -> str:
-    """What happened, as words that follow the subject's name.
+def fixed(text: str) -> Describe:
+    """`{}` in the text stands for whoever posted the event."""
+    return lambda record: text.format(record.principal)
 
-    `ending` is the record that had ended the subject before this command about it came.
-    """
+
+def without_effect(command: Record[Any], ending: Record[Any]) -> str:
+    """For a command that came after the record which ended its subject."""
+    return f"{_request(command)}, which had no effect: it had already {_ended(ending.data)}"
+
+
+def node_registered(record: Record[facts.NodeRegistered]) -> str:
+    return f"registered: {_node_fields(record.data)}"
+
+
+def node_updated(record: Record[facts.NodeUpdated]) -> str:
+    return f"updated: {_node_fields(record.data) or 'nothing'}"
+
+
+def node_cordoned(record: Record[commands.NodeCordoned]) -> str:
+    return _because(f"cordoned by {record.principal}", record.data.reason)
+
+
+def node_uncordoned(record: Record[commands.NodeUncordoned]) -> str:
+    return _because(f"uncordoned by {record.principal}", record.data.reason)
+
+
+def node_drained(record: Record[commands.NodeDrained]) -> str:
     data = record.data
-    if ending:
-        return f"{_request(record)}, which had no effect: it had already {_ended(ending.data)}"
-    if type(data) in _PLAIN:
-        return _PLAIN[type(data)]
-    tellers = {"job": _job, "node": _node, "allocation": _allocation}
-    return tellers.get(data.ABOUT, _cluster)(data, record) or record.type
+    left = data.deadline.instant(record.time) - record.time if data.deadline else None
+    deadline = left is not None and f"deadline in {describe_duration(max(left, 0))}"
+    return _because(_join(f"drained by {record.principal}", deadline), data.reason)
+
+
+def allocation_reported(record: Record[facts.AllocationReported]) -> str:
+    data = record.data
+    owner = f" for job {data.job}" if data.job else ""
+    return f"reported on {_location(data)}{owner}: {_amounts(data.resources)}"
+
+
+def status(record: Record[facts.AllocationStatus | decisions.JobFinished]) -> str:
+    return _because(record.data.status, record.data.message)
+
+
+def allocation_ended(record: Record[facts.AllocationEnded]) -> str:
+    data = record.data
+    code = f" with exit code {data.exit_code}" if data.exit_code else ""
+    return _because(data.outcome + code, data.message or data.reason)
+
+
+def stop_requested(record: Record[commands.StopRequested]) -> str:
+    return f"{record.data.signal} requested by {record.principal}"
+
+
+def allocation_preempted(record: Record[decisions.AllocationPreempted]) -> str:
+    return f"evicted for job {record.data.by}, {_EVICTIONS[record.data.rule]}"
+
+
+def allocation_dismissed(record: Record[decisions.AllocationDismissed]) -> str:
+    return f"told to stop: {_DISMISSALS[record.data.reason]}"
+
+
+def job_submitted(record: Record[commands.JobSubmitted]) -> str:
+    return f"submitted by {record.principal} to queue {record.data.queue}: {_spec(record.data)}"
+
+
+def job_updated(record: Record[commands.JobUpdated]) -> str:
+    data = record.data
+    changes = _join(
+        data.priority is not None and f"priority {data.priority}",
+        data.time_limit and f"time limit {describe_duration(data.time_limit)}",
+        data.held is not None and ("held" if data.held else "released"),
+    )
+    return _because(f"changed by {record.principal}", changes)
+
+
+def job_placed(record: Record[decisions.JobPlaced]) -> str:
+    return f"placed: {_some(map(_placement, record.data.allocations), '; ')}"
+
+
+def job_reserved(record: Record[decisions.JobReserved]) -> str:
+    data = record.data
+    wait = data.starts.timestamp() - record.time if data.starts else None
+    start = wait is not None and f"to start in {describe_duration(max(wait, 0))}"
+    return _join(f"room reserved {_where(data.slots)}", start)
+
+
+def job_nominated(record: Record[decisions.JobClaimed]) -> str:
+    return f"nominated for the room that evictions free {_where(record.data.slots)}"
+
+
+def job_released(record: Record[decisions.JobReleased]) -> str:
+    return _because("room no longer reserved", record.data.message)
+
+
+def job_retrying(record: Record[decisions.JobRetrying]) -> str:
+    pause = describe_duration(max(record.data.not_before.timestamp() - record.time, 0))
+    return f"will retry in {pause}, after failure {record.data.failures}"
+
+
+def job_requeued(record: Record[decisions.JobRequeued]) -> str:
+    return _because("requeued as a whole", record.data.message)
+
+
+def job_held(record: Record[decisions.JobHeld]) -> str:
+    return f"held: {describe_disruptions(record.data.cause)}"
+
+
+def token_issued(record: Record[decisions.TokenIssued]) -> str:
+    return f"token issued by {record.principal}, with the role {record.data.role}"
+
+
+def clock_stepped(record: Record[decisions.ClockStepped]) -> str:
+    seconds = record.data.seconds
+    return f"clock stepped {describe_duration(abs(seconds))} {'ahead' if seconds > 0 else 'back'}"
+
+
+def rules_adopted(record: Record[decisions.RulesAdopted]) -> str:
+    return f"follows edition {record.data.edition} of the rules from here on"
 
 
 def _request(command: Record[Any]) -> str:
@@ -59,93 +158,6 @@ def _ended(data: object) -> str:
         case decisions.JobFinished() | commands.JobCancelled():
             return "been cancelled"
     return "ended"
-
-
-def _job(data: object, record: Record[Any]) -> str | None:
-    match data:
-        case commands.JobSubmitted():
-            return f"submitted by {record.principal} to queue {data.queue}: {_spec(data)}"
-        case commands.JobUpdated():
-            changes = _join(
-                data.priority is not None and f"priority {data.priority}",
-                data.time_limit and f"time limit {describe_duration(data.time_limit)}",
-                data.held is not None and ("held" if data.held else "released"),
-            )
-            return _because(f"changed by {record.principal}", changes)
-        case commands.JobCancelled():
-            return f"cancelled by {record.principal}"
-        case decisions.JobPlaced():
-            return f"placed: {_some(map(_placement, data.allocations), '; ')}"
-        case decisions.JobReserved():
-            wait = data.starts.timestamp() - record.time if data.starts else None
-            start = wait is not None and f"to start in {describe_duration(max(wait, 0))}"
-            return _join(f"room reserved {_where(data.slots)}", start)
-        case decisions.JobClaimed():
-            return f"claimed the room that evictions free {_where(data.slots)}"
-        case decisions.JobReleased():
-            return _because("room no longer held", data.message)
-        case decisions.JobRetrying():
-            pause = describe_duration(max(data.not_before.timestamp() - record.time, 0))
-            return f"will retry in {pause}, after failure {data.failures}"
-        case decisions.JobRequeued():
-            return _because("waits again whole", data.message)
-        case decisions.JobHeld():
-            return f"held: {describe_disruptions(data.cause)}"
-        case decisions.JobFinished():
-            return _because(data.status, data.message)
-    return None
-
-
-def _node(data: object, record: Record[Any]) -> str | None:
-    match data:
-        case facts.NodeRegistered():
-            return f"registered: {_node_fields(data)}"
-        case facts.NodeUpdated():
-            return f"updated: {_node_fields(data) or 'nothing'}"
-        case commands.NodeCordoned():
-            return _because(f"cordoned by {record.principal}", data.reason)
-        case commands.NodeUncordoned():
-            return _because(f"uncordoned by {record.principal}", data.reason)
-        case commands.NodeDrained():
-            left = data.deadline.instant(record.time) - record.time if data.deadline else None
-            deadline = left is not None and f"deadline in {describe_duration(max(left, 0))}"
-            return _because(_join(f"drained by {record.principal}", deadline), data.reason)
-    return None
-
-
-def _allocation(data: object, record: Record[Any]) -> str | None:
-    match data:
-        case facts.AllocationReported():
-            owner = f" for job {data.job}" if data.job else ""
-            return f"reported on {_spot(data)}{owner}: {_amounts(data.resources)}"
-        case facts.AllocationStatus():
-            return _because(data.status, data.message)
-        case facts.AllocationEnded():
-            code = f" with exit code {data.exit_code}" if data.exit_code else ""
-            return _because(data.outcome + code, data.message or data.reason)
-        case commands.StopRequested():
-            return f"{data.signal} requested by {record.principal}"
-        case decisions.AllocationPreempted():
-            return f"evicted for job {data.by}, {_EVICTIONS[data.rule]}"
-        case decisions.AllocationDismissed():
-            return f"told to stop: {_DISMISSALS[data.reason]}"
-    return None
-
-
-def _cluster(data: object, record: Record[Any]) -> str | None:
-    match data:
-        case Config():
-            return f"config replaced by {record.principal}"
-        case decisions.TokenIssued():
-            return f"token issued by {record.principal}, with the role {data.role}"
-        case decisions.TokenRevoked():
-            return f"token revoked by {record.principal}"
-        case decisions.ClockStepped(seconds=seconds):
-            way = "ahead" if seconds > 0 else "back"
-            return f"clock stepped {describe_duration(abs(seconds))} {way}"
-        case decisions.RulesAdopted():
-            return f"follows edition {data.edition} of the rules from here on"
-    return None
 
 
 def _spec(job: commands.JobSubmitted) -> str:
@@ -177,10 +189,10 @@ def _node_fields(node: facts.NodeRegistered | facts.NodeUpdated) -> str:
 
 def _placement(placement: decisions.Placement) -> str:
     replaces = f", in place of {placement.replaces}" if placement.replaces else ""
-    return f"{placement.id} on {_spot(placement)}{replaces}"
+    return f"{placement.id} on {_location(placement)}{replaces}"
 
 
-def _spot(where: decisions.Placement | facts.AllocationReported) -> str:
+def _location(where: decisions.Placement | facts.AllocationReported) -> str:
     devices = ",".join(map(str, where.devices))
     return f"{where.node} (GPU {devices})" if devices else where.node
 

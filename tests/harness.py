@@ -11,7 +11,8 @@ import aiohttp
 import msgspec
 
 from allotd.daemon.local import ADMIN_TOKEN_FILE
-from allotd.daemon.serve import Settings, running
+from allotd.daemon.serve import running
+from allotd.daemon.settings import Settings
 from allotd.projections.state.validate import validate
 
 

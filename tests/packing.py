@@ -10,7 +10,7 @@ from allotd.events.facts import NodeRegistered
 from allotd.events.quantities import Resources
 from allotd.events.record import Record
 from allotd.events.times import Duration
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 OVERLOAD = 1.3
 NOW = 1_700_000_000.0
@@ -20,7 +20,7 @@ class Packer:
     """A cluster that only allocates, and where time stands still."""
 
     def __init__(self, nodes, policy="lookahead"):
-        self.state = State()
+        self.state = Projection()
         config = Config(actions=("allocate",), placement=policy, reserve_after=Duration(math.inf))
         self.apply(CLUSTER, config)
         for name, node in nodes.items():

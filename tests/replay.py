@@ -2,10 +2,10 @@
 
 from allotd.events import codec
 from allotd.events.record import decode_record
-from allotd.projections.audit import violations
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.state.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
 from allotd.projections.state.validate import validate
+from allotd.projections.verification import violations
 from allotd.projections.views import entities
 
 MOVES = {"nodes": NODE_MOVES, "allocations": ALLOCATION_MOVES, "jobs": JOB_MOVES}
@@ -41,7 +41,7 @@ def readable(state):
 
 async def check_replay(writer):
     """The writer's log, checked record by record, gives the writer's state."""
-    live, replayed = readable(writer.state), State()
+    live, replayed = readable(writer.state), Projection()
     for line in await writer.store.read(0, live["cluster"]["seq"]):
         apply_checked(replayed, decode_record(line))
     assert readable(replayed) == live

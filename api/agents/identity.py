@@ -8,10 +8,10 @@ from allotd.events.errors import Conflict
 from allotd.events.facts import AGENT_ID_LABEL, ENGINE_LABEL
 from allotd.events.times import describe_duration
 from allotd.events.versions import UPGRADED_AGENT
-from allotd.projections.projection import State
+from allotd.projections.state.cluster import State
 
 
-class Incumbents:
+class AgentIdentities:
     def __init__(self, state: State) -> None:
         self._state = state
         self._polled: OrderedDict[str, tuple[str, float]] = OrderedDict()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from allotd.api.agents.identity import Incumbents
+from allotd.api.agents.identity import AgentIdentities
 from allotd.api.backend import Backend
 from allotd.events.errors import Overloaded, Unavailable
 from allotd.projections.views import assignments
@@ -33,7 +33,7 @@ class Agents:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.incumbents = Incumbents(backend.state)
+        self.identities = AgentIdentities(backend.state)
         self._changes = backend.state.watch_nodes()
         self._timeout = backend.state.config.node_timeout
         self._polls: dict[str, dict[asyncio.Event, bool]] = {}

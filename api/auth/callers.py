@@ -8,7 +8,7 @@ import msgspec
 from allotd.events.decisions import Role, TokenIssued
 from allotd.events.errors import Unauthenticated
 from allotd.events.record import Record
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 ADMINS: frozenset[Role] = frozenset({"admin"})
 READERS: frozenset[Role] = ADMINS | {"viewer", "submitter", "auditor"}
@@ -44,7 +44,7 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def authenticate(state: State, authorization: str | None) -> Record[TokenIssued]:
+def authenticate(state: Projection, authorization: str | None) -> Record[TokenIssued]:
     scheme, _, secret = (authorization or "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")

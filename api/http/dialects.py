@@ -10,7 +10,7 @@ from allotd.events.data import Name
 from allotd.events.envelope import Event
 from allotd.events.parser.conversion import DialectName, decode_messages
 from allotd.events.parser.entries import Reading
-from allotd.projections.projection import State
+from allotd.projections.state.cluster import State
 
 _KUDO_RESOURCES = {"cpu", "memory", "disk"}
 

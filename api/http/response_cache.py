@@ -19,27 +19,27 @@ _LEAST_SECONDS = 1
 _SECONDS_PER_CPU_SECOND = 100
 
 
-class _Made(NamedTuple):
+class _Cached(NamedTuple):
     answer: Raw
     time: float
     lasts: float
 
 
-class SharedAnswers:
+class ResponseCache:
     def __init__(self) -> None:
-        self._made: dict[Hashable, _Made] = {}
+        self._cached: dict[Hashable, _Cached] = {}
 
     async def get(self, key: Hashable, stale: float, make: Callable[[], Awaitable[object]]) -> Raw:
         """The JSON that was made for `key` lately, and within `stale` seconds, or a new one."""
-        kept = self._made.get(key)
+        kept = self._cached.get(key)
         if kept and time.monotonic() - kept.time < min(stale, kept.lasts):
             return kept.answer
         began = time.thread_time()
         answer = Raw(codec.encode(await make()))
         lasts = max(_LEAST_SECONDS, _SECONDS_PER_CPU_SECOND * (time.thread_time() - began))
-        self._made.pop(key, None)
+        self._cached.pop(key, None)
         if stale and len(answer) <= _LARGEST_BYTES:
-            self._made[key] = _Made(answer, time.monotonic(), lasts)
-        if len(self._made) > _KEPT:
-            del self._made[next(iter(self._made))]
+            self._cached[key] = _Cached(answer, time.monotonic(), lasts)
+        if len(self._cached) > _KEPT:
+            del self._cached[next(iter(self._cached))]
         return answer

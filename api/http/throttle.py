@@ -24,7 +24,7 @@ UNSENT_BYTES = 2 * limits.BODY_BYTES
 PIECE_BYTES = 256 * 2**10
 
 
-class Turns:
+class Throttle:
     def __init__(self) -> None:
         self._began: dict[str, float] = {}
         self._resting: dict[str, asyncio.Event] = {}

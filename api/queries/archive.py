@@ -10,7 +10,7 @@ from allotd.events.log import Store
 from allotd.events.record import Record, decode_record
 from allotd.events.times import to_datetime
 from allotd.projections.history.as_of import in_order
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.state.nodes import Node
 from allotd.projections.views import AllocationView, JobView, TaskCounts
 
@@ -18,7 +18,7 @@ D = TypeVar("D", bound=Data)
 
 
 async def latest(
-    store: Store, state: State, subjects: Collection[str], kind: type[D]
+    store: Store, state: Projection, subjects: Collection[str], kind: type[D]
 ) -> dict[str, Record[D]]:
     """Each subject's last record of a kind, as far as `state` has read."""
     if not (subjects and state.has_archive):
@@ -34,18 +34,18 @@ async def latest(
 
 
 async def archived_allocations(
-    store: Store, state: State, ids: Collection[str]
+    store: Store, state: Projection, ids: Collection[str]
 ) -> dict[str, AllocationView]:
     records = await latest(store, state, ids, AllocationArchived)
     return {id: _allocation_view(id, record.data) for id, record in records.items()}
 
 
-async def archived_attempts(store: Store, state: State, job: str) -> dict[str, AllocationView]:
+async def archived_attempts(store: Store, state: Projection, job: str) -> dict[str, AllocationView]:
     record = (await latest(store, state, [job], JobArchived)).get(job)
     return await archived_allocations(store, state, record.data.allocations if record else ())
 
 
-async def archived_job(store: Store, state: State, id: str) -> JobView | None:
+async def archived_job(store: Store, state: Projection, id: str) -> JobView | None:
     record = (await latest(store, state, [id], JobArchived)).get(id)
     if record is None:
         return None
@@ -82,7 +82,7 @@ async def archived_job(store: Store, state: State, id: str) -> JobView | None:
     )
 
 
-async def archived_node(store: Store, state: State, id: str) -> Node | None:
+async def archived_node(store: Store, state: Projection, id: str) -> Node | None:
     record = (await latest(store, state, [id], NodeArchived)).get(id)
     if record is None:
         return None

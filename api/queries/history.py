@@ -16,8 +16,8 @@ from allotd.events import decisions, facts
 from allotd.events.log import Store
 from allotd.events.log.reading import decode_stored, pages
 from allotd.events.record import Record
-from allotd.projections.history.timelines import FUTILE_AFTER, NODE_BLOWS, Kind, Story
-from allotd.projections.projection import State
+from allotd.projections.history.timelines import NO_EFFECT_AFTER, NODE_DISRUPTIONS, Kind, Timeline
+from allotd.projections.projection import Projection
 
 INDEXED_ALLOCATIONS = 500
 INDEXED_BYTES = 4 * 2**20
@@ -37,7 +37,7 @@ class _TooLong(Exception):
     pass
 
 
-async def kinds_named(store: Store, state: State, id: str) -> list[Kind]:
+async def kinds_named(store: Store, state: Projection, id: str) -> list[Kind]:
     """What the id is known as."""
     in_memory: dict[Kind, bool] = {
         "job": id in state.jobs or id in state.attempts,
@@ -49,7 +49,7 @@ async def kinds_named(store: Store, state: State, id: str) -> list[Kind]:
 
 
 async def read_story(
-    store: Store, state: State, kind: Kind, id: str
+    store: Store, state: Projection, kind: Kind, id: str
 ) -> AsyncGenerator[tuple[Record[Any], bytes]]:
     """The story's records with their lines, in the log's order, as far as `state` has read."""
     index = _Index(store, state)
@@ -57,22 +57,26 @@ async def read_story(
         await index.gather(kind, id)
     except _TooLong:
         index.lines.clear()
-    story = Story(kind, id, index.allocations)
-    candidates = index.in_order() if index.lines else _scan(store, index.head, story)
+    timeline = Timeline(kind, id, index.allocations)
+    candidates = index.in_order() if index.lines else _scan(store, index.head, timeline)
     async with aclosing(candidates):
         async for line in candidates:
-            if record := story.select(decode_stored([line])[0]):
+            if record := timeline.select(decode_stored([line])[0]):
                 yield record, line
             await asyncio.sleep(0)
 
 
-async def _scan(store: Store, head: int, story: Story) -> AsyncGenerator[bytes]:
-    name = msgspec.json.encode(story.id)
+async def _scan(store: Store, head: int, timeline: Timeline) -> AsyncGenerator[bytes]:
+    name = msgspec.json.encode(timeline.id)
     async with aclosing(pages(store, 0, head)) as log:
         async for page in log:
             for line in page:
                 # The log keeps `data` as it was sent, so the name may be spelled with escapes.
-                if name in line or b"\\" in line or _decode_subject(line).subject in story.subjects:
+                if (
+                    name in line
+                    or b"\\" in line
+                    or _decode_subject(line).subject in timeline.subjects
+                ):
                     yield line
 
 
@@ -85,7 +89,7 @@ class Endings:
 
     async def before(self, record: Record[Any]) -> Record[Any] | None:
         endings: list[Record[Any]] = []
-        for type in FUTILE_AFTER.get(record.type, ()):
+        for type in NO_EFFECT_AFTER.get(record.type, ()):
             key = record.subject, type
             if key not in self._first:
                 lines = await self._store.read(0, 1, subject=record.subject, type=type)
@@ -97,7 +101,7 @@ class Endings:
 class _Index:
     """Gathers all that may belong to a job's or an allocation's story. Nothing indexes a node's."""
 
-    def __init__(self, store: Store, state: State) -> None:
+    def __init__(self, store: Store, state: Projection) -> None:
         self.head = state.seq
         self.lines: dict[int, bytes] = {}
         self.allocations: set[str] = set()
@@ -112,8 +116,8 @@ class _Index:
         elif kind == "allocation":
             await self._allocation(id)
         for node in self._nodes:
-            for blow in NODE_BLOWS:
-                await self._read(subject=node, type=blow.TYPE)
+            for disruption in NODE_DISRUPTIONS:
+                await self._read(subject=node, type=disruption.TYPE)
 
     async def in_order(self) -> AsyncGenerator[bytes]:
         for seq in sorted(self.lines):

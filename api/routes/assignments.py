@@ -67,7 +67,7 @@ async def poll(call: Call, id: str, query: PollQuery, agent: str | None) -> Assi
     is_agent = call.caller.role != "auditor"
     if is_agent:
         if agent or query.version is not None:
-            agents.incumbents.admit(id, agent)
+            agents.identities.admit(id, agent)
         backend.heartbeat(id)
     if query.version is None:
         return _paged(assignments(backend.state, id, backend.now()), query)

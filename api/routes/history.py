@@ -18,7 +18,8 @@ from allotd.events.decisions import JobPlaced
 from allotd.events.errors import Conflict, NotFound
 from allotd.events.record import Record, decode_line, decode_record
 from allotd.events.times import to_datetime
-from allotd.projections.descriptions import tell
+from allotd.projections.descriptions import without_effect
+from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.history.timelines import LATE_SECONDS, Kind, StoryLine
 from allotd.projections.views import Page
 
@@ -41,7 +42,9 @@ async def list_history(call: Call, query: LogQuery) -> msgspec.Raw:
 
     async def make() -> Page[StoryLine]:
         page, endings = await page_of_events(call, query, bytes), Endings(call.backend.store)
-        told = [await _told(call.caller, decode_record(line), line, endings) for line in page.items]
+        told = [
+            await _described(call.caller, decode_record(line), line, endings) for line in page.items
+        ]
         return Page(told, page.next)
 
     return await call.services.answers.get((query, call.caller.sight), query.stale, make)
@@ -60,25 +63,28 @@ async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLin
     items: list[StoryLine] = []
     size, known, endings = 0, False, Endings(store)
     for kind in kinds:
-        async with aclosing(read_story(store, state, kind, id)) as story:
-            async for record, line in story:
+        async with aclosing(read_story(store, state, kind, id)) as timeline:
+            async for record, line in timeline:
                 known = True
                 if len(items) == query.limit or size > limits.BODY_BYTES:
                     return Page(items, items[-1].seq)
                 if record.seq > query.after:
-                    items.append(await _told(call.caller, record, line, endings))
+                    items.append(await _described(call.caller, record, line, endings))
                     size += len(line)
     if not known:
         raise NotFound(f"the log has no {query.kind or 'job, node or allocation'} {id}")
     return Page(items, None)
 
 
-async def _told(caller: Caller, record: Record[Any], line: bytes, endings: Endings) -> StoryLine:
+async def _described(
+    caller: Caller, record: Record[Any], line: bytes, endings: Endings
+) -> StoryLine:
     late = record.recorded - record.time
     if isinstance(record.data, JobPlaced):  # Only the members that belong to this story.
         data = codec.to_plain(record.data)
     else:
         data = msgspec.json.decode(decode_line(line_for(caller, line)).data)
+    ending, describe = await endings.before(record), EVENT_TYPES[type(record.data)].describe
     return StoryLine(
         seq=record.seq,
         time=to_datetime(record.time),
@@ -88,6 +94,6 @@ async def _told(caller: Caller, record: Record[Any], line: bytes, endings: Endin
         subject=record.subject,
         source=record.source,
         principal=record.principal,
-        text=tell(record, await endings.before(record)),
+        text=without_effect(record, ending) if ending else describe(record),
         data=data,
     )

@@ -13,11 +13,11 @@ from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, V, page
 from allotd.api.http.routing import Routes
 from allotd.api.queries.archive import archived_job
-from allotd.api.queries.as_of import Moment, outlook, state_for
+from allotd.api.routes.as_of import AtQuery, state_for
 from allotd.events.data import Name
 from allotd.events.errors import Invalid, NotFound
-from allotd.projections.explain.why import why, why_over
-from allotd.projections.projection import State
+from allotd.projections.explain.why import why_over
+from allotd.projections.projection import Projection
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.views import JobView, Page, WhyView, entities
@@ -28,7 +28,7 @@ _STATUSES = get_args(JobStatus)
 _seq = attrgetter("submission.seq")
 
 
-class JobsQuery(Moment, frozen=True):
+class JobsQuery(AtQuery, frozen=True):
     after: Seq | None = None
     limit: Limit = DEFAULT_LIMIT
     order: Order = "oldest"
@@ -48,27 +48,26 @@ async def list_jobs(call: Call, query: JobsQuery) -> Page[JobView]:
 
 
 @routes.get("/v1/jobs/{id}", READERS)
-async def get_job(call: Call, id: str, query: Moment) -> JobView:
+async def get_job(call: Call, id: str, query: AtQuery) -> JobView:
     """One job, even if it is archived."""
     return job_for(call.caller, await find_job(call, await state_for(call, query), id))
 
 
 @routes.get("/v1/jobs/{id}/why", READERS)
-async def get_why(call: Call, id: str, query: Moment) -> WhyView:
+async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
     """Why a job waits, by the same filters that place it."""
     state = await state_for(call, query)
     if id not in state.jobs:
         job = await find_job(call, state, id)
         return why_over(job.id, job.status, job.message)
-    with outlook(call, state) as (table, now):
-        return why(table, state.jobs[id], now)
+    return call.services.explainers.of(state).why(state.jobs[id])
 
 
-def page_of_jobs(state: State, query: JobsQuery, view: Callable[[Job], V]) -> Page[V]:
+def page_of_jobs(state: Projection, query: JobsQuery, view: Callable[[Job], V]) -> Page[V]:
     return page(_matching(_from_cursor(state, query), query), query.limit, _seq, view)
 
 
-async def find_job(call: Call, state: State, id: str) -> JobView:
+async def find_job(call: Call, state: Projection, id: str) -> JobView:
     if id in state.jobs:
         return entities.job_view(state, state.jobs[id])
     if job := await archived_job(call.backend.store, state, id):
@@ -76,7 +75,7 @@ async def find_job(call: Call, state: State, id: str) -> JobView:
     raise NotFound(f"there is no job {id}")
 
 
-def _from_cursor(state: State, query: JobsQuery) -> Iterable[Job]:
+def _from_cursor(state: Projection, query: JobsQuery) -> Iterable[Job]:
     # The state keeps jobs in the order of their submission.
     jobs = state.jobs.values()
     if query.after is None:

@@ -12,12 +12,12 @@ from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq, page, page_by_id
 from allotd.api.http.routing import Routes
 from allotd.api.queries.archive import archived_allocations, archived_attempts, archived_node
-from allotd.api.queries.as_of import Moment, TrueMoment, state_for
+from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
 from allotd.events.config import Config
 from allotd.events.data import Name
 from allotd.events.errors import NotFound
 from allotd.projections import views
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, NodeStatus
 from allotd.projections.views import Page, entities
@@ -25,13 +25,13 @@ from allotd.projections.views import Page, entities
 routes = Routes()
 
 
-class NodesQuery(TrueMoment, frozen=True):
+class NodesQuery(EffectiveQuery, frozen=True):
     after: str = ""
     limit: Limit = DEFAULT_LIMIT
     status: NodeStatus | None = None
 
 
-class AllocationsQuery(TrueMoment, frozen=True):
+class AllocationsQuery(EffectiveQuery, frozen=True):
     after: str = ""
     limit: Limit = DEFAULT_LIMIT
     node: Name | None = None
@@ -40,25 +40,25 @@ class AllocationsQuery(TrueMoment, frozen=True):
     status: AllocationState | None = None
 
 
-class QueuesQuery(Moment, frozen=True):
+class QueuesQuery(AtQuery, frozen=True):
     after: str = ""
     limit: Limit = DEFAULT_LIMIT
 
 
-class ParkedQuery(Moment, frozen=True):
+class ParkedQuery(AtQuery, frozen=True):
     after: Seq = 0
     limit: Limit = DEFAULT_LIMIT
 
 
 @routes.get("/v1/cluster", READERS)
-async def get_cluster(call: Call, query: TrueMoment) -> views.ClusterView:
+async def get_cluster(call: Call, query: EffectiveQuery) -> views.ClusterView:
     """Counts and totals."""
     state = await state_for(call, query)
     return entities.cluster_view(state, state is call.backend.state and call.backend.settled)
 
 
 @routes.get("/v1/config", READERS, answer=Config)
-async def get_config(call: Call, query: Moment) -> dict[str, Any]:
+async def get_config(call: Call, query: AtQuery) -> dict[str, Any]:
     """The config in force, with its defaults. It can be posted back as `config.changed`."""
     return asdict((await state_for(call, query)).config)
 
@@ -75,7 +75,7 @@ async def list_nodes(call: Call, query: NodesQuery) -> Page[views.NodeView]:
 
 
 @routes.get("/v1/nodes/{id}", READERS)
-async def get_node(call: Call, id: str, query: TrueMoment) -> views.NodeView:
+async def get_node(call: Call, id: str, query: EffectiveQuery) -> views.NodeView:
     """One node, even if it is archived."""
     state = await state_for(call, query)
     node = state.nodes.get(id) or await archived_node(call.backend.store, state, id)
@@ -103,7 +103,7 @@ async def list_allocations(call: Call, query: AllocationsQuery) -> Page[views.Al
 
 
 @routes.get("/v1/allocations/{id}", READERS)
-async def get_allocation(call: Call, id: str, query: TrueMoment) -> views.AllocationView:
+async def get_allocation(call: Call, id: str, query: EffectiveQuery) -> views.AllocationView:
     """One allocation, even if it is archived."""
     state = await state_for(call, query)
     found = state.allocations.get(id) or (
@@ -122,7 +122,7 @@ async def list_queues(call: Call, query: QueuesQuery) -> Page[views.QueueView]:
 
 
 @routes.get("/v1/queues/{path}", READERS)
-async def get_queue(call: Call, path: str, query: Moment) -> views.QueueView:
+async def get_queue(call: Call, path: str, query: AtQuery) -> views.QueueView:
     """One queue, by its dotted path."""
     for view in entities.queue_views(await state_for(call, query)):
         if view.name == path:
@@ -143,7 +143,7 @@ async def list_parked(call: Call, query: ParkedQuery) -> Page[views.ParkedView]:
     )
 
 
-def _candidates(state: State, query: AllocationsQuery) -> Mapping[str, Allocation]:
+def _candidates(state: Projection, query: AllocationsQuery) -> Mapping[str, Allocation]:
     if query.job:
         return state.attempts.get(query.job, {})
     if query.node and query.active:
@@ -152,6 +152,6 @@ def _candidates(state: State, query: AllocationsQuery) -> Mapping[str, Allocatio
 
 
 def _allocation_view(
-    state: State, found: Allocation | views.AllocationView
+    state: Projection, found: Allocation | views.AllocationView
 ) -> views.AllocationView:
     return entities.allocation_view(state, found) if isinstance(found, Allocation) else found

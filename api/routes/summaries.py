@@ -9,18 +9,18 @@ from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Query, Routes
-from allotd.api.queries.as_of import Moment, TrueMoment, outlook, state_for
+from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
 from allotd.api.routes.jobs import JobsQuery, page_of_jobs
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
 from allotd.projections.explain import reasons
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.views import Page, summaries
 
 routes = Routes()
 
 
-class SummaryQuery(TrueMoment, frozen=True):
+class SummaryQuery(EffectiveQuery, frozen=True):
     stale: Stale = FRESH
 
 
@@ -31,12 +31,12 @@ class NodeMapQuery(SummaryQuery, frozen=True):
     group: Annotated[Name, Meta(description="The label that gives `group`")] | None = None
 
 
-class WaitingQuery(Moment, frozen=True):
+class WaitingQuery(AtQuery, frozen=True):
     stale: Stale = FRESH
 
 
 class JobRowsQuery(JobsQuery, frozen=True):
-    limit: Annotated[int, Meta(ge=1, le=reasons.MOST_INQUIRIES)] = 50
+    limit: Annotated[int, Meta(ge=1, le=reasons.MOST_DIAGNOSES)] = 50
     stale: Stale = FRESH
 
 
@@ -68,9 +68,8 @@ async def get_node_map(call: Call, query: NodeMapQuery) -> Raw:
 async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
     """Jobs of which any task waits, counted by why."""
 
-    def count(state: State) -> reasons.Waiting:
-        with outlook(call, state) as (table, now):
-            return reasons.waiting_by_reason(table, now)
+    def count(state: Projection) -> reasons.Waiting:
+        return reasons.waiting_by_reason(call.services.explainers.of(state))
 
     return await _shared(call, query, query.stale, count)
 
@@ -79,11 +78,10 @@ async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
 async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
     """A short page of jobs without their specs, each with the reason that it waits."""
 
-    def rows(state: State) -> Page[summaries.JobRow]:
+    def rows(state: Projection) -> Page[summaries.JobRow]:
         found = page_of_jobs(state, query, lambda job: job.id)
         jobs = [state.jobs[id] for id in found.items]
-        with outlook(call, state) as (table, now):
-            waits = reasons.reasons_of(table, jobs, now)
+        waits = reasons.reasons_of(call.services.explainers.of(state), jobs)
         listed = [summaries.job_row(state, job, waits.get(job.id)) for job in jobs]
         return Page(listed, found.next)
 
@@ -100,7 +98,9 @@ async def get_trend(call: Call, query: TrendQuery) -> Raw:
     return await call.services.answers.get(query, query.stale, make)
 
 
-async def _shared(call: Call, query: Moment, stale: float, view: Callable[[State], object]) -> Raw:
+async def _shared(
+    call: Call, query: AtQuery, stale: float, view: Callable[[Projection], object]
+) -> Raw:
     async def make() -> object:
         return view(await state_for(call, query))
 

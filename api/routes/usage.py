@@ -9,9 +9,9 @@ from msgspec import Meta
 from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
 from allotd.api.http.routing import JSON, Routes
-from allotd.api.queries.as_of import TrueMoment
 from allotd.api.queries.metering.child import measure
-from allotd.events.as_of import Moment, parse_instant
+from allotd.api.routes.as_of import EffectiveQuery
+from allotd.events.as_of import AsOf, parse_instant
 from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.log.reading import decode_stored, line_at
@@ -25,7 +25,7 @@ _GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _COMMIT_SECONDS = 2
 
 
-class UsageQuery(TrueMoment, frozen=True):
+class UsageQuery(EffectiveQuery, frozen=True):
     by: Annotated[str, Meta(description="Any of queue, user and job, with commas")] = "queue,user"
     since: Annotated[str, Meta(description="An RFC 3339 time")] | None = None
     until: Annotated[str, Meta(description="An RFC 3339 time, or `now`")] | None = None
@@ -59,7 +59,7 @@ async def _question(call: Call, query: UsageQuery) -> Question:
         until = parse_instant("until", query.until)
     if since is not None and until is not None and since > until:
         raise Invalid("`since` is after `until`")
-    moment = Moment.parse(query.at, query.effective)
+    moment = AsOf.parse(query.at, query.effective)
     seq = await call.services.past.resolve(moment, head)
 
     # A `seq` speaks for the time until the next was logged. Past that, what ran is not known, so

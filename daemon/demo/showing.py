@@ -11,7 +11,8 @@ from pathlib import Path
 from allotd.api.client import Client
 from allotd.daemon.demo.world import SILENT_NODE, Posted, World
 from allotd.daemon.local import ADMIN_TOKEN_FILE
-from allotd.daemon.serve import Daemon, Settings, running
+from allotd.daemon.serve import Daemon, running
+from allotd.daemon.settings import Settings
 from allotd.daemon.writer import Writer
 from allotd.projections.views.assignments import Output, OutputRead
 

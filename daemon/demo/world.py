@@ -10,7 +10,7 @@ from allotd.events import codec
 from allotd.events.envelope import Event
 from allotd.events.times import to_datetime
 from allotd.events.vocabulary import TYPES
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 Posted = tuple[str, Event]
 """An event, with who posts it."""
@@ -82,7 +82,7 @@ class World:
     def __init__(self, seed: int) -> None:
         self.nodes = [f"{pool}-{n:02}" for pool, (size, _) in _POOLS.items() for n in range(size)]
         self._random = random.Random(seed)
-        self._made = 0
+        self._cached = 0
         self._age = 0.0
         self._ends: dict[str, float] = {}
 
@@ -111,7 +111,7 @@ class World:
         report = {"tasks": [{"resources": {"cpu": 1}}], "after": ["too-big"]}
         yield "dee", _event("job.submitted", "final-report", **report)
 
-    def step(self, state: State, now: float, seconds: float) -> Iterator[Posted]:
+    def step(self, state: Projection, now: float, seconds: float) -> Iterator[Posted]:
         """What happened in the last `seconds`."""
         yield from self._progress(state, now)
         self._age += seconds
@@ -131,8 +131,8 @@ class World:
         return int(expected + self._random.random())
 
     def _name(self, kind: str) -> str:
-        self._made += 1
-        return f"{kind}-{self._made}"
+        self._cached += 1
+        return f"{kind}-{self._cached}"
 
     def _job(self, name: str, habit: _Habit) -> Event:
         task = {
@@ -153,7 +153,7 @@ class World:
         self._ends[event.subject] = now + self._random.uniform(150, 400)
         return event
 
-    def _progress(self, state: State, now: float) -> Iterator[Posted]:
+    def _progress(self, state: Projection, now: float) -> Iterator[Posted]:
         for id, allocation in state.allocations.items():
             if allocation.status == "placed" and allocation.placed:
                 habit = _HABITS[_kind(allocation.placed.subject)]

@@ -11,12 +11,12 @@ import structlog
 from allotd.daemon.past.snapshots import Snapshots, code_fingerprint
 from allotd.daemon.past.travel import TimeTravel
 from allotd.daemon.writer import Writer
-from allotd.events.as_of import Moment
+from allotd.events.as_of import AsOf
 from allotd.events.log import Store, StoreError
 from allotd.events.log.cache import CACHE_FOLDER, clear_drafts
 from allotd.events.log.checkpoint import load_signer
 from allotd.events.log.tiles import Tiles
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 _RETRY_SECONDS = 30
 # Folding makes no cycles, so a replay need not stop to look for them every few records.
@@ -39,13 +39,13 @@ class Past:
         self._travel = TimeTravel(store, self.snapshots, self.tiles, clock)
         self._hashing: asyncio.Task[None] | None = None
 
-    async def recover(self) -> State:
+    async def recover(self) -> Projection:
         return await self.snapshots.load(await self._store.head())
 
-    async def state(self, moment: Moment, head: int) -> State:
+    async def state(self, moment: AsOf, head: int) -> Projection:
         return await self._travel.state(moment, head)
 
-    async def resolve(self, moment: Moment, head: int) -> int:
+    async def resolve(self, moment: AsOf, head: int) -> int:
         return await self._travel.resolve(moment, head)
 
     async def follow(self, writer: Writer) -> None:
@@ -67,14 +67,14 @@ class Past:
             self._hashing.cancel()
             await asyncio.wait([self._hashing])
 
-    def _save(self, state: State) -> None:
+    def _save(self, state: Projection) -> None:
         self.snapshots.offer(state)
 
-    def _start_hashing(self, state: State) -> None:
+    def _start_hashing(self, state: Projection) -> None:
         if self.tiles.lags(state.seq) and (not self._hashing or self._hashing.done()):
             self._hashing = asyncio.create_task(self._hash(state))
 
-    async def _hash(self, state: State) -> None:
+    async def _hash(self, state: Projection) -> None:
         try:
             while self.tiles.lags(state.seq):
                 await self.tiles.extend(state.seq)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from allotd.events.as_of import Moment, describe_instant
+from allotd.events.as_of import AsOf, describe_instant
 from allotd.events.data import Decision
 from allotd.events.decisions import ClockStepped
 from allotd.events.errors import Invalid, Unprocessable
@@ -14,9 +14,9 @@ from allotd.events.log.checkpoint import Checkpoint
 from allotd.events.log.exports import BadLine, read_copy
 from allotd.events.log.merkle import Frontier
 from allotd.events.record import Record
-from allotd.projections.audit import violations
 from allotd.projections.history.as_of import ARCHIVE_TYPES, as_if_on_time
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
+from allotd.projections.verification import violations
 
 SHOWN_FAULTS = 20
 
@@ -39,7 +39,7 @@ class Verdict:
 
 async def verify(path: Path, checkpoint: Checkpoint) -> Verdict:
     """Check that a log starts with the checkpoint's records, and that it obeys the rules."""
-    verdict, state, tree = Verdict(), State(), Frontier()
+    verdict, state, tree = Verdict(), Projection(), Frontier()
     try:
         async with aclosing(read_copy(path)) as copy:
             async for page in copy:
@@ -58,7 +58,7 @@ async def verify(path: Path, checkpoint: Checkpoint) -> Verdict:
     return verdict
 
 
-def _breaches(state: State, record: Record[Any]) -> Iterator[str]:
+def _breaches(state: Projection, record: Record[Any]) -> Iterator[str]:
     if record.recorded < state.recorded and not isinstance(record.data, ClockStepped):
         yield "it is recorded earlier than the line before it"
     yield from violations(state, record)
@@ -81,10 +81,10 @@ def _differences(tree: Frontier, checkpoint: Checkpoint) -> Iterator[str]:
         )
 
 
-async def replay(path: Path, moment: Moment) -> State:
+async def replay(path: Path, moment: AsOf) -> Projection:
     """The state at a moment, as a daemon would give it."""
     at, effective = moment
-    state, seq = State(), 0
+    state, seq = Projection(), 0
     archived: set[tuple[str, str]] = set()
     async with aclosing(read_copy(path)) as copy:
         async for page in copy:
@@ -108,7 +108,7 @@ async def replay(path: Path, moment: Moment) -> State:
     return _known(state, seq, effective)
 
 
-def _known(state: State, seq: int, effective: float | None) -> State:
+def _known(state: Projection, seq: int, effective: float | None) -> Projection:
     if effective is not None:
         state.seq, state.recorded = seq, effective
     return state

@@ -22,7 +22,7 @@ from allotd.daemon.past.forking import in_fork
 from allotd.events.log import Store, StoreError
 from allotd.events.log.cache import read_sealed, write_sealed
 from allotd.events.log.reading import line_at
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 INTERVAL_RECORDS = 25_000
 
@@ -39,7 +39,7 @@ class Snapshots:
         self._seqs = sorted(int(name) for name in names if name.isdecimal())
         self._saving: asyncio.Task[None] | None = None
 
-    async def load(self, until: int) -> State:
+    async def load(self, until: int) -> Projection:
         """The latest saved state that is no later than `until`, or else the empty one."""
         while seq := self._latest(until):
             path = self._path(seq)
@@ -48,9 +48,9 @@ class Snapshots:
             with suppress(ValueError, OSError):
                 self._seqs.remove(seq)
                 path.unlink()
-        return State()
+        return Projection()
 
-    def offer(self, state: State) -> asyncio.Task[None] | None:
+    def offer(self, state: Projection) -> asyncio.Task[None] | None:
         """Start saving this state, if it is far enough past the last one that was saved."""
         distance = state.seq - self._latest(state.seq)
         if self._saving or distance < INTERVAL_RECORDS:
@@ -66,7 +66,7 @@ class Snapshots:
             self._saving.cancel()
             await asyncio.wait([self._saving])
 
-    async def _save(self, state: State) -> None:
+    async def _save(self, state: Projection) -> None:
         seq = state.seq
         try:
             content = await in_fork(lambda: gzip.compress(pickle.dumps(state, protocol=5), 1))
@@ -98,10 +98,10 @@ def code_fingerprint() -> bytes:
     return digest.digest()
 
 
-def _read(path: Path, basis: bytes) -> State | None:
+def _read(path: Path, basis: bytes) -> Projection | None:
     content = read_sealed(path, basis)
     if content is None:
         return None
     # Unlike `loads`, reading from a stream lets the event loop's thread run between frames.
-    state: State = pickle.load(gzip.GzipFile(fileobj=io.BytesIO(content)))
+    state: Projection = pickle.load(gzip.GzipFile(fileobj=io.BytesIO(content)))
     return state

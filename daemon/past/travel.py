@@ -8,7 +8,7 @@ from typing import Any
 
 from allotd.daemon.past.snapshots import Snapshots
 from allotd.events import limits
-from allotd.events.as_of import Moment, describe_instant
+from allotd.events.as_of import AsOf, describe_instant
 from allotd.events.config import CLUSTER
 from allotd.events.decisions import ClockStepped
 from allotd.events.errors import Unprocessable
@@ -22,7 +22,7 @@ from allotd.projections.history.as_of import (
     in_order,
     noted_as_archived,
 )
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 KEPT_STATES = 3
 KEPT_SECONDS = 60
@@ -32,7 +32,7 @@ SLICE_RECORDS = 64
 
 @dataclass(slots=True)
 class _Kept:
-    state: State
+    state: Projection
     expiry: asyncio.TimerHandle
 
 
@@ -45,21 +45,21 @@ class TimeTravel:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self._store, self._snapshots, self._tiles, self._clock = store, snapshots, tiles, clock
-        self._kept: dict[Moment, _Kept] = {}
+        self._kept: dict[AsOf, _Kept] = {}
         # One rebuild at a time bounds their memory, and lets like requests share the first's.
         self._rebuilding = asyncio.Lock()
 
-    async def state(self, moment: Moment, head: int) -> State:
+    async def state(self, moment: AsOf, head: int) -> Projection:
         """The state at a moment of the first `head` records. Callers share it, and only read."""
         seq = await self.resolve(moment, head)
-        key = Moment(None if moment.at is None else seq, moment.effective)
-        if not (state := await self._recall(key, seq)):
+        key = AsOf(None if moment.at is None else seq, moment.effective)
+        if not (state := await self._lookups(key, seq)):
             async with self._rebuilding:
-                state = await self._recall(key, seq) or await self._rebuild(seq, moment.effective)
+                state = await self._lookups(key, seq) or await self._rebuild(seq, moment.effective)
                 self._keep(key, state)
         return state
 
-    async def resolve(self, moment: Moment, head: int) -> int:
+    async def resolve(self, moment: AsOf, head: int) -> int:
         """The last `seq` that was known at the moment."""
         at = moment.at
         for name, instant in moment._asdict().items():
@@ -86,7 +86,7 @@ class TimeTravel:
             low, high = (middle, high) if await recorded(middle) <= at else (low, middle - 1)
         return low
 
-    async def _recall(self, key: Moment, seq: int) -> State | None:
+    async def _lookups(self, key: AsOf, seq: int) -> Projection | None:
         if not (kept := self._kept.get(key)):
             return None
         if key.effective is not None:
@@ -96,18 +96,18 @@ class TimeTravel:
             kept.state.seq = max(kept.state.seq, seq)
         return kept.state
 
-    def _keep(self, key: Moment, state: State) -> None:
+    def _keep(self, key: AsOf, state: Projection) -> None:
         self._forget(key)
         if len(self._kept) == KEPT_STATES:
             self._forget(next(iter(self._kept)))
         expiry = asyncio.get_running_loop().call_later(KEPT_SECONDS, self._forget, key)
         self._kept[key] = _Kept(state, expiry)
 
-    def _forget(self, key: Moment) -> None:
+    def _forget(self, key: AsOf) -> None:
         if kept := self._kept.pop(key, None):
             kept.expiry.cancel()
 
-    async def _rebuild(self, seq: int, effective: float | None) -> State:
+    async def _rebuild(self, seq: int, effective: float | None) -> Projection:
         if effective is None:
             return await self._replay(seq)
         await self._tiles.extend(seq)
@@ -119,7 +119,7 @@ class TimeTravel:
         state.seq, state.recorded = seq, effective
         return state
 
-    async def _replay(self, seq: int) -> State:
+    async def _replay(self, seq: int) -> Projection:
         state = await self._snapshots.load(seq)
         async for records in self._slices(state.seq, seq):
             for record in records:

@@ -3,7 +3,7 @@
 import socket
 import ssl
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from aiohttp import web
 from yarl import URL
@@ -14,13 +14,11 @@ from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.gateway import Gateway
 from allotd.daemon.replication.replica import Replica
 from allotd.daemon.replication.signing import share_key
+from allotd.daemon.settings import Settings
 from allotd.daemon.writer import Writer
 from allotd.events.errors import Invalid
 from allotd.events.log import Store
 from allotd.events.log.postgres import PostgresStore
-
-if TYPE_CHECKING:
-    from allotd.daemon.serve import Settings
 
 _SHORTEST_LEASE, _LONGEST_LEASE = 0.1, 3600
 
@@ -28,7 +26,7 @@ _SHORTEST_LEASE, _LONGEST_LEASE = 0.1, 3600
 class Member:
     """Enter it before the app listens, and `join` once the state is rebuilt."""
 
-    def __init__(self, settings: "Settings", store: Store, app: web.Application) -> None:
+    def __init__(self, settings: Settings, store: Store, app: web.Application) -> None:
         if not _SHORTEST_LEASE <= settings.lease <= _LONGEST_LEASE:
             raise Invalid(f"--lease takes {_SHORTEST_LEASE} to {_LONGEST_LEASE} seconds")
         assert isinstance(store, PostgresStore)

@@ -1,91 +1,63 @@
-"""One pass of the scheduler: its decisions so far, and scratch books that already reflect them."""
+"""One pass of the scheduler: its decisions so far, and scratch copies that already reflect them."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 
-import numpy as np
-
-from allotd.daemon.scheduling.cache.backlog import Backlog, Floats, Line
-from allotd.daemon.scheduling.cache.running_tasks import Occupants
+from allotd.daemon.scheduling.attempts import AttemptNumbers
+from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
+from allotd.daemon.scheduling.cache.caches import Caches
+from allotd.daemon.scheduling.cache.invalidation import ClusterChanges
+from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.policies import Policy
 from allotd.events.data import Data
-from allotd.events.decisions import JobClaimed, JobPlaced, Placement, Slot
+from allotd.events.decisions import JobClaimed, JobPlaced, Slot
 from allotd.events.envelope import Event
-from allotd.projections.fit.feasibility import is_infeasible, is_stranded
-from allotd.projections.fit.gangs import Party, Seat
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import NodeTable
-from allotd.projections.fit.waiting import has_reservation
-from allotd.projections.projection import State
+from allotd.projections.fit.feasibility import is_infeasible, needs_unready_node
+from allotd.projections.fit.gangs import Binding, demand_of
+from allotd.projections.fit.requests import PlacementRequest
+from allotd.projections.fit.scratch_table import ScratchTable
+from allotd.projections.fit.waiting import reservers_in
 from allotd.projections.state.allocations import Allocation
-from allotd.projections.state.jobs import Group, Job
+from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
 from allotd.projections.state.recent_use import share_of_new
-from allotd.projections.state.totals import Tally, add
 
 # Each step of a cycle stops after this much work, about 15 ms of it, so that requests are served
 # in between. It is counted, never timed, so the same input always gives the same decisions.
 EFFORT_PER_STEP = 1000
-# Upkeep and archiving leave the rest to the next cycle once there are this many decisions.
+# Reconciling and archiving leave the rest to the next cycle once there are this many decisions.
 DECISIONS_PER_CYCLE = 5000
-# Seconds: a few times what the effort took.
-_REST_PER_EFFORT = 1e-4
-
-
-@dataclass(slots=True)
-class SweepProgress:
-    """Where an action stands that goes through all lines over several cycles."""
-
-    outdated: bool = False
-    running: int = 0
-    rest_until: float = 0
+# A costly search that fails is not repeated for a few times as long as it took.
+_REST_SECONDS_PER_EFFORT = 1e-4
 
 
 class Cycle:
-    def __init__(
-        self,
-        table: NodeTable,
-        backlog: Backlog,
-        occupants: Occupants,
-        policy: Policy,
-        now: float,
-        sweeps: dict[str, SweepProgress],
-        revisions: dict[str, float],
-        searched: dict[tuple[str, str], set[int]],
-    ) -> None:
-        self.state: State = table.state
-        self.config = table.state.config
-        self.table, self.backlog, self.occupants = table, backlog, occupants
-        self.policy, self.now = policy, now
+    def __init__(self, caches: Caches, policy: Policy, now: float) -> None:
+        self.state = caches.table.state
+        self.config = self.state.config
+        self.caches, self.policy, self.now = caches, policy, now
+        self.backlog, self.verdicts = caches.backlog, caches.backlog.verdicts
+        self.running = caches.running
+        self.changes = ClusterChanges()
         self.decisions: list[Event] = []
         self.wake_at = math.inf
-        self.touched: dict[int, None] = {}
-        """Rows of the nodes that changed since the last cycle."""
-        self.loosened = False
-        """Whether any room appeared since the last cycle, on a node or under a limit."""
-        self.holds_changed = False
-        self.halted = False
-        """Set by a decision that must reach the books before anything more is placed."""
-        self.sweeps = sweeps
-        self.revisions = revisions
-        """When each reservation is next looked at."""
-        self.searched = searched
-        """The domains that each unfinished search for victims has tried, by job and purpose."""
         self.effort = 0
         self.placed: Counter[tuple[str, str]] = Counter()
-        self.claims: dict[str, list[Seat]] = {}
-        self.taken_up: dict[int, list[Seat]] = {}
-        """Claimed seats that were placed in this cycle, by row."""
+        self.nominations: dict[str, list[Binding]] = {}
+        self.taken_up: dict[int, list[Binding]] = {}
+        """Nominated slots that were placed in this cycle, by row."""
         self.stopping: dict[str, list[Allocation]] = {}
-        self._parties: dict[tuple[str, str | None], Party] = {}
-        self._indexes: dict[tuple[str, str], Iterator[tuple[int, str | None]]] = {}
+        self._halted = False
+        self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
+        self._attempts = AttemptNumbers(self.state)
         self._recent_use: dict[str, float] = {}
-        self._next_numbers: dict[str, int] = {}
+
+    @cached_property
+    def table(self) -> ScratchTable:
+        return ScratchTable(self.caches.table)
 
     @cached_property
     def queues(self) -> dict[str, Queue]:
@@ -93,15 +65,23 @@ class Cycle:
 
     @cached_property
     def reservers(self) -> dict[str, Job]:
-        """The job that has a reservation, for each queue with one."""
-        return {job.queue: job for job in self.state.holders.values() if has_reservation(job)}
+        return reservers_in(self.state)
 
     @property
     def is_full(self) -> bool:
         return len(self.decisions) >= DECISIONS_PER_CYCLE
 
-    def decide(self, subject: str, data: Data) -> None:
+    @property
+    def halted(self) -> bool:
+        return self._halted
+
+    def decide(self, subject: str, data: Data, *, halt: bool = False) -> None:
+        """`halt` is for a decision that the scratch copies can't reflect.
+
+        Nothing more is then placed until the next cycle, when the state shows it.
+        """
         self.decisions.append(Event(subject, data))
+        self._halted |= halt
 
     def wake(self, at: float) -> None:
         self.wake_at = min(self.wake_at, at)
@@ -109,85 +89,58 @@ class Cycle:
     def spend(self, effort: float) -> bool:
         """Count work done. False means that this step must stop, and go on in the next cycle."""
         self.effort += math.ceil(effort)
-        if self.halted or self.effort >= EFFORT_PER_STEP:
+        if self._halted or self.effort >= EFFORT_PER_STEP:
             self.wake(self.now)
             return False
         return True
 
-    def waiting(self, *, admitted: bool = True, for_at_least: float = 0) -> Mask:
-        """The lines that have work and are not known to be hopeless."""
-        backlog = self.backlog
-        lines = backlog.flag("waiting") & ~backlog.flag("hopeless")
-        lines &= backlog.facts["admitted"] == admitted
-        lines &= backlog.facts["rests_until"] <= self.now
+    def waiting(self, *, admitted: bool = True, for_at_least: float = 0) -> ClassMask:
+        """The classes that have work, and are not known to be infeasible."""
+        facts = self.backlog.facts
+        classes = facts.waiting & ~self.verdicts.infeasible
+        classes &= facts.admitted == admitted
+        classes &= facts.rests_until <= self.now
         if for_at_least:
-            lines &= backlog.facts["since"] + for_at_least <= self.now
-        return lines
+            classes &= facts.since + for_at_least <= self.now
+        return classes
 
     def pace_costly_searches(self) -> None:
         """A gang whose search is long and fails rests a while, or it would take every turn."""
-        facts = self.backlog.facts
-        for party in self._parties.values():
-            if party.unfinished:
+        rests = self.backlog.facts.rests_until
+        for request in self._requests.values():
+            if request.unfinished:
                 self.wake(self.now)
-            elif party.wasted > EFFORT_PER_STEP:
-                for line in self.backlog.lines_of(party.job.id):
-                    facts["rests_until"][line.index] = self.now + party.wasted * _REST_PER_EFFORT
-        rests = facts["rests_until"]
+            elif request.wasted > EFFORT_PER_STEP:
+                for eq_class in self.backlog.classes_of(request.job.id):
+                    rests[eq_class.index] = self.now + request.wasted * _REST_SECONDS_PER_EFFORT
         self.wake(rests[rests > self.now].min(initial=math.inf))
 
-    def party(self, line: Line) -> Party:
-        return self.party_of(*line.head())
+    def request(self, eq_class: EquivalenceClass) -> PlacementRequest:
+        return self.request_for(*eq_class.head())
 
-    def party_of(self, job: Job, group: str | None) -> Party:
-        party = self._parties.get((job.id, group))
-        if party is None:
-            party = self._parties[job.id, group] = Party(self.table, job, group)
-            if party.is_bound:
-                party.present = self._parties.setdefault((job.id, ""), party).present
-        return party
+    def request_for(self, job: Job, group: str | None) -> PlacementRequest:
+        request = self._requests.get((job.id, group))
+        if request is None:
+            request = self._requests[job.id, group] = PlacementRequest(self.table, job, group)
+            if request.gang_constraints:
+                # All of a job's requests must see the tasks that any of them places.
+                request.peers = self._requests.setdefault((job.id, ""), request).peers
+        return request
 
-    def is_hopeless(self, line: Line) -> bool:
-        """Whether the line could not be placed even in an idle cluster. Marks it if so."""
-        if self.backlog.flag("possible")[line.index]:
+    def is_infeasible(self, eq_class: EquivalenceClass) -> bool:
+        verdicts, index = self.verdicts, eq_class.index
+        if verdicts.feasible[index]:
             return False
-        hopeless = is_infeasible(self.party(line))
-        self.backlog.flag("hopeless" if hopeless else "possible")[line.index] = True
-        return hopeless
+        infeasible = is_infeasible(self.request(eq_class))
+        (verdicts.infeasible if infeasible else verdicts.feasible)[index] = True
+        return infeasible
 
-    def is_stalled(self, line: Line) -> bool:
-        """Whether the line is hopeless, or needs a node that is out of service. Marks it."""
-        stalled, viable = self.backlog.flag("stalled"), self.backlog.flag("viable")
-        if not (stalled[line.index] or viable[line.index]):
-            verdict = self.is_hopeless(line) or is_stranded(self.party(line))
-            (stalled if verdict else viable)[line.index] = True
-        return bool(stalled[line.index])
-
-    def by_queue(self, value: Callable[[Queue], float]) -> Floats:
-        """For each line, a value of its queue."""
-        values = [
-            value(self.queues[p]) if p in self.queues else 0 for p in self.backlog.queue_numbers
-        ]
-        by_line: Floats = np.array(values or [0], np.float64)[self.backlog.facts["queue"]]
-        return by_line
-
-    def column_of(self, amounts: Mapping[str, float], absent: float) -> list[float]:
-        column = [math.inf] * len(self.table.free)
-        for name, position in self.table.columns.items():
-            column[position] = max(amounts.get(name, absent), 0)
-        return column
-
-    def asking_at_most(self, among: Mask, bound: Callable[[Queue], list[float]]) -> Mask:
-        """Those lines whose demand is within a bound that depends on their queue."""
-        indexes, paths = np.flatnonzero(among), list(self.backlog.queue_numbers)
-        result = np.zeros_like(among)
-        if len(indexes):
-            numbers, positions = np.unique(
-                self.backlog.facts["queue"][indexes], return_inverse=True
-            )
-            bounds = np.array([bound(self.queues[paths[number]]) for number in numbers]).T
-            result[indexes] = (self.backlog.demand[:, indexes] <= bounds[:, positions]).all(axis=0)
-        return result
+    def is_unschedulable(self, eq_class: EquivalenceClass) -> bool:
+        verdicts, index = self.verdicts, eq_class.index
+        if not (verdicts.unschedulable[index] or verdicts.schedulable[index]):
+            stuck = self.is_infeasible(eq_class) or needs_unready_node(self.request(eq_class))
+            (verdicts.unschedulable if stuck else verdicts.schedulable)[index] = True
+        return bool(verdicts.unschedulable[index])
 
     def recent_use(self, account: str) -> float:
         if account not in self._recent_use:
@@ -196,104 +149,71 @@ class Cycle:
         return self._recent_use[account]
 
     @contextmanager
-    def lifted(self, holders: Iterable[Job]) -> Iterator[None]:
-        """Try something as if these jobs held nothing. What is taken meanwhile is given back."""
-        holds = [(job, job.hold) for job in holders if job.hold]
-        savepoint = self.table.savepoint()
-        self.table.lift(job.id for job, _ in holds)
-        reservations = [(job, hold) for job, hold in holds if not hold.claim]
-        for job, hold in reservations:
-            self.queues[job.queue].hold(job, hold.demand, -1, claim=False)
+    def released(self, jobs: Iterable[Job]) -> Iterator[None]:
+        """Try something as if no room were reserved for these jobs. It is rolled back after."""
+        jobs, savepoint = list(jobs), self.table.savepoint()
+        self.table.release(job.id for job in jobs)
+        reservations = [(job, job.reservation.demand) for job in jobs if job.reservation]
+        for job, demand in reservations:
+            self.queues[job.queue].reserve(job, demand, -1, nominated=False)
         try:
             yield
         finally:
             self.table.rollback(savepoint)
-            for job, hold in reservations:
-                self.queues[job.queue].hold(job, hold.demand, 1, claim=False)
+            for job, demand in reservations:
+                self.queues[job.queue].reserve(job, demand, 1, nominated=False)
 
-    def take(self, seats: list[Seat]) -> None:
-        for seat in seats:
-            self.table.take(seat.shape.resources, seat.spot)
+    def take(self, bindings: list[Binding]) -> None:
+        for binding in bindings:
+            self.table.take(binding.task_class.resources, binding.location)
 
-    def place(self, party: Party, seats: list[Seat], lenders: tuple[str, ...] = ()) -> None:
-        """Decide on seats whose room is already taken from the table."""
-        job, placements = party.job, []
-        for group, shape, (row, devices) in seats:
-            index, replaces = next(self._free_indexes(job, job.groups[group]))
-            node = self.table.ids[row]
-            placements.append(
-                Placement(self._new_id(job), group, index, node, shape.resources, devices, replaces)
-            )
-            self.placed[job.id, group] += 1
-            if party.is_bound:
-                party.present.add(group, row)
-        self.decide(job.id, JobPlaced(tuple(placements), lenders))
-        demand = demand_of(seats)
+    def place(
+        self,
+        request: PlacementRequest,
+        bindings: list[Binding],
+        lenders: tuple[str, ...] = (),
+        *,
+        halt: bool = False,
+    ) -> None:
+        """Decide on bindings whose room is already taken from the table."""
+        job, placements = request.job, []
+        for binding in bindings:
+            row = binding.location.row
+            placements.append(self._attempts.placement(job, binding, self.table.ids[row]))
+            self.placed[job.id, binding.group] += 1
+            if request.gang_constraints:
+                request.peers.add(binding.group, row)
+        self.decide(job.id, JobPlaced(tuple(placements), lenders), halt=halt)
+        demand = demand_of(bindings)
         self.queues[job.queue].charge(job, demand, 1)
         used = self.recent_use(job.account)
         self._recent_use[job.account] = used + share_of_new(demand, self.state.capacity)
 
-    def claim(self, party: Party, seats: list[Seat]) -> None:
-        self.decide(party.job.id, JobClaimed(self.slots(seats)))
-        self.take(seats)
-        self.claims.setdefault(party.job.id, []).extend(seats)
-        self.queues[party.job.queue].hold(party.job, demand_of(seats), 1, claim=True)
+    def nominate(self, job: Job, bindings: list[Binding]) -> None:
+        # A nomination ends the job's reservation, which the scratch copies still count.
+        self.decide(job.id, JobClaimed(self.slots(bindings)), halt=bool(job.reservation))
+        self.take(bindings)
+        self.nominations.setdefault(job.id, []).extend(bindings)
+        self.queues[job.queue].reserve(job, demand_of(bindings), 1, nominated=True)
 
-    def held_rows(self, job: Job) -> list[int]:
-        return [self.table.rows[slot.node] for slot in job.hold.slots] if job.hold else []
-
-    def claimed_seats(self, job: Job) -> list[tuple[str, int]]:
-        """The group and the row of each slot that is claimed for the job."""
-        slots = job.hold.slots if job.hold and job.hold.claim else ()
+    def nominated_slots(self, job: Job) -> list[tuple[str, int]]:
+        """The group and the row of each slot that is nominated for the job."""
+        slots = job.nomination.slots if job.nomination else ()
         earlier = [(slot.task, self.table.rows[slot.node]) for slot in slots]
-        return earlier + [(seat.group, seat.spot.row) for seat in self.claims.get(job.id, ())]
+        return earlier + [(b.group, b.location.row) for b in self.nominations.get(job.id, ())]
 
     def unplaced(self, job: Job, group: str) -> int:
         return job.groups[group].waiting - self.placed[job.id, group]
 
-    def slots(self, seats: list[Seat]) -> tuple[Slot, ...]:
+    def slots(self, bindings: list[Binding]) -> tuple[Slot, ...]:
         ids = self.table.ids
-        return tuple(Slot(seat.group, ids[seat.spot.row], seat.spot.devices) for seat in seats)
+        return tuple(Slot(group, ids[row], devices) for group, _, (row, devices) in bindings)
 
     def count_as_stopping(self, allocation: Allocation) -> None:
-        """Note that a decision of this cycle stops an allocation. Its job sits this cycle out."""
+        """Note that a decision of this cycle stops an allocation. Its job waits for the next."""
         job = self.state.jobs[allocation.job or ""]
         self.backlog.drop(job.id)
         stopping = self.stopping.setdefault(job.id, [])
-        if job.queue in self.queues and self.occupants.mark_leaving(allocation.id):
+        if job.queue in self.queues and self.running.mark_leaving(allocation.id):
             stopping.append(allocation)
-            for queue in self.queues[job.queue].lineage():
-                add(queue.leaving, allocation.resources)
-
-    def _free_indexes(self, job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
-        """Task indexes to place, each with the lost attempt that it replaces."""
-        if group.task.count == 1 and not (group.taken or group.lost):
-            return iter([(0, None)])
-        key = (job.id, group.name)
-        if key not in self._indexes:
-            self._indexes[key] = _free_indexes(job, group)
-        return self._indexes[key]
-
-    def _new_id(self, job: Job) -> str:
-        """Unique because the job's `seq` is, and short enough to be an id whatever the job's is."""
-        number = self._next_numbers.get(job.id) or len(self.state.attempts.get(job.id, ()))
-        while (id := f"{job.id[:200]}@{job.seq}.{number}") in self.state.allocations:
-            number += 1
-        self._next_numbers[job.id] = number + 1
-        return id
-
-
-def demand_of(seats: list[Seat]) -> Tally:
-    demand: Tally = {}
-    for seat in seats:
-        add(demand, seat.shape.resources.units)
-    return demand
-
-
-def _free_indexes(job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
-    unused = (index for index in count() if index not in group.taken)
-    if job.spec.on_lost == "retry":
-        for id, lost in sorted(group.lost.items()):
-            yield next(unused) if lost.index is None else lost.index, id
-    for index in unused:
-        yield index, None
+            self.queues[job.queue].mark_leaving(job, allocation.resources)

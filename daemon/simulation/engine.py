@@ -18,7 +18,7 @@ from allotd.events.decisions import RULES, JobPlaced
 from allotd.events.facts import AllocationEnded, AllocationStatus, Outcome
 from allotd.events.record import Record
 from allotd.events.times import TICK
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 STOP_SECONDS = 10.0
 """How long a task takes to end once it is told to stop, unless the caller says otherwise."""
@@ -31,7 +31,7 @@ class Simulation:
         self, workload: Workload, scenario: Scenario, stop_seconds: float = STOP_SECONDS
     ) -> None:
         steps = chain(scenario.configs, scenario.cluster, workload.work)
-        self.state = State()
+        self.state = Projection()
         self.state.rules = RULES
         self._name, self._scripts, self._stop_seconds = (
             scenario.name,

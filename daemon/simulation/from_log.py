@@ -12,7 +12,7 @@ from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.parser.entries import NO_AGENT
 from allotd.events.record import Record
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 
@@ -25,7 +25,7 @@ class LogReader:
     """Is given a log's records in order."""
 
     def __init__(self) -> None:
-        self._state = State()
+        self._state = Projection()
         self._steps: list[Step] = []
 
     def apply(self, record: Record[Any]) -> None:
@@ -121,7 +121,7 @@ def _runs(job: Job, attempts: list[Allocation]) -> dict[tuple[str, int], list[Ru
 
 def _run(job: Job, attempt: Allocation) -> Run | None:
     """None for an attempt that was evicted or lost, which says nothing of how long a task needs."""
-    if attempt.standing in ("leaving", "lost", "void"):
+    if attempt.attempt_state in ("leaving", "lost", "void"):
         return None
     end = attempt.end
     cut_by_cancel = job.outcome == "cancelled" and (not end or end.time >= (job.finished or 0))

@@ -13,7 +13,7 @@ from allotd.events.decisions import AllocationPreempted, JobPlaced
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import GPU, WHOLE_GPU, scale
 from allotd.events.record import Record
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.totals import dominant_share
@@ -84,7 +84,7 @@ class Result(Struct):
 
 
 class Recorder:
-    def __init__(self, state: State, start: float) -> None:
+    def __init__(self, state: Projection, start: float) -> None:
         self._state, self._start, self._last_change = state, start, start
         self._first_placed: dict[str, float] = {}
         self._evicted: Counter[str] = Counter()

@@ -21,26 +21,26 @@ Ticks = list[tuple[float, str]]
 """Places on an axis, from 0 to 1, with their labels."""
 
 
-class Line(NamedTuple):
+class Series(NamedTuple):
     name: str
     colour: int
     xs: Sequence[float]
     ys: Sequence[float]
 
 
-def over_time(name: str, colour: int, curve: Curve, duration: float, span: float) -> Line:
+def over_time(name: str, colour: int, curve: Curve, duration: float, span: float) -> Series:
     """The curve up to `duration` as means over equal slices of `span`, with x from 0 to 1."""
     duration = duration or span
     edges = np.linspace(0, duration, max(round(POINTS * duration / span), 1) + 1)
     times = np.minimum([0, *curve.times, duration], duration)
     areas = np.cumsum(np.diff(times) * np.array([0, *curve.values], dtype=float))
     means = np.diff(np.interp(edges, times, [0, *areas])) / np.diff(edges)
-    return Line(
+    return Series(
         name, colour, np.repeat(edges / span, 2)[1:-1].tolist(), np.repeat(means, 2).tolist()
     )
 
 
-def time_plot(title: str, lines: Sequence[Line], span: float, top: float, shares: bool) -> str:
+def time_plot(title: str, lines: Sequence[Series], span: float, top: float, shares: bool) -> str:
     """`top` is the least that the y axis reaches."""
     highest = round(max([top, *(y for line in lines for y in line.ys)]), 6)
     step = _round_step(highest / 4) if shares else max(_round_step(highest / 4), 1)
@@ -59,7 +59,7 @@ def wait_plot(title: str, waits: Sequence[tuple[str, Sequence[float]]]) -> str:
     lines = []
     for colour, (name, ordered) in enumerate(waits):
         longer = 1 - np.searchsorted(ordered, np.exp(xs * reach), side="right") / len(ordered)
-        lines.append(Line(name, colour, xs.tolist(), longer.tolist()))
+        lines.append(Series(name, colour, xs.tolist(), longer.tolist()))
     x_ticks = [(math.log(t) / reach, _time_label(t)) for t in _WAIT_TICKS if math.log(t) <= reach]
     highest = max(line.ys[0] for line in lines) or 1
     step = _round_step(highest / 4)
@@ -69,7 +69,7 @@ def wait_plot(title: str, waits: Sequence[tuple[str, Sequence[float]]]) -> str:
 
 def _plot(
     title: str,
-    lines: Sequence[Line],
+    lines: Sequence[Series],
     x_ticks: Ticks,
     step: float,
     steps: int,

@@ -13,7 +13,7 @@ from allotd.events import limits
 from allotd.events.commands import JobSubmitted, Task
 from allotd.events.facts import NodeRegistered
 from allotd.events.quantities import GPU, WHOLE_GPU, Resources, describe, scale
-from allotd.projections.state.totals import Tally, add
+from allotd.projections.state.totals import Totals, add
 
 HEADROOM = 1.1
 """The cluster's size, over what its tasks would need at their peak if none waited."""
@@ -55,7 +55,7 @@ def invent_cluster(workload: Workload) -> None:
 def _node_size(stays: list[_Stay]) -> Resources:
     """An equal part of the peak demand, that also fits the largest task."""
     peak = _peak((start, end, _demand(task)) for start, end, task in stays)
-    largest: Tally = {}
+    largest: Totals = {}
     for _, _, task in stays:
         _raise_to(largest, task.resources.units)
     if peak.get(GPU):
@@ -94,22 +94,22 @@ def _nodes_needed(stays: list[_Stay], capacity: Resources) -> int:
     return int(free.shape[1])
 
 
-def _demand(task: Task) -> Tally:
+def _demand(task: Task) -> Totals:
     return {name: units * task.count for name, units in task.resources.items() if units}
 
 
-def _peak(stays: Iterable[tuple[float, float, Tally]]) -> Tally:
+def _peak(stays: Iterable[tuple[float, float, Totals]]) -> Totals:
     """Each resource's own peak. What ends just as another starts counts as overlapping it."""
     moves = [move for start, end, use in stays for move in ((start, 1, use), (end, -1, use))]
-    peak: Tally = {}
-    held: Tally = {}
+    peak: Totals = {}
+    held: Totals = {}
     for _, sign, use in sorted(moves, key=lambda move: (move[0], -move[1])):
         add(held, use, sign)
         _raise_to(peak, held)
     return peak
 
 
-def _raise_to(most: Tally, amounts: Tally) -> None:
+def _raise_to(most: Totals, amounts: Totals) -> None:
     for name, units in amounts.items():
         most[name] = max(most.get(name, 0), units)
 

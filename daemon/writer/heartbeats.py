@@ -9,10 +9,10 @@ from allotd.events.decisions import NodeLost, NodeReturned
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationReported, NodeRegistered, NodeUpdated
 from allotd.events.record import Record
-from allotd.projections.projection import State
+from allotd.projections.state.cluster import State
 
 
-class Liveness:
+class Heartbeats:
     """Every timer starts at `now`: a node is never blamed for time the daemon was away."""
 
     def __init__(self, state: State, now: float) -> None:

@@ -1,63 +1,29 @@
-"""What a turn must know that only the disk holds: repeats, and what has left memory."""
+"""Reads from the store all that a commit's checks need, so that they can run without I/O."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
 from allotd.events.commands import JobSubmitted
-from allotd.events.data import DAEMON, Command, Data, Fact
+from allotd.events.data import DAEMON, Command
 from allotd.events.decisions import (
-    AllocationArchived,
-    JobArchived,
-    JobOutcome,
     NodeArchived,
 )
 from allotd.events.envelope import Event
-from allotd.events.facts import AllocationReported
 from allotd.events.log.store import Store
-from allotd.events.record import Archived, Record, Removal, decode_record
+from allotd.events.record import Record, decode_record
 from allotd.events.times import to_datetime
+from allotd.projections.checks.lookups import Lookups, nodes_named, other_jobs_named
 from allotd.projections.history.as_of import ARCHIVE_TYPES
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 
-@dataclass(slots=True)
-class Recall:
-    logged: dict[tuple[str, str], Record[Any]] = field(default_factory=dict)
-    jobs: dict[str, JobOutcome] = field(default_factory=dict)
-    allocations: set[str] = field(default_factory=set)
-    summaries: dict[str, AllocationArchived] = field(default_factory=dict)
-    nodes: dict[str, Removal] = field(default_factory=dict)
-    owners: dict[str, str] = field(default_factory=dict)
-    """Who submitted the archived jobs that the batches want to change."""
-
-    def learn(self, subject: str, data: Data) -> None:
-        if isinstance(data, JobArchived):
-            self.jobs[subject] = data.status
-        elif isinstance(data, AllocationArchived):
-            self.summaries[subject] = data
-            if data.final:
-                self.allocations.add(subject)
-        elif isinstance(data, NodeArchived):
-            self.nodes[subject] = Removal(data.removed, data.source, data.id)
-
-    def note_for(self, event: Event) -> Archived | None:
-        """What the event's record must say for replay to need no disk."""
-        if not (self.jobs or self.allocations or self.nodes):
-            return None
-        gone = event.data.ABOUT == "allocation" and event.subject in self.allocations
-        jobs = {job: self.jobs[job] for job in _other_jobs(event.data) if job in self.jobs}
-        nodes = {node: self.nodes[node] for node in _nodes(event) if node in self.nodes}
-        return Archived(gone, jobs, nodes) if gone or jobs or nodes else None
-
-
-async def recall(
-    store: Store, state: State, batches: Iterable[tuple[str, Sequence[Event]]]
-) -> Recall:
+async def look_up(
+    store: Store, state: Projection, batches: Iterable[tuple[str, Sequence[Event]]]
+) -> Lookups:
     """Look up all that these batches, each with its caller's name, need."""
-    found = Recall()
+    found = Lookups()
     keys: set[tuple[str, str]] = set()
     absent: set[str] = set()
     commanded: set[str] = set()
@@ -79,7 +45,7 @@ async def recall(
     return found
 
 
-def _redated(state: State, record: Record[Any]) -> Any:
+def _redated(state: Projection, record: Record[Any]) -> Any:
     """A removal from before the clock stepped back would outrank every new registration."""
     if not isinstance(record.data, NodeArchived):
         return record.data
@@ -87,23 +53,11 @@ def _redated(state: State, record: Record[Any]) -> Any:
     return replace(record.data, removed=min([record.data.removed, *steps]))
 
 
-def _absent(state: State, events: Sequence[Event]) -> Iterator[str]:
+def _absent(state: Projection, events: Sequence[Event]) -> Iterator[str]:
     in_memory: dict[str, Container[str]] = {"job": state.jobs, "allocation": state.allocations}
     for event in events:
         known = in_memory.get(event.data.ABOUT)
         if known is not None and event.subject not in known:
             yield event.subject
-        yield from (job for job in _other_jobs(event.data) if job not in state.jobs)
-        yield from (node for node in _nodes(event) if node not in state.nodes)
-
-
-def _nodes(event: Event) -> tuple[str, ...]:
-    if isinstance(event.data, AllocationReported):
-        return (event.data.node,)
-    return (event.subject,) if event.data.ABOUT == "node" and isinstance(event.data, Fact) else ()
-
-
-def _other_jobs(data: Data) -> tuple[str, ...]:
-    if isinstance(data, JobSubmitted):
-        return data.after
-    return (data.job,) if isinstance(data, AllocationReported) and data.job else ()
+        yield from (job for job in other_jobs_named(event.data) if job not in state.jobs)
+        yield from (node for node in nodes_named(event) if node not in state.nodes)

@@ -12,18 +12,18 @@ import structlog
 
 from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.daemon.writer.clock import LogClock, Seconds
-from allotd.daemon.writer.heartbeats import Liveness
+from allotd.daemon.writer.heartbeats import Heartbeats
 from allotd.daemon.writer.inbox import Inbox, Request
-from allotd.daemon.writer.lookups import Recall, recall
-from allotd.daemon.writer.pending_commit import Draft
+from allotd.daemon.writer.lookups import look_up
+from allotd.daemon.writer.pending_commit import PendingCommit
 from allotd.events.envelope import Event
 from allotd.events.errors import Refusal, Unavailable
 from allotd.events.log.store import Store, StoreError
 from allotd.events.record import Receipt, Record, Result, decode_record
 from allotd.projections.checks.budgets import effects
+from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.permissions import Token
-from allotd.projections.fit.node_table import NodeTable
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 
 Listener = Callable[[Sequence[Record[Any]], Sequence[bytes]], None]
 """Called with records and their lines once they are durable and applied, replayed ones too."""
@@ -48,12 +48,12 @@ class Writer:
     def __init__(
         self,
         store: Store,
-        state: State | None = None,
+        state: Projection | None = None,
         clock: Seconds = time.time,
         steady: Seconds | None = None,
     ) -> None:
         self.store = store
-        self.state = state or State()
+        self.state = state or Projection()
         self.listeners: list[Listener] = []
         self.on_timing: Callable[[str, float], None] = lambda step, seconds: None
         """Told how long each `commit` and each scheduling `cycle` took."""
@@ -73,7 +73,7 @@ class Writer:
         self._grace_until = -math.inf
         self._turn_began = math.inf
         self._failure: StoreError | None = None
-        self._liveness = Liveness(self.state, self.now())
+        self._heartbeats = Heartbeats(self.state, self.now())
         self._decided_at_seq = -1
         self._decide_at = -math.inf
         self._scheduler = Scheduler(self.state)
@@ -108,11 +108,6 @@ class Writer:
             self._wake.set()
         return not due and self._paused_until <= self.now()
 
-    @property
-    def table(self) -> NodeTable:
-        """The scheduler's own view of the nodes, by which `why` explains a wait."""
-        return self._scheduler.table
-
     async def submit(
         self, events: Sequence[Event], principal: str, size: int = 0, token: Token | None = None
     ) -> Receipt:
@@ -128,8 +123,8 @@ class Writer:
         return await answer
 
     def heartbeat(self, node: str) -> None:
-        self._liveness.hear(node, self.now())
-        if self._liveness.due_at == -math.inf:
+        self._heartbeats.hear(node, self.now())
+        if self._heartbeats.due_at == -math.inf:
             self._wake.set()
 
     async def catch_up(self, until: int | None = None) -> None:
@@ -195,7 +190,7 @@ class Writer:
             self._restart_timers()
 
     def _restart_timers(self) -> None:
-        self._liveness = Liveness(self.state, max(self.now(), self._grace_until))
+        self._heartbeats = Heartbeats(self.state, max(self.now(), self._grace_until))
 
     def _start_afresh(self) -> None:
         self._restart_timers()
@@ -203,21 +198,21 @@ class Writer:
         self._replace_scheduler()
 
     async def _commit(self, requests: list[Request]) -> None:
-        found = await recall(self.store, self.state, ((r.principal, r.events) for r in requests))
+        found = await look_up(self.store, self.state, ((r.principal, r.events) for r in requests))
         self._excuse_stall()
         now = self.now()
-        draft = Draft(self.state, now, found)
-        if self._due() and (faults := draft.add_decisions(self._decide(now))):
+        commit = PendingCommit(self.state, now, found)
+        if self._due() and (faults := commit.add_decisions(self._decide(now))):
             log.error("illegal decisions were dropped", count=len(faults), first=faults[:5])
             self._fail_scheduler("\n".join(faults), now)
         verdicts: list[list[Result] | Refusal] = []
         for request in requests:
             try:
-                verdicts.append(draft.add_batch(request.events, request.principal, request.token))
+                verdicts.append(commit.add_batch(request.events, request.principal, request.token))
             except Refusal as refusal:
                 verdicts.append(refusal)
-        if draft.entries:
-            await self._write(draft, now)
+        if commit.entries:
+            await self._write(commit, now)
         for request, verdict in zip(requests, verdicts, strict=True):
             if request.answer.cancelled():
                 continue
@@ -232,9 +227,9 @@ class Writer:
         if not self._has_begun and state.allocated and now - state.recorded > _LONGEST_ABSENCE:
             now, seconds = state.recorded, now - state.recorded
         if seconds:
-            draft = Draft(state, now, Recall())
-            draft.add_clock_step(round(seconds, 6))
-            await self._write(draft, now)
+            commit = PendingCommit(state, now, Lookups())
+            commit.add_clock_step(round(seconds, 6))
+            await self._write(commit, now)
             log.warning("the log's clock stepped to the system's", seconds=round(seconds))
             self._clock.reset()
             self._grace_until = self._paused_until = -math.inf
@@ -244,23 +239,23 @@ class Writer:
             if not (request := self._follow_requests.pop()).done():
                 request.set_result(None)
 
-    async def _write(self, draft: Draft, now: float) -> None:
+    async def _write(self, commit: PendingCommit, now: float) -> None:
         began = time.perf_counter()
-        await self.store.append(draft.entries)
+        await self.store.append(commit.entries)
         self.on_timing("commit", time.perf_counter() - began)
-        for record, result in zip(draft.records, draft.results, strict=True):
+        for record, result in zip(commit.records, commit.results, strict=True):
             result.outcome = self.state.apply(record)
-        self._liveness.observe(draft.records, now)
-        self._announce(draft.records, [entry.line for entry in draft.entries])
+        self._heartbeats.observe(commit.records, now)
+        self._announce(commit.records, [entry.line for entry in commit.entries])
 
     def _due(self) -> bool:
-        due_at = min(self._decide_at, self._liveness.due_at)
+        due_at = min(self._decide_at, self._heartbeats.due_at)
         return self._decided_at_seq != self.state.seq or due_at <= self.now()
 
     def _decide(self, now: float) -> list[Event]:
         self._decided_at_seq, self._decide_at = self.state.seq, now
         # The scheduler sits out a turn that loses a node, so as to place nothing there.
-        if decisions := self._liveness.decide(now):
+        if decisions := self._heartbeats.decide(now):
             return decisions
         if now < self._paused_until:
             self._decide_at = self._paused_until
@@ -296,7 +291,7 @@ class Writer:
             await asyncio.sleep(0)
         elif not self._stopping:
             self._wake.clear()
-            until_due = min(self._decide_at, self._liveness.due_at) - self.now()
+            until_due = min(self._decide_at, self._heartbeats.due_at) - self.now()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(min(until_due, _LONGEST_SLEEP_SECONDS)):
                     await self._wake.wait()

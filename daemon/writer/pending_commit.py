@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from allotd.daemon.writer.lookups import Recall
 from allotd.events import limits
 from allotd.events.config import CLUSTER
 from allotd.events.data import DAEMON
@@ -12,32 +11,34 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, Refusal
 from allotd.events.log.store import Entry
 from allotd.events.record import Record, Result, encode_record
-from allotd.projections.audit import violations_after
-from allotd.projections.audit.pending import Pending
+from allotd.projections.audit.pending import PendingState
 from allotd.projections.checks.budgets import Budgets
-from allotd.projections.checks.commands import Checker
+from allotd.projections.checks.commands import CommandChecker
+from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.permissions import Permissions, Token
-from allotd.projections.projection import State
+from allotd.projections.event_types import EVENT_TYPES
+from allotd.projections.state.cluster import State
+from allotd.projections.verification import violations_after
 
 _MICROSECONDS = 1_000_000
 
 
-class Draft:
-    def __init__(self, state: State, now: float, recall: Recall) -> None:
+class PendingCommit:
+    def __init__(self, state: State, now: float, lookups: Lookups) -> None:
         self.records: list[Record[Any]] = []
         self.entries: list[Entry] = []
         self.results: list[Result] = []
         """One for each record. Its outcome is known once the record is applied."""
-        self._state, self._now, self._recall = state, now, recall
-        self._checker = Checker(state, recall)
-        self._permissions = Permissions(state, recall)
+        self._state, self._now, self._lookups = state, now, lookups
+        self._checker = CommandChecker(state, lookups)
+        self._permissions = Permissions(state, lookups)
         self._budgets = Budgets(state)
         # Each record is stamped a microsecond after the last, even if the clock steps back.
         self._stamp = max(round(now * _MICROSECONDS), round(state.recorded * _MICROSECONDS) + 1)
 
     def add_decisions(self, decisions: Sequence[Event]) -> list[str]:
         """They come first in a commit. Illegal ones are left out, and what is wrong is returned."""
-        pending, faults = Pending(self._state), list[str]()
+        pending, faults = PendingState(self._state), list[str]()
         pending.rules = RULES
         for decision in decisions:
             self._adopt_rules()
@@ -47,7 +48,7 @@ class Draft:
                 continue
             pending.accept(record)
             self._checker.note_decision(record)
-            self._recall.learn(decision.subject, decision.data)
+            self._lookups.learn(decision.subject, decision.data)
             self._push(record, decision)
         self._permissions.accept_batch()
         return faults
@@ -68,14 +69,14 @@ class Draft:
         try:
             for event in events:
                 if token:
-                    self._permissions.check(token, event)
+                    self._permissions.check(token, event, EVENT_TYPES[type(event.data)].permission)
                 results.append(self._add(event, principal))
             own = [each for each in self.records[start:] if each.principal == principal]
             self._budgets.charge(own, principal)
         except Refusal as refusal:
             refusal.index = len(results) if len(results) < len(events) else None
             for record in self.records[start:]:
-                self._recall.logged.pop((record.source, record.id), None)
+                self._lookups.logged.pop((record.source, record.id), None)
             del self.records[start:], self.entries[start:], self.results[start:]
             raise
         self._checker.accept_batch()
@@ -84,15 +85,16 @@ class Draft:
 
     def _add(self, event: Event, principal: str) -> Result:
         source = event.source or principal
-        if event.id and (original := self._recall.logged.get((source, event.id))):
+        if event.id and (original := self._lookups.logged.get((source, event.id))):
             _check_repeat(event, original)
             return Result(original.id, original.seq, "duplicate")
         if event.time and (ahead := event.time.timestamp() - self._now) > limits.FUTURE_SECONDS:
             raise Invalid(f"`time` is {ahead:.0f} s ahead of the daemon's; the limit is 5 minutes")
         record = self._append(event, source, principal)
-        self._checker.check(record)
+        if check := EVENT_TYPES[type(event.data)].check:
+            check(self._checker, record)
         if event.id:
-            self._recall.logged[source, event.id] = record
+            self._lookups.logged[source, event.id] = record
         return self.results[-1]
 
     def _append(self, event: Event, source: str, principal: str) -> Record[Any]:
@@ -113,7 +115,7 @@ class Draft:
         id = event.id or (str(seq) if source == DAEMON else f"{stamp:x}.{seq:x}")
         recorded = stamp / _MICROSECONDS
         time = event.time.timestamp() if event.time else recorded
-        note = self._recall.note_for(event)
+        note = self._lookups.note_for(event)
         return Record(seq, id, source, event.subject, time, recorded, principal, event.data, note)
 
     def _push(self, record: Record[Any], event: Event) -> None:

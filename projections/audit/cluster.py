@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from allotd.events import decisions, limits
 from allotd.events.commands import NodeCordoned
 from allotd.events.record import Record
-from allotd.projections.audit.pending import Pending
+from allotd.projections.audit.pending import PendingState
 
 _ROUNDING_SECONDS = 0.001
 
 
 def allocation_is_over(
-    pending: Pending, record: Record[decisions.AllocationArchived]
+    pending: PendingState, record: Record[decisions.AllocationArchived]
 ) -> Iterator[str]:
     allocation = pending.state.allocations.get(record.subject)
     if allocation is None or allocation.active:
@@ -23,20 +23,22 @@ def allocation_is_over(
         yield f"job {job.id} has not finished"
 
 
-def node_promised_heartbeats(pending: Pending, record: Record[decisions.NodeLost]) -> Iterator[str]:
+def node_promised_heartbeats(
+    pending: PendingState, record: Record[decisions.NodeLost]
+) -> Iterator[str]:
     """Heartbeats are not logged, so the silence itself can't be checked."""
     node = pending.state.nodes.get(record.subject)
     if node is None or node.heartbeat == math.inf or node.status in ("lost", "removed"):
         yield f"no heartbeat is expected from node {record.subject}"
 
 
-def node_is_lost(pending: Pending, record: Record[decisions.NodeReturned]) -> Iterator[str]:
+def node_is_lost(pending: PendingState, record: Record[decisions.NodeReturned]) -> Iterator[str]:
     node = pending.state.nodes.get(record.subject)
     if node is None or node.status != "lost":
         yield f"node {record.subject} is not lost"
 
 
-def node_is_gone(pending: Pending, record: Record[decisions.NodeArchived]) -> Iterator[str]:
+def node_is_gone(pending: PendingState, record: Record[decisions.NodeArchived]) -> Iterator[str]:
     node = pending.state.removed_nodes.get(record.subject)
     if node is None or node.removal is None or node.allocations:
         yield f"node {record.subject} is not removed, or has allocations that have not ended"
@@ -44,14 +46,14 @@ def node_is_gone(pending: Pending, record: Record[decisions.NodeArchived]) -> It
         yield f"node {node.id} was removed at another time"
 
 
-def node_is_faulty(pending: Pending, record: Record[NodeCordoned]) -> Iterator[str]:
+def node_is_faulty(pending: PendingState, record: Record[NodeCordoned]) -> Iterator[str]:
     node = pending.state.nodes.get(record.subject)
     if node is None or node.failed_starts < limits.FAILED_STARTS:
         yield f"fewer than {limits.FAILED_STARTS} starts in a row failed on node {record.subject}"
 
 
 def token_may_change(
-    pending: Pending, record: Record[decisions.TokenIssued | decisions.TokenRevoked]
+    pending: PendingState, record: Record[decisions.TokenIssued | decisions.TokenRevoked]
 ) -> Iterator[str]:
     tokens = pending.state.tokens
     if (author := tokens.get(record.principal)) and author.data.role != "admin":
@@ -63,12 +65,14 @@ def token_may_change(
         yield f"the token name {record.subject} is in use"
 
 
-def edition_rises(pending: Pending, record: Record[decisions.RulesAdopted]) -> Iterator[str]:
+def edition_rises(pending: PendingState, record: Record[decisions.RulesAdopted]) -> Iterator[str]:
     if record.data.edition <= pending.rules:
         yield f"the log is already under edition {pending.rules}"
 
 
-def step_is_in_the_log(pending: Pending, record: Record[decisions.ClockStepped]) -> Iterator[str]:
+def step_is_in_the_log(
+    pending: PendingState, record: Record[decisions.ClockStepped]
+) -> Iterator[str]:
     """A larger one would give running tasks time beyond their limits."""
     if record.recorded - record.data.seconds < pending.state.recorded - _ROUNDING_SECONDS:
         yield f"less than {record.data.seconds} s lie between this record and the last"

@@ -8,16 +8,16 @@ from allotd.events.quantities import Resources
 from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.projections.audit.jobs import is_eligible, least_demand
-from allotd.projections.audit.pending import Pending
-from allotd.projections.fit.fair_share import Contest, staying, within_guarantee
+from allotd.projections.audit.pending import PendingState
+from allotd.projections.fit.fair_share import ReclaimCheck, staying, within_guarantee
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Tally, minus
+from allotd.projections.state.totals import Totals, minus
 
 _ROUNDING = 1e-9
 
 
-def is_entitled(pending: Pending, record: Record[AllocationPreempted]) -> Iterator[str]:
+def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> Iterator[str]:
     state, id, eviction = pending.state, record.subject, record.data
     allocation, claimant = state.allocations.get(id), state.jobs.get(eviction.by)
     victim = state.jobs.get(allocation.job or "") if allocation else None
@@ -38,7 +38,9 @@ def is_entitled(pending: Pending, record: Record[AllocationPreempted]) -> Iterat
             yield from _reclaiming(pending, claimant, victim, allocation.resources, eviction.rule)
 
 
-def dismissal_has_a_cause(pending: Pending, record: Record[AllocationDismissed]) -> Iterator[str]:
+def dismissal_has_a_cause(
+    pending: PendingState, record: Record[AllocationDismissed]
+) -> Iterator[str]:
     state, id = pending.state, record.subject
     allocation = state.allocations.get(id)
     job = state.jobs.get(allocation.job or "") if allocation else None
@@ -63,17 +65,17 @@ def _config_allows(
 
 
 def _reclaiming(
-    pending: Pending, claimant: Job, victim: Job, taken: Resources, rule: EvictionRule
+    pending: PendingState, claimant: Job, victim: Job, taken: Resources, rule: EvictionRule
 ) -> Iterator[str]:
     capacity = pending.state.capacity
     ours, theirs = (list(pending.queues[job.queue].lineage()) for job in (claimant, victim))
     # An eviction does not say which tasks it is for, so it gets the benefit of the doubt.
-    contest = Contest(ours[0], theirs[0], least_demand(claimant), capacity)
+    check = ReclaimCheck(ours[0], theirs[0], least_demand(claimant), capacity)
 
-    def left(queue: Queue) -> Tally:
+    def left(queue: Queue) -> Totals:
         return minus(staying(queue), taken.units) if queue in theirs else staying(queue)
 
-    for queue in contest.exposed:
+    for queue in check.exposed:
         for name, units in queue.guarantee.items():
             if taken.get(name) and left(queue).get(name, 0) < units:
                 yield f"queue {queue.path} would fall below its guarantee of {name}"
@@ -82,6 +84,6 @@ def _reclaiming(
         claiming = (queue for queue in ours if queue not in theirs)
         if not any(within_guarantee(queue, size) for queue in claiming for size in sizes):
             yield f"queue {claimant.queue} has no guarantee to restore"
-    elif contest.branch.share(left, capacity) < contest.floor * (1 - _ROUNDING):
-        holder = contest.branch.queue.path
+    elif check.branch.share(left, capacity) < check.floor * (1 - _ROUNDING):
+        holder = check.branch.queue.path
         yield f"queue {holder} would be left a smaller share than {claimant.queue}"

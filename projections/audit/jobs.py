@@ -6,17 +6,16 @@ from typing import Any
 from allotd.events import decisions, limits
 from allotd.events.record import Record
 from allotd.events.times import TICK
-from allotd.projections.audit.pending import Pending
-from allotd.projections.fit.quotas import never_allowed
+from allotd.projections.audit.pending import PendingState
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.totals import Tally
+from allotd.projections.state.totals import Totals
 
 
-def is_eligible(pending: Pending, job: Job) -> bool:
+def is_eligible(pending: PendingState, job: Job) -> bool:
     return not (pending.is_pending(job) or _is_kept_waiting(pending, job))
 
 
-def least_demand(job: Job) -> Tally:
+def least_demand(job: Job) -> Totals:
     """The least that its next placement can take. Where tasks differ, the smallest count."""
     sizes = [group.task.resources.units for group in job.groups.values() if group.waiting]
     named, others = job.shortfall()
@@ -24,22 +23,24 @@ def least_demand(job: Job) -> Tally:
     return {name: count * min(size.get(name, 0) for size in sizes) for name in (sizes or [{}])[0]}
 
 
-def is_pending(pending: Pending, record: Record[decisions.JobAdmitted]) -> Iterator[str]:
+def is_pending(pending: PendingState, record: Record[decisions.JobAdmitted]) -> Iterator[str]:
     job = _job(pending, record)
     if not pending.is_pending(job):
         yield f"job {job.id} is {job.status}, not pending"
 
 
-def may_be_admitted(pending: Pending, record: Record[decisions.JobAdmitted]) -> Iterator[str]:
+def may_be_admitted(pending: PendingState, record: Record[decisions.JobAdmitted]) -> Iterator[str]:
     state, job = pending.state, _job(pending, record)
     if _is_kept_waiting(pending, job):
         yield f"job {job.id} is held, or waits for another"
     queue = state.queues.get(job.queue) if "enqueue" in state.config.actions else None
-    if queue and queue.is_limited and (over := never_allowed(queue, job, least_demand(job))):
-        yield f"job {job.id} is larger than the {over.limit} of queue {over.queue}"
+    for quota in queue.quotas_on(job) if queue else ():
+        cost = quota.usage.cost(job, least_demand(job))
+        if any(cost.get(name, 0) > most for name, most in quota.limit.items()):
+            yield f"job {job.id} is larger than the {quota.KEY} of queue {quota.queue}"
 
 
-def may_reserve(pending: Pending, record: Record[decisions.JobReserved]) -> Iterator[str]:
+def may_reserve(pending: PendingState, record: Record[decisions.JobReserved]) -> Iterator[str]:
     job = _job(pending, record)
     if not job.waiting or _is_kept_waiting(pending, job):
         yield f"job {job.id} has nothing to place"
@@ -47,7 +48,7 @@ def may_reserve(pending: Pending, record: Record[decisions.JobReserved]) -> Iter
         yield f"job {job.id} has not waited for reserve_after"
 
 
-def may_claim(pending: Pending, record: Record[decisions.JobClaimed]) -> Iterator[str]:
+def may_be_nominated(pending: PendingState, record: Record[decisions.JobClaimed]) -> Iterator[str]:
     job = _job(pending, record)
     if not is_eligible(pending, job):
         yield f"job {job.id} is not admitted, is held, or waits for another"
@@ -55,12 +56,14 @@ def may_claim(pending: Pending, record: Record[decisions.JobClaimed]) -> Iterato
         yield "no action that evicts is configured"
 
 
-def holds_room(pending: Pending, record: Record[decisions.JobReleased]) -> Iterator[str]:
-    if _job(pending, record).hold is None:
+def has_reserved_room(
+    pending: PendingState, record: Record[decisions.JobReleased]
+) -> Iterator[str]:
+    if _job(pending, record).reserved is None:
         yield f"no room is held for job {record.subject}"
 
 
-def has_a_retry(pending: Pending, record: Record[decisions.JobRetrying]) -> Iterator[str]:
+def has_a_retry(pending: PendingState, record: Record[decisions.JobRetrying]) -> Iterator[str]:
     job, retry = _job(pending, record), record.data
     if not job.failures_answered < retry.failures == job.counts["failed"]:
         yield f"job {job.id} has no failure {retry.failures} to answer"
@@ -70,25 +73,27 @@ def has_a_retry(pending: Pending, record: Record[decisions.JobRetrying]) -> Iter
         yield f"job {job.id} would wait over {limits.RETRY_BACKOFF_SECONDS} s for its retry"
 
 
-def gang_is_broken(pending: Pending, record: Record[decisions.JobRequeued]) -> Iterator[str]:
+def gang_is_broken(pending: PendingState, record: Record[decisions.JobRequeued]) -> Iterator[str]:
     job = _job(pending, record)
     if not (job.launched and job.is_gang and job.below_minimum):
         yield f"job {job.id} is not a started gang below its minimum"
 
 
-def is_disrupted(pending: Pending, record: Record[decisions.JobHeld]) -> Iterator[str]:
+def is_disrupted(pending: PendingState, record: Record[decisions.JobHeld]) -> Iterator[str]:
     if _job(pending, record).disruptions.exhausted != record.data.cause:
         yield f"job {record.subject} has not met {record.data.cause} {limits.DISRUPTIONS} times"
 
 
-def success_is_whole(pending: Pending, record: Record[decisions.JobFinished]) -> Iterator[str]:
+def success_is_whole(pending: PendingState, record: Record[decisions.JobFinished]) -> Iterator[str]:
     job = _job(pending, record)
     for group in job.groups.values() if record.data.status == "succeeded" else ():
         if group.counts["succeeded"] < group.task.count:
             yield f"group {group.name} of job {job.id} has not succeeded"
 
 
-def failure_has_a_cause(pending: Pending, record: Record[decisions.JobFinished]) -> Iterator[str]:
+def failure_has_a_cause(
+    pending: PendingState, record: Record[decisions.JobFinished]
+) -> Iterator[str]:
     job = _job(pending, record)
     if record.data.status == "cancelled" and not job.failed_dependency:
         yield f"no dependency of job {job.id} has failed"
@@ -103,12 +108,12 @@ def failure_has_a_cause(pending: Pending, record: Record[decisions.JobFinished])
             yield f"job {job.id} is within its retries and its time_limit, and has no fatal loss"
 
 
-def has_finished(pending: Pending, record: Record[decisions.JobArchived]) -> Iterator[str]:
+def has_finished(pending: PendingState, record: Record[decisions.JobArchived]) -> Iterator[str]:
     if not _job(pending, record).outcome:
         yield f"job {record.subject} has not finished"
 
 
-def summary_is_true(pending: Pending, record: Record[decisions.JobArchived]) -> Iterator[str]:
+def summary_is_true(pending: PendingState, record: Record[decisions.JobArchived]) -> Iterator[str]:
     job = _job(pending, record)
     if job.outcome and record.data.status != job.outcome:
         yield f"job {job.id} {job.outcome}, and is archived as {record.data.status}"
@@ -116,9 +121,9 @@ def summary_is_true(pending: Pending, record: Record[decisions.JobArchived]) -> 
         yield f"job {job.id} still runs a task"
 
 
-def _job(pending: Pending, record: Record[Any]) -> Job:
+def _job(pending: PendingState, record: Record[Any]) -> Job:
     return pending.state.jobs[record.subject]
 
 
-def _is_kept_waiting(pending: Pending, job: Job) -> bool:
+def _is_kept_waiting(pending: PendingState, job: Job) -> bool:
     return bool(job.held or job.blockers or job.failed_dependency or job.id in pending.paused)

@@ -8,25 +8,25 @@ from allotd.events import decisions
 from allotd.events.commands import NodeCordoned
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.record import Record
-from allotd.projections.projection import State
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
-from allotd.projections.state.totals import Tally, add, total
+from allotd.projections.state.totals import Totals, add, total
 
 
 @dataclass
 class NodeUse:
     """What placements take of one node."""
 
-    resources: Tally = field(default_factory=dict)
+    resources: Totals = field(default_factory=dict)
     devices: Counter[int] = field(default_factory=Counter)
     tasks: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By job and group."""
     count: int = 0
 
 
-class Pending:
+class PendingState:
     """It leaves the state as it is, since readers must not see what is not durable."""
 
     def __init__(self, state: State) -> None:
@@ -44,7 +44,7 @@ class Pending:
         """A node that each job was placed on."""
         self.nodes: defaultdict[str, NodeUse] = defaultdict(NodeUse)
         self._outcomes: dict[str, JobOutcome] = {}
-        self._claims: dict[str, Tally] = {}
+        self._nominations: dict[str, Totals] = {}
         self._queues = state.queues
         self._uncharged: list[Record[Any]] = []
 
@@ -57,9 +57,9 @@ class Pending:
     def placed(self, job: Job, group: str) -> int:
         return len(self.indexes.get((job.id, group), ()))
 
-    def claim_of(self, job: Job) -> Tally:
-        claimed = job.hold.demand if job.hold and job.hold.claim else {}
-        return self._claims.get(job.id, claimed)
+    def nominated_for(self, job: Job) -> Totals:
+        nominated = job.nomination.demand if job.nomination else {}
+        return self._nominations.get(job.id, nominated)
 
     @property
     def queues(self) -> dict[str, Queue]:
@@ -112,31 +112,30 @@ class Pending:
             case decisions.JobPlaced(allocations=placements):
                 demand = total(each.resources.units for each in placements)
                 self._queues[job.queue].charge(job, demand, 1)
-                claim = self.claim_of(job)
-                self._claim(job, {n: min(u, demand.get(n, 0)) for n, u in claim.items()}, -1)
+                nominated = self.nominated_for(job)
+                self._nominate(job, {n: min(u, demand.get(n, 0)) for n, u in nominated.items()}, -1)
             case decisions.JobClaimed(slots=slots):
-                self._claim(job, _demand(job, slots), 1)
+                self._nominate(job, _demand(job, slots), 1)
             case decisions.JobReleased():
-                self._claim(job, self.claim_of(job), -1)
+                self._nominate(job, self.nominated_for(job), -1)
             case decisions.JobFinished() | decisions.JobRequeued():
-                self._claim(job, self.claim_of(job), -1)
+                self._nominate(job, self.nominated_for(job), -1)
                 for allocation in state.attempts_of(job.id):
                     self._stop(allocation)
 
-    def _claim(self, job: Job, demand: Tally, sign: int) -> None:
+    def _nominate(self, job: Job, demand: Totals, sign: int) -> None:
         if demand:
-            self._queues[job.queue].hold(job, demand, sign, claim=True)
-            self._claims[job.id] = claim = self.claim_of(job).copy()
-            add(claim, demand, sign)
+            self._queues[job.queue].reserve(job, demand, sign, nominated=True)
+            self._nominations[job.id] = nominated = self.nominated_for(job).copy()
+            add(nominated, demand, sign)
 
     def _stop(self, allocation: Allocation) -> None:
         job = self.state.jobs.get(allocation.job or "")
         if allocation.active and allocation.status != "stopping" and job:
             if allocation.id not in self.stopping and job.queue in self._queues:
-                for queue in self._queues[job.queue].lineage():
-                    add(queue.leaving, allocation.resources.units)
+                self._queues[job.queue].mark_leaving(job, allocation.resources.units)
             self.stopping.add(allocation.id)
 
 
-def _demand(job: Job, slots: tuple[Slot, ...]) -> Tally:
+def _demand(job: Job, slots: tuple[Slot, ...]) -> Totals:
     return job.demand(Counter(slot.task for slot in slots))

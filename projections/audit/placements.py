@@ -3,17 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from allotd.events.commands import Task
 from allotd.events.decisions import JobClaimed, JobPlaced, JobReserved, Placement
-from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.quantities import WHOLE_GPU, describe
 from allotd.events.record import Record
-from allotd.events.selectors import allows
 from allotd.events.times import TICK
+from allotd.projections.audit import constraints
 from allotd.projections.audit.jobs import is_eligible
-from allotd.projections.audit.pending import NodeUse, Pending
-from allotd.projections.fit.quotas import breach
-from allotd.projections.state.jobs import Job
+from allotd.projections.audit.pending import NodeUse, PendingState
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.totals import total
 
@@ -22,7 +18,7 @@ _UNUSED = NodeUse()
 _STAMPING_SECONDS = 0.1
 
 
-def tasks_wait(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
+def tasks_wait(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     job, placements = pending.state.jobs[record.subject], record.data.allocations
     if not is_eligible(pending, job):
         yield f"job {job.id} is not admitted, is held, or waits for another"
@@ -39,9 +35,8 @@ def tasks_wait(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
             yield f"{placement.id} is not the size that its task asks for"
 
 
-def room(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
+def room(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     state, placements = pending.state, record.data.allocations
-    job = state.jobs[record.subject]
     ids: set[str] = set()
     by_node: defaultdict[str, list[Placement]] = defaultdict(list)
     for each in placements:
@@ -55,22 +50,28 @@ def room(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
             yield f"node {id} is not ready"
             continue
         yield from _node_has_room(node, pending.nodes.get(id, _UNUSED), here)
-        for group, each in {each.task: each for each in here}.items():
-            yield from _node_matches(node, job.group(group).task, each.id)
-    if job.queue in state.queues and state.queues[job.queue].is_limited:
-        demand = total(each.resources.units for each in placements)
-        if over := breach(pending.queues[job.queue], job, demand, holds=False):
-            most = describe(over.resource, over.most)
-            yield f"queue {over.queue} would pass its {over.limit} of {most}"
 
 
-def retry_is_due(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
+def quotas(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
+    state, job = pending.state, pending.state.jobs[record.subject]
+    if job.queue not in state.queues or not state.queues[job.queue].is_limited:
+        return
+    demand = total(each.resources.units for each in record.data.allocations)
+    for quota in pending.queues[job.queue].quotas_on(job):
+        for name, units in quota.usage.cost(job, demand).items():
+            most = quota.limit.get(name)
+            if most is not None and quota.usage.allocated.get(name, 0) + units > most:
+                limit = quota.describe(name, most)
+                yield f"queue {quota.queue} would pass its {quota.KEY} of {limit}"
+
+
+def retry_is_due(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     job = pending.state.jobs[record.subject]
     if job.counts["failed"] > job.failures_answered or record.recorded + TICK < job.not_before:
         yield f"job {job.id} has not waited out its retry backoff"
 
 
-def indexes(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
+def indexes(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     job = pending.state.jobs[record.subject]
     seen: set[tuple[str, int]] = set()
     for each in record.data.allocations:
@@ -87,37 +88,19 @@ def indexes(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
         seen.add((each.task, each.index))
 
 
-def agents_can_run(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
-    job = pending.state.jobs[record.subject]
-    for each in record.data.allocations:
-        if node := pending.state.nodes.get(each.node):
-            yield from _agent_can_run(node, job, job.group(each.task).task)
-
-
-def topology(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
-    """`within` and `max_per_node`, which depend on where the job's other tasks are."""
-    state, job = pending.state, pending.state.jobs[record.subject]
-    here = Counter((e.node, e.task) for e in record.data.allocations if e.node in state.nodes)
-    for (id, group), count in here.items():
-        if most := job.group(group).task.max_per_node:
-            earlier = pending.nodes.get(id, _UNUSED).tasks[job.id, group]
-            if count + earlier + _live_on(pending, state.nodes[id], job, group) > most:
-                yield f"node {id} would pass the max_per_node of {most} of group {group}"
-    if label := job.spec.within:
-        values = {state.nodes[id].labels.get(label) for id, _ in here}
-        if None in values or len(values) > 1 or not _joins(pending, job, label, values):
-            yield f"job {job.id} would not be within one {label}"
-
-
-def loan_ends_in_time(pending: Pending, record: Record[JobPlaced]) -> Iterator[str]:
+def loan_ends_in_time(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     ends = record.recorded + pending.state.jobs[record.subject].time_limit
     for id in record.data.lenders:
-        hold = pending.state.holders[id].hold if id in pending.state.holders else None
-        if hold is None or hold.starts is None or ends > hold.starts + _STAMPING_SECONDS:
+        reserved = pending.state.reserving[id].reserved if id in pending.state.reserving else None
+        if (
+            reserved is None
+            or reserved.starts is None
+            or ends > reserved.starts + _STAMPING_SECONDS
+        ):
             yield f"job {record.subject} would not end before the reservation of {id} starts"
 
 
-def slots(pending: Pending, record: Record[JobReserved | JobClaimed]) -> Iterator[str]:
+def slots(pending: PendingState, record: Record[JobReserved | JobClaimed]) -> Iterator[str]:
     state, job = pending.state, pending.state.jobs[record.subject]
     for name, count in Counter(slot.task for slot in record.data.slots).items():
         if name not in job.groups or count > job.groups[name].waiting:
@@ -130,13 +113,14 @@ def slots(pending: Pending, record: Record[JobReserved | JobClaimed]) -> Iterato
         for resource, units in task.resources.items():
             if units * count > node.capacity.get(resource, 0):
                 yield f"node {id} has less than {describe(resource, units * count)} in all"
-        yield from _node_matches(node, task, f"group {name}")
-        yield from _agent_can_run(node, job, task)
+        yield from constraints.of_slot(pending, job, name, node)
 
 
 def _node_has_room(node: Node, used: NodeUse, placements: list[Placement]) -> Iterator[str]:
     for name, units in total(each.resources.units for each in placements).items():
-        taken = sum(tally.get(name, 0) for tally in (node.allocated, node.occupied, used.resources))
+        taken = sum(
+            totals.get(name, 0) for totals in (node.allocated, node.occupied, used.resources)
+        )
         if taken + units > node.capacity.get(name, 0):
             yield f"node {node.id} has less than {describe(name, units)} available"
     if node.tasks + used.count + len(placements) > node.max_tasks:
@@ -156,36 +140,3 @@ def _devices(placement: Placement, free: list[int]) -> Iterator[str]:
             free[device] -= min(gpu, WHOLE_GPU)
         else:
             yield f"device {device} of node {placement.node} has no room for {placement.id}"
-
-
-def _node_matches(node: Node, task: Task, name: str) -> Iterator[str]:
-    for label, values in (task.selector or {}).items():
-        if not allows(label, values, node.labels.get(label)):
-            yield f"node {node.id} does not match the selector of {name}"
-    for taint in node.taints:
-        if {"*", taint, taint.partition("=")[0]}.isdisjoint(task.tolerations):
-            yield f"{name} does not tolerate the taint {taint} of node {node.id}"
-
-
-def _agent_can_run(node: Node, job: Job, task: Task) -> Iterator[str]:
-    if task.image and node.labels.get(ENGINE_LABEL) == "none":
-        yield f"node {node.id} has no container engine"
-    user = node.labels.get(ONLY_USER_LABEL)
-    if user is not None and not job.by_admin and user != (job.user or ""):
-        yield f"node {node.id} runs only the jobs of {user}"
-
-
-def _live_on(pending: Pending, node: Node, job: Job, group: str) -> int:
-    among = min(node.allocations, pending.state.attempts.get(job.id, {}), key=len).values()
-    return sum((a.live, a.node, a.job, a.task) == (True, node.id, job.id, group) for a in among)
-
-
-def _joins(pending: Pending, job: Job, label: str, values: set[str | None]) -> bool:
-    """A node's label can change under running tasks, so it is enough to join one of them."""
-    nodes = pending.state.nodes
-    if earlier := pending.placed_on.get(job.id):
-        return nodes[earlier].labels.get(label) in values
-    if not (job.counts["starting"] or job.counts["running"]):
-        return True
-    attempts = reversed(pending.state.attempts[job.id].values())
-    return any(a.live and a.node and nodes[a.node].labels.get(label) in values for a in attempts)

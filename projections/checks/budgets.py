@@ -18,7 +18,7 @@ from allotd.events.facts import (
     NodeUpdated,
 )
 from allotd.events.record import Record
-from allotd.projections.projection import State
+from allotd.projections.state.cluster import State
 from allotd.projections.state.footprints import excess_bytes
 
 _MIB = 2**20

@@ -1,15 +1,8 @@
-"""One cause of a wait, and the words that all causes share."""
-
-import heapq
-from collections.abc import Collection, Mapping
+"""One cause of a wait."""
 
 from msgspec import Struct
 
-from allotd.events.quantities import describe
 from allotd.projections.views import NearestMiss, Reason
-
-_NAMED = 8
-_NAME_CHARACTERS = 80
 
 
 class Cause(Struct):
@@ -21,24 +14,3 @@ class Cause(Struct):
     nodes: dict[str, int] = {}
     nearest: NearestMiss | None = None
     never: bool = False
-
-
-def size(amounts: Mapping[str, int]) -> str:
-    parts = [describe(name, units) for name, units in amounts.items() if units]
-    return _abridged(parts[:_NAMED], len(parts), ", ") or "no size"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some(names: Collection[str], separator: str = ", ") -> str:
-    """The first few in order, so that a message stays short however many there are."""
-    first = heapq.nsmallest(_NAMED, names)
-    cut = [n if len(n) <= _NAME_CHARACTERS else f"{n[:_NAME_CHARACTERS]}..." for n in first]
-    return _abridged(cut, len(names), separator)
-
-
-def _abridged(first: list[str], total: int, separator: str) -> str:
-    more = f" and {total - len(first):,} more" if total > len(first) else ""
-    return separator.join(first) + more

@@ -65,7 +65,7 @@ def _shared(queues: dict[str, Queue], tokens: Tokens) -> Iterator[tuple[Queue, s
 
 
 def _gaps(queue: Queue) -> Iterator[_Gap]:
-    specs = [member.spec for member in queue.lineage()]
+    specs = [ancestor.spec for ancestor in queue.lineage()]
     if all(spec.max_priority is None for spec in specs):
         yield _Gap(queue.path, "max_priority")
     capped = any(spec.non_preemptible_max or spec.user_max for spec in specs)

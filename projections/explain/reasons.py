@@ -6,15 +6,15 @@ from random import Random
 
 from msgspec import Struct
 
-from allotd.projections.explain.limits import Limits
-from allotd.projections.explain.why import why
-from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.explain.why import Explainer
+from allotd.projections.fit.waiting import request_key
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.views import Reason
 
 # Bounds on the work, however long the backlog. Past either, a random sample is counted.
 MOST_JOBS = 2000
-MOST_INQUIRIES = 100
+MOST_DIAGNOSES = 100
 
 _seq = attrgetter("submission.seq")
 
@@ -35,17 +35,16 @@ class Waiting(Struct):
     reasons: list[ReasonCount]
 
 
-def waiting_by_reason(table: NodeTable, now: float) -> Waiting:
-    waiting = [job for job in table.state.jobs.values() if _waits(job)]
-    for most in (MOST_JOBS, MOST_INQUIRIES):
+def waiting_by_reason(explainer: Explainer) -> Waiting:
+    waiting = [job for job in explainer.state.jobs.values() if _waits(job)]
+    for most in (MOST_JOBS, MOST_DIAGNOSES):
         examined = waiting if len(waiting) <= most else Random(0).sample(waiting, most)
-        kinds = _by_kind(examined)
-        if len(kinds) <= MOST_INQUIRIES:
+        kinds = _by_kind(explainer.state, examined)
+        if len(kinds) <= MOST_DIAGNOSES:
             break
     by_reason: dict[Reason | None, list[Job]] = {}
-    limits = Limits(table, now)
     for alike in kinds:
-        by_reason.setdefault(why(table, alike[0], now, limits).reason, []).extend(alike)
+        by_reason.setdefault(explainer.why(alike[0]).reason, []).extend(alike)
     reasons = [
         ReasonCount(reason, round(len(jobs) * len(waiting) / len(examined)), max(jobs, key=_seq).id)
         for reason, jobs in by_reason.items()
@@ -53,10 +52,10 @@ def waiting_by_reason(table: NodeTable, now: float) -> Waiting:
     return Waiting(len(waiting), len(examined), sorted(reasons, key=lambda count: -count.jobs))
 
 
-def reasons_of(table: NodeTable, jobs: Iterable[Job], now: float) -> dict[str, Reason | None]:
+def reasons_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Reason | None]:
     """Why each of those jobs that wait does."""
-    kinds, limits = _by_kind(filter(_waits, jobs)), Limits(table, now)
-    found = ((why(table, alike[0], now, limits).reason, alike) for alike in kinds)
+    kinds = _by_kind(explainer.state, filter(_waits, jobs))
+    found = ((explainer.why(alike[0]).reason, alike) for alike in kinds)
     return {job.id: reason for reason, alike in found for job in alike}
 
 
@@ -65,31 +64,17 @@ def _waits(job: Job) -> bool:
     return job.waiting > 0 or job.status in ("pending", "admitted")
 
 
-def _by_kind(jobs: Iterable[Job]) -> Collection[list[Job]]:
+def _by_kind(state: State, jobs: Iterable[Job]) -> Collection[list[Job]]:
     kinds: dict[Hashable, list[Job]] = {}
     for job in jobs:
-        kinds.setdefault(_kind(job), []).append(job)
+        kinds.setdefault(_kind(state, job), []).append(job)
     return kinds.values()
 
 
-def _kind(job: Job) -> Hashable:
+def _kind(state: State, job: Job) -> Hashable:
     """Jobs of one kind wait for the same reason. One with a past of its own is like no other."""
     if job.held or job.blockers:
         return job.held
-    if job.hold or job.not_before or any(job.counts.values()):
+    if job.reserved or job.not_before or any(job.counts.values()):
         return job.id
-    spec = job.spec
-    tasks = tuple(
-        (
-            t.resources,
-            t.count,
-            t.min_available,
-            t.max_per_node,
-            t.tolerations,
-            str(t.selector),
-            t.image,
-        )
-        for t in spec.tasks
-    )
-    standing = job.status, job.queue, job.priority, job.account, job.by_admin, job.time_limit
-    return standing, tasks, job.minimum, spec.within, spec.preemptible
+    return job.status, request_key(state, job, None)

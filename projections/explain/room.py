@@ -3,61 +3,69 @@
 import numpy as np
 
 from allotd.events.quantities import WHOLE_GPU, describe, to_number, to_numbers
-from allotd.projections.explain.cause import Cause, count, size, some
+from allotd.projections.constraints.labels import Ints, NodeMask
+from allotd.projections.explain.cause import Cause
 from allotd.projections.fit.feasibility import most_that_fit
-from allotd.projections.fit.gangs import Member, Party
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, UNKNOWN, WHOLE, Ints, NodeTable
-from allotd.projections.fit.task_classes import Shape
+from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, UNKNOWN, WHOLE, NodeTable
+from allotd.projections.fit.requests import GroupRequest, PlacementRequest
+from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.views import NearestMiss
+from allotd.projections.wording import count, size, some
 
 
-def out_of_service(party: Party) -> Cause:
+def out_of_service(request: PlacementRequest) -> Cause:
     """For work that needs nodes which are cordoned, draining or lost."""
-    table, cause = party.table, short_of_room(party)
+    table, cause = request.table, short_of_room(request)
     useful = np.zeros(len(table), np.bool_)
-    for shape in {member.shape for member in party.members}:
-        useful |= table.room_for(shape, empty=True) > 0
+    for task_class in {part.task_class for part in request.parts}:
+        useful |= table.room_for(task_class, empty=True) > 0
     away = some([table.ids[row] for row in np.flatnonzero(useful & ~table.ready)])
     cause.message += f". It can't start until a node that is out of service returns: {away}"
     return cause
 
 
-def _gang(party: Party, problem: str, room: int) -> Cause:
-    within = f" within one {party.job.spec.within}" if party.job.spec.within else ""
-    fewer = f": at most {room} fit" if room < party.size else ""
-    message = f"It needs {count(party.size, 'task')} placed together{within}, and {problem}{fewer}"
-    return Cause("gang", message, {"wanted": party.size, "room": min(room, party.size)})
+def placed_together(request: PlacementRequest) -> str:
+    phrases = dict.fromkeys(constraint.phrase for constraint in request.gang_constraints)
+    return " ".join([f"{count(request.size, 'task')} placed together", *phrases])
 
 
-def short_of_room(party: Party) -> Cause:
-    table = party.table
-    rooms = [(m, table.room_for(m.shape)) for m in party.members if m.required or m.spare]
+def _gang(request: PlacementRequest, problem: str, room: int) -> Cause:
+    fewer = f": at most {room} fit" if room < request.size else ""
+    message = f"It needs {placed_together(request)}, and {problem}{fewer}"
+    return Cause("gang", message, {"wanted": request.size, "room": min(room, request.size)})
+
+
+def short_of_room(request: PlacementRequest) -> Cause:
+    table = request.table
+    rooms = [
+        (part, table.room_for(part.task_class))
+        for part in request.parts
+        if part.required or part.spare
+    ]
     stuck = [
-        member for member, room in rooms if not room.any() and (member.required or party.size == 1)
+        part for part, room in rooms if not room.any() and (part.required or request.size == 1)
     ]
     if not stuck and any(room.any() for _, room in rooms):
-        if party.size > 1:
-            cause = _gang(party, "there is no such room now", most_that_fit(party, empty=False))
+        if request.size > 1:
+            cause = _gang(request, "there is no such room now", most_that_fit(request, empty=False))
         else:
-            cause = Cause(
-                "resources", "Its `within` or `max_per_node` rules out each node with room"
-            )
-        return with_nodes(table, cause, rooms[0][0].shape, table.free)
-    member = stuck[0] if stuck else rooms[0][0]
-    return with_nodes(table, _no_node(table, member), member.shape, table.free)
+            names = " or ".join(f"`{each.NAME}`" for each in request.gang_constraints)
+            cause = Cause("resources", f"Its {names} rules out each node with room")
+        return with_nodes(table, cause, rooms[0][0].task_class, table.free)
+    part = stuck[0] if stuck else rooms[0][0]
+    return with_nodes(table, _no_node(table, part), part.task_class, table.free)
 
 
-def _no_node(table: NodeTable, member: Member) -> Cause:
-    wants = member.shape.resources
-    allowed = table.allowed(member.shape.constraint)
+def _no_node(table: NodeTable, part: GroupRequest) -> Cause:
+    wants = part.task_class.resources
+    allowed = table.allowed(part.task_class.node_constraints)
     if not allowed.any():
         return Cause("resources", "Every node that it may use is cordoned, draining or lost")
     free = {
         name: table.free[table.columns[name]][allowed].clip(min=0) for name in wants if wants[name]
     }
     totals = {name: sum(amounts.tolist()) for name, amounts in free.items()}
-    free_words = "free and unreserved" if any(allowed[row] for row in table.kept) else "free"
+    free_words = "free and unreserved" if any(allowed[row] for row in table.reserved) else "free"
     scarce = [name for name in free if totals[name] < wants[name]]
     if scarce:
         name = "gpu" if "gpu" in scarce else scarce[0]
@@ -72,7 +80,7 @@ def _no_node(table: NodeTable, member: Member) -> Cause:
             },
         )
     most = {
-        name: int(_usable(table, member.shape, name, table.free)[allowed].max()) for name in free
+        name: int(_usable(table, part.task_class, name, table.free)[allowed].max()) for name in free
     }
     split = [name for name in free if most[name] < wants[name]]
     if not split:
@@ -98,44 +106,46 @@ def _no_node(table: NodeTable, member: Member) -> Cause:
     )
 
 
-def _usable(table: NodeTable, shape: Shape, name: str, free: Ints) -> Ints:
+def _usable(table: NodeTable, task_class: TaskClass, name: str, free: Ints) -> Ints:
     """How much of a resource each node could give this shape."""
     amounts: Ints = free[table.columns.get(name, UNKNOWN)]
     if name == "gpu":
         amounts = np.minimum(
-            free[GPU], free[WHOLE] * WHOLE_GPU if shape.whole_gpus else free[LARGEST]
+            free[GPU], free[WHOLE] * WHOLE_GPU if task_class.whole_gpus else free[LARGEST]
         )
     return amounts
 
 
 def with_nodes(
-    table: NodeTable, cause: Cause, shape: Shape, free: Ints, *, ever: bool = False
+    table: NodeTable, cause: Cause, task_class: TaskClass, free: Ints, *, ever: bool = False
 ) -> Cause:
     """Count the nodes by the first filter that each fails, and name the nearest miss."""
     counts: dict[str, int] = {}
     left = table.exists.copy()
 
-    def rule_out(name: str, passing: Mask) -> None:
+    def rule_out(name: str, passing: NodeMask) -> None:
         if failing := int(np.count_nonzero(left & ~passing)):
             counts[name] = counts.get(name, 0) + failing
         np.logical_and(left, passing, out=left)
 
-    for name, passing in table.filters(shape.constraint):
-        rule_out(name, passing)
+    for constraint in task_class.node_constraints.all:
+        rule_out(constraint.NAME, constraint.filter(table.labels))
     for row in [] if ever else np.flatnonzero(left & ~table.ready).tolist():
         status = table.state.nodes[table.ids[row]].status
         counts[status], left[row] = counts.get(status, 0) + 1, False
     rule_out("max_tasks", free[TASKS] > 0)
     candidates = np.flatnonzero(left)
     short = {}
-    for name in sorted(shape.resources, key=lambda each: each != "gpu"):
-        if units := shape.resources[name]:
-            usable = _usable(table, shape, name, free)
+    for name in sorted(task_class.resources, key=lambda each: each != "gpu"):
+        if units := task_class.resources[name]:
+            usable = _usable(table, task_class, name, free)
             rule_out(f"short_of_{name}", usable >= units)
             short[name] = (units - usable[candidates]).clip(min=0)
     cause.nodes = counts
     if len(candidates) and short and not left.any():
-        best = int(np.argmin(sum(lack / shape.resources[name] for name, lack in short.items())))
+        best = int(
+            np.argmin(sum(lack / task_class.resources[name] for name, lack in short.items()))
+        )
         lacks = {name: int(lack[best]) for name, lack in short.items() if lack[best]}
         cause.nearest = NearestMiss(table.ids[candidates[best]], to_numbers(lacks))
     return cause

@@ -2,18 +2,22 @@
 
 from allotd.events.times import describe_duration, to_datetime
 from allotd.projections.explain import room
-from allotd.projections.explain.cause import Cause, count, some
+from allotd.projections.explain.cause import Cause
 from allotd.projections.explain.limits import Limits
 from allotd.projections.explain.never import never_starts
-from allotd.projections.fit.feasibility import is_stranded
-from allotd.projections.fit.gangs import Party, best_fit, seat_now
+from allotd.projections.fit.best_fit import best_fit
+from allotd.projections.fit.feasibility import needs_unready_node
+from allotd.projections.fit.gangs import bind_now
 from allotd.projections.fit.node_table import NodeTable
-from allotd.projections.fit.waiting import asks, has_reservation, yielding_to
+from allotd.projections.fit.requests import PlacementRequest
+from allotd.projections.fit.scratch_table import ScratchTable
+from allotd.projections.fit.waiting import outranked_by, requests_of, reservers_in
 from allotd.projections.state.disruptions import describe_disruptions
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.views import WhyView
 from allotd.projections.views.entities import eviction_view
+from allotd.projections.wording import count, some
 
 _GROUPS_EXAMINED = 16
 _RULE_WORDS = {
@@ -23,34 +27,39 @@ _RULE_WORDS = {
 }
 
 
-def why(table: NodeTable, job: Job, now: float, limits: Limits | None = None) -> WhyView:
-    """Whoever asks about many jobs at once saves work by giving them all the same `limits`."""
-    table.sync()
-    evicted = eviction_view(job.eviction)
-    if job.outcome:
-        view = why_over(job.id, job.outcome, job.message)
-        view.evicted = evicted
-        return view
-    try:
-        cause = _Inquiry(table, job, now, limits or Limits(table, now)).answer()
-    finally:
-        table.rollback()
-    message = f"{cause.message}."
-    if evicted and (job.waiting or job.counts["leaving"]):
-        message += f" It was evicted to make room for {evicted.by}, {_RULE_WORDS[evicted.rule]}."
-    starts = job.hold.starts if job.hold else None
-    return WhyView(
-        job=job.id,
-        status=job.status,
-        reason=cause.reason,
-        message=message,
-        numbers=cause.numbers,
-        nodes=cause.nodes,
-        nearest=cause.nearest,
-        expected_start=to_datetime(starts) if starts else None,
-        evicted=evicted,
-        never=cause.never,
-    )
+class Explainer:
+    """Answers for any number of jobs, until the state changes. It leaves `table` as it is."""
+
+    def __init__(self, table: NodeTable, now: float) -> None:
+        self.state = table.state
+        self._table, self._now = ScratchTable(table), now
+        self._limits = Limits(self._table, now)
+
+    def why(self, job: Job) -> WhyView:
+        evicted = eviction_view(job.eviction)
+        if job.outcome:
+            view = why_over(job.id, job.outcome, job.message)
+            view.evicted = evicted
+            return view
+        cause = _Diagnosis(self._table, job, self._now, self._limits).answer()
+        message = f"{cause.message}."
+        if evicted and (job.waiting or job.counts["leaving"]):
+            message += (
+                f" It was evicted to make room for {evicted.by}, {_RULE_WORDS[evicted.rule]}."
+            )
+        starts = job.reserved.starts if job.reserved else None
+        return WhyView(
+            job=job.id,
+            status=job.status,
+            reason=cause.reason,
+            message=message,
+            numbers=cause.numbers,
+            nodes=cause.nodes,
+            nearest=cause.nearest,
+            expected_start=to_datetime(starts) if starts else None,
+            evicted=evicted,
+            never=cause.never,
+        )
 
 
 def why_over(job: str, status: JobStatus, message: str | None) -> WhyView:
@@ -58,8 +67,8 @@ def why_over(job: str, status: JobStatus, message: str | None) -> WhyView:
     return WhyView(job, status, None, f"{outcome}: {message}." if message else f"{outcome}.")
 
 
-class _Inquiry:
-    def __init__(self, table: NodeTable, job: Job, now: float, limits: Limits) -> None:
+class _Diagnosis:
+    def __init__(self, table: ScratchTable, job: Job, now: float, limits: Limits) -> None:
         self._table, self._state, self._job, self._now = table, table.state, job, now
         self._limits = limits
 
@@ -90,7 +99,7 @@ class _Inquiry:
 
     def _passing(self) -> Cause:
         job = self._job
-        groups = asks(job)
+        groups = requests_of(job)
         if stopping := job.counts["leaving"] if not groups and not job.held else 0:
             return Cause("resources", f"It waits for {count(stopping, 'task')} of its own to stop")
         if not job.waiting:
@@ -102,50 +111,55 @@ class _Inquiry:
             message = f"It failed, and will be retried in {describe_duration(left)}"
             numbers = {"failures": job.counts["failed"], "seconds": round(left, 3)}
             return Cause("held", message, {**numbers})
-        causes = [self._for_party(Party(self._table, job, g)) for g in groups[:_GROUPS_EXAMINED]]
+        causes = [
+            self._for_request(PlacementRequest(self._table, job, g))
+            for g in groups[:_GROUPS_EXAMINED]
+        ]
         undecided = Cause(None, "The scheduler is about to decide on it")
         return min(causes, key=lambda each: each.reason is not None, default=undecided)
 
-    def _for_party(self, party: Party) -> Cause:
+    def _for_request(self, request: PlacementRequest) -> Cause:
         job, table = self._job, self._table
-        if job.hold and job.hold.claim:
-            nodes = some({slot.node for slot in job.hold.slots})
+        if job.nomination:
+            nodes = some({slot.node for slot in job.nomination.slots})
             return Cause("preempting", f"Room is being freed for it on {nodes}")
-        if is_stranded(party):
-            return room.out_of_service(party)
-        reservers = [each for each in self._state.holders.values() if has_reservation(each)]
-        usable = yielding_to(job, reservers) + ([job] if job.hold else [])
-        if limited := self._limits.in_the_way(party, usable):
+        if needs_unready_node(request):
+            return room.out_of_service(request)
+        reservers = reservers_in(self._state).values()
+        usable = outranked_by(job, reservers) + ([job] if job.reserved else [])
+        if limited := self._limits.in_the_way(request, usable):
             return limited
         savepoint = table.savepoint()
-        table.lift(each.id for each in usable)
+        table.release(each.id for each in usable)
         try:
-            if not self._seats(party):
-                return self._reserved(party, usable) or room.short_of_room(party)
+            if not self._fitting_rows(request):
+                return self._reserved(request, usable) or room.short_of_room(request)
         finally:
             table.rollback(savepoint)
         if "allocate" in self._state.config.actions:
             return Cause(None, "It fits, and is about to be placed")
         return Cause(None, "It fits, but the config has no `allocate` action")
 
-    def _seats(self, party: Party) -> list[int]:
+    def _fitting_rows(self, request: PlacementRequest) -> list[int]:
         savepoint = self._table.savepoint()
-        seats = seat_now(party, best_fit) or []
+        bindings = bind_now(request, best_fit, {}) or []
         self._table.rollback(savepoint)
-        return [seat.spot.row for seat in seats]
+        return [binding.location.row for binding in bindings]
 
-    def _reserved(self, party: Party, usable: list[Job]) -> Cause | None:
-        table, lifted = self._table, {each.id for each in usable}
-        others = [id for id in self._state.holders if id not in lifted]
+    def _reserved(self, request: PlacementRequest, usable: list[Job]) -> Cause | None:
+        table, released = self._table, {each.id for each in usable}
+        others = [id for id in self._state.reserving if id not in released]
         savepoint = table.savepoint()
-        table.lift(others)
-        rows = self._seats(party) if others else []
+        table.release(others)
+        rows = self._fitting_rows(request) if others else []
         table.rollback(savepoint)
-        holders = [k.job for row in rows for k in table.kept.get(row, ()) if k.job not in lifted]
-        if not holders:
+        reservers = [
+            k.job for row in rows for k in table.reserved.get(row, ()) if k.job not in released
+        ]
+        if not reservers:
             return None
         return Cause(
             "reserved",
-            f"The room that would fit it is held for job {holders[0]}",
-            {"job": holders[0]},
+            f"The room that would fit it is held for job {reservers[0]}",
+            {"job": reservers[0]},
         )

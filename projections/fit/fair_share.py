@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Tally, dominant_share, minus, total
+from allotd.projections.state.totals import Totals, dominant_share, minus, total
 
-Usage = Callable[[Queue], Tally]
+Usage = Callable[[Queue], Totals]
 # Shares that are equal on paper can differ in their last bits.
 _ROUNDING = 1e-12
 
@@ -21,34 +21,34 @@ class Branch(NamedTuple):
     def weight(self) -> float:
         return 1 if self.own else self.queue.spec.weight
 
-    def usage(self, of: Usage) -> Tally:
+    def usage(self, of: Usage) -> Totals:
         whole = of(self.queue)
         return minus(whole, *map(of, self.queue.children)) if self.own else whole
 
-    def share(self, of: Usage, capacity: Mapping[str, int], more: Tally | None = None) -> float:
+    def share(self, of: Usage, capacity: Mapping[str, int], more: Totals | None = None) -> float:
         usage = total([self.usage(of), more]) if more else self.usage(of)
         return dominant_share(usage, capacity) / self.weight
 
 
-def staying(queue: Queue) -> Tally:
+def staying(queue: Queue) -> Totals:
     """What a queue will hold once the evictions under way are done."""
-    if not (queue.leaving or queue.claimed):
+    if not (queue.leaving or queue.nominated):
         return queue.allocated
-    return minus(total([queue.allocated, queue.claimed]), queue.leaving)
+    return minus(total([queue.allocated, queue.nominated]), queue.leaving)
 
 
-def within_guarantee(queue: Queue, demand: Tally) -> bool:
+def within_guarantee(queue: Queue, demand: Totals) -> bool:
     """Whether the guarantee speaks of something in `demand`, and has room for all of that."""
     used = staying(queue)
     named = [name for name in queue.guarantee if demand.get(name)]
     return bool(named) and all(used.get(n, 0) + demand[n] <= queue.guarantee[n] for n in named)
 
 
-class Contest:
+class ReclaimCheck:
     """A claim for `demand` against another queue, judged where their paths part."""
 
     def __init__(
-        self, claimant: Queue, holder: Queue, demand: Tally, capacity: Mapping[str, int]
+        self, claimant: Queue, holder: Queue, demand: Totals, capacity: Mapping[str, int]
     ) -> None:
         ours, theirs = list(claimant.lineage()), list(holder.lineage())
         while ours and theirs and ours[-1] is theirs[-1]:

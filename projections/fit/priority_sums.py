@@ -3,12 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
 
-from allotd.projections.state.totals import Tally
+from allotd.projections.state.totals import Totals
 
-ByPriority = Mapping[int, Tally]
+ByPriority = Mapping[int, Totals]
 
 
-class Levels:
+class PrioritySums:
     """Running sums of a load by priority, as it is now. It must be told of what is added later."""
 
     def __init__(self, by_priority: ByPriority) -> None:
@@ -18,11 +18,11 @@ class Levels:
         for priority in sorted(by_priority, reverse=True):
             _add(self._first, priority, by_priority[priority])
 
-    def add(self, priority: int, amounts: Tally) -> None:
+    def add(self, priority: int, amounts: Mapping[str, int]) -> None:
         _add(self._later, priority, amounts)
 
-    def at_or_above(self, priority: int, names: Iterable[str]) -> Tally:
-        load: Tally = {}
+    def at_or_above(self, priority: int, names: Iterable[str]) -> Totals:
+        load: Totals = {}
         for name in names:
             for part in (self._first, self._later):
                 if name in part and (units := part[name].down_to(priority)):
@@ -49,7 +49,7 @@ class _Sums:
         return self._sums[bisect_right(self._ranks, -priority)]
 
 
-def _add(sums: dict[str, _Sums], priority: int, amounts: Tally) -> None:
+def _add(sums: dict[str, _Sums], priority: int, amounts: Mapping[str, int]) -> None:
     for name, units in amounts.items():
         if name not in sums:
             sums[name] = _Sums()

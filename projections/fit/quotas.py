@@ -1,78 +1,51 @@
-"""Whether more work stays under a queue's limits."""
+"""Whether more work stays under every quota."""
 
-from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Hashable
 
-from allotd.events.quantities import Resources
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Tally, minus, total
-
-Limit = Literal["max", "user_max", "non_preemptible_max"]
-
-
-class Breach(NamedTuple):
-    queue: str
-    limit: Limit
-    resource: str
-    most: int
-    used: int
-    wanted: int
+from allotd.projections.state.quotas import SCOPED_QUOTAS, Amounts, Breach, Quota
+from allotd.projections.state.totals import Totals, minus, total
 
 
-def limits_on(queue: Queue, job: Job) -> Iterator[tuple[Queue, Limit, Resources, Tally]]:
-    """Each limit that binds a job of this queue, with what is allocated under it."""
-    for member in queue.lineage():
-        spec = member.spec
-        if spec.max.units:
-            yield member, "max", spec.max, member.allocated
-        if spec.user_max.units:
-            yield member, "user_max", spec.user_max, member.by_account.get(job.account, {})
-        if spec.non_preemptible_max.units and not job.spec.preemptible:
-            yield member, "non_preemptible_max", spec.non_preemptible_max, member.non_preemptible
+def breach(queue: Queue, job: Job, demand: Totals, *, reserved: bool = True) -> Breach | None:
+    """The first quota that placing `demand` now would exceed.
 
-
-def over(
-    queue: Queue, limit: Limit, bound: Resources, used: Mapping[str, int], demand: Mapping[str, int]
-) -> Breach | None:
-    for resource, most in bound.items():
-        wanted, taken = demand.get(resource, 0), used.get(resource, 0)
-        if wanted and taken + wanted > most:
-            return Breach(queue.path, limit, resource, most, taken, wanted)
-    return None
-
-
-def breach(queue: Queue, job: Job, demand: Tally, *, holds: bool = True) -> Breach | None:
-    """The first limit that placing `demand` now would pass.
-
-    Room held for others counts as used. A job with a reservation yields only to claims, so that
-    two reservations under one max never wait for each other.
+    With `reserved`, room that is reserved for other jobs counts as used.
     """
-    for member, limit, bound, used in limits_on(queue, job):
-        if holds and member.held:
-            used = total([used, _held_against(member, limit, job)])
-        if found := over(member, limit, bound, used, demand):
+    for quota in queue.quotas_on(job):
+        used = quota.usage.allocated
+        if reserved and quota.usage.reserved:
+            used = total([used, _reserved_for_others(quota, job)])
+        if found := quota.breach(used, job, demand):
             return found
     return None
 
 
-def never_allowed(queue: Queue, job: Job, demand: Tally) -> Breach | None:
-    """The first limit that `demand` would pass even in an idle queue."""
-    for member, limit, bound, used in limits_on(queue, job):
-        if found := over(member, limit, bound, {}, demand):
-            return found._replace(used=used.get(found.resource, 0))
+def never_allowed(queue: Queue, job: Job, demand: Totals) -> Breach | None:
+    """The first quota that `demand` would exceed even in an idle queue."""
+    for quota in queue.quotas_on(job):
+        if found := quota.breach({}, job, demand):
+            return found._replace(used=quota.usage.allocated.get(found.resource, 0))
     return None
 
 
-def claimed_under(queue: Queue, limit: Limit, job: Job) -> Tally:
-    """What evictions are freeing for the jobs that share this limit with this one."""
-    if limit == "max":
-        return queue.claimed
-    return queue.claimed_under_caps.get(job.account if limit == "user_max" else None, {})
+def quota_key(queue: Queue | None, job: Job) -> Hashable:
+    """Jobs of one queue with equal keys and equal demands are blocked by the same quotas."""
+    scopes = [kind.scope_of(job) for kind in SCOPED_QUOTAS]
+    return *scopes, queue is not None and has_fixed_cost(queue, job)
 
 
-def _held_against(queue: Queue, limit: Limit, job: Job) -> Tally:
-    if job.hold is None and limit == "max":
-        return queue.held
-    claimed = claimed_under(queue, limit, job)
-    return minus(claimed, job.hold.demand) if job.hold and job.hold.claim else claimed
+def has_fixed_cost(queue: Queue, job: Job) -> bool:
+    """Whether a quota counts something of the job other than the resources that it asks for."""
+    return any(quota.usage.cost(job, {}) for quota in queue.quotas_on(job))
+
+
+def _reserved_for_others(quota: Quota, job: Job) -> Amounts:
+    """A job with a reservation ignores the others, or two under one max would block each other."""
+    usage = quota.usage
+    if job.reserved is None:
+        return usage.reserved
+    if job.nomination:
+        return minus(usage.nominated, usage.cost(job, job.nomination.demand))
+    return usage.nominated

@@ -1,29 +1,27 @@
-"""A task as placement sees it. Tasks of one shape fit in the same places."""
+"""A task as placement sees it. Tasks of one class fit in the same places."""
 
 from functools import lru_cache
 
 from msgspec import Struct
 
 from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.projections.constraints import CONSTRAINTS
+from allotd.projections.constraints.base import Constraint, GangConstraint, NodeConstraint
 from allotd.projections.state.jobs import Group, Job
 
 
-class Constraint(Struct, frozen=True, cache_hash=True, gc=False):
-    """Which nodes a task may use, whatever their room."""
+class NodeConstraints(Struct, frozen=True, cache_hash=True, gc=False):
+    """A struct, and not a tuple, so that its hash is computed once."""
 
-    selector: tuple[tuple[str, tuple[str, ...]], ...]
-    tolerations: tuple[str, ...]
-    needs_engine: bool
-    user: str | None
-    """The job's Unix user, or empty if it has none. None is an admin, who may run anywhere."""
-    agent_version: int = 1
-    """The oldest edition of the API in which an agent can be told how to run it."""
+    all: tuple[NodeConstraint, ...]
 
 
-class Shape(Struct, frozen=True, cache_hash=True, gc=False):
+class TaskClass(Struct, frozen=True, cache_hash=True, gc=False):
     resources: Resources
-    constraint: Constraint
-    max_per_node: int | None
+    node_constraints: NodeConstraints
+    gang_constraints: tuple[GangConstraint, ...] = ()
+    max_per_node: int | None = None
+    """The least `most_per_node` of its gang constraints."""
 
     @property
     def whole_gpus(self) -> int:
@@ -35,36 +33,17 @@ class Shape(Struct, frozen=True, cache_hash=True, gc=False):
         return min(self.resources.gpu, WHOLE_GPU)
 
 
-def shape_of(job: Job, group: Group) -> Shape:
-    if group.cached_shape is None:
-        task = group.task
-        selector = tuple(task.selector.items()) if task.selector else ()
-        user = None if job.by_admin else job.user or ""
-        group.cached_shape = _shared(
-            task.resources,
-            selector,
-            task.tolerations,
-            bool(task.image),
-            user,
-            task.max_per_node,
-            2 if task.image and task.entrypoint is not None else 1,
-        )
-    return group.cached_shape
+def task_class_of(job: Job, group: Group) -> TaskClass:
+    task_class: TaskClass | None = group.cached_task_class
+    if task_class is None:
+        constraints = [each for kind in CONSTRAINTS for each in kind.of(job, group.task)]
+        task_class = group.cached_task_class = _interned(group.task.resources, *constraints)
+    return task_class
 
 
 @lru_cache(maxsize=16_384)
-def _shared(
-    resources: Resources,
-    selector: tuple[tuple[str, str | tuple[str, ...]], ...],
-    tolerations: tuple[str, ...],
-    needs_engine: bool,
-    user: str | None,
-    max_per_node: int | None,
-    agent_version: int,
-) -> Shape:
-    allowed = sorted(
-        (label, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
-        for label, values in selector
-    )
-    constraint = Constraint(tuple(allowed), tolerations, needs_engine, user, agent_version)
-    return Shape(resources, constraint, max_per_node)
+def _interned(resources: Resources, *constraints: Constraint) -> TaskClass:
+    on_nodes = tuple(each for each in constraints if isinstance(each, NodeConstraint))
+    on_gang = tuple(each for each in constraints if isinstance(each, GangConstraint))
+    most = min(filter(None, (each.most_per_node for each in on_gang)), default=None)
+    return TaskClass(resources, NodeConstraints(on_nodes), on_gang, most)

@@ -1,18 +1,22 @@
-"""Which of a job's tasks may be placed, and whose holds they may use."""
+"""What a waiting job may ask for, and whose reservations it may use."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
+from allotd.projections.fit.quotas import quota_key
+from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 
-FREE_REMATCHES = 1
-REMATCH_PAUSE_SECONDS = 300
+EVICTIONS_WITHOUT_BACKOFF = 1
+EVICTION_BACKOFF_SECONDS = 300
 
 
 def is_broken_gang(job: Job) -> bool:
     return job.launched and job.is_gang and job.below_minimum
 
 
-def asks(job: Job) -> list[str | None]:
+def requests_of(job: Job) -> list[str | None]:
     """The groups of which it could place one task, or `[None]` for its whole gang."""
     counts = job.counts
     if not job.waiting or job.held or job.blockers or job.failed_dependency:
@@ -29,21 +33,65 @@ def asks(job: Job) -> list[str | None]:
     return [name for name in named or job.groups if job.groups[name].waiting]
 
 
-def yielding_to(job: Job, reservers: Iterable[Job]) -> list[Job]:
+class RequestKey(NamedTuple):
+    """Requests with equal keys fit in the same places, and have the same rights."""
+
+    tasks: Hashable
+    """Their task classes, which hold every constraint."""
+    queue: str
+    quotas: Hashable
+    priority: int
+    account: str
+    time_limit: float
+    may_evict_from: float
+    only_for: Hashable
+    """Set for a job that is like no other: it has reserved room, or tasks that it must join."""
+
+
+def depends_on_peers(job: Job, group: str | None) -> bool:
+    """Whether the job's other tasks change where this request can go."""
+    if group is None:
+        return bool(job.present(job.counts))
+    return job.total > 1 and bool(task_class_of(job, job.groups[group]).gang_constraints)
+
+
+def request_key(state: State, job: Job, group: str | None) -> RequestKey:
+    if group is None:
+        groups = job.groups.values()
+        parts = tuple((task_class_of(job, g), g.task.count, g.task.min_available) for g in groups)
+        asked: Hashable = parts, job.minimum
+    else:
+        asked = task_class_of(job, job.groups[group])
+    is_unique = job.reserved or depends_on_peers(job, group)
+    return RequestKey(
+        asked,
+        job.queue,
+        quota_key(state.queues.get(job.queue), job),
+        job.priority,
+        job.account,
+        job.time_limit,
+        may_evict_from(job),
+        (job.id, job.reserved and job.reserved.is_nomination) if is_unique else None,
+    )
+
+
+def outranked_by(job: Job, reservers: Iterable[Job]) -> list[Job]:
     """The jobs whose reservation this one may use: lower priorities in its own queue."""
     return [each for each in reservers if each.queue == job.queue and each.priority < job.priority]
 
 
-def has_reservation(job: Job) -> bool:
-    return job.hold is not None and not job.hold.claim and job.status != "pending"
+def reservers_in(state: State) -> dict[str, Job]:
+    """By queue, the admitted job that has a reservation. A queue has one at the most."""
+    reserving = state.reserving.values()
+    return {job.queue: job for job in reserving if job.reservation and job.status != "pending"}
 
 
 def may_evict_from(job: Job) -> float:
-    """Guarantees on different resources can let jobs evict each other in a ring.
+    """The end of its preemption backoff, which doubles each time an evicted job evicts it.
 
-    So a job that keeps losing its room to evicted jobs waits ever longer before it evicts again.
+    Without one, guarantees on different resources can let jobs evict each other in a ring.
     """
-    if job.eviction is None or job.rematches <= FREE_REMATCHES:
+    if job.eviction is None or job.eviction_streak <= EVICTIONS_WITHOUT_BACKOFF:
         return 0
-    doublings = min(job.rematches - FREE_REMATCHES - 1, 30)
-    return job.eviction.time + REMATCH_PAUSE_SECONDS * 2.0**doublings
+    doublings = min(job.eviction_streak - EVICTIONS_WITHOUT_BACKOFF - 1, 30)
+    return job.eviction.time + EVICTION_BACKOFF_SECONDS * 2.0**doublings

@@ -7,22 +7,22 @@ from allotd.events.commands import StopRequested
 from allotd.events.data import Data
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, Disruption
 from allotd.events.facts import NODE_FAULT, AllocationEnded, AllocationReported, AllocationStatus
-from allotd.events.record import Outcome, Record
+from allotd.events.record import Applied, Record
 from allotd.projections.state.allocations import Allocation
-from allotd.projections.state.cluster import Books
+from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import Node
 
-Fold = Callable[[Books, Record[Any]], Outcome]
+Fold = Callable[[State, Record[Any]], Applied]
 
 
-def reported(books: Books, record: Record[AllocationReported]) -> Outcome:
+def reported(state: State, record: Record[AllocationReported]) -> Applied:
     report = record.data
     if record.archived and record.archived.allocation:
         return "superseded"
-    node = books.nodes.get(report.node)
+    node = state.nodes.get(report.node)
     if node is None:
-        return books.parking.park(("node", report.node), record)
-    allocation = find_or_add(books, record.subject)
+        return state.parking.park(("node", report.node), record)
+    allocation = find_or_add(state, record.subject)
     if allocation.placed is None:
         allocation.started = min(allocation.started, record.time)
     newest = record.newer_than(allocation.report)
@@ -33,31 +33,31 @@ def reported(books: Books, record: Record[AllocationReported]) -> Outcome:
         allocation.job_archived = bool(record.archived and report.job in record.archived.jobs)
     if report.task and record.newer_than(allocation.named_task):
         allocation.named_task = record
-    books.settle_allocation(allocation)
+    state.recompute_allocation(allocation)
     if newest and allocation.active:
         return "applied"
     return "parked" if newest and node.parks(record) and not allocation.end else "superseded"
 
 
-def status(books: Books, record: Record[AllocationStatus]) -> Outcome:
+def status(state: State, record: Record[AllocationStatus]) -> Applied:
     if record.archived and record.archived.allocation:
         return "superseded"
-    allocation = books.allocations.get(record.subject)
+    allocation = state.allocations.get(record.subject)
     if allocation is None:
-        return books.parking.park(("allocation", record.subject), record)
+        return state.parking.park(("allocation", record.subject), record)
     won = _merge_status(allocation, record)
-    books.settle_allocation(allocation)
-    if allocation.status == "running" and (node := _placed_on(books, allocation)):
+    state.recompute_allocation(allocation)
+    if allocation.status == "running" and (node := _placed_on(state, allocation)):
         node.failed_starts = 0
     return "applied" if won and not allocation.end else "superseded"
 
 
-def ended(books: Books, record: Record[AllocationEnded]) -> Outcome:
+def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     if record.archived and record.archived.allocation:
         return "superseded"
-    allocation = find_or_add(books, record.subject)
+    allocation = find_or_add(state, record.subject)
     first_fault = record.data.reason == NODE_FAULT and not allocation.end
-    if first_fault and (node := _placed_on(books, allocation)):
+    if first_fault and (node := _placed_on(state, allocation)):
         node.failed_starts += 1
     if record.data.exit_code is not None and record.newer_than(allocation.exited):
         allocation.exited = record
@@ -65,79 +65,79 @@ def ended(books: Books, record: Record[AllocationEnded]) -> Outcome:
     if not record.newer_than(allocation.end):
         return "superseded"
     allocation.end = record
-    allocation.node_fault = books.rules >= 2 and record.data.reason == NODE_FAULT
-    books.settle_allocation(allocation)
-    job = books.jobs.get(allocation.job or "")
+    allocation.node_fault = state.rules >= 2 and record.data.reason == NODE_FAULT
+    state.recompute_allocation(allocation)
+    job = state.jobs.get(allocation.job or "")
     if job and allocation.node and record.data.outcome == "failed" and not allocation.dismissal:
         job.failed_on[allocation.node] = None
     if allocation.node_fault and not allocation.dismissal:
-        disrupt(books, allocation, "node_fault")
+        disrupt(state, allocation, "node_fault")
     return "applied"
 
 
-def stop_requested(books: Books, record: Record[StopRequested]) -> Outcome:
-    allocation = books.allocations.get(record.subject)
+def stop_requested(state: State, record: Record[StopRequested]) -> Applied:
+    allocation = state.allocations.get(record.subject)
     if allocation is None or allocation.end:
         return "superseded"
     if allocation.stop_requested != "kill":
         allocation.stop_requested = record.data.signal
-    books.settle_allocation(allocation)
+    state.recompute_allocation(allocation)
     return "applied"
 
 
-def preempted(books: Books, record: Record[AllocationPreempted]) -> Outcome:
-    allocation = books.allocations.get(record.subject)
-    if allocation and (job := books.jobs.get(allocation.job or "")):
-        claimant = books.jobs.get(record.data.by)
+def preempted(state: State, record: Record[AllocationPreempted]) -> Applied:
+    allocation = state.allocations.get(record.subject)
+    if allocation and (job := state.jobs.get(allocation.job or "")):
+        claimant = state.jobs.get(record.data.by)
         if claimant is None or claimant.eviction is None:
-            job.rematches = 0
+            job.eviction_streak = 0
         elif job.eviction is None or job.eviction.seq < claimant.eviction.seq:
-            job.rematches += 1
+            job.eviction_streak += 1
         job.eviction = record
-    return dismissed(books, record)
+    return dismissed(state, record)
 
 
-def dismissed(books: Books, record: Record[Data]) -> Outcome:
-    if allocation := books.allocations.get(record.subject):
-        dismiss(books, allocation, record)
+def dismissed(state: State, record: Record[Data]) -> Applied:
+    if allocation := state.allocations.get(record.subject):
+        dismiss(state, allocation, record)
     return "applied"
 
 
-def archived(books: Books, record: Record[AllocationArchived]) -> Outcome:
-    books.has_archive = True
+def archived(state: State, record: Record[AllocationArchived]) -> Applied:
+    state.has_archive = True
     if record.data.final:
-        books.parking.void_reports(record.subject)
-    if allocation := books.allocations.get(record.subject):
-        books.drop_allocation(allocation)
+        state.parking.void_reports(record.subject)
+    if allocation := state.allocations.get(record.subject):
+        state.drop_allocation(allocation)
     return "applied"
 
 
-def dismiss(books: Books, allocation: Allocation, decision: Record[Data]) -> None:
+def dismiss(state: State, allocation: Allocation, decision: Record[Data]) -> None:
     if allocation.dismissal is None:
         allocation.dismissal = decision
-        books.settle_allocation(allocation)
+        state.recompute_allocation(allocation)
 
 
-def disrupt(books: Books, allocation: Allocation, cause: Disruption) -> None:
-    job = books.jobs.get(allocation.job or "")
+def disrupt(state: State, allocation: Allocation, cause: Disruption) -> None:
+    job = state.jobs.get(allocation.job or "")
     placed, placement = allocation.placed, allocation.placement
     if job and placed and placement:
         task = None if job.is_gang else (placement.task, placement.index)
-        job.disruptions.note(cause, task, placed.seq, books.seq)
+        job.disruptions.note(cause, task, placed.seq, state.seq)
 
 
-def find_or_add(books: Books, id: str) -> Allocation:
+def find_or_add(state: State, id: str) -> Allocation:
     """The allocation, with any statuses that waited for it. The caller settles it."""
-    allocation = books.allocations.get(id)
+    allocation = state.allocations.get(id)
     if allocation is None:
-        allocation = books.add_allocation(id)
-        for record in books.parking.release(("allocation", id)):
+        allocation = state.add_allocation(id)
+        for record in state.parking.release(("allocation", id)):
             _merge_status(allocation, record)
     return allocation
 
 
-def _placed_on(books: Books, allocation: Allocation) -> Node | None:
-    return books.nodes.get(allocation.placement.node) if allocation.placement else None
+def _placed_on(state: State, allocation: Allocation) -> Node | None:
+    return state.nodes.get(allocation.placement.node) if allocation.placement else None
 
 
 def _merge_status(allocation: Allocation, record: Record[AllocationStatus]) -> bool:

@@ -7,30 +7,30 @@ from msgspec.structs import replace
 
 from allotd.events.data import Fact
 from allotd.events.decisions import ClockStepped
-from allotd.events.record import Outcome, Record
+from allotd.events.record import Applied, Record
 from allotd.projections.folds import nodes
-from allotd.projections.state.cluster import Books
+from allotd.projections.state.cluster import State
 
 
-def stepped(books: Books, record: Record[ClockStepped]) -> Outcome:
+def stepped(state: State, record: Record[ClockStepped]) -> Applied:
     seconds = record.data.seconds
-    for job in books.jobs.values():
+    for job in state.jobs.values():
         job.queued_at += seconds
         job.not_before += seconds if job.not_before else 0
-        job.rematches = 0
+        job.eviction_streak = 0
         job.borrowed = {lender: time + seconds for lender, time in job.borrowed.items()}
-    for allocation in books.allocations.values():
+    for allocation in state.allocations.values():
         allocation.clock_steps += seconds if allocation.node else 0
-    for node in books.nodes.values():
+    for node in state.nodes.values():
         node.cordon_steps += seconds
-    for use in books.recent_use.values():
+    for use in state.recent_use.values():
         use.at += seconds
     if seconds < 0:
-        _redate_facts(books, record.recorded, seconds)
+        _redate_facts(state, record.recorded, seconds)
     return "applied"
 
 
-def _redate_facts(books: Books, now: float, seconds: float) -> None:
+def _redate_facts(state: State, now: float, seconds: float) -> None:
     """A fact dated in what is now the future would outrank every new one."""
 
     def redated(fact: Record[Any]) -> Record[Any]:
@@ -44,13 +44,13 @@ def _redate_facts(books: Books, now: float, seconds: float) -> None:
             if isinstance(value, Record) and isinstance(value.data, Fact):
                 setattr(entity, name, redated(value))
 
-    for node in books.nodes.values():
+    for node in state.nodes.values():
         redate_fields(node)
         node.sources = {field: redated(fact) for field, fact in node.sources.items()}
-        nodes.settle(books, node)
-    for allocation in books.allocations.values():
+        nodes.recompute(state, node)
+    for allocation in state.allocations.values():
         redate_fields(allocation)
         if allocation.lost_at > now:
             allocation.lost_at = min(allocation.lost_at + seconds, now)
         if allocation.node:
-            books.settle_allocation(allocation)
+            state.recompute_allocation(allocation)

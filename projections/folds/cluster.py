@@ -3,42 +3,44 @@
 from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
-from allotd.events.record import Outcome, Record
-from allotd.projections.state.cluster import Books
+from allotd.events.record import Applied, Record
+from allotd.projections.state.cluster import State
 from allotd.projections.state.queues import build_queues, carry_totals, keeps_totals
 
 
-def config_changed(books: Books, record: Record[Config]) -> Outcome:
-    if record.data.queues != books.config.queues:
-        former, books.queues = books.queues, build_queues(record.data)
-        if keeps_totals(former, books.queues, books.dropped_queues):
-            carry_totals(former, books.queues)
+def config_changed(state: State, record: Record[Config]) -> Applied:
+    if record.data.queues != state.config.queues:
+        former, state.queues = state.queues, build_queues(record.data)
+        if keeps_totals(former, state.queues, state.dropped_queues):
+            carry_totals(former, state.queues)
         else:
-            for job in books.jobs.values():
-                books.charge_job(job, 1)
-        books.dropped_queues |= former.keys() - books.queues.keys()
-    books.config = record.data
+            for job in state.jobs.values():
+                state.charge_job(job, 1)
+                if job.waiting:  # Other quotas can put it in another equivalence class.
+                    state.recompute_job(job)
+        state.dropped_queues |= former.keys() - state.queues.keys()
+    state.config = record.data
     if record.source == DAEMON:
-        books.file_config = record.data
+        state.file_config = record.data
     return "applied"
 
 
-def token_issued(books: Books, record: Record[TokenIssued]) -> Outcome:
-    _forget(books, record.subject)
-    books.tokens[record.subject] = books.tokens_by_hash[record.data.sha256] = record
+def token_issued(state: State, record: Record[TokenIssued]) -> Applied:
+    _forget(state, record.subject)
+    state.tokens[record.subject] = state.tokens_by_hash[record.data.sha256] = record
     return "applied"
 
 
-def token_revoked(books: Books, record: Record[TokenRevoked]) -> Outcome:
-    _forget(books, record.subject)
+def token_revoked(state: State, record: Record[TokenRevoked]) -> Applied:
+    _forget(state, record.subject)
     return "applied"
 
 
-def rules_adopted(books: Books, record: Record[RulesAdopted]) -> Outcome:
-    books.rules = record.data.edition
+def rules_adopted(state: State, record: Record[RulesAdopted]) -> Applied:
+    state.rules = record.data.edition
     return "applied"
 
 
-def _forget(books: Books, name: str) -> None:
-    if token := books.tokens.pop(name, None):
-        books.tokens_by_hash.pop(token.data.sha256, None)
+def _forget(state: State, name: str) -> None:
+    if token := state.tokens.pop(name, None):
+        state.tokens_by_hash.pop(token.data.sha256, None)

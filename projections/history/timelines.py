@@ -16,11 +16,11 @@ Kind = Literal["job", "node", "allocation"]
 LATE_SECONDS = 1.0
 """An event that took less than this to be logged is on time."""
 
-NODE_BLOWS = (decisions.NodeLost, facts.NodeRemoved, commands.NodeDrained)
+NODE_DISRUPTIONS = (decisions.NodeLost, facts.NodeRemoved, commands.NodeDrained)
 """What can happen to a node that its allocations feel."""
-_JOB_BLOWS = (commands.JobCancelled, decisions.JobFinished, decisions.JobRequeued)
+_JOB_DISRUPTIONS = (commands.JobCancelled, decisions.JobFinished, decisions.JobRequeued)
 _JOB_ENDINGS = (decisions.JobFinished.TYPE, commands.JobCancelled.TYPE)
-FUTILE_AFTER = {
+NO_EFFECT_AFTER = {
     commands.JobCancelled.TYPE: _JOB_ENDINGS,
     commands.JobUpdated.TYPE: _JOB_ENDINGS,
     commands.StopRequested.TYPE: (facts.AllocationEnded.TYPE,),
@@ -44,7 +44,7 @@ class StoryLine(Struct, gc=False):
     data: dict[str, Any]
 
 
-class Story:
+class Timeline:
     """Is shown records in the log's order. It may be spared those that can't belong.
 
     `allocations` are those known to belong beforehand, so that an end which overtook its report
@@ -72,9 +72,9 @@ class Story:
         if (data.ABOUT, record.subject) == (self.kind, self.id):
             measures = isinstance(data, facts.NodeUpdated) and data.usage is not None
             return None if measures and replace(data, usage=None) == _ONLY_USAGE else record
-        if isinstance(data, NODE_BLOWS) and self.kind != "node":
+        if isinstance(data, NODE_DISRUPTIONS) and self.kind != "node":
             return record if self._residents[record.subject] else None
-        if isinstance(data, _JOB_BLOWS) and self.kind == "allocation":
+        if isinstance(data, _JOB_DISRUPTIONS) and self.kind == "allocation":
             return record if record.subject == self._job and self._nodes.get(self.id) else None
         return None
 

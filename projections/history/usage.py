@@ -137,12 +137,12 @@ class Meter:
                 stay = _Stay(rank(record), record.seq, report.node, report.resources)
                 timeline.reports.append(stay)
                 if report.job:
-                    self._tie(timeline, report.job, stay.rank)
+                    self._ownership(timeline, report.job, stay.rank)
             case JobPlaced() as placed:
                 for each in placed.allocations:
                     timeline = self._timeline(each.id)
                     timeline.placement = _Stay(rank(record), record.seq, each.node, each.resources)
-                    self._tie(timeline, subject, _BY_PLACEMENT)
+                    self._ownership(timeline, subject, _BY_PLACEMENT)
             case JobSubmitted() as job:
                 user = job.user or self._users.get(record.principal) or record.principal
                 self.accounts.setdefault(subject, (job.queue, user))
@@ -175,7 +175,7 @@ class Meter:
             timeline = self.open[id] = _Timeline()
         return timeline
 
-    def _tie(self, timeline: _Timeline, job: str, by: Rank) -> None:
+    def _ownership(self, timeline: _Timeline, job: str, by: Rank) -> None:
         if by > timeline.tied_by:
             self._untie(timeline)
             timeline.job, timeline.tied_by = job, by

@@ -13,7 +13,7 @@ from allotd.events.quantities import NOTHING, Resources
 from allotd.events.record import Record
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
 
-Standing = Literal["starting", "running", "leaving", "lost", "succeeded", "failed", "void"]
+AttemptState = Literal["starting", "running", "leaving", "lost", "succeeded", "failed", "void"]
 """How an allocation counts for its job. `leaving` was told to make way and its task waits for it
 to end; `void` no longer counts at all."""
 
@@ -52,7 +52,7 @@ class Allocation(Struct, gc=False):
     job: str | None = None
     task: str | None = None
     status: AllocationState = "placed"
-    standing: Standing = "void"
+    attempt_state: AttemptState = "void"
     parked: bool = False
     """It is known only from reports that wait for a removed node, so no job has lost it."""
 
@@ -63,7 +63,7 @@ class Allocation(Struct, gc=False):
     @property
     def live(self) -> bool:
         """Whether it is its task's current attempt, and on its node."""
-        return self.standing in ("starting", "running")
+        return self.attempt_state in ("starting", "running")
 
     @property
     def timed_from(self) -> float:
@@ -95,7 +95,7 @@ class Allocation(Struct, gc=False):
     def lost_in_silence_of(self, node: str | None) -> bool:
         return self.lost_on == node and (self.report.time if self.report else 0) <= self.lost_at
 
-    def derive_standing(self) -> Standing:
+    def derive_attempt_state(self) -> AttemptState:
         status = self.status
         if self.dismissal:
             cause = self.dismissal.data
@@ -109,7 +109,7 @@ class Allocation(Struct, gc=False):
             # One that is found gone after its node was lost uses up no retry.
             was_lost = self.lost_in_silence_of(self.node)
             return "void" if was_lost and not self.stop_requested else "failed"
-        return _STANDING[status]
+        return _ATTEMPT_STATE[status]
 
     def _is_excused(self) -> bool:
         """Whether it ended badly through no fault of its own."""
@@ -120,7 +120,7 @@ class Allocation(Struct, gc=False):
         return self.node_fault or self.end.time >= self.job_finished_at
 
 
-_STANDING: dict[AllocationState, Standing] = {
+_ATTEMPT_STATE: dict[AllocationState, AttemptState] = {
     "placed": "starting",
     "starting": "starting",
     "running": "running",

@@ -14,13 +14,13 @@ from allotd.events.decisions import TokenIssued
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.footprints import Footprints
-from allotd.projections.state.jobs import Group, Hold, Job
+from allotd.projections.state.jobs import Group, Job, ReservedRoom
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.parking import Parking
 from allotd.projections.state.queues import build_queues
 from allotd.projections.state.recent_use import RecentUse
-from allotd.projections.state.totals import Tally, add, minus
+from allotd.projections.state.totals import Totals, add, minus
 
 _UNDER_WAY = ACTIVE - {"stopping"}
 
@@ -40,7 +40,7 @@ class Changes(Struct):
         return taken
 
 
-class Books:
+class State:
     def __init__(self) -> None:
         self.seq = 0
         self.recorded = 0.0
@@ -63,14 +63,14 @@ class Books:
         self.attempts: dict[str, dict[str, Allocation]] = {}
         """The allocations of each job, whether or not that job is known yet."""
         self.dependants: dict[str, list[str]] = {}
-        self.holders: dict[str, Job] = {}
+        self.reserving: dict[str, Job] = {}
         self.recent_use: dict[str, RecentUse] = {}
         self.footprints = Footprints()
         self.has_archive = False
 
-        self.capacity: Tally = {}
-        self.allocated: Tally = {}
-        self.occupied: Tally = {}
+        self.capacity: Totals = {}
+        self.allocated: Totals = {}
+        self.occupied: Totals = {}
         self.node_counts = dict.fromkeys(get_args(NodeStatus), 0)
         self.job_counts = dict.fromkeys(get_args(JobStatus), 0)
         self.allocation_counts = dict.fromkeys(get_args(AllocationState), 0)
@@ -125,9 +125,9 @@ class Books:
         self._charge(allocation, -1)
         self._link(allocation, None, None)
         del self.allocations[allocation.id]
-        self._settled(allocation, None)
+        self._recomputed(allocation, None)
 
-    def settle_allocation(self, allocation: Allocation) -> None:
+    def recompute_allocation(self, allocation: Allocation) -> None:
         report, placement = allocation.report, allocation.placement
         where = report.data if report else placement
         if allocation.placed and placement:
@@ -158,11 +158,11 @@ class Books:
                 allocation.node, allocation.resources = where.node, where.resources
             allocation.task, allocation.status = task, status
             allocation.parked = bool(status == "lost" and node and node.parks_whole(allocation))
-            allocation.standing = allocation.derive_standing()
+            allocation.attempt_state = allocation.derive_attempt_state()
             self._charge(allocation, 1)
-        self._settled(allocation, former_job)
+        self._recomputed(allocation, former_job)
 
-    def settle_job(self, job: Job) -> None:
+    def recompute_job(self, job: Job) -> None:
         status = job.derive_status()
         if status != job.status:
             self.job_counts[job.status] -= 1
@@ -175,7 +175,7 @@ class Books:
         for changes in self._work_watchers:
             changes.jobs[job.id] = None
 
-    def settle_group(self, job: Job, group: Group) -> None:
+    def recompute_group(self, job: Job, group: Group) -> None:
         if change := job.derive_waiting(group) - group.waiting:
             group.waiting += change
             job.waiting += change
@@ -184,15 +184,15 @@ class Books:
                 add(queue.pending, group.task.resources.units, change)
                 queue = queue.parent
 
-    def set_hold(self, job: Job, hold: Hold | None) -> None:
-        self._hold(job, -1)
-        job.hold = hold
-        self._hold(job, 1)
-        if hold:
-            self.holders[job.id] = job
+    def set_reserved(self, job: Job, reserved: ReservedRoom | None) -> None:
+        self._count_reserved(job, -1)
+        job.reserved = reserved
+        self._count_reserved(job, 1)
+        if reserved:
+            self.reserving[job.id] = job
         else:
-            self.holders.pop(job.id, None)
-        self.settle_job(job)
+            self.reserving.pop(job.id, None)
+        self.recompute_job(job)
 
     def update_job(self, job: Job, priority: int, time_limit: float, held: bool) -> None:
         """This costs the same however many tasks the job has."""
@@ -201,12 +201,12 @@ class Books:
                 changes.updated[job.id] = None
         queue = self.queues.get(job.queue)
         self._commit(job, -1)
-        if queue:
+        if queue and job.active:
             queue.charge(job, job.allocated, -1)
         job.priority, job.time_limit, job.held = priority, time_limit, held
         job.committed = job.derive_commitment()
         self._commit(job, 1)
-        if queue:
+        if queue and job.active:
             queue.charge(job, job.allocated, 1)
 
     def stop_attempts(self, job: Job) -> None:
@@ -217,9 +217,7 @@ class Books:
                 for changes in self._work_watchers:
                     changes.allocations[allocation.id] = None
         if job.allocated and (queue := self.queues.get(job.queue)):
-            stopped = minus(job.allocated, job.leaving)
-            for member in queue.lineage():
-                add(member.leaving, stopped)
+            queue.mark_leaving(job, minus(job.allocated, job.leaving))
         job.leaving = job.allocated.copy()
 
     def charge_job(self, job: Job, sign: int) -> None:
@@ -229,37 +227,39 @@ class Books:
             return
         queue.open_jobs += 0 if job.outcome else sign
         self._commit(job, sign)
-        self._hold(job, sign)
+        self._count_reserved(job, sign)
         if job.waiting:
             pending = job.demand({name: group.waiting for name, group in job.groups.items()})
-            for member in queue.lineage():
-                add(member.pending, pending, sign)
-        if job.allocated:
+            for ancestor in queue.lineage():
+                add(ancestor.pending, pending, sign)
+        if job.active:
             queue.charge(job, job.allocated, sign)
-            for member in queue.lineage():
-                add(member.leaving, job.leaving, sign)
+            queue.mark_leaving(job, job.leaving, sign)
 
     def count_attempt(self, job: Job, allocation: Allocation, sign: int) -> None:
         """Count an allocation among its job's tasks, and charge it to the job's queues."""
-        group, standing = job.group(allocation.task), allocation.standing
-        job.counts[standing] += sign
-        group.counts[standing] += sign
-        if allocation.placement and standing not in ("failed", "void"):
+        group, attempt_state = job.group(allocation.task), allocation.attempt_state
+        job.counts[attempt_state] += sign
+        group.counts[attempt_state] += sign
+        if allocation.placement and attempt_state not in ("failed", "void"):
             index = allocation.placement.index
             if holders := group.taken.pop(index, 0) + sign:
                 group.taken[index] = holders
-        if standing == "lost":
+        if attempt_state == "lost":
             if sign > 0:
                 group.lost[allocation.id] = allocation
             else:
                 del group.lost[allocation.id]
         if allocation.status in ACTIVE:
             units, leaving = allocation.resources.units, allocation.status == "stopping"
+            job.active += sign
             add(job.allocated, units, sign)
             if leaving:
                 add(job.leaving, units, sign)
             if queue := self.queues.get(job.queue):
-                queue.charge(job, units, sign, leaving)
+                queue.charge(job, units, sign)
+                if leaving:
+                    queue.mark_leaving(job, units, sign)
             use = self.recent_use.get(job.account)
             if use is None:
                 use = self.recent_use[job.account] = RecentUse(self.recorded)
@@ -271,12 +271,12 @@ class Books:
         """The commonest change leaves the charge as it is, so only the counts move."""
         self.allocation_counts[allocation.status] -= 1
         self.allocation_counts[status] += 1
-        former, allocation.status = allocation.standing, status
-        allocation.standing = allocation.derive_standing()
+        former, allocation.status = allocation.attempt_state, status
+        allocation.attempt_state = allocation.derive_attempt_state()
         if job:
             for counts in (job.counts, job.group(allocation.task).counts):
                 counts[former] -= 1
-                counts[allocation.standing] += 1
+                counts[allocation.attempt_state] += 1
         node.cached_layout = None
         for changes in self.watchers:
             changes.nodes[node.id] = None
@@ -317,13 +317,13 @@ class Books:
         if allocation.job and (job := self.jobs.get(allocation.job)):
             self.count_attempt(job, allocation, sign)
             if sign > 0 or allocation.placement is None:
-                self.settle_group(job, job.group(allocation.task))
+                self.recompute_group(job, job.group(allocation.task))
 
-    def _settled(self, allocation: Allocation, former_job: str | None) -> None:
+    def _recomputed(self, allocation: Allocation, former_job: str | None) -> None:
         if former_job != allocation.job and former_job in self.jobs:
-            self.settle_job(self.jobs[former_job])
+            self.recompute_job(self.jobs[former_job])
         if allocation.job in self.jobs:
-            self.settle_job(self.jobs[allocation.job])
+            self.recompute_job(self.jobs[allocation.job])
         for changes in self._work_watchers:
             changes.allocations[allocation.id] = None
 
@@ -331,9 +331,11 @@ class Books:
         if job.committed and (queue := self.queues.get(job.queue)):
             queue.commit(job, job.committed, sign)
 
-    def _hold(self, job: Job, sign: int) -> None:
-        if job.hold and job.queue in self.queues:
-            self.queues[job.queue].hold(job, job.hold.demand, sign, job.hold.claim)
+    def _count_reserved(self, job: Job, sign: int) -> None:
+        if job.reserved and job.queue in self.queues:
+            self.queues[job.queue].reserve(
+                job, job.reserved.demand, sign, job.reserved.is_nomination
+            )
 
 
 def _status(allocation: Allocation, node: Node | None, job: Job | None) -> AllocationState:

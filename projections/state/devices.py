@@ -10,7 +10,7 @@ Pieces = list[tuple[int, int]]
 """Devices, each with the thousandths of it that are taken."""
 
 
-class Layout(NamedTuple):
+class DeviceLayout(NamedTuple):
     free: list[int]
     pieces: dict[str, Pieces]
 
@@ -23,12 +23,12 @@ def spread(gpu: int, devices: tuple[int, ...]) -> Pieces:
     return [(device, each + (position < extra)) for position, device in enumerate(devices)]
 
 
-def lay_out(count: int, allocations: Iterable[Allocation]) -> Layout:
+def lay_out(count: int, allocations: Iterable[Allocation]) -> DeviceLayout:
     """Allocations that name no devices take the first that fit, largest first.
 
     That depends on no order of arrival, and a placement in the room left moves none of them.
     """
-    layout = Layout([WHOLE_GPU] * count, {})
+    layout = DeviceLayout([WHOLE_GPU] * count, {})
     floating = []
     for allocation in allocations:
         if not (allocation.resources.gpu and allocation.active):
@@ -42,7 +42,7 @@ def lay_out(count: int, allocations: Iterable[Allocation]) -> Layout:
     return layout
 
 
-def _take(layout: Layout, allocation: Allocation, pieces: Pieces) -> None:
+def _take(layout: DeviceLayout, allocation: Allocation, pieces: Pieces) -> None:
     layout.pieces[allocation.id] = pieces
     for device, size in pieces:
         if device < len(layout.free):

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from allotd.events import codec, limits
 from allotd.events.commands import JobSubmitted
-from allotd.projections.state.totals import Tally, add
+from allotd.projections.state.totals import Totals, add
 
 # A task group can be written in 20 bytes, and takes many times that in the books.
 _GROUP_BYTES = 512
@@ -19,9 +19,9 @@ def excess_bytes(spec: JobSubmitted) -> int:
 class Footprints(Struct):
     """Totals by the name of the token. Bytes are those of `excess_bytes`."""
 
-    unfinished_jobs: Tally = {}
-    unfinished_bytes: Tally = {}
-    unarchived_bytes: Tally = {}
+    unfinished_jobs: Totals = {}
+    unfinished_bytes: Totals = {}
+    unarchived_bytes: Totals = {}
 
     def count_unfinished(self, token: str, excess: int, sign: int) -> None:
         add(self.unfinished_jobs, {token: sign})

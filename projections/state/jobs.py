@@ -1,6 +1,6 @@
 """One job: its spec, how its tasks stand, and the room that is held for it."""
 
-from typing import TYPE_CHECKING, get_args
+from typing import Any, get_args
 
 from msgspec import Struct, field
 
@@ -8,15 +8,12 @@ from allotd.events import limits
 from allotd.events.commands import JobSubmitted, Task
 from allotd.events.decisions import AllocationPreempted, Disruption, JobOutcome, Slot
 from allotd.events.record import Record
-from allotd.projections.state.allocations import Allocation, Standing
+from allotd.projections.state.allocations import Allocation, AttemptState
 from allotd.projections.state.disruptions import Disruptions
 from allotd.projections.state.lifecycles import JobStatus
-from allotd.projections.state.totals import Tally, add, total
+from allotd.projections.state.totals import Totals, add, total
 
-if TYPE_CHECKING:
-    from allotd.projections.fit.task_classes import Shape
-
-NO_TASKS: dict[Standing, int] = dict.fromkeys(get_args(Standing), 0)
+NO_TASKS: dict[AttemptState, int] = dict.fromkeys(get_args(AttemptState), 0)
 
 
 class Group(Struct, gc=False):
@@ -24,24 +21,27 @@ class Group(Struct, gc=False):
 
     name: str
     task: Task
-    counts: dict[Standing, int]
+    counts: dict[AttemptState, int]
     waiting: int = 0
     taken: dict[int, int] = {}
     """Task indexes that are not free to be placed, with how many attempts hold each."""
     lost: dict[str, Allocation] = {}
-    cached_shape: "Shape | None" = None
+    cached_task_class: Any = None
+    """For `fit/task_classes.py` alone."""
 
 
-class Hold(Struct, frozen=True, gc=False):
-    """Room kept for a waiting job: a claim on what evictions free, or else a reservation.
+class ReservedRoom(Struct, frozen=True, gc=False):
+    """Room set aside for a waiting job: a nomination, or else a reservation.
 
-    A reservation without slots keeps only room under the queue's max. That of a pending job binds
-    the gate alone and has no `demand`, or it would block the admitted work that it waits for.
+    A nomination is for room that evictions are freeing. A reservation is for room that running
+    tasks will free when they end. One without slots only keeps room under the queue's max. That
+    of a pending job only keeps its place at the gate, and has no `demand`: it would otherwise
+    block the admitted work that it waits for.
     """
 
-    claim: bool
+    is_nomination: bool
     slots: tuple[Slot, ...]
-    demand: Tally
+    demand: Totals
     since: float
     starts: float | None = None
 
@@ -58,7 +58,7 @@ class Job(Struct, gc=False):
     priority: int
     time_limit: float
     held: bool
-    counts: dict[Standing, int]
+    counts: dict[AttemptState, int]
     queued_at: float
     """When it was submitted, moved along with any later step of the clock."""
 
@@ -67,12 +67,14 @@ class Job(Struct, gc=False):
     launched: bool = False
     """Whether the daemon has placed it since it last had to wait whole."""
     waiting: int = 0
-    committed: Tally | None = None
+    committed: Totals | None = None
     """Its minimum, while it is admitted, not held and not yet placed."""
-    cached_minimum: Tally | None = None
-    allocated: Tally = {}
+    cached_minimum: Totals | None = None
+    active: int = 0
+    """How many of its allocations take room."""
+    allocated: Totals = {}
     """What its active allocations take, so that it changes priority or queue as one amount."""
-    leaving: Tally = {}
+    leaving: Totals = {}
     """The part of `allocated` that is stopping."""
     blockers: dict[str, None] = {}
     failed_dependency: str | None = None
@@ -83,13 +85,13 @@ class Job(Struct, gc=False):
     disruptions: Disruptions = field(default_factory=Disruptions)
     held_for: Disruption | None = None
     """Why it is on hold, if the daemon put it there."""
-    hold: Hold | None = None
+    reserved: ReservedRoom | None = None
     borrowed: dict[str, float] = {}
     """The jobs whose reserved room it was lent, and when it last was."""
     excess_bytes: int = 0
     """What it counts for under its token's limits on size."""
     eviction: Record[AllocationPreempted] | None = None
-    rematches: int = 0
+    eviction_streak: int = 0
     """How often in a row it was evicted for a job that had been evicted itself."""
     outcome: JobOutcome | None = None
     message: str | None = None
@@ -118,6 +120,14 @@ class Job(Struct, gc=False):
         return self.user or self.submission.principal
 
     @property
+    def nomination(self) -> ReservedRoom | None:
+        return self.reserved if self.reserved and self.reserved.is_nomination else None
+
+    @property
+    def reservation(self) -> ReservedRoom | None:
+        return self.reserved if self.reserved and not self.reserved.is_nomination else None
+
+    @property
     def is_gang(self) -> bool:
         return self.minimum > 1
 
@@ -131,7 +141,7 @@ class Job(Struct, gc=False):
         """The group that an allocation fills: the first, unless it names another."""
         return self.groups.get(task or "") or next(iter(self.groups.values()))
 
-    def present(self, counts: dict[Standing, int]) -> int:
+    def present(self, counts: dict[AttemptState, int]) -> int:
         """The tasks among `counts` that need no new attempt."""
         awaited = 0 if self.submission.data.on_lost == "retry" else counts["lost"]
         return counts["starting"] + counts["running"] + counts["succeeded"] + awaited
@@ -149,7 +159,7 @@ class Job(Struct, gc=False):
             return "running" if present > counts["starting"] else "scheduled"
         return "admitted" if self.admitted else "pending"
 
-    def derive_commitment(self) -> Tally | None:
+    def derive_commitment(self) -> Totals | None:
         if self.status != "admitted" or self.held:
             return None
         if self.total == 1:
@@ -189,8 +199,8 @@ class Job(Struct, gc=False):
                 others -= more
         return tasks
 
-    def demand(self, tasks: dict[str, int]) -> Tally:
-        tally: Tally = {}
+    def demand(self, tasks: dict[str, int]) -> Totals:
+        totals: Totals = {}
         for name, count in tasks.items():
-            add(tally, self.groups[name].task.resources.units, count)
-        return tally
+            add(totals, self.groups[name].task.resources.units, count)
+        return totals

@@ -13,9 +13,9 @@ from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
 from allotd.events.record import Record
 from allotd.events.times import NEVER
 from allotd.projections.state.allocations import Allocation
-from allotd.projections.state.devices import Layout, lay_out
+from allotd.projections.state.devices import DeviceLayout, lay_out
 from allotd.projections.state.lifecycles import NodeStatus
-from allotd.projections.state.totals import Tally, minus
+from allotd.projections.state.totals import Totals, minus
 
 # The fields that facts set, and what a registration that omits one resets it to.
 FIELDS: dict[str, Any] = {
@@ -53,10 +53,10 @@ class Node(Struct, gc=False):
     status: NodeStatus = "removed"
     allocations: dict[str, Allocation] = {}
     """All that are here and have not ended, lost ones too."""
-    allocated: Tally = {}
-    occupied: Tally = {}
+    allocated: Totals = {}
+    occupied: Totals = {}
     tasks: int = 0
-    cached_layout: Layout | None = None
+    cached_layout: DeviceLayout | None = None
 
     @classmethod
     def placeholder(
@@ -79,7 +79,7 @@ class Node(Struct, gc=False):
         return NEVER
 
     @property
-    def available(self) -> Tally:
+    def available(self) -> Totals:
         return minus(self.capacity, self.allocated, self.occupied)
 
     @property
@@ -91,7 +91,7 @@ class Node(Struct, gc=False):
         return min(self.layout.free, default=0) < 0
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> DeviceLayout:
         if self.cached_layout is None:
             self.cached_layout = lay_out(self.capacity.gpu // WHOLE_GPU, self.allocations.values())
         return self.cached_layout

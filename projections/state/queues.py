@@ -1,53 +1,51 @@
 """The tree of queues, and what is charged to each."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Self
 
 from msgspec import Struct
 
 from allotd.events.commands import DEFAULT_QUEUE
 from allotd.events.config import Config, QueueConfig
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.totals import Tally, add
+from allotd.projections.state.quotas import (
+    SCOPED_QUOTAS,
+    Amounts,
+    QueueMax,
+    Quota,
+    ScopeUsage,
+    Usage,
+)
+from allotd.projections.state.totals import Totals, add, add_under
 
 
-class Queue(Struct, eq=False):
-    """Totals include the queues below, unless they say otherwise."""
+class Queue(Usage, Struct, eq=False):
+    """Totals include the queues below, except `by_priority` and `open_jobs`."""
 
     path: str
     spec: QueueConfig
     guarantee: dict[str, int]
     parent: "Queue | None" = None
     children: list["Queue"] = []
-    has_caps: bool = False
-    """Whether it sets `user_max` or `non_preemptible_max`."""
+    scoped_quotas: tuple[type[Quota], ...] = ()
+    """The kinds that its own config sets, besides `max`."""
 
-    allocated: Tally = {}
-    leaving: Tally = {}
-    """The part of `allocated` that is stopping."""
-    pending: Tally = {}
-    committed: Tally = {}
+    pending: Totals = {}
+    committed: Totals = {}
     """The minimums of jobs that are admitted and not yet placed."""
-    held: Tally = {}
-    claimed: Tally = {}
-    """The part of `held` that evictions are freeing."""
-    claimed_under_caps: dict[str | None, Tally] = {}
-    """`claimed`, by the keys of `under_caps`."""
-    by_account: dict[str, Tally] = {}
-    """Kept only under a `user_max`."""
-    non_preemptible: Tally = {}
-    by_priority: dict[int, Tally] = {}
-    """Allocated and committed, of this queue's own jobs."""
-    under_caps: dict[str | None, dict[int, Tally]] = {}
-    """Allocated and committed, by priority: of each account, and (None) what is non-preemptible.
-    Kept only under the matching cap."""
+    by_scope: dict[tuple[str, str], ScopeUsage] = {}
+    """By a scoped quota's key and scope."""
     open_jobs: int = 0
-    """This queue's own jobs that have not finished."""
+    """Jobs that have not finished."""
+
+    @property
+    def has_quota(self) -> bool:
+        return bool(self.scoped_quotas or self.spec.max.units)
 
     @property
     def is_limited(self) -> bool:
-        """Whether it, or a queue above it, sets any maximum."""
-        return any(queue.has_caps or queue.spec.max.units for queue in self.lineage())
+        """Whether it, or a queue above it, sets any quota."""
+        return any(queue.has_quota for queue in self.lineage())
 
     def lineage(self) -> Iterator["Queue"]:
         """This queue, then each one above it."""
@@ -56,76 +54,78 @@ class Queue(Struct, eq=False):
             yield queue
             queue = queue.parent
 
-    def charge(self, job: Job, units: Tally, sign: int, leaving: bool = False) -> None:
-        _add_under(self.by_priority, job.priority, units, sign)
+    @property
+    def max(self) -> QueueMax:
+        return QueueMax(self.path, "", self.spec.max.units, self)
+
+    def quotas_on(self, job: Job) -> Iterator[Quota]:
+        """Each quota that binds a job of this queue, the nearest first."""
+        for queue in self.lineage():
+            if queue.spec.max.units:
+                yield queue.max
+            for kind in queue.scoped_quotas:
+                if (scope := kind.scope_of(job)) is not None:
+                    usage = queue.by_scope.get((kind.KEY, scope)) or kind.USAGE()
+                    yield kind(queue.path, scope, kind.limit_of(queue.spec, scope), usage)
+
+    def charge(self, job: Job, units: Amounts, sign: int) -> None:
+        add_under(self.by_priority, job.priority, units, sign)
         queue: Queue | None = self
         while queue:
             add(queue.allocated, units, sign)
-            if leaving:
-                add(queue.leaving, units, sign)
-            if not job.spec.preemptible:
-                add(queue.non_preemptible, units, sign)
-            if queue.has_caps:
-                queue._count_under_caps(job, units, sign)
-                if queue.spec.user_max.units:
-                    _add_under(queue.by_account, job.account, units, sign)
+            for usage in queue._scopes_of(job) if queue.scoped_quotas else ():
+                usage.charge(job, units, sign)
             queue = queue.parent
 
-    def commit(self, job: Job, units: Tally, sign: int) -> None:
-        _add_under(self.by_priority, job.priority, units, sign)
+    def commit(self, job: Job, units: Amounts, sign: int) -> None:
+        add_under(self.by_priority, job.priority, units, sign)
         queue: Queue | None = self
         while queue:
             add(queue.committed, units, sign)
-            if queue.has_caps:
-                queue._count_under_caps(job, units, sign)
+            for usage in queue._scopes_of(job) if queue.scoped_quotas else ():
+                usage.commit(job, units, sign)
             queue = queue.parent
 
-    def hold(self, job: Job, units: Tally, sign: int, claim: bool) -> None:
+    def mark_leaving(self, job: Job, units: Amounts, sign: int = 1) -> None:
         for queue in self.lineage():
-            add(queue.held, units, sign)
-            if claim:
-                add(queue.claimed, units, sign)
-                for key in queue.caps_on(job):
-                    _add_under(queue.claimed_under_caps, key, units, sign)
+            add(queue.leaving, units, sign)
+            for usage in queue._scopes_of(job):
+                usage.mark_leaving(job, units, sign)
 
-    def caps_on(self, job: Job) -> Iterator[str | None]:
-        """The keys of `under_caps` that the job counts under."""
-        if self.spec.user_max.units:
-            yield job.account
-        if self.spec.non_preemptible_max.units and not job.spec.preemptible:
-            yield None
+    def reserve(self, job: Job, units: Amounts, sign: int, nominated: bool) -> None:
+        for queue in self.lineage():
+            add(queue.reserved, units, sign)
+            if nominated:
+                add(queue.nominated, units, sign)
+                for usage in queue._scopes_of(job):
+                    usage.nominate(job, units, sign)
 
-    def _count_under_caps(self, job: Job, units: Tally, sign: int) -> None:
-        for key in self.caps_on(job):
-            levels = self.under_caps.setdefault(key, {})
-            _add_under(levels, job.priority, units, sign)
-            if not levels:
-                del self.under_caps[key]
+    def copy(self) -> Self:
+        """It has no place in a tree. `copy_queues` gives it one."""
+        twin = super().copy()
+        twin.parent, twin.children, twin.committed = None, [], self.committed.copy()
+        twin.by_scope = {key: usage.copy() for key, usage in self.by_scope.items()}
+        return twin
+
+    def _scopes_of(self, job: Job) -> Iterator[ScopeUsage]:
+        """For the caller to change. One that it leaves empty is dropped, to bound the memory."""
+        for kind in self.scoped_quotas:
+            if (scope := kind.scope_of(job)) is not None:
+                usage = self.by_scope.pop((kind.KEY, scope), None) or kind.USAGE()
+                yield usage
+                if not usage.is_empty:
+                    self.by_scope[kind.KEY, scope] = usage
+
+
+_TOTALS = (*Usage.__struct_fields__, "pending", "committed", "by_scope", "open_jobs")
 
 
 def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
-    """A tree that can be charged without touching the books."""
-    copies: dict[str, Queue] = {}
+    """A tree that can be charged without changing the state."""
+    copies = {path: queue.copy() for path, queue in queues.items()}
     for path, queue in queues.items():
-        parent = copies[queue.parent.path] if queue.parent else None
-        copies[path] = Queue(
-            path,
-            queue.spec,
-            queue.guarantee,
-            parent,
-            has_caps=queue.has_caps,
-            allocated=queue.allocated.copy(),
-            leaving=queue.leaving.copy(),
-            committed=queue.committed.copy(),
-            held=queue.held.copy(),
-            claimed=queue.claimed.copy(),
-            claimed_under_caps=_copy(queue.claimed_under_caps),
-            by_account=_copy(queue.by_account),
-            non_preemptible=queue.non_preemptible.copy(),
-            by_priority=_copy(queue.by_priority),
-            under_caps={key: _copy(levels) for key, levels in queue.under_caps.items()},
-        )
-        if parent:
+        if queue.parent:
+            parent = copies[path].parent = copies[queue.parent.path]
             parent.children.append(copies[path])
     return copies
 
@@ -137,52 +137,35 @@ def build_queues(config: Config) -> dict[str, Queue]:
     queues: dict[str, Queue] = {}
     for path, spec in specs.items():
         parent = queues.get(path.rpartition(".")[0])
-        has_caps = bool(spec.user_max or spec.non_preemptible_max)
-        queues[path] = Queue(path, spec, spec.promised(), parent, has_caps=has_caps)
+        kinds = tuple(kind for kind in SCOPED_QUOTAS if kind.is_set(spec))
+        queues[path] = Queue(path, spec, spec.promised(), parent, scoped_quotas=kinds)
         if parent:
             parent.children.append(queues[path])
     return queues
 
 
 def keeps_totals(before: dict[str, Queue], after: dict[str, Queue], dropped: set[str]) -> bool:
-    """Whether a new tree counts its work as the old one did, so that none need be counted anew."""
-
-    def counted(queue: Queue) -> tuple[bool, bool]:
-        return bool(queue.spec.user_max), bool(queue.spec.non_preemptible_max)
-
+    """Whether the old tree's totals hold for the new one, so that no job need be counted again."""
+    kept, removed = before.keys() & after.keys(), before.keys() - after.keys()
     return (
-        all(counted(before[path]) == counted(after[path]) for path in before.keys() & after.keys())
-        and not any(
-            before[p].allocated or before[p].open_jobs for p in before.keys() - after.keys()
-        )
+        all(before[path].scoped_quotas == after[path].scoped_quotas for path in kept)
+        and not any(before[path].allocated or before[path].open_jobs for path in removed)
         and dropped.isdisjoint(after.keys() - before.keys())
     )
 
 
 def carry_totals(before: dict[str, Queue], after: dict[str, Queue]) -> None:
-    fields = Queue.__struct_fields__
     for path in before.keys() & after.keys():
-        for name in fields[fields.index("allocated") :]:
+        for name in _TOTALS:
             setattr(after[path], name, getattr(before[path], name))
 
 
 def default_time_limit(queue: Queue) -> float:
-    """The nearest default, cut to the strictest longest limit."""
-    specs = [member.spec for member in queue.lineage()]
+    """The nearest queue's default, but no more than any `max_time_limit` allows."""
+    specs = [ancestor.spec for ancestor in queue.lineage()]
     nearest = next((spec.default_time_limit for spec in specs if spec.default_time_limit), None)
     return min(nearest or float("inf"), longest_time_limit(queue))
 
 
 def longest_time_limit(queue: Queue) -> float:
-    return min(member.spec.max_time_limit or float("inf") for member in queue.lineage())
-
-
-def _copy(tallies: dict[Any, Tally]) -> dict[Any, Tally]:
-    return {key: tally.copy() for key, tally in tallies.items()} if tallies else {}
-
-
-def _add_under(tallies: dict[Any, Tally], key: object, amounts: Tally, sign: int) -> None:
-    tally = tallies.setdefault(key, {})
-    add(tally, amounts, sign)
-    if not tally:
-        del tallies[key]
+    return min(ancestor.spec.max_time_limit or float("inf") for ancestor in queue.lineage())

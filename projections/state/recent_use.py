@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from allotd.projections.state.totals import Tally, add, dominant_share
+from allotd.projections.state.totals import Totals, add, dominant_share
 
 HALF_LIFE_SECONDS = 86_400
 # What is held now counts as if it had been held this long already, so that users who have used
@@ -14,7 +14,7 @@ _HEAD_START_SECONDS = 60
 
 class RecentUse(Struct, gc=False):
     at: float
-    holding: Tally = {}
+    holding: Totals = {}
     average: dict[str, float] = {}
     """A decaying mean of `holding`, up to `at`."""
 

@@ -1,30 +1,31 @@
 """Running totals in internal units. A zero is never kept, so equal totals compare equal."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
-Tally = dict[str, int]
+Totals = dict[str, int]
 
 
-def add(tally: Tally, amounts: Mapping[str, int], times: int = 1) -> None:
+def add(totals: Totals, amounts: Mapping[str, int], times: int = 1) -> None:
     for name, units in amounts.items():
-        if total := tally.get(name, 0) + units * times:
-            tally[name] = total
+        if total := totals.get(name, 0) + units * times:
+            totals[name] = total
         else:
-            tally.pop(name, None)
+            totals.pop(name, None)
 
 
-def total(parts: Iterable[Mapping[str, int]]) -> Tally:
-    tally: Tally = {}
+def total(parts: Iterable[Mapping[str, int]]) -> Totals:
+    totals: Totals = {}
     for amounts in parts:
-        add(tally, amounts)
-    return tally
+        add(totals, amounts)
+    return totals
 
 
-def minus(whole: Mapping[str, int], *parts: Mapping[str, int]) -> Tally:
-    tally = total([whole])
+def minus(whole: Mapping[str, int], *parts: Mapping[str, int]) -> Totals:
+    totals = total([whole])
     for amounts in parts:
-        add(tally, amounts, -1)
-    return tally
+        add(totals, amounts, -1)
+    return totals
 
 
 def dominant_share(amounts: Mapping[str, float], capacity: Mapping[str, int]) -> float:
@@ -34,3 +35,12 @@ def dominant_share(amounts: Mapping[str, float], capacity: Mapping[str, int]) ->
         if (whole := capacity.get(name)) and units > share * whole:
             share = units / whole
     return share
+
+
+def add_under(
+    by_key: dict[Any, Totals], key: object, amounts: Mapping[str, int], times: int
+) -> None:
+    totals = by_key.setdefault(key, {})
+    add(totals, amounts, times)
+    if not totals:
+        del by_key[key]

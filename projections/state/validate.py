@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from msgspec.structs import astuple
+
 from allotd.events.quantities import WHOLE_GPU
-from allotd.projections.projection import State
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.cluster import State
 from allotd.projections.state.devices import lay_out
 from allotd.projections.state.footprints import Footprints
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Tally, total
+from allotd.projections.state.quotas import ScopeUsage
+from allotd.projections.state.totals import Totals, add_under, total
 
 
-class BooksError(AssertionError):
+class StateError(AssertionError):
     """The running totals disagree with a recount. This is a bug, never bad input."""
 
 
@@ -28,13 +31,17 @@ def validate(state: State) -> None:
     _same_counts("jobs", state.job_counts, (job.status for job in state.jobs.values()))
     _same_counts("allocations", state.allocation_counts, (each.status for each in everything))
     _same_counts("parked", state.parking.by_principal, (r.principal for _, r in state.parking))
-    _same("holders", set(state.holders), {job.id for job in state.jobs.values() if job.hold})
+    _same("holders", set(state.reserving), {job.id for job in state.jobs.values() if job.reserved})
     _same("removed", set(state.removed_nodes), set(state.nodes) - {node.id for node in existing})
 
     by_node: dict[str, list[Allocation]] = {id: [] for id in state.nodes}
     by_job: dict[str, list[Allocation]] = {}
     for allocation in everything:
-        _same(f"standing of {allocation.id}", allocation.standing, allocation.derive_standing())
+        _same(
+            f"standing of {allocation.id}",
+            allocation.attempt_state,
+            allocation.derive_attempt_state(),
+        )
         if allocation.node and not allocation.end:
             by_node[allocation.node].append(allocation)
             parked = state.nodes[allocation.node].parks_whole(allocation)
@@ -59,7 +66,7 @@ def validate(state: State) -> None:
         for queue in state.queues[job.queue].lineage() if job.queue in state.queues else ():
             by_queue[queue.path].append(job)
     for path, jobs in by_queue.items():
-        _validate_queue(state.queues[path], jobs, by_job)
+        _validate_queue(state.queues[path], jobs)
 
 
 def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
@@ -75,16 +82,19 @@ def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
 
 
 def _validate_job(job: Job, attempts: list[Allocation]) -> None:
-    _same_counts(f"tasks of {job.id}", job.counts, (each.standing for each in attempts))
+    _same_counts(f"tasks of {job.id}", job.counts, (each.attempt_state for each in attempts))
     for name, group in job.groups.items():
         own = [each for each in attempts if each.task == name]
         what = f"group {name} of {job.id}"
-        _same_counts(what, group.counts, (each.standing for each in own))
+        _same_counts(what, group.counts, (each.attempt_state for each in own))
         _same(f"waiting in {what}", group.waiting, job.derive_waiting(group))
-        _same(f"lost in {what}", set(group.lost), {e.id for e in own if e.standing == "lost"})
-        holding = (e.index for e in own if e.placement and e.standing not in ("failed", "void"))
+        _same(f"lost in {what}", set(group.lost), {e.id for e in own if e.attempt_state == "lost"})
+        holding = (
+            e.index for e in own if e.placement and e.attempt_state not in ("failed", "void")
+        )
         _same_counts(f"indexes of {what}", group.taken, holding)
     _same(f"waiting in {job.id}", job.waiting, sum(each.waiting for each in job.groups.values()))
+    _same(f"active in {job.id}", job.active, sum(each.active for each in attempts))
     _same(f"allocated to {job.id}", job.allocated, _sum(each for each in attempts if each.active))
     _same(f"leaving {job.id}", job.leaving, _sum(e for e in attempts if e.status == "stopping"))
     if job.committed is not None:
@@ -96,50 +106,47 @@ def _validate_job(job: Job, attempts: list[Allocation]) -> None:
         _same(f"still running for {job.id}", running, [])
 
 
-def _validate_queue(queue: Queue, jobs: list[Job], by_job: dict[str, list[Allocation]]) -> None:
-    def active(among: Iterable[Job]) -> list[Allocation]:
-        return [each for job in among for each in by_job.get(job.id, ()) if each.active]
-
-    def load(among: list[Job]) -> Tally:
-        return total([_sum(active(among)), *(job.committed or {} for job in among)])
-
-    def by_priority(among: list[Job]) -> dict[int, Tally]:
-        levels = {job.priority for job in among}
-        loads = {level: load([job for job in among if job.priority == level]) for level in levels}
-        return {level: tally for level, tally in loads.items() if tally}
-
-    def claimed(among: list[Job]) -> Tally:
-        return total(job.hold.demand for job in among if job.hold and job.hold.claim)
-
+def _validate_queue(queue: Queue, jobs: list[Job]) -> None:
+    """Jobs' own totals have been checked already."""
     own = [job for job in jobs if job.queue == queue.path]
-    accounts = {job.account for job in jobs} if queue.spec.user_max else set()
-    by_account = {one: _sum(active(job for job in jobs if job.account == one)) for one in accounts}
-    capped: dict[str | None, list[Job]] = {}
-    for job in jobs:
-        for key in queue.caps_on(job):
-            capped.setdefault(key, []).append(job)
-    under_caps = {key: by_priority(among) for key, among in capped.items()}
-    claimed_under_caps = {key: claimed(among) for key, among in capped.items()}
+    by_priority: dict[int, Totals] = {}
+    for job in own:
+        add_under(by_priority, job.priority, total([job.allocated, job.committed or {}]), 1)
     waiting = (job.demand({g.name: g.waiting for g in job.groups.values()}) for job in jobs)
     recounted = {
-        "allocated": _sum(active(jobs)),
-        "leaving": _sum(each for each in active(jobs) if each.status == "stopping"),
-        "non_preemptible": _sum(active(job for job in jobs if not job.spec.preemptible)),
+        "allocated": total(job.allocated for job in jobs),
+        "leaving": total(job.leaving for job in jobs),
         "pending": total(waiting),
         "committed": total(job.committed for job in jobs if job.committed),
-        "held": total(job.hold.demand for job in jobs if job.hold),
-        "claimed": claimed(jobs),
-        "claimed_under_caps": {key: tally for key, tally in claimed_under_caps.items() if tally},
-        "by_account": {key: tally for key, tally in by_account.items() if tally},
-        "by_priority": by_priority(own),
-        "under_caps": {key: levels for key, levels in under_caps.items() if levels},
+        "reserved": total(job.reserved.demand for job in jobs if job.reserved),
+        "nominated": total(job.nomination.demand for job in jobs if job.nomination),
+        "by_priority": by_priority,
         "open_jobs": sum(not job.outcome for job in own),
     }
     for field, expected in recounted.items():
         _same(f"{field} of queue {queue.path}", getattr(queue, field), expected)
+    by_scope = {key: astuple(usage) for key, usage in queue.by_scope.items()}
+    _same(f"quotas of queue {queue.path}", by_scope, _usage_by_scope(queue, jobs))
 
 
-def _sum(allocations: Iterable[Allocation]) -> Tally:
+def _usage_by_scope(queue: Queue, jobs: list[Job]) -> dict[tuple[str, str], object]:
+    usages: dict[tuple[str, str], ScopeUsage] = {}
+    for kind in queue.scoped_quotas:
+        for job in jobs:
+            if (scope := kind.scope_of(job)) is None:
+                continue
+            usage = usages.setdefault((kind.KEY, scope), kind.USAGE())
+            if job.active:
+                usage.charge(job, job.allocated, 1)
+                usage.mark_leaving(job, job.leaving, 1)
+            if job.committed:
+                usage.commit(job, job.committed, 1)
+            if job.nomination:
+                usage.nominate(job, job.nomination.demand, 1)
+    return {key: astuple(usage) for key, usage in usages.items() if not usage.is_empty}
+
+
+def _sum(allocations: Iterable[Allocation]) -> Totals:
     return total(allocation.resources for allocation in allocations)
 
 
@@ -150,4 +157,4 @@ def _same_counts(what: str, kept: object, members: Iterable[object]) -> None:
 
 def _same(what: str, kept: object, recounted: object) -> None:
     if kept != recounted:
-        raise BooksError(f"{what}: the books have {kept}, and a recount gives {recounted}")
+        raise StateError(f"{what}: the books have {kept}, and a recount gives {recounted}")

@@ -16,8 +16,8 @@ from allotd.events.times import to_datetime
 from allotd.projections.state.lifecycles import AllocationState
 
 if TYPE_CHECKING:  # The client reads these structs, and has no use for the books.
-    from allotd.projections.projection import State
     from allotd.projections.state.allocations import Allocation
+    from allotd.projections.state.cluster import State
     from allotd.projections.state.jobs import Job
 
 # Below the ports that Linux gives to outgoing connections, and Kubernetes to services.
@@ -135,10 +135,10 @@ def assignments(state: "State", id: str, now: float) -> Assignments:
 def version(state: "State", id: str) -> str:
     """It changes when the node's agent has something to do, not for the agent's own progress."""
     node = state.nodes.get(id)
-    standing = node and node.exists, node and node.silent, interval(state, id)
+    attempt_state = node and node.exists, node and node.silent, interval(state, id)
     # A restored log gives out the same ids again.
     wanted = [(a.id, _placed_at(a), a.active, a.signal) for a in _allocations_on(state, id)]
-    return hashlib.blake2b(repr((standing, wanted)).encode(), digest_size=8).hexdigest()
+    return hashlib.blake2b(repr((attempt_state, wanted)).encode(), digest_size=8).hexdigest()
 
 
 def interval(state: "State", id: str) -> float:

@@ -10,8 +10,8 @@ from allotd.events.quantities import WHOLE_GPU, to_numbers
 from allotd.events.record import Record
 from allotd.events.times import to_datetime
 from allotd.projections import views
-from allotd.projections.projection import State
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import AllocationState, JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node

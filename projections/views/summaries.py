@@ -11,7 +11,8 @@ from msgspec import Struct
 from allotd.events.decisions import EvictionRule
 from allotd.events.quantities import GPU, to_number, to_numbers
 from allotd.events.times import to_datetime
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
@@ -159,7 +160,7 @@ def node_map(
     return NodeMap(name, sorted(state.capacity), labels, mapped)
 
 
-def trend(state: State, now: float, span: float) -> TrendView:
+def trend(state: Projection, now: float, span: float) -> TrendView:
     start = now - span
     points = [
         TrendPoint(

@@ -112,5 +112,5 @@ async def test_a_varied_backlog_is_sampled(cluster):
     jobs = (job(f"j{n}", {"cpu": 2 + n}, held=n % 4 == 0) for n in range(1000))
     await cluster.step(node("n1", cpu=1), *jobs)
     examined, counts = await counted_reasons(cluster)
-    assert (examined, sum(counts.values())) == (reasons.MOST_INQUIRIES, 1000)
+    assert (examined, sum(counts.values())) == (reasons.MOST_DIAGNOSES, 1000)
     assert 150 < counts["held"] < 350

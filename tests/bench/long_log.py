@@ -54,8 +54,8 @@ async def write_log(folder, size):
     start = round(time.time() - size * SECONDS_APART)
     recorded, page = spell(start), []
     folder.mkdir()
-    with drafting(folder / LOG_FILE) as draft:
-        async with closing_store(await SqliteStore.start_draft(draft)) as store:
+    with drafting(folder / LOG_FILE) as commit:
+        async with closing_store(await SqliteStore.start_draft(commit)) as store:
             first = itertools.islice(events(lambda: recorded), size)
             for seq, (source, kind, subject, data, late) in enumerate(first, 1):
                 recorded = spell(start + seq * SECONDS_APART)

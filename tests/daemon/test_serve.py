@@ -13,7 +13,8 @@ from collections import Counter
 import aiohttp
 import pytest
 
-from allotd.daemon.serve import Settings, running
+from allotd.daemon.serve import running
+from allotd.daemon.settings import Settings
 from allotd.daemon.writer import Writer
 from allotd.events.errors import Invalid
 from allotd.events.log import StoreError

@@ -9,14 +9,14 @@ from allotd.events.decisions import NodeLost
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import WHOLE_GPU
 from allotd.events.record import decode_record
-from allotd.projections.audit import violations
-from allotd.projections.fit.task_classes import shape_of
-from allotd.projections.projection import State
+from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.projection import Projection
 from allotd.projections.state.devices import spread
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.totals import total
 from allotd.projections.state.validate import validate
+from allotd.projections.verification import violations
 from tests.faults.broken import Broken
 from tests.faults.timers import TimerWatch
 
@@ -24,7 +24,7 @@ _MOST_RECORDS = 3000
 _MOST_IDLE_CYCLES = 1000
 _RECOUNT_EVERY = 40
 _TOTALS = ("seq", "recorded", "capacity", "allocated", "occupied")
-_SELDOM_COMPARED = ("config", "dependants", "holders", "recent_use", "has_archive", "trend")
+_SELDOM_COMPARED = ("config", "dependants", "reserving", "recent_use", "has_archive", "trend")
 
 
 class Referee:
@@ -32,7 +32,7 @@ class Referee:
         self._world = world
         self.quiet_from = math.inf
         """From then on every agent can be heard."""
-        self.replayed = State()
+        self.replayed = Projection()
         self.records = []
         self._changes = self.replayed.watch()
         self._acknowledged = self._idle_cycles = 0
@@ -46,7 +46,7 @@ class Referee:
         # In virtual time, a placement that is made again can repeat the lost one's microsecond.
         lost = {record.time for record in self.records[size:]}
         self._started = {run for run in self._started if run[1] not in lost}
-        self.records, self.replayed = self.records[:size], State()
+        self.records, self.replayed = self.records[:size], Projection()
         for record in self.records:
             self.replayed.apply(record)
         self._changes = self.replayed.watch()
@@ -137,7 +137,7 @@ def _cached(item):
         case Node():
             return item.layout
         case Job():
-            return [shape_of(item, group) for group in item.groups.values()]
+            return [task_class_of(item, group) for group in item.groups.values()]
     return None
 
 

@@ -7,7 +7,7 @@ from allotd.daemon.agent import machine
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.writer import Writer, loop
 from allotd.daemon.writer.clock import LogClock
-from allotd.daemon.writer.heartbeats import Liveness
+from allotd.daemon.writer.heartbeats import Heartbeats
 from allotd.projections.fit.node_table import NodeTable
 from tests.faults.broken import Broken
 from tests.faults.simulation import Simulation
@@ -28,10 +28,10 @@ def assert_caught(complaint):
 
 
 def test_a_writer_that_remembers_ids_from_a_failed_commit_loses_acknowledged_writes(monkeypatch):
-    recall, remembered = loop.recall, {}
+    lookups, remembered = loop.lookups, {}
 
     async def recall_with_a_cache(store, state, batches):
-        found = await recall(store, state, batches)
+        found = await lookups(store, state, batches)
         found.logged = remembered[store] = remembered.get(store, {}) | found.logged
         return found
 
@@ -54,14 +54,14 @@ def test_an_agent_that_starts_a_task_before_noting_it_starts_it_twice(monkeypatc
 
 
 def test_a_heartbeat_that_changes_state_without_a_record_differs_from_replay(monkeypatch):
-    hear = Liveness.hear
+    hear = Heartbeats.hear
 
     def hear_and_forgive(liveness, id, now):
         hear(liveness, id, now)
         if id in liveness._state.nodes:
             liveness._state.nodes[id].failed_starts = 0
 
-    monkeypatch.setattr(Liveness, "hear", hear_and_forgive)
+    monkeypatch.setattr(Heartbeats, "hear", hear_and_forgive)
     assert_caught("replay differs from live state")
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from allotd.events.data import Decision
-from allotd.projections.projection import FOLDS
+from allotd.projections.event_types import EVENT_TYPES
 from tests.faults.simulation import FAULTS, Simulation
 from tests.faults.world import RATES
 
@@ -21,7 +21,7 @@ def test_no_fault_breaks_a_guarantee():
         faults += simulation.world.faults
         logged |= {type(record.data) for record in simulation.referee.records}
     assert set(faults) == {*RATES, *FAULTS}
-    decisions = {kind for kind in FOLDS if issubclass(kind, Decision)}
+    decisions = {kind for kind in EVENT_TYPES if issubclass(kind, Decision)}
     assert {kind.TYPE for kind in decisions - logged} == {"token.revoked"}
 
 

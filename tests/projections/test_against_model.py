@@ -8,11 +8,11 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allotd.daemon.writer.lookups import Recall
-from allotd.daemon.writer.pending_commit import Draft
+from allotd.daemon.writer.pending_commit import PendingCommit
 from allotd.events.envelope import decode_events
 from allotd.events.record import decode_record
-from allotd.projections.projection import State
+from allotd.projections.checks.lookups import Lookups
+from allotd.projections.projection import Projection
 from tests.harness import config, event, stamp
 from tests.projections.model import Model, total
 from tests.replay import apply_checked, readable
@@ -99,19 +99,19 @@ def deliveries(draw):
     return [draw(st.permutations(events + draw(repeats))) for _ in range(2)]
 
 
-class Books:
+class State:
     """The writer's path from a body to the state, without the scheduler."""
 
     def __init__(self):
-        self.state, self.lines, self._recall = State(), [], Recall()
+        self.state, self.lines, self._lookups = Projection(), [], Lookups()
         self.post({**QUEUES, "time": 0})
 
     def post(self, fact):
         body = json.dumps({**fact, "time": stamp(START + fact["time"])}).encode()
-        draft = Draft(self.state, START + 60, self._recall)
-        draft.add_batch(decode_events(body), "admin")
-        self.lines += [entry.line for entry in draft.entries]
-        for record in draft.records:
+        commit = PendingCommit(self.state, START + 60, self._lookups)
+        commit.add_batch(decode_events(body), "admin")
+        self.lines += [entry.line for entry in commit.entries]
+        for record in commit.records:
             apply_checked(self.state, record)
 
 
@@ -169,7 +169,7 @@ def without_order(seen):
 @settings(derandomize=True, deadline=None, max_examples=EXAMPLES)
 @given(deliveries())
 def test_the_same_facts_give_the_same_books(orders):
-    first, second = Books(), Books()
+    first, second = State(), State()
     for count, fact in enumerate(orders[0], start=1):
         first.post(fact)
         check(readable(first.state), Model(orders[0][:count]))
@@ -177,7 +177,7 @@ def test_the_same_facts_give_the_same_books(orders):
         second.post(fact)
     assert without_order(readable(second.state)) == without_order(readable(first.state))
 
-    replayed = State()
+    replayed = Projection()
     for line in first.lines:
         replayed.apply(decode_record(line))
     assert readable(replayed) == readable(first.state)

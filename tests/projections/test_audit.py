@@ -5,9 +5,10 @@ from msgspec.structs import replace
 
 from allotd.events.data import DAEMON, Decision
 from allotd.events.vocabulary import TYPES
-from allotd.projections.audit import CHECKS, violations, violations_after
-from allotd.projections.audit.pending import Pending
-from allotd.projections.projection import State
+from allotd.projections.audit.pending import PendingState
+from allotd.projections.event_types import EVENT_TYPES
+from allotd.projections.projection import Projection
+from allotd.projections.verification import violations, violations_after
 from tests.ledger import at, ended, logged, registered, reported, submitted
 
 CPU = {"cpu": 1}
@@ -17,7 +18,7 @@ NODE = registered(0, "n1", cpu=8, gpu=2)
 
 def faults(*events):
     """What is wrong with the last event. All before it must be legal."""
-    state, found = State(), []
+    state, found = Projection(), []
     for record in logged(events):
         assert found == []
         found = violations(state, record)
@@ -451,7 +452,7 @@ def test_a_later_rule_does_not_hold_in_an_earlier_log(scene, illegal):
 def test_every_type_of_decision_has_a_check_and_an_illegal_example():
     decisions = {kind for kind in TYPES.values() if issubclass(kind, Decision)}
     planted = {type(scene(illegal)[-1][2]) for scene, _, illegal, _ in RULES}
-    assert decisions <= CHECKS.keys() == planted
+    assert decisions <= {kind for kind, row in EVENT_TYPES.items() if row.audits} == planted
 
 
 @pytest.mark.parametrize(("scene", "legal", "illegal", "cause"), RULES)
@@ -459,13 +460,13 @@ def test_a_rule_holds_within_one_commit(scene, legal, illegal, cause):
     """The admissions and placements that end a scene are checked before any of them is applied."""
 
     def in_one_commit(events):
-        records, state = logged([EDITION_2, NODE, *events]), State()
+        records, state = logged([EDITION_2, NODE, *events]), Projection()
         commit = [records.pop()]
         while commit[0].type == "job.placed" and records[-1].type in ("job.admitted", "job.placed"):
             commit.insert(0, records.pop())
         for record in records:
             state.apply(record)
-        pending = Pending(state)
+        pending = PendingState(state)
         for record in commit[:-1]:
             assert violations_after(pending, record) == []
             pending.accept(record)
@@ -488,10 +489,10 @@ def test_two_jobs_of_one_commit_can_not_have_the_same_room(size, devices, queue,
     jobs = [event for job in "ab" for event in admitted(job, size, queue="q")]
     placings = [placing(job, size, devices=devices) for job in "ab"]
     *before, first, second = logged([NODE, configured({"name": "q", **queue}), *jobs, *placings])
-    state = State()
+    state = Projection()
     for record in before:
         state.apply(record)
-    pending = Pending(state)
+    pending = PendingState(state)
     assert violations_after(pending, second) == []
     pending.accept(first)
     assert cause in violations_after(pending, second)[0]

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from allotd.events.times import to_datetime
 from allotd.projections.history.usage import Hindsight, Hours, Meter, Question, UsageRow
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from tests.ledger import (
     HOUR,
     MIDNIGHT,
@@ -204,7 +204,7 @@ def test_it_is_the_area_under_what_the_books_charged(seed):
 
     allocated = occupied = 0
     for hour in range(24):
-        state = State()
+        state = Projection()
         for record in logged(events):
             if record.time < MIDNIGHT + (hour + 0.5) * HOUR:
                 state.apply(replace(record, seq=state.seq + 1))

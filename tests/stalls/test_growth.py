@@ -3,7 +3,7 @@
 import pytest
 
 from allotd.events.errors import Invalid
-from allotd.projections.state.cluster import Books
+from allotd.projections.state.cluster import State
 from tests.stalls.cases import Case
 from tests.stalls.growth import findings
 from tests.stalls.inputs import INPUTS
@@ -31,14 +31,14 @@ def test_a_case_that_once_grew_too_fast(case):
 
 
 def test_the_search_finds_a_fold_that_goes_over_every_task(monkeypatch):
-    update = Books.update_job
+    update = State.update_job
 
-    def update_and_settle(books, job, *changes):
-        update(books, job, *changes)
-        for allocation in books.attempts_of(job.id):
-            books.settle_allocation(allocation)
+    def update_and_settle(state, job, *changes):
+        update(state, job, *changes)
+        for allocation in state.attempts_of(job.id):
+            state.recompute_allocation(allocation)
 
-    monkeypatch.setattr(Books, "update_job", update_and_settle)
+    monkeypatch.setattr(State, "update_job", update_and_settle)
     assert "grew" in findings(Case("tasks", "priority"), 20)[0]
 
 

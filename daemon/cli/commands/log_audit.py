@@ -8,11 +8,11 @@ from allotd.daemon.cli.display.output import Json, amounts, note, print_table, s
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.arguments import At, Effective, instant, moment
 from allotd.daemon.past import offline
-from allotd.events.as_of import Moment
+from allotd.events.as_of import AsOf
 from allotd.events.errors import Invalid
 from allotd.events.log.checkpoint import Checkpoint, Verifier
 from allotd.projections import views
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.views import entities
 
 _NOTE_CHARACTERS = 2**20
@@ -61,7 +61,7 @@ async def replay(
     """
     known, true = moment(at), instant(effective)
     known_at = known.timestamp() if isinstance(known, datetime) else known
-    state = await offline.replay(file, Moment(known_at, true.timestamp() if true else None))
+    state = await offline.replay(file, AsOf(known_at, true.timestamp() if true else None))
     (_print_json if json else _print_tables)(state)
 
 
@@ -87,7 +87,7 @@ def _read_text(path: Path) -> str:
             raise Invalid("this is not UTF-8 text") from None
 
 
-def _print_json(state: State) -> None:
+def _print_json(state: Projection) -> None:
     """Each part is what the route of that name gives."""
     output.print_json(
         {
@@ -101,7 +101,7 @@ def _print_json(state: State) -> None:
     )
 
 
-def _print_tables(state: State) -> None:
+def _print_tables(state: Projection) -> None:
     cluster = entities.cluster_view(state, settled=False)
     say(f"seq {cluster.seq}; {amounts(cluster.capacity) or 'no capacity'}; {cluster.parked} parked")
     tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
@@ -127,13 +127,13 @@ def _print_tables(state: State) -> None:
             print_table(columns, rows)
 
 
-def _nodes(state: State) -> list[views.NodeView]:
+def _nodes(state: Projection) -> list[views.NodeView]:
     return [entities.node_view(node) for _, node in sorted(state.nodes.items()) if node.exists]
 
 
-def _allocations(state: State) -> list[views.AllocationView]:
+def _allocations(state: Projection) -> list[views.AllocationView]:
     return [entities.allocation_view(state, each) for _, each in sorted(state.allocations.items())]
 
 
-def _queues(state: State) -> list[views.QueueView]:
+def _queues(state: Projection) -> list[views.QueueView]:
     return sorted(entities.queue_views(state), key=lambda queue: queue.name)

@@ -12,6 +12,7 @@ from allotd.daemon.addresses import DEFAULT_ADDRESS
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.local import default_data_folder
 from allotd.daemon.logs import LogFormat, LogLevel, configure_logs
+from allotd.daemon.settings import DEFAULT_LEASE_SECONDS, Settings
 from allotd.events.log import StoreError
 
 
@@ -55,7 +56,7 @@ class DaemonOptions:
     config: Path | None = None
     store: Annotated[str | None, Parameter(env_var="ALLOTD_STORE")] = None
     advertise: str | None = None
-    lease: float = daemon.DEFAULT_LEASE_SECONDS
+    lease: float = DEFAULT_LEASE_SECONDS
     peer_ca: Annotated[Path | None, Parameter(env_var="ALLOTD_CA_FILE")] = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
@@ -64,9 +65,9 @@ class DaemonOptions:
     log_level: LogLevel = "info"
     log_format: LogFormat = "auto"
 
-    def settings(self) -> daemon.Settings:
-        given = {field.name: getattr(self, field.name) for field in fields(daemon.Settings)}
-        return daemon.Settings(**{**given, "data": self.data or default_data_folder()})
+    def settings(self) -> Settings:
+        given = {field.name: getattr(self, field.name) for field in fields(Settings)}
+        return Settings(**{**given, "data": self.data or default_data_folder()})
 
 
 DEFAULTS = DaemonOptions()

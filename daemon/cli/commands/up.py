@@ -19,7 +19,8 @@ from allotd.daemon.cli.display.output import say
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.local import URL_FILE, default_data_folder, find_local_daemon
 from allotd.daemon.logs import configure_logs
-from allotd.daemon.serve import Daemon, Settings, running
+from allotd.daemon.serve import Daemon, running
+from allotd.daemon.settings import Settings
 from allotd.daemon.signals import until_signalled
 from allotd.events import limits
 from allotd.events.data import DAEMON, check_name

@@ -8,29 +8,31 @@ from allotd.daemon.scheduling.placement.reservations import Reservations
 
 def run(cycle: Cycle) -> None:
     backlog = cycle.backlog
-    closed, capped = backlog.flag("closed"), backlog.flag("capped")
-    wanted = cycle.waiting() & ~closed & ~capped
+    blocked, over_quota = cycle.verdicts.blocked, cycle.verdicts.over_quota
+    wanted = cycle.waiting() & ~blocked & ~over_quota
     reservations = Reservations(cycle)
     reservations.make_next(untried=wanted)
     if cycle.halted:
         return
     ordinary = placing.ordinary(cycle)
-    for line in in_order(cycle, wanted, lambda queue: queue.allocated):
-        party = cycle.party(line)
-        found = placing.find_seats(cycle, party, placing.usable_holds(cycle, party))
+    for eq_class in in_order(cycle, wanted, lambda queue: queue.allocated):
+        request = cycle.request(eq_class)
+        found = placing.find_bindings(cycle, request, placing.usable_reservations(cycle, request))
         if isinstance(found, list):
-            placing.place_head(cycle, line, party, found)
-        elif party.unfinished:
-            wanted[line.index] = False
+            placing.place_head(cycle, eq_class, request, found)
+        elif request.unfinished:
+            wanted[eq_class.index] = False
         else:
-            stuck = [line.index] if found else backlog.no_easier_than(line, wanted & ordinary)
-            (capped if found else closed)[stuck] = True
+            stuck = (
+                [eq_class.index] if found else backlog.no_easier_than(eq_class, wanted & ordinary)
+            )
+            (over_quota if found else blocked)[stuck] = True
             wanted[stuck] = False
-            backlog.flag("hold_tried")[line.index] = found is None
-            if reservations.is_overdue(line):
+            cycle.verdicts.tried_reserved_room[eq_class.index] = found is None
+            if reservations.is_overdue(eq_class):
                 reservations.make_next(untried=wanted)
-        tasks = party.size if isinstance(found, list) else len(party.members)
-        if not cycle.spend(placing.EFFORT_PER_TASK * tasks + party.wasted):
+        tasks = request.size if isinstance(found, list) else len(request.parts)
+        if not cycle.spend(placing.EFFORT_PER_TASK * tasks + request.wasted):
             return
     reservations.make_next(untried=wanted)
     reservations.revise()

@@ -10,34 +10,36 @@ from allotd.projections.state.jobs import Job
 
 def run(cycle: Cycle) -> None:
     starts = {
-        job.id: job.hold.starts for job in cycle.reservers.values() if job.hold and job.hold.starts
+        job.id: job.reserved.starts
+        for job in cycle.reservers.values()
+        if job.reserved and job.reserved.starts
     }
     if not starts:
         return
     backlog = cycle.backlog
-    tried = backlog.flag("backfill")
-    reserved = [row for row, kept in cycle.table.kept.items() if any(k.job in starts for k in kept)]
-    if cycle.loosened or any(row in cycle.touched for row in reserved):
-        tried[:] = False
-    wanted = cycle.waiting() & ~tried & ~backlog.facts["holder"]
-    wanted &= cycle.now + backlog.facts["time_limit"] <= max(starts.values())
+    tried = cycle.verdicts.tried_backfill
+    reserved = [
+        row for row, slots in cycle.table.reserved.items() if any(k.job in starts for k in slots)
+    ]
+    wanted = cycle.waiting() & ~tried & ~backlog.facts.has_reserved_room
+    wanted &= cycle.now + backlog.facts.time_limit <= max(starts.values())
     if wanted.any():
-        with cycle.lifted(cycle.reservers.values()):
-            wanted &= backlog.might_fit(reserved)
-    for line in in_order(cycle, wanted, lambda queue: queue.allocated):
-        party = cycle.party(line)
-        lenders = _lenders(cycle, starts, cycle.now + party.job.time_limit)
+        with cycle.released(cycle.reservers.values()):
+            wanted &= backlog.might_fit(cycle.table, reserved)
+    for eq_class in in_order(cycle, wanted, lambda queue: queue.allocated):
+        request = cycle.request(eq_class)
+        lenders = _lenders(cycle, starts, cycle.now + request.job.time_limit)
         savepoint = cycle.table.savepoint()
-        found = placing.find_seats(cycle, party, lenders)
-        rows = {seat.spot.row for seat in found} if isinstance(found, list) else ()
-        holders = {kept.job for row in rows for kept in cycle.table.kept.get(row, ())}
-        if isinstance(found, list) and holders:
-            used = tuple(job.id for job in lenders if job.id in holders)
-            placing.place_head(cycle, line, party, found, used)
+        found = placing.find_bindings(cycle, request, lenders)
+        rows = {binding.location.row for binding in found} if isinstance(found, list) else ()
+        reservers = {slot.job for row in rows for slot in cycle.table.reserved.get(row, ())}
+        if isinstance(found, list) and reservers:
+            used = tuple(job.id for job in lenders if job.id in reservers)
+            placing.place_head(cycle, eq_class, request, found, used)
         else:
             cycle.table.rollback(savepoint)
-            tried[line.index], wanted[line.index] = not party.unfinished, False
-        if not cycle.spend(placing.EFFORT_PER_TASK * (party.size + len(lenders))):
+            tried[eq_class.index], wanted[eq_class.index] = not request.unfinished, False
+        if not cycle.spend(placing.EFFORT_PER_TASK * (request.size + len(lenders))):
             return
 
 

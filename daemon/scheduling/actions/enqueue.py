@@ -2,103 +2,103 @@
 
 import numpy as np
 
-from allotd.daemon.scheduling.cache.backlog import Line
+from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import headroom, placing
 from allotd.events.decisions import JobReleased, JobReserved
-from allotd.projections.fit.gangs import best_fit, seat_now
+from allotd.projections.fit.best_fit import best_fit
+from allotd.projections.fit.gangs import bind_now
 from allotd.projections.fit.gate import Gate
-from allotd.projections.state.queues import Queue
 
-_LINES_EXAMINED_AT_ONCE = 200
+_CLASSES_EXAMINED_AT_ONCE = 200
 
 
-class Gatekeeper:
+class Enqueuer:
     def __init__(self, cycle: Cycle) -> None:
-        _discount_stalled(cycle)
+        _discount_unschedulable(cycle)
         self._cycle, self.gate = cycle, Gate(cycle.state, cycle.queues)
-        self._release_stalled()
-        pending = headroom.under_caps(cycle, cycle.waiting(admitted=False))
+        self._release_unschedulable()
+        pending = headroom.under_scoped_quotas(cycle, self.gate, cycle.waiting(admitted=False))
         overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
         under_max, under_cluster = headroom.under_maxima(cycle, self.gate, pending)
-        unclaimed = cycle.by_queue(lambda queue: queue.path not in self.gate.first_in_line) > 0
-        holder = pending & cycle.backlog.facts["holder"]
-        sure = under_max & (under_cluster | overdue) | overdue & unclaimed | holder
+        unreserved = cycle.backlog.by_queue(lambda path: path not in self.gate.reserved_for) > 0
+        has_reservation = pending & cycle.backlog.facts.has_reserved_room
+        sure = under_max & (under_cluster | overdue) | overdue & unreserved | has_reservation
         self._only_if_placeable = under_max & ~sure
-        self.wanted = sure | under_max & ~cycle.backlog.flag("closed")
+        self.wanted = sure | under_max & ~cycle.verdicts.blocked
         self._ordinary = placing.ordinary(cycle)
         self._has_tried_room = False
-        self._room_is_spoken_for = False
+        self._has_admitted = False
         """What is free may go to the jobs just admitted. The next cycle sees what they left."""
 
-    def lets_in(self, line: Line) -> bool:
-        cycle, party = self._cycle, self._cycle.party(line)
-        job = party.job
+    def lets_in(self, eq_class: EquivalenceClass) -> bool:
+        cycle, request = self._cycle, self._cycle.request(eq_class)
+        job = request.job
         overdue = job.queued_at + cycle.config.reserve_after <= cycle.now
-        if not cycle.is_hopeless(line):
-            breach, cluster_has_room = self.gate.judge(job, party.demand)
+        if not cycle.is_infeasible(eq_class):
+            breach, cluster_has_room = self.gate.judge(job, request.demand)
             if not breach and (cluster_has_room or overdue):
-                self._room_is_spoken_for = True
+                self._has_admitted = True
                 return True
-            if not (breach or self._room_is_spoken_for) and self._placeable(line):
+            if not (breach or self._has_admitted) and self._placeable(eq_class):
                 return True
             # Smaller jobs would otherwise fill the room under the max as fast as it appears.
-            at_max = breach is not None and breach.limit == "max"
-            unclaimed = job.queue not in self.gate.first_in_line
-            if at_max and overdue and unclaimed and not cycle.is_stalled(line):
-                self.gate.first_in_line[job.queue] = job
+            at_max = breach is not None and breach.is_queue_max
+            unreserved = job.queue not in self.gate.reserved_for
+            if at_max and overdue and unreserved and not cycle.is_unschedulable(eq_class):
+                self.gate.reserved_for[job.queue] = job
                 cycle.decide(job.id, JobReserved(()))
-        self.wanted[line.index] = False
+        self.wanted[eq_class.index] = False
         return False
 
-    def _release_stalled(self) -> None:
+    def _release_unschedulable(self) -> None:
         """A job that can't start must not keep others behind it at the gate."""
         cycle = self._cycle
-        for job in list(self.gate.first_in_line.values()):
-            lines = cycle.backlog.lines_of(job.id)
-            if lines and all(map(cycle.is_stalled, lines)):
-                del self.gate.first_in_line[job.queue]
+        for job in list(self.gate.reserved_for.values()):
+            classes = cycle.backlog.classes_of(job.id)
+            if classes and all(map(cycle.is_unschedulable, classes)):
+                del self.gate.reserved_for[job.queue]
                 cycle.decide(job.id, JobReleased("it could not start, even under the max"))
 
-    def _placeable(self, line: Line) -> bool:
+    def _placeable(self, eq_class: EquivalenceClass) -> bool:
         """Takes the room until admission is over, so that one free spot lets in one job."""
         cycle, backlog = self._cycle, self._cycle.backlog
         cycle.spend(3)
-        party = cycle.party(line)
-        with cycle.lifted(placing.usable_holds(cycle, party)):
-            seats = seat_now(party, best_fit)
-        cycle.spend(len(seats or party.members) + party.wasted - 1)
-        if seats:
-            cycle.take(seats)
+        request = cycle.request(eq_class)
+        with cycle.released(placing.usable_reservations(cycle, request)):
+            bindings = bind_now(request, best_fit, cycle.caches.dead_ends)
+        cycle.spend(len(bindings or request.parts) + request.wasted - 1)
+        if bindings:
+            cycle.take(bindings)
             self._has_tried_room = True
             return True
         among = np.zeros(len(backlog.facts), np.bool_)
         among[: len(self.wanted)] = self.wanted & self._only_if_placeable & self._ordinary
-        stuck = backlog.no_easier_than(line, among)
+        stuck = backlog.no_easier_than(eq_class, among)
         self.wanted[stuck] = False
-        if not (self._has_tried_room or party.unfinished):
-            backlog.flag("closed")[stuck] = True
+        if not (self._has_tried_room or request.unfinished):
+            cycle.verdicts.blocked[stuck] = True
         return False
 
 
-def _discount_stalled(cycle: Cycle) -> None:
+def _discount_unschedulable(cycle: Cycle) -> None:
     """An admitted job that can't start, however idle the cluster, must not fill a limit."""
-    if not any(map(_has_limits, cycle.queues.values())):
+    if not any(queue.has_quota for queue in cycle.queues.values()):
         return
     backlog = cycle.backlog
-    limited = cycle.by_queue(lambda queue: any(map(_has_limits, queue.lineage()))) > 0
-    admitted = limited & backlog.flag("waiting") & backlog.facts["admitted"]
-    stalled = backlog.flag("stalled")
-    unknown = np.flatnonzero(admitted & ~stalled & ~backlog.flag("viable"))
-    for index in unknown[:_LINES_EXAMINED_AT_ONCE].tolist():
-        cycle.is_stalled(backlog.lines[index])
-    if len(unknown) > _LINES_EXAMINED_AT_ONCE:
+    limited = backlog.by_queue(lambda path: cycle.queues[path].is_limited) > 0
+    admitted = limited & backlog.facts.waiting & backlog.facts.admitted
+    unschedulable = cycle.verdicts.unschedulable
+    unknown = np.flatnonzero(admitted & ~unschedulable & ~cycle.verdicts.schedulable)
+    for index in unknown[:_CLASSES_EXAMINED_AT_ONCE].tolist():
+        cycle.is_unschedulable(backlog.classes[index])
+    if len(unknown) > _CLASSES_EXAMINED_AT_ONCE:
         cycle.wake(cycle.now)
-    lines = (backlog.lines[index] for index in np.flatnonzero(admitted & stalled).tolist())
-    for job in {job.id: job for line in lines for job in line.members.values()}.values():
-        if job.committed and all(stalled[line.index] for line in backlog.lines_of(job.id)):
+    classes = (
+        backlog.classes[index] for index in np.flatnonzero(admitted & unschedulable).tolist()
+    )
+    for job in {job.id: job for eq_class in classes for job in eq_class.members.values()}.values():
+        if job.committed and all(
+            unschedulable[eq_class.index] for eq_class in backlog.classes_of(job.id)
+        ):
             cycle.queues[job.queue].commit(job, job.committed, -1)
-
-
-def _has_limits(queue: Queue) -> bool:
-    return queue.has_caps or bool(queue.spec.max)

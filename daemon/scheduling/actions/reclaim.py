@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from allotd.daemon.scheduling.actions.eviction import Grounds, sweep
+from allotd.daemon.scheduling.actions.eviction import EvictionRight, sweep
+from allotd.daemon.scheduling.cache.running_tasks import TaskMask
+from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.daemon.scheduling.preemption.search import Terms
-from allotd.projections.fit.fair_share import Branch, Contest, staying
-from allotd.projections.fit.gangs import Party
-from allotd.projections.fit.labels import Mask
+from allotd.daemon.scheduling.preemption.search import VictimFilter
+from allotd.projections.fit.fair_share import Branch, ReclaimCheck, staying
+from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.queues import Queue
 
 _JUST_UNDER = 1 - 1e-13
@@ -17,10 +18,10 @@ _JUST_UNDER = 1 - 1e-13
 
 def run(cycle: Cycle) -> None:
     if len(cycle.state.queues) > 1:
-        sweep(cycle, "reclaim", _hopeful, _grounds)
+        sweep(cycle, cycle.caches.reclaim_sweep, cycle.verdicts.tried_reclaim, _candidates, _right)
 
 
-def _hopeful(cycle: Cycle, lines: Mask) -> Mask:
+def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:
     """The lines that would leave their queue under a guarantee, or under some sibling's share."""
     capacity = cycle.state.capacity
     highest: dict[Queue | None, float] = {}
@@ -31,68 +32,71 @@ def _hopeful(cycle: Cycle, lines: Mask) -> Mask:
         if queue.children:
             highest[queue] = Branch(queue, own=True).share(staying, capacity)
 
-    def reach(queue: Queue) -> list[float]:
-        levels = [(Branch(member), member.parent) for member in queue.lineage()]
+    def reach(path: str) -> list[float]:
+        queue = cycle.queues[path]
+        levels = [(Branch(ancestor), ancestor.parent) for ancestor in queue.lineage()]
         levels += [(Branch(queue, own=True), queue)] if queue.children else []
-        bounds = [cycle.column_of({}, 0)]
+        bounds = [cycle.table.column_of({}, 0)]
         for branch, parent in levels:
             used, most = branch.usage(staying), highest[parent] * branch.weight * _JUST_UNDER
             if branch.share(staying, capacity) < highest[parent]:
                 fair = {name: most * units - used.get(name, 0) for name, units in capacity.items()}
-                bounds.append(cycle.column_of(fair, 0))
+                bounds.append(cycle.table.column_of(fair, 0))
             promised = {n: units - used.get(n, 0) for n, units in branch.queue.guarantee.items()}
             if not branch.own and any(units > 0 for units in promised.values()):
-                bounds.append(cycle.column_of(promised, math.inf))
+                bounds.append(cycle.table.column_of(promised, math.inf))
         return [max(column) for column in zip(*bounds, strict=True)]
 
-    return cycle.asking_at_most(lines, reach)
+    return cycle.backlog.asking_at_most(classes, reach)
 
 
-def _grounds(cycle: Cycle, party: Party) -> Grounds | None:
-    claimant, capacity = cycle.queues[party.job.queue], cycle.state.capacity
-    contests = {}
+def _right(cycle: Cycle, request: PlacementRequest) -> EvictionRight | None:
+    claimant, capacity = cycle.queues[request.job.queue], cycle.state.capacity
+    checks = {}
     for path, queue in cycle.queues.items():
         if queue is not claimant and (queue.allocated or path in cycle.reservers):
-            contest = Contest(claimant, queue, party.demand, capacity)
-            if contest.rule:
-                contests[path] = contest
+            check = ReclaimCheck(claimant, queue, request.demand, capacity)
+            if check.rule:
+                checks[path] = check
     cycle.spend(len(cycle.queues) / 2)
-    if not contests:
+    if not checks:
         return None
-    numbers = {cycle.backlog.queue_number(path): each for path, each in contests.items()}
+    numbers = {cycle.backlog.queue_number(path): each for path, each in checks.items()}
     tier = np.full(len(cycle.backlog.queue_numbers), math.inf)
-    tier[list(numbers)] = [-contest.share for contest in numbers.values()]
-    running = cycle.occupants.facts
-    takeable = running["staying"] & running["preemptible"] & (tier[running["queue"]] < math.inf)
+    tier[list(numbers)] = [-check.share for check in numbers.values()]
+    running = cycle.running.facts
+    takeable = running.staying & running.preemptible & (tier[running.queue] < math.inf)
     takeable[takeable] = _affordable(cycle, numbers, takeable)
-    terms = Terms(
+    victim_filter = VictimFilter(
         "reclaim",
         takeable,
-        tier[running["queue"]],
-        lambda trial, job: contests[job.queue].permits(trial.freed),
+        tier[running.queue],
+        lambda dry_run, job: checks[job.queue].permits(dry_run.freed),
     )
-    overrides = [job for path, job in cycle.reservers.items() if path in contests]
-    return Grounds(terms, lambda victim: contests[victim.queue].rule or "fair_share", overrides)
+    overrides = [job for path, job in cycle.reservers.items() if path in checks]
+    return EvictionRight(
+        victim_filter, lambda victim: checks[victim.queue].rule or "fair_share", overrides
+    )
 
 
-def _affordable(cycle: Cycle, contests: dict[int, Contest], among: Mask) -> Mask:
+def _affordable(cycle: Cycle, checks: dict[int, ReclaimCheck], among: TaskMask) -> TaskMask:
     """Leave out the tasks that their queue could not give up even singly."""
-    shape = (len(cycle.backlog.queue_numbers), len(cycle.table.free))
-    above_guarantee, above_floor = np.full(shape, math.inf), np.full(shape, math.inf)
-    for number, contest in contests.items():
-        for queue in contest.exposed:
+    task_class = (len(cycle.backlog.queue_numbers), len(cycle.table.free))
+    above_guarantee, above_floor = np.full(task_class, math.inf), np.full(task_class, math.inf)
+    for number, check in checks.items():
+        for queue in check.exposed:
             if queue.guarantee:
                 used = staying(queue)
                 slack = {name: used.get(name, 0) - units for name, units in queue.guarantee.items()}
-                column = cycle.column_of(slack, math.inf)
+                column = cycle.table.column_of(slack, math.inf)
                 above_guarantee[number] = np.minimum(above_guarantee[number], column)
-        if contest.rule == "fair_share":
+        if check.rule == "fair_share":
             above_floor[number] = -1
-            floor = contest.floor * contest.branch.weight * (1 - 1e-9)
-            for name, units in contest.branch.usage(staying).items():
+            floor = check.floor * check.branch.weight * (1 - 1e-9)
+            for name, units in check.branch.usage(staying).items():
                 if whole := cycle.state.capacity.get(name):
                     above_floor[number, cycle.table.columns[name]] = units - floor * whole
-    sizes, queues = cycle.occupants.sizes[:, among].T, cycle.occupants.facts["queue"][among]
-    affordable: Mask = (sizes <= above_guarantee[queues]).all(axis=1)
+    sizes, queues = cycle.running.sizes[:, among].T, cycle.running.facts.queue[among]
+    affordable: TaskMask = np.asarray((sizes <= above_guarantee[queues]).all(axis=1))
     affordable &= (sizes <= above_floor[queues]).any(axis=1)
     return affordable

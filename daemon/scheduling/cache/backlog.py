@@ -1,69 +1,86 @@
-"""Waiting work, sorted into lines of jobs that ask for the same thing.
+"""Waiting work, sorted into equivalence classes: jobs that ask for the same thing.
 
-Only the head of a line is ever tried. A line that fails is closed until room appears that could
-fit it, and that test is one array operation. So a cycle costs what changed, not the backlog.
+Only the oldest job of a class is ever tried, and a verdict on it holds for the whole class. So the
+cost of a cycle depends on what changed, and not on the length of the backlog.
 """
 
 import heapq
 import math
-from collections.abc import Hashable
-from typing import Any
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from allotd.daemon.scheduling.cache.columns import Columns, Floats, column
 from allotd.daemon.scheduling.cache.timers import Timers
-from allotd.projections.fit.labels import Mask
+from allotd.daemon.scheduling.cache.verdicts import ClassMask, Verdicts
+from allotd.projections.constraints.labels import Ints
 from allotd.projections.fit.node_table import NodeTable
-from allotd.projections.fit.task_classes import shape_of
-from allotd.projections.fit.waiting import asks, may_evict_from
+from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.fit.waiting import (
+    RequestKey,
+    depends_on_peers,
+    may_evict_from,
+    request_key,
+    requests_of,
+)
 from allotd.projections.state.jobs import Job
 
-Floats = NDArray[np.float64]
-Member = tuple[int, str]
-"""A job's `seq`, and its group or nothing."""
+Entry = tuple[int, str]
+"""A job's `seq`, and the group that it asks one task of, or "" for its gang."""
 
-_FACTS = np.dtype(
-    [
-        ("queue", np.int32),
-        ("priority", np.int64),
-        ("seq", np.int64),
-        ("since", np.float64),
-        ("time_limit", np.float64),
-        ("may_evict_from", np.float64),
-        ("rests_until", np.float64),
-        # Lines of one kind differ only in size. A line of kind -1 is like no other.
-        ("kind", np.int32),
-        ("admitted", np.bool_),
-        ("holder", np.bool_),
-    ],
-    align=True,
-)
-# Past this many grown nodes, one test against the best of each column stands in for them all.
+UNIQUE = -1
+"""The `family` of a class that can't be compared with any other."""
+# With more nodes than this, one test against the largest value of each column stands for them all.
 _NODES_TESTED_SINGLY = 8
 
 
-class Line:
+class ClassKey(NamedTuple):
+    request: RequestKey
+    admitted: bool
+
+
+@dataclass
+class ClassFacts(Columns):
+    waiting: ClassMask = column(np.bool_)
+    """It has members."""
+    admitted: ClassMask = column(np.bool_)
+    has_reserved_room: ClassMask = column(np.bool_)
+    queue: NDArray[np.int32] = column(np.int32)
+    priority: Ints = column(np.int64)
+    time_limit: Floats = column(np.float64)
+    may_evict_from: Floats = column(np.float64)
+    family: NDArray[np.int32] = column(np.int32)
+    """Classes of one family have the same constraints, and differ only in size."""
+    seq: Ints = column(np.int64)
+    """Of its head, as is `since`."""
+    since: Floats = column(np.float64)
+    rests_until: Floats = column(np.float64)
+
+
+class EquivalenceClass:
     __slots__ = ("_first", "_heap", "account", "index", "key", "members", "priority")
 
-    def __init__(self, key: Hashable, index: int, job: Job) -> None:
+    def __init__(self, key: ClassKey, index: int, job: Job) -> None:
         self.key, self.index = key, index
         self.priority, self.account = job.priority, job.account
-        self.members: dict[Member, Job] = {}
-        self._heap: list[Member] = []
+        self.members: dict[Entry, Job] = {}
+        self._heap: list[Entry] = []
         self._first: tuple[Job, str | None] | None = None
 
-    def add(self, job: Job, member: Member) -> bool:
-        """Gives whether the head has changed, as `remove` does."""
-        if member in self.members:
+    def add(self, job: Job, entry: Entry) -> bool:
+        """Returns whether the head has changed, as `remove` does."""
+        if entry in self.members:
             return False
-        self.members[member] = job
-        heapq.heappush(self._heap, member)
-        return self._heap[0] is member and self._find_head()
+        self.members[entry] = job
+        heapq.heappush(self._heap, entry)
+        return self._heap[0] is entry and self._find_head()
 
-    def remove(self, member: Member) -> bool:
-        del self.members[member]
-        return self._heap[0] == member and self._find_head()
+    def remove(self, entry: Entry) -> bool:
+        del self.members[entry]
+        return self._heap[0] == entry and self._find_head()
 
     def head(self) -> tuple[Job, str | None]:
         """The oldest job, and the group that it asks one task of, or None for its gang."""
@@ -81,81 +98,96 @@ class Line:
 class Backlog:
     def __init__(self, table: NodeTable) -> None:
         self._table = table
-        self.lines: list[Line] = []
-        self.facts: NDArray[Any] = np.zeros(0, _FACTS)
+        self.classes: list[EquivalenceClass] = []
+        self.facts, self.verdicts = ClassFacts(), Verdicts()
         self.need: Floats = np.zeros((len(table.free), 0))
-        """By table column: the least that a node must have free for the line to be worth a try."""
+        """By table column: the least that a node must have free to take any task of the class."""
         self.demand: Floats = self.need.copy()
-        """By table column: all that the line's head asks for at once."""
+        """By table column: all that the head of the class asks for at once."""
         self.queue_numbers: dict[str, int] = {}
         self.backoffs = Timers()
-        self._flags: dict[str, Mask] = {}
-        self._by_key: dict[Hashable, Line] = {}
-        self._kinds: dict[Hashable, int] = {}
-        self._entries: dict[str, dict[str, tuple[Line, Member]]] = {}
-        self._emptied: list[Line] = []
+        self._by_key: dict[ClassKey, EquivalenceClass] = {}
+        self._families: dict[Hashable, int] = {}
+        self._entries: dict[str, dict[str, tuple[EquivalenceClass, Entry]]] = {}
+        self._emptied: list[EquivalenceClass] = []
         self._spare: list[int] = []
 
     def __bool__(self) -> bool:
         return bool(self._entries)
 
-    def flag(self, name: str) -> Mask:
-        """One mark for each line, by any name. A new line has none set."""
-        if name not in self._flags:
-            self._flags[name] = np.zeros(len(self.facts), np.bool_)
-        return self._flags[name]
-
-    def forget_verdicts(self) -> None:
-        """Make every line worth another try, as after a change of config."""
-        self._flags = {"waiting": self.flag("waiting")}
-
     def queue_number(self, path: str) -> int:
         return self.queue_numbers.setdefault(path, len(self.queue_numbers))
 
     def tidy(self) -> None:
-        """Between cycles: recycle empty lines, and follow a table that has gained columns."""
-        for line in self._emptied:
-            if not line.members and self._by_key.get(line.key) is line:
-                del self._by_key[line.key]
-                self._spare.append(line.index)
+        """Between cycles: recycle empty classes, and follow a table that has gained columns."""
+        for eq_class in self._emptied:
+            if not eq_class.members and self._by_key.get(eq_class.key) is eq_class:
+                del self._by_key[eq_class.key]
+                self._spare.append(eq_class.index)
         self._emptied.clear()
         if not self._by_key:
-            self._kinds.clear()
+            self._families.clear()
         if len(self.need) != len(self._table.free):
             self.need = np.zeros((len(self._table.free), len(self.facts)))
             self.demand = self.need.copy()
-            for line in self._by_key.values():
-                self._measure(line, *line.head())
+            for eq_class in self._by_key.values():
+                self._measure(eq_class, *eq_class.head())
 
     def refresh(self, job: Job, now: float, *, admitted: bool = False) -> None:
-        """Put the job in the lines where it now belongs."""
-        groups = asks(job)
+        """Put the job in the classes where it now belongs."""
+        groups = requests_of(job)
         if groups and job.not_before > now:
             self.backoffs.set(job.id, job.not_before)
             groups = []
         admitted = admitted or job.status != "pending"
         entries = {group or "": self._enter(job, group, admitted) for group in groups}
-        for group, entry in self._entries.pop(job.id, {}).items():
-            if entries.get(group) != entry:
-                self._leave(*entry)
+        for group, former in self._entries.pop(job.id, {}).items():
+            if entries.get(group) != former:
+                self._leave(*former)
         if entries:
             self._entries[job.id] = entries
 
-    def drop(self, job: str, line: Line | None = None) -> None:
-        """Take a job out of one line or all, until it next changes."""
+    def drop(self, job: str, eq_class: EquivalenceClass | None = None) -> None:
+        """Take a job out of one class, or all, until it next changes."""
         entries = self._entries.get(job, {})
-        for group in [line.head()[1] or ""] if line else list(entries):
-            if group in entries and (line is None or entries[group][0] is line):
+        for group in [eq_class.head()[1] or ""] if eq_class else list(entries):
+            if group in entries and (eq_class is None or entries[group][0] is eq_class):
                 self._leave(*entries.pop(group))
         if not entries:
             self._entries.pop(job, None)
 
-    def lines_of(self, job: str) -> list[Line]:
-        return [line for line, _ in self._entries.get(job, {}).values()]
+    def classes_of(self, job: str) -> list[EquivalenceClass]:
+        return [eq_class for eq_class, _ in self._entries.get(job, {}).values()]
 
-    def might_fit(self, rows: list[int]) -> Mask:
-        """The lines that could have a task placed on one of these nodes."""
-        free = self._table.free[:, rows].clip(min=0).astype(np.float64)
+    def by_queue(self, value: Callable[[str], float]) -> Floats:
+        """For each class, a value that depends on the path of its queue."""
+        queues = self._table.state.queues
+        values = [value(path) if path in queues else 0 for path in self.queue_numbers]
+        by_class: Floats = np.array(values or [0], np.float64)[self.facts.queue]
+        return by_class
+
+    def asking_at_most(self, among: ClassMask, bound: Callable[[str], list[float]]) -> ClassMask:
+        """Those classes whose demand is within a bound that depends on their queue."""
+        indexes, paths = np.flatnonzero(among), list(self.queue_numbers)
+        result = np.zeros_like(among)
+        if len(indexes):
+            numbers, positions = np.unique(self.facts.queue[indexes], return_inverse=True)
+            bounds = np.array([bound(paths[number]) for number in numbers]).T
+            result[indexes] = (self.demand[:, indexes] <= bounds[:, positions]).all(axis=0)
+        return result
+
+    def may_use_reserved_room(self, reservers: dict[str, Job]) -> ClassMask:
+        """The classes that have room reserved, or outrank the job in their queue that has."""
+        classes = self.facts.has_reserved_room.copy()
+        if reservers:
+            classes |= self.facts.priority > self.by_queue(
+                lambda path: reservers[path].priority if path in reservers else math.inf
+            )
+        return classes
+
+    def might_fit(self, table: NodeTable, rows: list[int]) -> ClassMask:
+        """The classes that could have a task placed on one of these nodes."""
+        free = table.free[:, rows].clip(min=0).astype(np.float64)
         if len(rows) > _NODES_TESTED_SINGLY:
             free = free.max(axis=1, keepdims=True)
         fits = np.zeros(len(self.facts), np.bool_)
@@ -163,99 +195,82 @@ class Backlog:
             fits |= (self.need <= room[:, None]).all(axis=0)
         return fits
 
-    def no_easier_than(self, line: Line, among: Mask) -> NDArray[np.intp]:
-        """This line, and those among the others that can't fit where it does not."""
-        kind = self.facts["kind"][line.index]
-        if kind < 0:
-            return np.array([line.index])
-        alike = np.flatnonzero(among & (self.facts["kind"] == kind))
-        larger = (self.need[:, alike] >= self.need[:, [line.index]]).all(axis=0)
-        return np.append(alike[larger], line.index)
+    def no_easier_than(self, eq_class: EquivalenceClass, among: ClassMask) -> NDArray[np.intp]:
+        """This class, and those among the others that can't fit where it does not."""
+        family = self.facts.family[eq_class.index]
+        if family == UNIQUE:
+            return np.array([eq_class.index])
+        alike = np.flatnonzero(among & (self.facts.family == family))
+        larger = (self.need[:, alike] >= self.need[:, [eq_class.index]]).all(axis=0)
+        return np.append(alike[larger], eq_class.index)
 
     def next_to_have_waited(self, delay: float, now: float) -> float:
-        """When the next line's head will have waited `delay`."""
-        times = self.facts["since"][self.flag("waiting")] + delay
+        """When the head of another class will have waited `delay`."""
+        times = self.facts.since[self.facts.waiting] + delay
         return float(times[times > now].min(initial=math.inf))
 
-    def _enter(self, job: Job, group: str | None, admitted: bool) -> tuple[Line, Member]:
-        spec = job.submission.data
-        if group is None:
-            groups = job.groups.values()
-            shapes = tuple((shape_of(job, g), g.task.count, g.task.min_available) for g in groups)
-            ask: Hashable = (shapes, job.minimum)
-            bound = bool(job.present(job.counts))
+    def _enter(self, job: Job, group: str | None, admitted: bool) -> tuple[EquivalenceClass, Entry]:
+        key = ClassKey(request_key(self._table.state, job, group), admitted)
+        eq_class = self._by_key.get(key) or self._open_class(key, job, group)
+        entry = (job.submission.seq, group or "")
+        if eq_class.add(job, entry):
+            self._note_head(eq_class)
+        return eq_class, entry
+
+    def _leave(self, eq_class: EquivalenceClass, entry: Entry) -> None:
+        if eq_class.remove(entry):
+            self._note_head(eq_class)
+
+    def _note_head(self, eq_class: EquivalenceClass) -> None:
+        facts, index = self.facts, eq_class.index
+        facts.waiting[index] = bool(eq_class.members)
+        if eq_class.members:
+            job = eq_class.head()[0]
+            facts.seq[index], facts.since[index] = job.seq, job.queued_at
         else:
-            ask = shape = shape_of(job, job.groups[group])
-            bound = bool(spec.within or shape.max_per_node) and job.total > 1
-        # A hold, or tasks that are already placed, make a job unlike all others.
-        own = (job.id, job.hold and job.hold.claim) if bound or job.hold else None
-        rank = (spec.queue, job.priority, job.account, admitted)
-        key = (rank, ask, spec.within, spec.preemptible, job.time_limit, may_evict_from(job), own)
-        line = self._by_key.get(key) or self._open_line(key, job, group, admitted, bound)
-        if bound:
-            # Where it may go depends on its other tasks, which may be what has changed.
-            self._forget(line)
-        member = (job.submission.seq, group or "")
-        if line.add(job, member):
-            self._note_head(line)
-        return line, member
+            self._emptied.append(eq_class)
 
-    def _leave(self, line: Line, member: Member) -> None:
-        if line.remove(member):
-            self._note_head(line)
-
-    def _note_head(self, line: Line) -> None:
-        self.flag("waiting")[line.index] = bool(line.members)
-        if line.members:
-            job = line.head()[0]
-            self.facts["seq"][line.index] = job.seq
-            self.facts["since"][line.index] = job.queued_at
-        else:
-            self._emptied.append(line)
-
-    def _open_line(
-        self, key: Hashable, job: Job, group: str | None, admitted: bool, bound: bool
-    ) -> Line:
-        line = Line(key, self._spare.pop() if self._spare else len(self.lines), job)
-        self.lines[line.index : line.index + 1] = [line]
-        if line.index >= len(self.facts):
+    def _open_class(self, key: ClassKey, job: Job, group: str | None) -> EquivalenceClass:
+        index = self._spare.pop() if self._spare else len(self.classes)
+        eq_class = self._by_key[key] = EquivalenceClass(key, index, job)
+        self.classes[index : index + 1] = [eq_class]
+        if index >= len(self.facts):
             self._grow(len(self.facts) // 2 + 16)
-        self._by_key[key] = line
-        kind = -1
-        if group is not None and not bound:
-            alike = (shape_of(job, job.groups[group]).constraint, job.spec.within)
-            kind = self._kinds.setdefault(alike, len(self._kinds))
-        # A claim on single tasks is taken up slot by slot. Any other hold is used through its line.
-        holder = job.hold is not None and (group is None or not job.hold.claim)
-        queue = self.queue_number(job.queue)
-        times = (0, job.time_limit, may_evict_from(job), 0)
-        self.facts[line.index] = (queue, job.priority, 0, *times, kind, admitted, holder)
-        self._forget(line)
-        self._measure(line, job, group)
-        return line
+        facts = self.facts
+        self.verdicts.clear(index)
+        facts.admitted[index], facts.rests_until[index] = key.admitted, 0
+        facts.queue[index], facts.priority[index] = self.queue_number(job.queue), job.priority
+        facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
+        facts.family[index] = self._family(job, group)
+        # Nominations for single tasks are taken up slot by slot, and not through their class.
+        facts.has_reserved_room[index] = bool(job.reserved if group is None else job.reservation)
+        self._measure(eq_class, job, group)
+        return eq_class
 
-    def _forget(self, line: Line) -> None:
-        for name, marks in self._flags.items():
-            if name != "waiting":
-                marks[line.index] = False
+    def _family(self, job: Job, group: str | None) -> int:
+        if group is None or depends_on_peers(job, group):
+            return UNIQUE
+        task_class = task_class_of(job, job.groups[group])
+        constraints = task_class.node_constraints, task_class.gang_constraints
+        return self._families.setdefault(constraints, len(self._families))
 
-    def _measure(self, line: Line, job: Job, group: str | None) -> None:
-        table = self._table
+    def _measure(self, eq_class: EquivalenceClass, job: Job, group: str | None) -> None:
+        table, index = self._table, eq_class.index
         needs = []
         for each in job.groups.values() if group is None else [job.groups[group]]:
             needs.append([0] * len(self.need))
-            for column, units in table.need(each.task.resources):
-                needs[-1][column] = units
-        self.need[:, line.index] = needs[0] if len(needs) == 1 else np.min(needs, axis=0)
+            for position, units in table.need(each.task.resources):
+                needs[-1][position] = units
+        self.need[:, index] = needs[0] if len(needs) == 1 else np.min(needs, axis=0)
         if group is None:
-            self.demand[:, line.index] = 0
-            for column, units in table.in_columns(job.demand(job.next_tasks())):
-                self.demand[column, line.index] = units
+            self.demand[:, index] = 0
+            for position, units in table.in_columns(job.demand(job.next_tasks())):
+                self.demand[position, index] = units
         else:
-            self.demand[:, line.index] = needs[0]
+            self.demand[:, index] = needs[0]
 
     def _grow(self, more: int) -> None:
-        self.facts = np.concatenate([self.facts, np.zeros(more, _FACTS)])
+        self.facts.grow(more)
+        self.verdicts.grow(more)
         self.need = np.pad(self.need, ((0, 0), (0, more)))
         self.demand = np.pad(self.demand, ((0, 0), (0, more)))
-        self._flags = {name: np.pad(marks, (0, more)) for name, marks in self._flags.items()}

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 
-from allotd.projections.projection import State
-from allotd.projections.state.cluster import Changes
+from allotd.projections.state.cluster import Changes, State
 
 # In units of one changed allocation, about 0.15 s in all.
 WORK_PER_CYCLE = 20_000
@@ -13,7 +12,7 @@ _WORK_PER_GROUP = 4
 _PATIENCE_CYCLES = 16
 
 
-class Intake:
+class ChangeFeed:
     def __init__(self, state: State) -> None:
         self._state = state
         self._unseen: Changes | None = None

@@ -2,39 +2,44 @@
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from allotd.projections.fit.labels import Mask
+from allotd.daemon.scheduling.cache.columns import Columns, Floats, column
+from allotd.projections.constraints.labels import Ints
 from allotd.projections.fit.node_table import GPU, TASKS, NodeTable
 
-_FACTS = np.dtype(
-    [
-        ("row", np.int32),
-        ("queue", np.int32),
-        ("priority", np.int64),
-        ("job", np.int64),
-        ("started", np.float64),
-        ("ends", np.float64),
-        ("staying", np.bool_),
-        ("leaving", np.bool_),
-        ("preemptible", np.bool_),
-        ("maybe_elastic", np.bool_),
-    ],
-    align=True,
-)
+TaskMask = NDArray[np.bool_]
+"""One entry for each running task."""
+
 _UNSYNCED_MOST = 4096
 _FEW_TASKS = 64
 
 
-class Occupants:
+@dataclass
+class TaskFacts(Columns):
+    row: NDArray[np.int32] = column(np.int32)
+    queue: NDArray[np.int32] = column(np.int32)
+    priority: Ints = column(np.int64)
+    job: Ints = column(np.int64)
+    """Its job's `seq`."""
+    started: Floats = column(np.float64)
+    ends: Floats = column(np.float64)
+    """By its time limit. It is minus infinity for a task that is leaving."""
+    staying: TaskMask = column(np.bool_)
+    leaving: TaskMask = column(np.bool_)
+    preemptible: TaskMask = column(np.bool_)
+    maybe_elastic: TaskMask = column(np.bool_)
+
+
+class RunningTasks:
     """Active allocations of known jobs. Foreign work is never here, so it is never a victim."""
 
     def __init__(self, table: NodeTable, queue_number: Callable[[str], int]) -> None:
         self._table, self._queue_number = table, queue_number
-        self.facts: NDArray[Any] = np.zeros(0, _FACTS)
+        self.facts = TaskFacts()
         self.sizes: NDArray[np.float64] = np.zeros((len(table.free), 0))
         self.ids: list[str] = []
         self.positions: dict[str, int] = {}
@@ -58,15 +63,13 @@ class Occupants:
                 self.note_changes(attempts)
                 continue
             facts = self.facts
-            own = facts["job"] == job.seq
-            facts["priority"][own] = job.priority
-            own &= facts["ends"] > -math.inf
-            facts["ends"][own] = facts["started"][own] + job.time_limit
+            own = facts.job == job.seq
+            facts.priority[own] = job.priority
+            own &= facts.ends > -math.inf
+            facts.ends[own] = facts.started[own] + job.time_limit
 
     def sync(self) -> None:
         """Called only when a cycle needs the arrays."""
-        if self._stale:
-            self._table.sync()
         if len(self.sizes) != len(self._table.free):
             self.sizes = np.zeros((len(self._table.free), len(self.facts)))
             self._stale |= dict.fromkeys(self.positions)
@@ -79,18 +82,18 @@ class Occupants:
         if id not in self.positions:
             self._stale[id] = None
         self.sync()
-        facts = self.facts[self.positions[id]]
-        stayed = bool(facts["staying"])
-        facts["staying"], facts["leaving"] = False, True
+        facts, position = self.facts, self.positions[id]
+        stayed = bool(facts.staying[position])
+        facts.staying[position], facts.leaving[position] = False, True
         return stayed
 
-    def by_node(self, among: Mask) -> NDArray[np.float64]:
-        """What these occupants take on each node, by table column."""
+    def by_node(self, among: TaskMask) -> NDArray[np.float64]:
+        """What these tasks take on each node, by table column."""
         positions = np.flatnonzero(among)
-        rows, nodes = self.facts["row"][positions], len(self._table)
+        rows, nodes = self.facts.row[positions], len(self._table)
         sums = np.zeros((len(self.sizes), nodes))
-        for column in (TASKS, *range(GPU, len(sums))):
-            sums[column] = np.bincount(rows, self.sizes[column][positions], nodes)
+        for index in (TASKS, *range(GPU, len(sums))):
+            sums[index] = np.bincount(rows, self.sizes[index][positions], nodes)
         return sums
 
     def _update(self, id: str) -> None:
@@ -99,26 +102,22 @@ class Occupants:
         job = state.jobs.get(allocation.job or "") if allocation and allocation.active else None
         if allocation is None or job is None or job.queue not in state.queues:
             if (position := self.positions.pop(id, None)) is not None:
-                self.facts[position] = 0
+                self.facts.clear(position)
                 self._spare.append(position)
             return
         position = self.positions[id] if id in self.positions else self._add(id)
-        leaving = allocation.status == "stopping"
-        self.facts[position] = (
-            self._table.rows[allocation.node or ""],
-            self._queue_number(job.queue),
-            job.priority,
-            job.seq,
-            allocation.timed_from,
-            -math.inf if leaving else allocation.timed_from + job.time_limit,
-            not leaving,
-            leaving,
-            job.spec.preemptible,
-            job.total > job.minimum,
-        )
+        facts, leaving = self.facts, allocation.status == "stopping"
+        facts.row[position] = self._table.rows[allocation.node or ""]
+        facts.queue[position] = self._queue_number(job.queue)
+        facts.priority[position], facts.job[position] = job.priority, job.seq
+        facts.started[position] = allocation.timed_from
+        facts.ends[position] = -math.inf if leaving else allocation.timed_from + job.time_limit
+        facts.staying[position], facts.leaving[position] = not leaving, leaving
+        facts.preemptible[position] = job.spec.preemptible
+        facts.maybe_elastic[position] = job.total > job.minimum
         size = [0] * len(self.sizes)
-        for column, units in self._table.need(allocation.resources):
-            size[column] = units
+        for index, units in self._table.need(allocation.resources):
+            size[index] = units
         self.sizes[:, position] = size
 
     def _add(self, id: str) -> int:
@@ -126,6 +125,6 @@ class Occupants:
         self.ids[position : position + 1] = [id]
         if position >= len(self.facts):
             more = len(self.facts) // 2 + 16
-            self.facts = np.concatenate([self.facts, np.zeros(more, _FACTS)])
+            self.facts.grow(more)
             self.sizes = np.pad(self.sizes, ((0, 0), (0, more)))
         return position

@@ -10,14 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from allotd.daemon.scheduling.cache.backlog import Line
+from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
+from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.projections.fit.fair_share import Branch, Usage
-from allotd.projections.fit.labels import Mask
 from allotd.projections.state.queues import Queue
 
 
-def in_order(cycle: Cycle, wanted: Mask, usage: Usage) -> Iterator[Line]:
+def in_order(cycle: Cycle, wanted: ClassMask, usage: Usage) -> Iterator[EquivalenceClass]:
     """The line whose turn it is, again and again, with shares recomputed each time.
 
     The caller serves the line's head, or clears its place in `wanted`.
@@ -26,69 +26,67 @@ def in_order(cycle: Cycle, wanted: Mask, usage: Usage) -> Iterator[Line]:
     if not len(indexes):
         return
     facts, paths = cycle.backlog.facts, list(cycle.backlog.queue_numbers)
-    numbers = facts["queue"][indexes]
+    numbers = facts.queue[indexes]
     by_queue = np.argsort(numbers, kind="stable")
     indexes, numbers = indexes[by_queue], numbers[by_queue]
     starts = [0, *(np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()]
-    oldest = np.minimum.reduceat(facts["seq"][indexes], starts).tolist()
+    oldest = np.minimum.reduceat(facts.seq[indexes], starts).tolist()
     root = _Siblings(cycle, usage)
     for seq, start, end in sorted(zip(oldest, starts, [*starts[1:], len(indexes)], strict=True)):
         queue = cycle.queues[paths[numbers[start]]]
         root.add(list(queue.lineage()), _Jobs(cycle, wanted, indexes[start:end]), seq)
-    while line := root.next():
-        yield line
+    while eq_class := root.next():
+        yield eq_class
 
 
 class _Jobs:
     """One queue's own lines. They are only sorted if the queue gets a turn."""
 
-    def __init__(self, cycle: Cycle, wanted: Mask, indexes: NDArray[np.intp]) -> None:
+    def __init__(self, cycle: Cycle, wanted: ClassMask, indexes: NDArray[np.intp]) -> None:
         self._cycle, self._wanted = cycle, wanted
         self._unsorted: NDArray[np.intp] | None = indexes
-        self._lines: dict[str, list[tuple[int, int, int]]] = {}
+        self._classes: dict[str, list[tuple[int, int, int]]] = {}
         self._accounts: list[tuple[int, float, int, str]] = []
 
-    def next(self) -> Line | None:
+    def next(self) -> EquivalenceClass | None:
         if self._unsorted is not None:
             self._sort(self._unsorted[self._wanted[self._unsorted]])
             self._unsorted = None
         while self._accounts:
             account = self._accounts[0][-1]
-            line = self._first_of(account)
-            if line is None:
+            eq_class = self._first_of(account)
+            if eq_class is None:
                 heapq.heappop(self._accounts)
             elif len(self._accounts) == 1 or (rank := self._rank(account)) == self._accounts[0]:
-                return line
+                return eq_class
             else:
                 heapq.heapreplace(self._accounts, rank)
         return None
 
     def _sort(self, indexes: NDArray[np.intp]) -> None:
         backlog = self._cycle.backlog
-        for index, seq in zip(
-            indexes.tolist(), backlog.facts["seq"][indexes].tolist(), strict=True
-        ):
-            line = backlog.lines[index]
-            self._lines.setdefault(line.account, []).append((-line.priority, seq, index))
-        for heap in self._lines.values():
+        for index, seq in zip(indexes.tolist(), backlog.facts.seq[indexes].tolist(), strict=True):
+            eq_class = backlog.classes[index]
+            self._classes.setdefault(eq_class.account, []).append((-eq_class.priority, seq, index))
+        for heap in self._classes.values():
             heapq.heapify(heap)
-        self._accounts = sorted(map(self._rank, self._lines))
+        self._accounts = sorted(map(self._rank, self._classes))
 
-    def _first_of(self, account: str) -> Line | None:
-        heap = self._lines[account]
+    def _first_of(self, account: str) -> EquivalenceClass | None:
+        heap = self._classes[account]
         while heap:
             priority, seq, index = heap[0]
-            line = self._cycle.backlog.lines[index]
-            if not (line.members and self._wanted[index]):
+            eq_class = self._cycle.backlog.classes[index]
+            if not (eq_class.members and self._wanted[index]):
                 heapq.heappop(heap)
-            elif (head := line.head()[0].seq) == seq:
-                return line
+            elif (head := eq_class.head()[0].seq) == seq:
+                return eq_class
             else:
                 heapq.heapreplace(heap, (priority, head, index))
         return None
 
     def _rank(self, account: str) -> tuple[int, float, int, str]:
-        priority, seq, _ = self._lines[account][0]
+        priority, seq, _ = self._classes[account][0]
         return priority, self._cycle.recent_use(account), seq, account
 
 
@@ -110,13 +108,13 @@ class _Siblings:
         if isinstance(below := self._below[branch], _Siblings):
             below.add(lineage, jobs, seq, branch.queue)
 
-    def next(self) -> Line | None:
+    def next(self) -> EquivalenceClass | None:
         while self._heap:
             share, seq, branch = self._heap[0]
             if len(self._heap) > 1 and (current := self._share(branch)) != share:
                 heapq.heapreplace(self._heap, (current, seq, branch))
-            elif line := self._below[branch].next():
-                return line
+            elif eq_class := self._below[branch].next():
+                return eq_class
             else:
                 heapq.heappop(self._heap)
         return None

@@ -1,141 +1,107 @@
 """Placing the head of a line in free room, and remembering the lines that have none."""
 
-import math
-from collections.abc import Container
-
-import numpy as np
-
-from allotd.daemon.scheduling.cache.backlog import Line
-from allotd.daemon.scheduling.cycle import Cycle, demand_of
-from allotd.projections.fit.gangs import Party, Seat, seat_now
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import Spot
-from allotd.projections.fit.quotas import Breach, breach
-from allotd.projections.fit.task_classes import shape_of
-from allotd.projections.fit.waiting import yielding_to
+from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
+from allotd.daemon.scheduling.cache.verdicts import ClassMask
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.projections.fit.gangs import Binding, bind_now, demand_of
+from allotd.projections.fit.node_table import Location
+from allotd.projections.fit.quotas import breach
+from allotd.projections.fit.requests import PlacementRequest
+from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.fit.waiting import outranked_by
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.queues import Queue
+from allotd.projections.state.quotas import Breach
 
 EFFORT_PER_TASK = 5
 
 
-def usable_holds(cycle: Cycle, party: Party) -> list[Job]:
+def usable_reservations(cycle: Cycle, request: PlacementRequest) -> list[Job]:
     """The jobs whose held room this party may use: its own, and a reservation that it outranks."""
-    job = party.job
-    own = [job] if job.hold and (party.size > 1 or not job.hold.claim) else []
+    job = request.job
+    own = [job] if job.reserved and (request.size > 1 or not job.reserved.is_nomination) else []
     reserver = cycle.reservers.get(job.queue)
-    return own + yielding_to(job, [reserver]) if reserver else own
+    return own + outranked_by(job, [reserver]) if reserver else own
 
 
-def find_seats(cycle: Cycle, party: Party, holders: list[Job]) -> list[Seat] | Breach | None:
+def find_bindings(
+    cycle: Cycle, request: PlacementRequest, reservers: list[Job]
+) -> list[Binding] | Breach | None:
     """Seats for the party, taken from the table; or the limit in its way; or None for no room."""
-    if not holders:
-        return _find_seats(cycle, party)
-    with cycle.lifted(holders):
-        found = _find_seats(cycle, party)
+    if not reservers:
+        return _find_bindings(cycle, request)
+    with cycle.released(reservers):
+        found = _find_bindings(cycle, request)
     if isinstance(found, list):
         cycle.take(found)
     return found
 
 
 def place_head(
-    cycle: Cycle, line: Line, party: Party, seats: list[Seat], lenders: tuple[str, ...] = ()
+    cycle: Cycle,
+    eq_class: EquivalenceClass,
+    request: PlacementRequest,
+    bindings: list[Binding],
+    lenders: tuple[str, ...] = (),
 ) -> None:
-    job, group = line.head()
-    cycle.place(party, seats, lenders)
+    job, group = eq_class.head()
+    # Room that this releases, and a gang's elastic tasks, must get their turns in the right order.
+    halt = bool(job.reserved) or (group is None and job.waiting > request.size)
+    cycle.place(request, bindings, lenders, halt=halt)
     if group is None or not cycle.unplaced(job, group):
-        cycle.backlog.drop(job.id, line)
-    if job.hold or (group is None and job.waiting > party.size):
-        # What this frees, or the gang's elastic tasks, must get its turn in the right order.
-        cycle.halted = True
+        cycle.backlog.drop(job.id, eq_class)
 
 
-def own_slots(cycle: Cycle, job: Job) -> list[Seat]:
+def own_slots(cycle: Cycle, job: Job) -> list[Binding]:
     return [
-        Seat(
+        Binding(
             s.task,
-            shape_of(job, job.groups[s.task]),
-            Spot(cycle.table.rows[s.node], s.devices),
+            task_class_of(job, job.groups[s.task]),
+            Location(cycle.table.rows[s.node], s.devices),
         )
-        for s in (job.hold.slots if job.hold else ())
+        for s in (job.reserved.slots if job.reserved else ())
     ]
 
 
-def take_exactly(cycle: Cycle, seats: list[Seat]) -> bool:
+def take_exactly(cycle: Cycle, bindings: list[Binding]) -> bool:
     savepoint = cycle.table.savepoint()
-    for seat in seats:
-        if not cycle.table.fits_at(seat.shape, seat.spot):
+    for binding in bindings:
+        if not cycle.table.fits_at(binding.task_class, binding.location):
             cycle.table.rollback(savepoint)
             return False
-        cycle.table.take(seat.shape.resources, seat.spot)
+        cycle.table.take(binding.task_class.resources, binding.location)
     return True
 
 
-def ordinary(cycle: Cycle) -> Mask:
-    """The lines that a failure of others speaks for: no held room is left for them to try."""
-    return ~_privileged(cycle) | cycle.backlog.flag("hold_tried")
+def ordinary(cycle: Cycle) -> ClassMask:
+    """The classes with no reserved room left to try. If a smaller class fails, so would they."""
+    privileged = cycle.backlog.may_use_reserved_room(cycle.reservers)
+    return ~privileged | cycle.verdicts.tried_reserved_room
 
 
-def _privileged(cycle: Cycle) -> Mask:
-    facts = cycle.backlog.facts
-    lines: Mask = facts["holder"].copy()
-    if reservers := cycle.reservers:
-        lines |= facts["priority"] > cycle.by_queue(
-            lambda queue: reservers[queue.path].priority if queue.path in reservers else math.inf
-        )
-    return lines
-
-
-def reopen(cycle: Cycle, grown: list[int], changed_holders: Container[str]) -> None:
-    """Give another try to the lines that the room which has appeared could help."""
-    backlog = cycle.backlog
-    closed, capped = backlog.flag("closed"), backlog.flag("capped")
-    if grown and closed.any():
-        closed &= ~backlog.might_fit([row for row in grown if cycle.table.ready[row]])
-    if cycle.loosened and capped.any():
-        capped &= ~cycle.asking_at_most(capped & backlog.flag("waiting"), lambda q: _room(cycle, q))
-    if cycle.state.holders and (cycle.loosened or cycle.touched or changed_holders):
-        privileged = _privileged(cycle)
-        capped &= ~privileged
-        changed = {
-            backlog.queue_number(job.queue)
-            for job in cycle.state.holders.values()
-            if job.id in changed_holders or cycle.touched.keys() & cycle.held_rows(job)
-        }
-        afresh = np.isin(backlog.facts["queue"], list(changed))
-        closed &= ~(afresh & privileged)
-        backlog.flag("hold_tried")[afresh] = False
-
-
-def _room(cycle: Cycle, queue: Queue) -> list[float]:
-    room: dict[str, float] = {}
-    for member in queue.lineage():
-        for name, most in member.spec.max.items():
-            left = most - member.allocated.get(name, 0) - member.claimed.get(name, 0)
-            room[name] = min(room.get(name, math.inf), left)
-    return cycle.column_of(room, math.inf)
-
-
-def _find_seats(cycle: Cycle, party: Party) -> list[Seat] | Breach | None:
-    job, queue = party.job, cycle.queues[party.job.queue]
-    if found := breach(queue, job, party.demand):
+def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | Breach | None:
+    job, queue = request.job, cycle.queues[request.job.queue]
+    if found := breach(queue, job, request.demand):
         return found
     savepoint = cycle.table.savepoint()
-    seats = _seat_away_from_failures(cycle, party) or seat_now(party, cycle.policy.choose)
-    if seats is None and party.size > 1:
+    bindings = _bind_away_from_failures(cycle, request) or bind_now(
+        request, cycle.policy.choose, cycle.caches.dead_ends
+    )
+    if bindings is None and request.size > 1:
         # Seating a mixed gang is a heuristic, which can miss the very slots that are held for it.
-        held = own_slots(cycle, job)
-        seats = held if len(held) == party.size and take_exactly(cycle, held) else None
-    if seats and party.others and (found := breach(queue, job, demand_of(seats))):
+        reserved = own_slots(cycle, job)
+        bindings = (
+            reserved if len(reserved) == request.size and take_exactly(cycle, reserved) else None
+        )
+    if bindings and request.others and (found := breach(queue, job, demand_of(bindings))):
         cycle.table.rollback(savepoint)
         return found
-    return seats
+    return bindings
 
 
-def _seat_away_from_failures(cycle: Cycle, party: Party) -> list[Seat] | None:
+def _bind_away_from_failures(cycle: Cycle, request: PlacementRequest) -> list[Binding] | None:
     """A broken node frees its room at once, so it would otherwise get every retry."""
     rows = cycle.table.rows
-    if avoided := [rows[node] for node in party.job.failed_on if node in rows]:
+    if avoided := [rows[node] for node in request.job.failed_on if node in rows]:
         with cycle.table.without(avoided):
-            return seat_now(party, cycle.policy.choose)
+            return bind_now(request, cycle.policy.choose, cycle.caches.dead_ends)
     return None

@@ -5,19 +5,20 @@ A queue has one reservation at the most, and a node serves one.
 
 import math
 
-from allotd.daemon.scheduling.cache.backlog import Line
-from allotd.daemon.scheduling.cycle import Cycle, demand_of
+from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
+from allotd.daemon.scheduling.cache.verdicts import ClassMask
+from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement.order import in_order
-from allotd.daemon.scheduling.preemption.search import Terms, clear_room
+from allotd.daemon.scheduling.preemption.search import VictimFilter, plan_preemption
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
-from allotd.projections.fit.feasibility import is_stranded
-from allotd.projections.fit.gangs import Party
-from allotd.projections.fit.labels import Mask, mask_of
+from allotd.projections.fit.feasibility import needs_unready_node
+from allotd.projections.fit.gangs import demand_of
 from allotd.projections.fit.quotas import breach
+from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Tally, dominant_share, total
+from allotd.projections.state.totals import Totals, dominant_share, total
 
 # A reservation that has lasted this long no longer keeps other queues from making theirs.
 _PATIENCE_SECONDS = 300
@@ -31,37 +32,37 @@ class Reservations:
     def __init__(self, cycle: Cycle) -> None:
         self._cycle = cycle
         self._overdue = cycle.waiting(for_at_least=cycle.config.reserve_after)
-        self._overdue &= ~cycle.backlog.flag("unreservable")
-        for job in cycle.reservers.values() if cycle.loosened or cycle.touched else ():
-            rows = cycle.held_rows(job)
-            if not rows or any(row in cycle.touched for row in rows):
+        self._overdue &= ~cycle.verdicts.unreservable
+        for job in cycle.reservers.values() if cycle.changes else ():
+            rows = cycle.table.reserved_rows(job)
+            if not rows or any(row in cycle.changes.rows for row in rows):
                 soon = cycle.now + len(rows) // _SLOTS_PER_SECOND_OF_PAUSE
-                cycle.revisions[job.id] = min(cycle.revisions.get(job.id, soon), soon)
+                cycle.caches.revisions[job.id] = min(cycle.caches.revisions.get(job.id, soon), soon)
             else:
-                cycle.revisions.setdefault(job.id, cycle.now + _REVISE_SECONDS)
+                cycle.caches.revisions.setdefault(job.id, cycle.now + _REVISE_SECONDS)
 
-    def is_overdue(self, line: Line) -> bool:
-        return bool(self._overdue[line.index])
+    def is_overdue(self, eq_class: EquivalenceClass) -> bool:
+        return bool(self._overdue[eq_class.index])
 
-    def make_next(self, untried: Mask) -> None:
+    def make_next(self, untried: ClassMask) -> None:
         """Reserve for the first overdue job in order, if it has been tried and does not fit."""
         cycle, backlog = self._cycle, self._cycle.backlog
         if not self._overdue.any() or cycle.halted:
             return
         self._overdue &= cycle.waiting(for_at_least=cycle.config.reserve_after)
-        wanted = self._overdue & (backlog.facts["priority"] > cycle.by_queue(self._reserved_at))
-        for line in in_order(cycle, wanted, _with_holds):
-            party = cycle.party(line)
-            if not (party.job.hold or cycle.is_hopeless(line)):
-                if untried[line.index]:
+        wanted = self._overdue & (backlog.facts.priority > backlog.by_queue(self._reserved_at))
+        for eq_class in in_order(cycle, wanted, _allocated_or_reserved):
+            request = cycle.request(eq_class)
+            if not (request.job.reserved or cycle.is_infeasible(eq_class)):
+                if untried[eq_class.index]:
                     return
-                if not self._has_the_turn(party.job):
+                if not self._has_the_turn(request.job):
                     self._overdue[:] = False
                     return
-                if self._reserve(party):
+                if self._reserve(request):
                     return
-            backlog.flag("unreservable")[line.index] = not party.unfinished
-            wanted[line.index] = self._overdue[line.index] = False
+            cycle.verdicts.unreservable[eq_class.index] = not request.unfinished
+            wanted[eq_class.index] = self._overdue[eq_class.index] = False
             if not cycle.spend(1):
                 return
 
@@ -69,34 +70,37 @@ class Reservations:
         """Follow changes on the reserved nodes, and now and then look for better ones."""
         cycle = self._cycle
         for job in list(cycle.reservers.values()):
-            lines = cycle.backlog.lines_of(job.id)
-            if cycle.halted or not lines:
+            classes = cycle.backlog.classes_of(job.id)
+            if cycle.halted or not classes:
                 continue
-            if cycle.revisions.get(job.id, math.inf) <= cycle.now and cycle.spend(0):
-                del cycle.revisions[job.id]
-                self._revise(job, lines)
-        for id in cycle.revisions.keys() - {job.id for job in cycle.reservers.values()}:
-            del cycle.revisions[id]
-        cycle.wake(min(cycle.revisions.values(), default=math.inf))
+            if cycle.caches.revisions.get(job.id, math.inf) <= cycle.now and cycle.spend(0):
+                del cycle.caches.revisions[job.id]
+                self._revise(job, classes)
+        for id in cycle.caches.revisions.keys() - {job.id for job in cycle.reservers.values()}:
+            del cycle.caches.revisions[id]
+        cycle.wake(min(cycle.caches.revisions.values(), default=math.inf))
 
-    def _revise(self, job: Job, lines: list[Line]) -> None:
-        cycle, hold = self._cycle, job.hold
-        assert hold is not None
-        group = hold.slots[0].task if hold.slots else None
-        lines = sorted(lines, key=lambda line: line.head()[1] != group)
+    def _revise(self, job: Job, classes: list[EquivalenceClass]) -> None:
+        cycle, reserved = self._cycle, job.reserved
+        assert reserved is not None
+        group = reserved.slots[0].task if reserved.slots else None
+        classes = sorted(classes, key=lambda eq_class: eq_class.head()[1] != group)
         plans = (
-            self._plan(cycle.party(line), [job]) for line in lines if not cycle.is_hopeless(line)
+            self._plan(cycle.request(eq_class), [job])
+            for eq_class in classes
+            if not cycle.is_infeasible(eq_class)
         )
         plan = next((each for each in plans if each is not None), None)
         if plan is None:
-            cycle.decide(job.id, JobReleased("no nodes can be held for it now"))
-            cycle.halted = True
-        elif (plan.slots, plan.starts and plan.starts.timestamp()) != (hold.slots, hold.starts):
-            cycle.decide(job.id, plan)
-            cycle.halted = True
+            cycle.decide(job.id, JobReleased("no nodes can be held for it now"), halt=True)
+        elif (plan.slots, plan.starts and plan.starts.timestamp()) != (
+            reserved.slots,
+            reserved.starts,
+        ):
+            cycle.decide(job.id, plan, halt=True)
 
-    def _reserved_at(self, queue: Queue) -> float:
-        reserver = self._cycle.reservers.get(queue.path)
+    def _reserved_at(self, path: str) -> float:
+        reserver = self._cycle.reservers.get(path)
         return reserver.priority if reserver else -math.inf
 
     def _has_the_turn(self, job: Job) -> bool:
@@ -104,14 +108,14 @@ class Reservations:
         cycle = self._cycle
         own = self._shares(cycle.queues[job.queue])
         for other in cycle.reservers.values():
-            if other.queue == job.queue or not (other.hold and other.hold.slots):
+            if other.queue == job.queue or not (other.reserved and other.reserved.slots):
                 continue
             theirs = self._shares(cycle.queues[other.queue])
             fork = next(
                 (pair for pair in zip(own, theirs, strict=False) if pair[0][0] is not pair[1][0]),
                 None,
             )
-            patient_until = other.hold.since + _PATIENCE_SECONDS
+            patient_until = other.reserved.since + _PATIENCE_SECONDS
             if fork and fork[1][1] < fork[0][1] and patient_until > cycle.now:
                 cycle.wake(patient_until)
                 return False
@@ -120,48 +124,56 @@ class Reservations:
     def _shares(self, queue: Queue) -> list[tuple[Queue, float]]:
         capacity = self._cycle.state.capacity
         return [
-            (member, dominant_share(_with_holds(member), capacity) / member.spec.weight)
-            for member in reversed(list(queue.lineage()))
+            (
+                ancestor,
+                dominant_share(_allocated_or_reserved(ancestor), capacity) / ancestor.spec.weight,
+            )
+            for ancestor in reversed(list(queue.lineage()))
         ]
 
-    def _reserve(self, party: Party) -> bool:
-        cycle, job = self._cycle, party.job
+    def _reserve(self, request: PlacementRequest) -> bool:
+        cycle, job = self._cycle, request.job
         outranked = cycle.reservers.get(job.queue)
-        plan = self._plan(party, [outranked] if outranked else [])
+        plan = self._plan(request, [outranked] if outranked else [])
         if plan is None:
             return False
         if outranked:
             cycle.decide(outranked.id, JobReleased(f"its reservation went to {job.id}"))
-        cycle.decide(job.id, plan)
-        cycle.halted = True
+        cycle.decide(job.id, plan, halt=True)
         return True
 
-    def _plan(self, party: Party, replaced: list[Job]) -> JobReserved | None:
-        cycle, job, table = self._cycle, party.job, self._cycle.table
-        if over := breach(cycle.queues[job.queue], job, party.demand, holds=False):
+    def _plan(self, request: PlacementRequest, replaced: list[Job]) -> JobReserved | None:
+        cycle, job, table = self._cycle, request.job, self._cycle.table
+        if over := breach(cycle.queues[job.queue], job, request.demand, reserved=False):
             # Nodes held for a job that its queue has no room for would only stand idle.
             # So would room under the max, if the nodes that it needs are out of service.
-            return JobReserved(()) if over.limit == "max" and not is_stranded(party) else None
-        cycle.occupants.sync()
-        running, free_to_use = cycle.occupants.facts, {each.id for each in replaced}
+            return (
+                JobReserved(()) if over.is_queue_max and not needs_unready_node(request) else None
+            )
+        cycle.running.sync()
+        running, free_to_use = cycle.running.facts, {each.id for each in replaced}
         shared = [
-            r for r, kept in table.kept.items() if any(k.job not in free_to_use for k in kept)
+            r for r, slots in table.reserved.items() if any(k.job not in free_to_use for k in slots)
         ]
-        own = cycle.held_rows(job)
-        first = mask_of([own], len(table)) if own else None
-        terms = Terms("reserve", running["staying"].copy(), running["ends"], evicting=False)
-        with cycle.lifted(replaced):
-            found = clear_room(cycle, party, terms, ~mask_of([shared], len(table)), first)
+        own = cycle.table.reserved_rows(job)
+        first = table.labels.mask([own]) if own else None
+        victim_filter = VictimFilter(
+            "reserve", running.staying.copy(), running.ends, evicting=False
+        )
+        with cycle.released(replaced):
+            found = plan_preemption(
+                cycle, request, victim_filter, ~table.labels.mask([shared]), first
+            )
         if found is None or breach(
-            cycle.queues[job.queue], job, demand_of(found.seats), holds=False
+            cycle.queues[job.queue], job, demand_of(found.bindings), reserved=False
         ):
             return None
-        positions = [cycle.occupants.positions[each.id] for each in found.victims]
-        starts = running["ends"][positions].max() if positions else math.inf
+        positions = [cycle.running.positions[each.id] for each in found.victims]
+        starts = running.ends[positions].max() if positions else math.inf
         return JobReserved(
-            cycle.slots(found.seats), to_datetime(starts) if starts < math.inf else None
+            cycle.slots(found.bindings), to_datetime(starts) if starts < math.inf else None
         )
 
 
-def _with_holds(queue: Queue) -> Tally:
-    return total([queue.allocated, queue.held]) if queue.held else queue.allocated
+def _allocated_or_reserved(queue: Queue) -> Totals:
+    return total([queue.allocated, queue.reserved]) if queue.reserved else queue.allocated

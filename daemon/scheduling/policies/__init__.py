@@ -7,16 +7,16 @@ from allotd.daemon.scheduling.policies.binpack import Binpack
 from allotd.daemon.scheduling.policies.lookahead import Lookahead
 from allotd.daemon.scheduling.policies.spread import Spread
 from allotd.events.config import PolicyName
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import NodeTable, Spot
-from allotd.projections.fit.task_classes import Shape
+from allotd.projections.constraints.labels import NodeMask
+from allotd.projections.fit.node_table import Location, NodeTable
+from allotd.projections.fit.task_classes import TaskClass
 
 
 class Policy(Protocol):
-    def observe(self, shape: Shape, count: int) -> None:
+    def observe(self, task_class: TaskClass, count: int) -> None:
         """Learn that this many such tasks were submitted."""
 
-    def choose(self, table: NodeTable, shape: Shape, fitting: Mask) -> Spot:
+    def choose(self, table: NodeTable, task_class: TaskClass, fitting: NodeMask) -> Location:
         """Pick among the `fitting` nodes, of which there is at least one. Change nothing."""
 
 

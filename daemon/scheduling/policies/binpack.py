@@ -1,14 +1,14 @@
 """`binpack`: fill nodes and devices, to keep others whole."""
 
-from allotd.projections.fit.gangs import best_fit
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import NodeTable, Spot
-from allotd.projections.fit.task_classes import Shape
+from allotd.projections.constraints.labels import NodeMask
+from allotd.projections.fit.best_fit import best_fit
+from allotd.projections.fit.node_table import Location, NodeTable
+from allotd.projections.fit.task_classes import TaskClass
 
 
 class Binpack:
-    def observe(self, shape: Shape, count: int) -> None:
+    def observe(self, task_class: TaskClass, count: int) -> None:
         """What is to come makes no difference."""
 
-    def choose(self, table: NodeTable, shape: Shape, fitting: Mask) -> Spot:
-        return best_fit(table, shape, fitting)
+    def choose(self, table: NodeTable, task_class: TaskClass, fitting: NodeMask) -> Location:
+        return best_fit(table, task_class, fitting)

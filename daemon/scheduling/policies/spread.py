@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from allotd.projections.fit.gangs import pick_devices
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import TASKS, NodeTable, Spot
-from allotd.projections.fit.task_classes import Shape
+from allotd.projections.constraints.labels import NodeMask
+from allotd.projections.fit.best_fit import pick_devices
+from allotd.projections.fit.node_table import TASKS, Location, NodeTable
+from allotd.projections.fit.task_classes import TaskClass
 
 
 class Spread:
-    def observe(self, shape: Shape, count: int) -> None:
+    def observe(self, task_class: TaskClass, count: int) -> None:
         """What is to come makes no difference."""
 
-    def choose(self, table: NodeTable, shape: Shape, fitting: Mask) -> Spot:
+    def choose(self, table: NodeTable, task_class: TaskClass, fitting: NodeMask) -> Location:
         rows = np.flatnonzero(fitting)
         left = sum(
             (table.free[column][rows] - units) / table.capacity[column][rows]
-            for column, units in table.in_columns(shape.resources) or [(TASKS, 1)]
+            for column, units in table.in_columns(task_class.resources) or [(TASKS, 1)]
         )
         row = int(rows[np.argmax(left)])
-        return Spot(row, pick_devices(shape, table.devices[row].tolist(), emptiest=True))
+        return Location(row, pick_devices(task_class, table.devices[row].tolist(), emptiest=True))

@@ -1,19 +1,17 @@
 """The cluster as it would be if some tasks were gone, without touching the cycle's scratch."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, WHOLE, Spot
-from allotd.projections.fit.quotas import Breach, Limit, claimed_under, limits_on, over
-from allotd.projections.fit.task_classes import Shape
+from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, WHOLE, Location
+from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.devices import Pieces, spread
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Tally, add, minus, total
+from allotd.projections.state.quotas import Breach
+from allotd.projections.state.totals import Totals, add, minus, total
 
 # The most work in one search, in tasks that are taken away or put back. It is about 0.4 s.
 _MOST_MOVES = 40_000
@@ -23,7 +21,7 @@ class TooCostly(Exception):
     """The search is given up, since the writer can't wait for it."""
 
 
-class Room:
+class NodeRoom:
     """One node's free room, where what is already stopping counts as gone."""
 
     def __init__(self, cycle: Cycle, row: int) -> None:
@@ -32,7 +30,7 @@ class Room:
         self.free: list[int] = table.free[:, row].tolist()
         self.devices: list[int] = table.devices[row].tolist()
         self.staying: list[tuple[int, Allocation]] = []
-        positions, leaving = cycle.occupants.positions, cycle.occupants.facts["leaving"]
+        positions, leaving = cycle.running.positions, cycle.running.facts.leaving
         for id, allocation in self.node.allocations.items():
             if id in positions and leaving[positions[id]]:
                 self.vacate(allocation, 1)
@@ -46,18 +44,20 @@ class Room:
     def vacate(self, allocation: Allocation, sign: int) -> None:
         self._add(allocation.resources, self.pieces(allocation), sign)
 
-    def occupy(self, shape: Shape, spot: Spot) -> None:
-        self._add(shape.resources, spread(shape.resources.gpu, spot.devices), -1)
+    def occupy(self, task_class: TaskClass, location: Location) -> None:
+        self._add(task_class.resources, spread(task_class.resources.gpu, location.devices), -1)
 
-    def fits(self, shape: Shape) -> bool:
+    def fits(self, task_class: TaskClass) -> bool:
         free = self.free
-        return all(free[column] >= units for column, units in self._table.need(shape.resources))
+        return all(
+            free[column] >= units for column, units in self._table.need(task_class.resources)
+        )
 
-    def bears(self, shape: Shape, spot: Spot) -> bool:
+    def bears(self, task_class: TaskClass, location: Location) -> bool:
         """Whether a task that already occupies this spot is short of nothing."""
-        need = self._table.need(shape.resources)
+        need = self._table.need(task_class.resources)
         enough = all(self.free[column] >= 0 for column, _ in need if column not in (WHOLE, LARGEST))
-        return enough and all(self.devices[device] >= 0 for device in spot.devices)
+        return enough and all(self.devices[device] >= 0 for device in location.devices)
 
     def _add(self, resources: Resources, pieces: Pieces, sign: int) -> None:
         self.free[TASKS] += sign
@@ -70,15 +70,17 @@ class Room:
             self.free[WHOLE], self.free[LARGEST] = self.devices.count(WHOLE_GPU), max(self.devices)
 
 
-class Trial:
+class DryRun:
     """Tasks are picked to go. With `whole_gangs`, a pick that breaks a gang takes all of it."""
 
     def __init__(self, cycle: Cycle, whole_gangs: bool) -> None:
         self._cycle, self._whole_gangs = cycle, whole_gangs
-        self.rooms: dict[int, Room] = {}
+        self.rooms: dict[int, NodeRoom] = {}
         self.picks: dict[str, dict[str, Allocation]] = {}
         self.gone: dict[str, dict[str, Allocation]] = {}
-        self._freed: dict[tuple[str, str | None], Tally] = {}
+        self._freed: dict[tuple[str, str, str], Totals] = {}
+        """By the id of a quota. Every queue's `max` is here, even if it sets none."""
+        self._counted_under: dict[str, set[tuple[str, str, str]]] = {}
         self._broken: set[str] = set()
         self._picks_by_group: dict[str, Counter[str | None]] = {}
         self._moves = 0
@@ -94,9 +96,9 @@ class Trial:
         if self._moves > _MOST_MOVES:
             raise TooCostly
 
-    def room(self, row: int) -> Room:
+    def room(self, row: int) -> NodeRoom:
         if row not in self.rooms:
-            self.rooms[row] = Room(self._cycle, row)
+            self.rooms[row] = NodeRoom(self._cycle, row)
             self.spend(1 + len(self.rooms[row].staying) // 8)
         return self.rooms[row]
 
@@ -109,16 +111,16 @@ class Trial:
     def pick(self, allocation: Allocation) -> None:
         job = self.job_of(allocation)
         self.picks.setdefault(job.id, {})[allocation.id] = allocation
-        self._settle(job, allocation, 1)
+        self._propagate(job, allocation, 1)
 
     def unpick(self, allocation: Allocation) -> list[Allocation]:
         """Returns what stays after all."""
         job = self.job_of(allocation)
         del self.picks[job.id][allocation.id]
-        return self._settle(job, allocation, -1)
+        return self._propagate(job, allocation, -1)
 
-    def freed(self, queue: Queue, account: str | None = None) -> Tally:
-        return self._freed.get((queue.path, account), {})
+    def freed(self, queue: Queue) -> Totals:
+        return self._freed.get(queue.max.id, {})
 
     def spare(self, job: Job) -> int:
         """How many more tasks the job can lose and keep its minimum. Negative once it has not."""
@@ -144,35 +146,22 @@ class Trial:
             self._picks_by_group[job.id] = Counter(each.task for each in stopping)
         return self._picks_by_group[job.id]
 
-    def breach(self, job: Job, demand: Tally, *, claimed: bool = False) -> Breach | None:
+    def breach(self, job: Job, demand: Totals, *, nominated: bool = False) -> Breach | None:
         """The first limit that `demand` would pass once all that goes is gone.
 
-        If it is `claimed` already, it is among the claims that count as used.
+        If it is `nominated` already, it is among the nominations that count as used.
         """
-        for queue, limit, bound, used in limits_on(self._cycle.queues[job.queue], job):
-            used = total([used, claimed_under(queue, limit, job)])
-            if limit == "max":
-                used = minus(used, queue.leaving, self.freed(queue))
-            else:
-                used = minus(used, self._leaving(partial(self._counts_under, queue, limit, job)))
-            if limit == "user_max":
-                used = minus(used, self.freed(queue, job.account))
-            if found := over(queue, limit, bound, minus(used, demand) if claimed else used, demand):
+        for quota in self._cycle.queues[job.queue].quotas_on(job):
+            usage = quota.usage
+            used = total([usage.allocated, usage.nominated])
+            used = minus(used, usage.leaving, self._freed.get(quota.id, {}))
+            if nominated:
+                used = minus(used, usage.cost(job, demand))
+            if found := quota.breach(used, job, demand):
                 return found
         return None
 
-    def _counts_under(self, queue: Queue, limit: Limit, asker: Job, job: Job) -> bool:
-        alike = job.account == asker.account if limit == "user_max" else not job.spec.preemptible
-        return alike and queue in self._cycle.queues[job.queue].lineage()
-
-    def _leaving(self, counts: Callable[[Job], bool]) -> Tally:
-        occupants = self._cycle.occupants
-        ids = [occupants.ids[at] for at in occupants.facts["leaving"].nonzero()[0].tolist()]
-        self.spend(len(ids) // 4)
-        leaving = (self._cycle.state.allocations[id] for id in ids)
-        return total(each.resources for each in leaving if counts(self.job_of(each)))
-
-    def _settle(self, job: Job, changed: Allocation, sign: int) -> list[Allocation]:
+    def _propagate(self, job: Job, changed: Allocation, sign: int) -> list[Allocation]:
         """Returns what has moved, in the direction of `sign`."""
         picks, moving = self.picks[job.id], [changed]
         gone = self.gone.setdefault(job.id, {})
@@ -182,8 +171,8 @@ class Trial:
             if is_broken and not was_broken:
                 self._broken.add(job.id)
                 staying, positions = (
-                    self._cycle.occupants.facts["staying"],
-                    self._cycle.occupants.positions,
+                    self._cycle.running.facts.staying,
+                    self._cycle.running.positions,
                 )
                 active = (each for each in self._cycle.state.attempts_of(job.id) if each.active)
                 moving = [a for a in active if staying[positions[a.id]] and a.id not in gone]
@@ -203,7 +192,9 @@ class Trial:
         else:
             del self.gone[job.id][allocation.id]
         self.room(self._cycle.table.rows[allocation.node or ""]).vacate(allocation, sign)
-        for queue in self._cycle.queues[job.queue].lineage():
-            for account in (None, job.account) if queue.spec.user_max.units else (None,):
-                freed = self._freed.setdefault((queue.path, account), {})
-                add(freed, allocation.resources.units, sign)
+        if job.id not in self._counted_under:
+            home = self._cycle.queues[job.queue]
+            quotas = [*(queue.max for queue in home.lineage()), *home.quotas_on(job)]
+            self._counted_under[job.id] = {quota.id for quota in quotas if quota.EVICTS}
+        for id in self._counted_under[job.id]:
+            add(self._freed.setdefault(id, {}), allocation.resources.units, sign)

@@ -10,16 +10,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from allotd.daemon.scheduling.cache.backlog import Floats
-from allotd.daemon.scheduling.cycle import Cycle, demand_of
-from allotd.daemon.scheduling.preemption.dry_run import Room, TooCostly, Trial
-from allotd.projections.fit.gangs import Party, Seat, pick_devices
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import LARGEST, TASKS, WHOLE, Spot
-from allotd.projections.fit.quotas import Breach
-from allotd.projections.fit.task_classes import Shape
+from allotd.daemon.scheduling.cache.columns import Floats
+from allotd.daemon.scheduling.cache.running_tasks import TaskMask
+from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.preemption.dry_run import DryRun, NodeRoom, TooCostly
+from allotd.projections.constraints.labels import NodeMask
+from allotd.projections.fit.best_fit import pick_devices
+from allotd.projections.fit.gangs import Binding, demand_of, try_binding
+from allotd.projections.fit.node_table import LARGEST, TASKS, WHOLE, Location
+from allotd.projections.fit.requests import PlacementRequest
+from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
+from allotd.projections.state.quotas import Breach
 from allotd.projections.state.totals import dominant_share
 
 # Nodes are ranked by an estimate. Only the first that work are compared exactly.
@@ -33,55 +36,62 @@ _ELASTIC_HEAD_START = 2.0**34
 Cost = tuple[float, ...]
 
 
-class Terms(NamedTuple):
+class VictimFilter(NamedTuple):
     """Whose room may be had. The arrays have an entry for each of the cycle's occupants."""
 
     purpose: str
-    takeable: Mask
+    takeable: TaskMask
     tier: Floats
     """Lower tiers go first."""
-    permits: Callable[[Trial, Job], bool] = lambda trial, job: True
+    permits: Callable[[DryRun, Job], bool] = lambda dry_run, job: True
     """Whether the trial, which has just taken from this job, still keeps the rules."""
     evicting: bool = True
     """Otherwise the tasks are only waited for, so no gang breaks and no limit is freed."""
 
 
-class Clearance(NamedTuple):
-    seats: list[Seat]
+class PreemptionPlan(NamedTuple):
+    bindings: list[Binding]
     victims: list[Allocation]
     cost: Cost
 
 
-def clear_room(
-    cycle: Cycle, party: Party, terms: Terms, among: Mask | None = None, first: Mask | None = None
-) -> Clearance | None:
+def plan_preemption(
+    cycle: Cycle,
+    request: PlacementRequest,
+    victim_filter: VictimFilter,
+    among: NodeMask | None = None,
+    first: NodeMask | None = None,
+) -> PreemptionPlan | None:
     """The cheapest way found to seat the party `among` some nodes. Ties go to those `first`."""
-    occupants, began = cycle.occupants, cycle.effort
-    free = cycle.table.free + occupants.by_node(occupants.facts["leaving"])
-    takeable = occupants.by_node(terms.takeable)
-    cycle.spend(20 + len(occupants.facts) / 400)
-    searched = cycle.searched.pop((party.job.id, terms.purpose), set())
-    hopeful = party.open_domains() & party.has_totals(free + takeable, cycle.table.ready)
-    domains = np.flatnonzero(hopeful)
+    running, began = cycle.running, cycle.effort
+    free = cycle.table.free + running.by_node(running.facts.leaving)
+    takeable = running.by_node(victim_filter.takeable)
+    cycle.spend(20 + len(running.facts) / 400)
+    searched = cycle.caches.searched.pop((request.job.id, victim_filter.purpose), set())
+    possible = request.open_domains() & request.has_totals(free + takeable, cycle.table.ready)
+    domains = np.flatnonzero(possible)
     if len(domains) > 1:
-        domains = domains[np.argsort(-party.room().total[domains], kind="stable")]
-    found: list[Clearance] = []
+        domains = domains[np.argsort(-request.room().total[domains], kind="stable")]
+    found: list[PreemptionPlan] = []
     for position, domain in enumerate(d for d in domains.tolist() if d not in searched):
         if position and cycle.effort > began + _EXACT_EFFORT:
             if not found:
-                cycle.searched[party.job.id, terms.purpose], party.unfinished = searched, True
+                cycle.caches.searched[request.job.id, victim_filter.purpose], request.unfinished = (
+                    searched,
+                    True,
+                )
             break
         searched.add(domain)
-        inside = party.nodes_of(domain)
+        inside = request.nodes_of(domain)
         nodes = among if inside is None else inside if among is None else inside & among
-        search = _Search(cycle, party, terms, free.copy(), takeable.copy(), first)
+        search = _Search(cycle, request, victim_filter, free.copy(), takeable.copy(), first)
         if position:
-            cycle.spend(5 + (len(occupants.facts) + free.size) / 2000)
+            cycle.spend(5 + (len(running.facts) + free.size) / 2000)
         with suppress(TooCostly):
             found += filter(None, [search.run(nodes)])
         if len(found) == _DOMAINS_COMPARED:
             break
-    party.wasted += 0 if found else cycle.effort - began
+    request.wasted += 0 if found else cycle.effort - began
     return min(found, key=lambda each: each.cost, default=None)
 
 
@@ -89,50 +99,50 @@ class _Search:
     def __init__(
         self,
         cycle: Cycle,
-        party: Party,
-        terms: Terms,
+        request: PlacementRequest,
+        victim_filter: VictimFilter,
         free: Floats,
         takeable: Floats,
-        first: Mask | None,
+        first: NodeMask | None,
     ) -> None:
-        self._cycle, self._party, self._terms = cycle, party, terms
+        self._cycle, self._request, self._filter = cycle, request, victim_filter
         self._free, self._takeable = free, takeable
         self._later = np.zeros(len(cycle.table), np.bool_) if first is None else ~first
-        self._trial = Trial(cycle, whole_gangs=terms.evicting)
+        self._dry_run = DryRun(cycle, whole_gangs=victim_filter.evicting)
         self._exact_until = cycle.effort + _EXACT_EFFORT
-        self._in_turn: dict[Shape, list[tuple[int, bool]]] = {}
-        self._turns_for: Mask | None = None
+        self._in_turn: dict[TaskClass, list[tuple[int, bool]]] = {}
+        self._turns_for: NodeMask | None = None
         self._left: dict[int, list[Allocation]] = {}
-        self._compared = max(_NODES_COMPARED // party.size, 2)
-        facts, positions = cycle.occupants.facts, np.flatnonzero(terms.takeable)
-        tiers = terms.tier[positions]
-        if terms.evicting:
-            tiers = tiers - _ELASTIC_HEAD_START * facts["maybe_elastic"][positions]
+        self._compared = max(_NODES_COMPARED // request.size, 2)
+        facts, positions = cycle.running.facts, np.flatnonzero(victim_filter.takeable)
+        tiers = victim_filter.tier[positions]
+        if victim_filter.evicting:
+            tiers = tiers - _ELASTIC_HEAD_START * facts.maybe_elastic[positions]
         self._lowest_tier = np.full(len(cycle.table), math.inf)
-        np.minimum.at(self._lowest_tier, facts["row"][positions], tiers)
+        np.minimum.at(self._lowest_tier, facts.row[positions], tiers)
 
-    def run(self, nodes: Mask | None) -> Clearance | None:
-        trial = self._trial
-        seats = self._party.seat(self._find, nodes)
-        if seats is None or (self._terms.evicting and not self._get_under_limits(seats)):
+    def run(self, nodes: NodeMask | None) -> PreemptionPlan | None:
+        dry_run = self._dry_run
+        bindings = try_binding(self._request, self._find, nodes)
+        if bindings is None or (self._filter.evicting and not self._get_under_limits(bindings)):
             return None
-        self._reprieve(seats)
-        victims = [each for gone in trial.gone.values() for each in gone.values()]
-        return Clearance(seats, victims, self._cost(victims))
+        self._reprieve(bindings)
+        victims = [each for gone in dry_run.gone.values() for each in gone.values()]
+        return PreemptionPlan(bindings, victims, self._cost(victims))
 
-    def _find(self, shape: Shape, allowed: Mask) -> Spot | None:
-        trial = self._trial
+    def _find(self, task_class: TaskClass, allowed: NodeMask) -> Location | None:
+        dry_run = self._dry_run
         if self._cycle.effort > self._exact_until:
-            return self._find_quickly(shape, allowed)
+            return self._find_quickly(task_class, allowed)
         best: tuple[Cost, int, list[Allocation]] | None = None
         compared = 0
-        for row in self._candidates(shape, allowed)[:_NODES_TRIED].tolist():
-            room = trial.room(row)
+        for row in self._candidates(task_class, allowed)[:_NODES_TRIED].tolist():
+            room = dry_run.room(row)
             self._cycle.spend(2 + len(room.staying) + len(allowed) / 2000)
-            if room.fits(shape):
+            if room.fits(task_class):
                 best = ((), row, [])
                 break
-            options = [(cost, row, picks) for cost, picks in self._ways_to_clear(room, shape)]
+            options = [(cost, row, picks) for cost, picks in self._ways_to_clear(room, task_class)]
             if options:
                 best = min([best, *options] if best else options, key=lambda option: option[0])
                 compared += 1
@@ -142,25 +152,27 @@ class _Search:
             return None
         _, row, picks = best
         for allocation in picks:
-            trial.pick(allocation)
-        room = trial.room(row)
-        spot = Spot(row, pick_devices(shape, room.devices))
-        room.occupy(shape, spot)
+            dry_run.pick(allocation)
+        room = dry_run.room(row)
+        location = Location(row, pick_devices(task_class, room.devices))
+        room.occupy(task_class, location)
         rows, jobs = self._cycle.table.rows, {each.job or "" for each in picks}
-        emptied = {rows[each.node or ""] for job in jobs for each in trial.gone[job].values()}
+        emptied = {rows[each.node or ""] for job in jobs for each in dry_run.gone[job].values()}
         self._cycle.spend(len(emptied) // 4)
         for changed in emptied | {row}:
-            gained = np.array(trial.room(changed).free) - self._free[:, changed]
+            gained = np.array(dry_run.room(changed).free) - self._free[:, changed]
             self._free[:, changed] += gained
             self._takeable[:, changed] -= gained if changed != row else 0
         for allocation in picks:
-            self._takeable[:, row] -= self._cycle.occupants.sizes[:, self._position(allocation)]
-        return spot
+            self._takeable[:, row] -= self._cycle.running.sizes[:, self._position(allocation)]
+        return location
 
-    def _candidates(self, shape: Shape, allowed: Mask) -> NDArray[np.intp]:
+    def _candidates(self, task_class: TaskClass, allowed: NodeMask) -> NDArray[np.intp]:
         """Nodes that could be cleared enough: first those that need not be, then the likeliest."""
         need = [
-            (c, n) for c, n in self._cycle.table.need(shape.resources) if c not in (WHOLE, LARGEST)
+            (c, n)
+            for c, n in self._cycle.table.need(task_class.resources)
+            if c not in (WHOLE, LARGEST)
         ]
         possible = allowed.copy()
         for column, units in need:
@@ -174,78 +186,80 @@ class _Search:
         tier = np.where(victims > 0, self._lowest_tier[rows], -math.inf)
         return rows[np.lexsort((victims, tier, self._later[rows]))]
 
-    def _find_quickly(self, shape: Shape, allowed: Mask) -> Spot | None:
+    def _find_quickly(self, task_class: TaskClass, allowed: NodeMask) -> Location | None:
         """Use up the free room of all candidates, and then clear each as far as it goes."""
-        if shape.max_per_node and allowed is not self._turns_for:
-            self._in_turn.pop(shape, None)
-        if shape not in self._in_turn:
-            rows = self._candidates(shape, allowed)[::-1]
-            roomy = rows[self._has_room(shape, rows)]
-            self._in_turn[shape] = [(row, True) for row in rows.tolist()]
-            self._in_turn[shape] += [(row, False) for row in roomy.tolist()]
-            self._trial.spend(len(rows) // 50)
-        turns, self._turns_for = self._in_turn[shape], allowed
+        if task_class.max_per_node and allowed is not self._turns_for:
+            self._in_turn.pop(task_class, None)
+        if task_class not in self._in_turn:
+            rows = self._candidates(task_class, allowed)[::-1]
+            roomy = rows[self._has_room(task_class, rows)]
+            self._in_turn[task_class] = [(row, True) for row in rows.tolist()]
+            self._in_turn[task_class] += [(row, False) for row in roomy.tolist()]
+            self._dry_run.spend(len(rows) // 50)
+        turns, self._turns_for = self._in_turn[task_class], allowed
         while turns:
             row, evicting = turns[-1]
-            room = self._trial.room(row) if allowed[row] else None
-            if room and (room.fits(shape) or (evicting and self._clear(row, shape))):
-                spot = Spot(row, pick_devices(shape, room.devices))
-                room.occupy(shape, spot)
-                return spot
+            room = self._dry_run.room(row) if allowed[row] else None
+            if room and (room.fits(task_class) or (evicting and self._clear(row, task_class))):
+                location = Location(row, pick_devices(task_class, room.devices))
+                room.occupy(task_class, location)
+                return location
             turns.pop()
         return None
 
-    def _has_room(self, shape: Shape, rows: NDArray[np.intp]) -> Mask:
-        need = self._cycle.table.need(shape.resources)
+    def _has_room(self, task_class: TaskClass, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
+        need = self._cycle.table.need(task_class.resources)
         enough = [self._free[c][rows] >= units for c, units in need if c not in (WHOLE, LARGEST)]
         return np.asarray(np.all(enough, axis=0))
 
-    def _clear(self, row: int, shape: Shape) -> bool:
-        trial, room, picks = self._trial, self._trial.room(row), []
+    def _clear(self, row: int, task_class: TaskClass) -> bool:
+        dry_run, room, picks = self._dry_run, self._dry_run.room(row), []
         if row not in self._left:
-            here = [each for at, each in room.staying if self._terms.takeable[at]]
+            here = [each for at, each in room.staying if self._filter.takeable[at]]
             self._left[row] = next(self._orders(here, None))[::-1]
         left = self._left[row]
-        while left and not room.fits(shape):
-            if not trial.is_gone(allocation := left.pop()):
-                trial.pick(allocation)
+        while left and not room.fits(task_class):
+            if not dry_run.is_gone(allocation := left.pop()):
+                dry_run.pick(allocation)
                 if self._permitted(allocation):
                     picks.append(allocation)
                 else:
-                    trial.unpick(allocation)
-        if not (fits := room.fits(shape)):
+                    dry_run.unpick(allocation)
+        if not (fits := room.fits(task_class)):
             for allocation in reversed(picks):
-                trial.unpick(allocation)
+                dry_run.unpick(allocation)
                 left.append(allocation)
         return fits
 
-    def _ways_to_clear(self, room: Room, shape: Shape) -> Iterator[tuple[Cost, list[Allocation]]]:
-        trial = self._trial
-        here = [a for at, a in room.staying if self._terms.takeable[at] and not trial.is_gone(a)]
+    def _ways_to_clear(
+        self, room: NodeRoom, task_class: TaskClass
+    ) -> Iterator[tuple[Cost, list[Allocation]]]:
+        dry_run = self._dry_run
+        here = [a for at, a in room.staying if self._filter.takeable[at] and not dry_run.is_gone(a)]
         orders: list[list[Allocation]] = []
-        for order in self._orders(here, room if shape.per_device else None):
+        for order in self._orders(here, room if task_class.per_device else None):
             if order not in orders:
                 orders.append(order)
         for order in orders:
-            before = {job: len(trial.gone.get(job, ())) for job in {a.job or "" for a in order}}
-            if picks := self._take_until(lambda: room.fits(shape), order):
+            before = {job: len(dry_run.gone.get(job, ())) for job in {a.job or "" for a in order}}
+            if picks := self._take_until(lambda: room.fits(task_class), order):
                 jobs = dict.fromkeys(each.job or "" for each in picks)
-                gone = [a for j in jobs for a in islice(trial.gone[j].values(), before[j], None)]
+                gone = [a for j in jobs for a in islice(dry_run.gone[j].values(), before[j], None)]
                 cost = self._cost(gone)
                 for allocation in picks:
-                    trial.unpick(allocation)
+                    dry_run.unpick(allocation)
                 yield cost, picks
 
-    def _orders(self, tasks: list[Allocation], room: Room | None) -> Iterator[list[Allocation]]:
+    def _orders(self, tasks: list[Allocation], room: NodeRoom | None) -> Iterator[list[Allocation]]:
         """Cheapest first; largest first within a tier; and one device at a time."""
-        trial, capacity = self._trial, self._cycle.state.capacity
+        dry_run, capacity = self._dry_run, self._cycle.state.capacity
         tasks = sorted(tasks, key=lambda each: (-each.started, -(each.index or 0), each.id))
         rank, seen = {}, Counter[str]()
         for allocation in tasks:
-            job = trial.job_of(allocation)
+            job = dry_run.job_of(allocation)
             seen[job.id] += 1
-            core = self._terms.evicting and seen[job.id] > trial.spare(job)
-            tier = self._terms.tier[self._position(allocation)]
+            core = self._filter.evicting and seen[job.id] > dry_run.spare(job)
+            tier = self._filter.tier[self._position(allocation)]
             rank[allocation.id] = (core, tier, core and job.is_gang, job.priority)
         cheapest = sorted(tasks, key=lambda each: rank[each.id])
         yield cheapest
@@ -262,17 +276,17 @@ class _Search:
         self, enough: Callable[[], bool], order: list[Allocation]
     ) -> list[Allocation] | None:
         """Pick in this order until it is enough, then give back all that can be spared."""
-        trial = self._trial
+        dry_run = self._dry_run
         # A pick that turns out needless must not use up what the rules allow, so first try freely.
         for careful in (False, True):
             picks = []
             for allocation in order:
                 if enough():
                     break
-                if not trial.is_gone(allocation):
-                    trial.pick(allocation)
+                if not dry_run.is_gone(allocation):
+                    dry_run.pick(allocation)
                     if careful and not self._permitted(allocation):
-                        trial.unpick(allocation)
+                        dry_run.unpick(allocation)
                     else:
                         picks.append(allocation)
             reached = enough()
@@ -281,89 +295,92 @@ class _Search:
                 if all(map(self._permitted, picks)):
                     return picks
             for allocation in picks:
-                trial.unpick(allocation)
+                dry_run.unpick(allocation)
             if not reached:
                 break
         return None
 
     def _permitted(self, allocation: Allocation) -> bool:
-        return self._terms.permits(self._trial, self._trial.job_of(allocation))
+        return self._filter.permits(self._dry_run, self._dry_run.job_of(allocation))
 
     def _spared(self, allocation: Allocation, enough: Callable[[], bool]) -> bool:
-        self._trial.unpick(allocation)
+        self._dry_run.unpick(allocation)
         if enough():
             return True
-        self._trial.pick(allocation)
+        self._dry_run.pick(allocation)
         return False
 
-    def _get_under_limits(self, seats: list[Seat]) -> bool:
-        trial, job, demand = self._trial, self._party.job, demand_of(seats)
-        while breach := trial.breach(job, demand):
+    def _get_under_limits(self, bindings: list[Binding]) -> bool:
+        dry_run, job, demand = self._dry_run, self._request.job, demand_of(bindings)
+        while breach := dry_run.breach(job, demand):
 
             def relieved(breach: Breach = breach) -> bool:
-                now = trial.breach(job, demand)
-                return now is None or now[:3] != breach[:3]
+                now = dry_run.breach(job, demand)
+                return now is None or (now.quota.id, now.resource) != (
+                    breach.quota.id,
+                    breach.resource,
+                )
 
             ways = []
             for order in self._orders(self._relieving(breach), None):
                 if picks := self._take_until(relieved, order):
                     ways.append((self._cost(picks), picks))
                     for allocation in picks:
-                        trial.unpick(allocation)
+                        dry_run.unpick(allocation)
             if not ways:
                 return False
             for allocation in min(ways, key=lambda way: way[0])[1]:
-                trial.pick(allocation)
+                dry_run.pick(allocation)
         return True
 
     def _relieving(self, breach: Breach) -> list[Allocation]:
-        cycle, trial = self._cycle, self._trial
-        if breach.limit == "non_preemptible_max":
+        cycle, dry_run = self._cycle, self._dry_run
+        quota, found = breach.quota, []
+        if not quota.EVICTS:
             return []
-        limited, found = cycle.queues[breach.queue], []
-        for position in np.flatnonzero(self._terms.takeable).tolist():
-            allocation = cycle.state.allocations[cycle.occupants.ids[position]]
-            job = trial.job_of(allocation)
-            counted = breach.limit == "max" or job.account == self._party.job.account
-            under = counted and limited in cycle.queues[job.queue].lineage()
-            if (
-                under
-                and allocation.resources.get(breach.resource)
-                and not trial.is_gone(allocation)
-            ):
+        limited = cycle.queues[quota.queue]
+        for position in np.flatnonzero(self._filter.takeable).tolist():
+            allocation = cycle.state.allocations[cycle.running.ids[position]]
+            job = dry_run.job_of(allocation)
+            counts = quota.scope_of(job) == quota.scope and allocation.resources.get(
+                breach.resource
+            )
+            under = counts and limited in cycle.queues[job.queue].lineage()
+            if under and not dry_run.is_gone(allocation):
                 found.append(allocation)
         cycle.spend(len(found))
         return found
 
-    def _reprieve(self, seats: list[Seat]) -> None:
+    def _reprieve(self, bindings: list[Binding]) -> None:
         """A later pick can make an earlier one needless."""
-        trial, rows = self._trial, self._cycle.table.rows
-        job, demand = self._party.job, demand_of(seats)
-        by_row: dict[int, dict[Seat, None]] = {}
-        for seat in seats:
-            by_row.setdefault(seat.spot.row, {})[seat] = None
-        for allocation in [each for picks in trial.picks.values() for each in picks.values()]:
-            if trial.is_spent:
+        dry_run, rows = self._dry_run, self._cycle.table.rows
+        job, demand = self._request.job, demand_of(bindings)
+        by_row: dict[int, dict[Binding, None]] = {}
+        for binding in bindings:
+            by_row.setdefault(binding.location.row, {})[binding] = None
+        for allocation in [each for picks in dry_run.picks.values() for each in picks.values()]:
+            if dry_run.is_spent:
                 break
-            if not (back := trial.unpick(allocation)):
+            if not (back := dry_run.unpick(allocation)):
                 continue
             near = (s for row in {rows[a.node or ""] for a in back} for s in by_row.get(row, ()))
-            seated = all(trial.room(s.spot.row).bears(s.shape, s.spot) for s in near)
-            if not seated or (self._terms.evicting and trial.breach(job, demand)):
-                trial.pick(allocation)
+            fits = all(dry_run.room(s.location.row).bears(s.task_class, s.location) for s in near)
+            if not fits or (self._filter.evicting and dry_run.breach(job, demand)):
+                dry_run.pick(allocation)
 
     def _cost(self, victims: list[Allocation]) -> Cost:
         """Elastic tasks first, then the lowest tier, the fewest, and the least work lost."""
         if not victims:
             return ()
-        jobs = [self._trial.job_of(each) for each in victims]
+        jobs = [self._dry_run.job_of(each) for each in victims]
         return (
-            self._terms.evicting and any(map(self._trial.breaks, {j.id: j for j in jobs}.values())),
-            max(self._terms.tier[self._position(each)] for each in victims),
+            self._filter.evicting
+            and any(map(self._dry_run.breaks, {j.id: j for j in jobs}.values())),
+            max(self._filter.tier[self._position(each)] for each in victims),
             len(victims),
             max(job.priority for job in jobs),
-            sum(self._cycle.now - each.started for each in victims) if self._terms.evicting else 0,
+            sum(self._cycle.now - each.started for each in victims) if self._filter.evicting else 0,
         )
 
     def _position(self, allocation: Allocation) -> int:
-        return self._cycle.occupants.positions[allocation.id]
+        return self._cycle.running.positions[allocation.id]

@@ -1,4 +1,4 @@
-"""What follows from a job's or a node's state, whichever actions are configured."""
+"""Finishes, retries, holds and requeues jobs, and enforces their time limits."""
 
 import math
 from collections.abc import Iterator
@@ -6,19 +6,17 @@ from collections.abc import Iterator
 from allotd.daemon.scheduling.cache.timers import Timers
 from allotd.daemon.scheduling.cycle import DECISIONS_PER_CYCLE, EFFORT_PER_STEP, Cycle
 from allotd.events import decisions, limits
-from allotd.events.commands import NodeCordoned
 from allotd.events.data import Data
 from allotd.events.times import describe_duration, to_datetime
-from allotd.projections.fit.waiting import asks, is_broken_gang
+from allotd.projections.fit.waiting import is_broken_gang, requests_of
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import Changes
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.nodes import Node
 
 
-class Upkeep:
+class JobReconciler:
     def __init__(self) -> None:
-        self._time_limits, self._drains = Timers(), Timers()
+        self._time_limits = Timers()
 
     def run(self, cycle: Cycle, changes: Changes) -> None:
         state, now = cycle.state, cycle.now
@@ -33,25 +31,8 @@ class Upkeep:
         for id in changes.jobs | overrun:
             job = state.jobs.get(id)
             if job and not job.outcome:
-                _tend_job(cycle, job, id in overrun)
-        for id in changes.nodes | dict.fromkeys(self._drains.expired(now)):
-            if node := state.nodes.get(id):
-                self._tend_node(cycle, node)
-        cycle.wake(min(self._time_limits.next_at, self._drains.next_at))
-
-    def _tend_node(self, cycle: Cycle, node: Node) -> None:
-        if node.status == "ready" and node.failed_starts >= limits.FAILED_STARTS:
-            reason = f"{node.failed_starts} tasks in a row failed to start here"
-            cycle.decide(node.id, NodeCordoned(reason))
-            cycle.halted = True
-        if node.drain_deadline > cycle.now or cycle.is_full:
-            self._drains.set(node.id, node.drain_deadline)
-            return
-        for allocation in node.allocations.values():
-            tied = allocation.job in cycle.state.jobs and allocation.job not in cycle.stopping
-            if tied and allocation.live and allocation.status != "stopping":
-                cycle.decide(allocation.id, decisions.AllocationDismissed("drain"))
-                cycle.halted = True
+                _reconcile(cycle, job, id in overrun)
+        cycle.wake(self._time_limits.next_at)
 
 
 def _deadline(cycle: Cycle, allocation: Allocation | None) -> float:
@@ -61,10 +42,10 @@ def _deadline(cycle: Cycle, allocation: Allocation | None) -> float:
     return allocation.timed_from + job.time_limit if job and not job.outcome else math.inf
 
 
-def _tend_job(cycle: Cycle, job: Job, overran: bool) -> None:
+def _reconcile(cycle: Cycle, job: Job, overran: bool) -> None:
     counts = job.counts
-    if verdict := _verdict(cycle, job, overran):
-        _stop_all(cycle, job, verdict)
+    if outcome := _outcome(cycle, job, overran):
+        _stop_all(cycle, job, outcome)
         return
     if counts["failed"] > job.failures_answered:
         doublings = min(counts["failed"] - 1, 30)
@@ -81,17 +62,16 @@ def _tend_job(cycle: Cycle, job: Job, overran: bool) -> None:
         return
     if counts["starting"] or counts["running"]:
         for allocation in _surplus(cycle, job):
-            cycle.decide(allocation.id, decisions.AllocationDismissed("surplus"))
+            is_last = len(cycle.decisions) + 1 >= DECISIONS_PER_CYCLE
+            cycle.decide(allocation.id, decisions.AllocationDismissed("surplus"), halt=is_last)
             cycle.count_as_stopping(allocation)
-            if cycle.is_full:
-                cycle.halted = True
+            if is_last:
                 break
-    if job.hold and (not asks(job) or job.not_before > cycle.now):
-        cycle.decide(job.id, decisions.JobReleased("it has nothing to place now"))
-        cycle.halted = True
+    if job.reserved and (not requests_of(job) or job.not_before > cycle.now):
+        cycle.decide(job.id, decisions.JobReleased("it has nothing to place now"), halt=True)
 
 
-def _verdict(cycle: Cycle, job: Job, overran: bool) -> decisions.JobFinished | None:
+def _outcome(cycle: Cycle, job: Job, overran: bool) -> decisions.JobFinished | None:
     counts = job.counts
     if job.failed_dependency:
         return decisions.JobFinished(
@@ -112,7 +92,7 @@ def _verdict(cycle: Cycle, job: Job, overran: bool) -> decisions.JobFinished | N
 
 
 def _last_failure(cycle: Cycle, job: Job) -> str:
-    failures = [each for each in cycle.state.attempts_of(job.id) if each.standing == "failed"]
+    failures = [each for each in cycle.state.attempts_of(job.id) if each.attempt_state == "failed"]
     last = max(failures, key=lambda each: each.end.time if each.end else 0)
     code = f" with exit code {last.exited.data.exit_code}" if last.exited else ""
     note = f": {last.noted.data.message}" if last.noted else ""
@@ -120,14 +100,13 @@ def _last_failure(cycle: Cycle, job: Job) -> str:
 
 
 def _stop_all(cycle: Cycle, job: Job, decision: Data) -> None:
-    cycle.decide(job.id, decision)
-    cycle.backlog.drop(job.id)
-    cycle.halted |= job.hold is not None
     live = job.counts["starting"] + job.counts["running"]
-    if live > EFFORT_PER_STEP:
-        # The books will count so many as stopping sooner than the scratch books could.
+    # The fold marks so many tasks as stopping faster than the cycle could, so wait for it.
+    is_large = live > EFFORT_PER_STEP
+    cycle.decide(job.id, decision, halt=is_large or job.reserved is not None)
+    cycle.backlog.drop(job.id)
+    if is_large:
         cycle.stopping.setdefault(job.id, [])
-        cycle.halted = True
     elif live:
         for allocation in cycle.state.attempts_of(job.id):
             if allocation.live:

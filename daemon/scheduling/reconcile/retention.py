@@ -56,12 +56,12 @@ class Archiver:
             if allocation.job not in state.jobs and not (node and node.parks(allocation.report)):
                 cycle.decide(id, _summary(allocation))
         gone = list(self._nodes.expired(cycle.now - retention, EFFORT_PER_STEP // 2))
-        held = _held_nodes(cycle) if gone else ()
+        reserved = _reserved_nodes(cycle) if gone else ()
         for id in gone:
-            if id in held:
+            if id in reserved:
                 self._nodes.set(id, cycle.now + _RECHECK_SECONDS)
             else:
-                cycle.decide(id, _last_word(state.nodes[id]))
+                cycle.decide(id, _node_summary(state.nodes[id]))
         # A little late, so that rounding can't make it early.
         cycle.wake(
             min(self._jobs.next_at, self._allocations.next_at, self._nodes.next_at)
@@ -92,12 +92,12 @@ def _archive_job(cycle: Cycle, job: Job) -> None:
     cycle.decide(job.id, summary)
 
 
-def _held_nodes(cycle: Cycle) -> set[str]:
-    holds = (job.hold for job in cycle.state.holders.values())
-    return {slot.node for hold in holds if hold for slot in hold.slots}
+def _reserved_nodes(cycle: Cycle) -> set[str]:
+    rooms = (job.reserved for job in cycle.state.reserving.values())
+    return {slot.node for reserved in rooms if reserved for slot in reserved.slots}
 
 
-def _last_word(node: Node) -> NodeArchived:
+def _node_summary(node: Node) -> NodeArchived:
     removal = node.removal
     assert removal is not None
     removed = to_datetime(removal.time)

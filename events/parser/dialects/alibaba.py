@@ -6,7 +6,7 @@ from allotd.events.commands import JobSubmitted, Task
 from allotd.events.envelope import Event
 from allotd.events.facts import GPU_MODEL_LABEL, NodeRegistered
 from allotd.events.parser.entries import Entry, Reading, Timing
-from allotd.events.parser.text.rows import Layout, Row
+from allotd.events.parser.text.rows import Columns, Row
 from allotd.events.quantities import WHOLE_GPU, Resources
 
 _MIB, _GIB = 2**20, 2**30
@@ -109,8 +109,10 @@ def _lifetime(row: Row) -> Timing:
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
 
 LAYOUTS = (
-    Layout("an openb node list", "sn", ("cpu_milli", "memory_mib", "gpu"), _openb_node, ("model",)),
-    Layout(
+    Columns(
+        "an openb node list", "sn", ("cpu_milli", "memory_mib", "gpu"), _openb_node, ("model",)
+    ),
+    Columns(
         "an openb pod list",
         "name",
         ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli"),
@@ -118,7 +120,7 @@ LAYOUTS = (
         optional=("gpu_spec", *_TIMES),
         unused=("qos", "pod_phase"),
     ),
-    Layout(
+    Columns(
         "the DLRM trace",
         "instance_sn",
         ("cpu_request", "gpu_request", "memory_request"),
@@ -129,14 +131,14 @@ LAYOUTS = (
             *("cpu_limit", "gpu_limit", "rdma_limit", "memory_limit", "disk_limit"),
         ),
     ),
-    Layout(
+    Columns(
         "a node_info table",
         "node_name",
         ("gpu_capacity_num", "cpu_num"),
         _spot_node,
         ("gpu_model",),
     ),
-    Layout(
+    Columns(
         "a job_info table",
         "job_name",
         ("cpu_request", "gpu_request", "worker_num"),

@@ -16,7 +16,7 @@ from allotd.events.parser.entries import Entry, Reading, Timing
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.dates import local_time
 from allotd.events.parser.text.documents import TRUTH
-from allotd.events.parser.text.rows import Layout, Row
+from allotd.events.parser.text.rows import Columns, Row
 from allotd.events.quantities import FEW_BYTES, Resources, scale, to_units
 from allotd.events.times import NEVER, Duration
 
@@ -183,7 +183,7 @@ def _instant(row: Row, reading: Reading, text: str) -> float:
     return float(row.amount(text))
 
 
-_NODES = Layout(
+_NODES = Columns(
     "a table of nodes",
     "node",
     (),
@@ -193,7 +193,7 @@ _NODES = Layout(
     one_of=_RESOURCES,
     prefix=_OTHER_RESOURCE,
 )
-_JOBS = Layout(
+_JOBS = Columns(
     "a table of jobs",
     "job",
     (),

@@ -35,7 +35,7 @@ def squash(header: str) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Columns:
     """A kind of table. Its `key` column names each row; `unused` ones are known, and not read."""
 
     title: str
@@ -71,14 +71,14 @@ class Layout:
 
 @dataclass(frozen=True)
 class Header:
-    layout: Layout
+    layout: Columns
     line: int
     separator: str
     cells: list[str]
     has_quotes: bool
 
 
-def find_header(head: str, layouts: Sequence[Layout]) -> Header | None:
+def find_header(head: str, layouts: Sequence[Columns]) -> Header | None:
     """The first line that has all the columns of a layout."""
     for line, separator, cells in _candidates(head):
         for layout in layouts:
@@ -88,7 +88,7 @@ def find_header(head: str, layouts: Sequence[Layout]) -> Header | None:
     return None
 
 
-def nearest_header(head: str, layouts: Sequence[Layout], source: Source) -> ParseError | None:
+def nearest_header(head: str, layouts: Sequence[Columns], source: Source) -> ParseError | None:
     """What is missing from the line that comes closest to being a header."""
     misses: dict[tuple[int, int], list[str]] = {}
     for line, _, cells in _candidates(head):

@@ -14,7 +14,7 @@ from allotd.events.facts import (
 from allotd.events.log import Entry
 from allotd.events.quantities import Resources
 from allotd.events.record import Record, encode_record
-from allotd.projections.projection import State
+from allotd.projections.projection import Projection
 from allotd.projections.views import entities
 
 START = 1_700_000_000.0
@@ -57,7 +57,7 @@ def entries_of(records):
 
 
 def fold(records):
-    state = State()
+    state = Projection()
     for each in records:
         state.apply(each)
     return state

@@ -9,7 +9,7 @@ from itertools import pairwise
 import pytest
 
 from allotd.daemon.past import offline
-from allotd.events.as_of import Moment
+from allotd.events.as_of import AsOf
 from allotd.events.log.cache import CACHE_FOLDER
 from allotd.events.log.checkpoint import Verifier
 from tests.daemon.past.busy import Busy, lists
@@ -61,10 +61,10 @@ async def the_past_is_what_was_shown(busy, file):
     for seq, shown in busy.shown.items():
         assert await lists(cluster, at=seq) == shown
     for seq in list(busy.shown)[::8]:
-        then = (await offline.replay(file, Moment(seq, None))).recorded
+        then = (await offline.replay(file, AsOf(seq, None))).recorded
         effective = stamp(then + 2)
         for moment in ({"at": seq}, {"effective": effective}, {"at": seq, "effective": effective}):
-            parsed = Moment(moment.get("at"), then + 2 if "effective" in moment else None)
+            parsed = AsOf(moment.get("at"), then + 2 if "effective" in moment else None)
             replayed = books(await offline.replay(file, parsed))["allocations"]
             served = await cluster.items("/v1/allocations", **moment)
             assert {each["id"]: each for each in served} == replayed

@@ -4,7 +4,7 @@ import pytest
 
 from allotd.daemon.past import offline
 from allotd.daemon.past.keeper import Past
-from allotd.events.as_of import Moment
+from allotd.events.as_of import AsOf
 from allotd.events.decisions import AllocationArchived
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
@@ -30,11 +30,11 @@ class Log:
         self.export.write_bytes(b"".join(each.line + b"\n" for each in self.store.entries))
 
     async def online(self, at=None, effective=None):
-        return await self.past.state(Moment(at, effective), await self.store.head())
+        return await self.past.state(AsOf(at, effective), await self.store.head())
 
     async def both(self, at=None, effective=None):
         state = await self.online(at, effective)
-        replayed = await offline.replay(self.export, Moment(at, effective))
+        replayed = await offline.replay(self.export, AsOf(at, effective))
         assert (state.seq, books(state)) == (replayed.seq, books(replayed))
         validate(state)
         return state
@@ -106,8 +106,8 @@ async def test_only_a_few_states_are_kept(log):
 @pytest.mark.parametrize(
     ("moment", "cause"),
     [
-        (Moment(SIZE + 1), "the log ends at seq 300"),
-        (Moment(START), "before the log, which starts 2023-11-14T22:13:21Z"),
+        (AsOf(SIZE + 1), "the log ends at seq 300"),
+        (AsOf(START), "before the log, which starts 2023-11-14T22:13:21Z"),
     ],
 )
 async def test_a_moment_outside_the_log_is_refused(log, moment, cause):
@@ -127,10 +127,10 @@ async def test_the_future_is_refused(log, name):
     "text", ["2023-11-14T22:13:20Z", "2023-11-14 23:13:20+01:00", "2023-11-14T23:13:20 01:00"]
 )
 def test_a_time_is_read_as_people_type_it(text):
-    assert Moment.parse(text, text) == (START, START)
+    assert AsOf.parse(text, text) == (START, START)
 
 
 @pytest.mark.parametrize("text", ["", "-1", "1.5", "yesterday", "2023-11-14T22:13:20", "9" * 30])
 def test_anything_else_is_refused(text):
     with pytest.raises(Invalid, match="`at` must be a seq, or a time with a zone"):
-        Moment.parse(text)
+        AsOf.parse(text)

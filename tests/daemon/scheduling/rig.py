@@ -1,17 +1,20 @@
 """The real books and scheduler on a virtual clock, with every decision audited."""
 
 import math
+from contextlib import closing
 
 import msgspec
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.daemon.writer.lookups import Recall
-from allotd.daemon.writer.pending_commit import Draft
+from allotd.daemon.writer.pending_commit import PendingCommit
 from allotd.events.envelope import decode_events
-from allotd.projections.audit import violations
-from allotd.projections.projection import State
+from allotd.projections.checks.lookups import Lookups
+from allotd.projections.explain.why import Explainer
+from allotd.projections.fit.live_table import LiveTable
+from allotd.projections.projection import Projection
 from allotd.projections.state.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
 from allotd.projections.state.validate import validate
+from allotd.projections.verification import violations
 from tests.daemon.scheduling.helpers import ended
 
 START = 1_800_000_000.0
@@ -19,7 +22,7 @@ START = 1_800_000_000.0
 
 class Rig:
     def __init__(self, checked=True):
-        self.state = State()
+        self.state = Projection()
         self.scheduler = Scheduler(self.state)
         self.now = START
         self.wake_at = math.inf
@@ -27,15 +30,15 @@ class Rig:
         self._checked = checked
 
     def post(self, *events):
-        draft = Draft(self.state, self.now, Recall())
-        draft.add_batch(decode_events(msgspec.json.encode(events)), "admin")
-        return self._apply(draft)
+        commit = PendingCommit(self.state, self.now, Lookups())
+        commit.add_batch(decode_events(msgspec.json.encode(events)), "admin")
+        return self._apply(commit)
 
     def cycle(self):
         decisions, self.wake_at = self.scheduler.decide(self.now)
-        draft = Draft(self.state, self.now, Recall())
-        assert draft.add_decisions(decisions) == []
-        self._apply(draft)
+        commit = PendingCommit(self.state, self.now, Lookups())
+        assert commit.add_decisions(decisions) == []
+        self._apply(commit)
 
     def settle(self):
         for _ in range(2000):
@@ -68,21 +71,26 @@ class Rig:
             self.step(*(ended(each.id, "stopped") for each in victims))
         raise AssertionError(f"evictions do not end: {self.records[-6:]}")
 
+    def why(self, job):
+        with closing(LiveTable(self.state)) as table:
+            table.sync()
+            return Explainer(table, self.now).why(job)
+
     def logged(self, type):
         return [record for record in self.records if record.type == type]
 
-    def _apply(self, draft):
+    def _apply(self, commit):
         outcomes = []
-        for record in draft.records:
+        for record in commit.records:
             assert not violations(self.state, record), record
             before = self._statuses() if self._checked else {}
             outcomes.append(self.state.apply(record))
             for (table, id), status in self._statuses().items() if self._checked else ():
                 former = before.get((table, id), status)
                 assert status == former or status in _MOVES[table][former], (id, former, status)
-        self.records += draft.records
+        self.records += commit.records
         self.now = max(self.now, self.state.recorded)
-        if self._checked and draft.records:
+        if self._checked and commit.records:
             validate(self.state)
         return outcomes
 

@@ -12,10 +12,10 @@ from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.placement.order import in_order
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.events.config import Config
-from allotd.projections.fit.gangs import pick_devices
-from allotd.projections.fit.labels import Mask
-from allotd.projections.fit.node_table import NodeTable, Spot
-from allotd.projections.fit.task_classes import Shape
+from allotd.projections.constraints.labels import NodeMask
+from allotd.projections.fit.best_fit import pick_devices
+from allotd.projections.fit.node_table import Location, NodeTable
+from allotd.projections.fit.task_classes import TaskClass
 from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, job, node
 
@@ -27,8 +27,8 @@ def blocks(language):
 
 
 def example(name):
-    imported = (Cycle, Mask, NodeTable, Shape, Spot, in_order, pick_devices)
-    names = {each.__name__: each for each in imported} | {"placing": placing, "Mask": Mask}
+    imported = (Cycle, NodeMask, NodeTable, TaskClass, Location, in_order, pick_devices)
+    names = {each.__name__: each for each in imported} | {"placing": placing, "Mask": NodeMask}
     exec("\n".join(blocks("python")), names)
     return names[name]
 

@@ -38,7 +38,7 @@ def test_whatever_can_run_at_all_gets_its_turn(random, actions):
     while running := rig.active():
         rig.step(*(ended(each.id) for each in running))
         rig.advance(5)
-    assert not [job.id for job in rig.state.jobs.values() if job.hold and job.hold.claim]
+    assert not [job.id for job in rig.state.jobs.values() if job.nomination]
     rig.advance(400)
     assert not rig.active()
 

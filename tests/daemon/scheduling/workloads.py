@@ -5,8 +5,7 @@ from collections import Counter
 
 from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.events.errors import Unprocessable
-from allotd.projections.explain.why import why
-from allotd.projections.fit.waiting import asks
+from allotd.projections.fit.waiting import requests_of
 from tests.daemon.scheduling.helpers import ended
 from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, node, report
@@ -119,8 +118,8 @@ def assert_at_rest(rig):
     state = rig.state
     for job in state.jobs.values():
         assert not (job.launched and job.is_gang and job.below_minimum and not job.outcome)
-        if "allocate" in state.config.actions and asks(job):
-            assert why(rig.scheduler.table, job, rig.now).reason, job
+        if "allocate" in state.config.actions and requests_of(job):
+            assert rig.why(job).reason, job
     fresh = Scheduler(state)
     decided = fresh.decide(rig.now).decisions
     fresh.close()

@@ -4,11 +4,10 @@ from collections import Counter, deque
 from itertools import repeat
 from typing import NamedTuple, TypeVar
 
-from msgspec.structs import replace
-
 from allotd.events.quantities import GPU, WHOLE_GPU
+from allotd.projections.constraints.nodes import RunsAs
 from allotd.projections.fit.node_table import NodeTable
-from allotd.projections.fit.task_classes import Constraint, Shape
+from allotd.projections.fit.task_classes import NodeConstraints, TaskClass
 
 WINDOW_TASKS = 8192
 # One large array is not all of the future.
@@ -20,7 +19,7 @@ _MOST_CONSTRAINTS = 32
 Kind = TypeVar("Kind")
 
 
-class Appetite(NamedTuple):
+class DemandPerGpu(NamedTuple):
     """How much of another resource goes with one GPU."""
 
     asking: float
@@ -31,7 +30,7 @@ class Appetite(NamedTuple):
     without_gpu: float
     """What tasks that use no GPU ask for besides."""
 
-    def is_like(self, other: "Appetite") -> bool:
+    def is_like(self, other: "DemandPerGpu") -> bool:
         change = abs(self.mean - other.mean) + abs(self.without_gpu - other.without_gpu)
         return change <= _TOLERANCE * (self.mean + self.without_gpu)
 
@@ -39,33 +38,33 @@ class Appetite(NamedTuple):
 class Mix(NamedTuple):
     sizes: dict[int, float]
     """Each size of task in thousandths of a GPU, with its part of the demand for GPUs."""
-    constraints: dict[Constraint, float]
+    constraints: dict[NodeConstraints, float]
     """The commonest constraints, with their parts of the same."""
-    appetites: dict[str, Appetite]
+    per_gpu: dict[str, DemandPerGpu]
 
     @classmethod
-    def of(cls, tasks: Counter[Shape]) -> "Mix | None":
+    def of(cls, tasks: Counter[TaskClass]) -> "Mix | None":
         """None if no task uses a GPU."""
         sizes: Counter[int] = Counter()
-        constraints: Counter[Constraint] = Counter()
-        for shape, count in tasks.items():
-            if gpu := shape.resources.gpu:
+        constraints: Counter[NodeConstraints] = Counter()
+        for task_class, count in tasks.items():
+            if gpu := task_class.resources.gpu:
                 sizes[gpu] += gpu * count
-                constraints[replace(shape.constraint, user=None)] += gpu * count
+                constraints[_for_any_user(task_class.node_constraints)] += gpu * count
         if not (demand := sizes.total()):
             return None
         return cls(
             {size: part / demand for size, part in sorted(sizes.items())},
             {each: part / demand for each, part in constraints.most_common(_MOST_CONSTRAINTS)},
-            _appetites(tasks, demand / WHOLE_GPU),
+            _demands_per_gpu(tasks, demand / WHOLE_GPU),
         )
 
     def is_like(self, other: "Mix") -> bool:
         return (
             _distance(self.sizes, other.sizes) <= _TOLERANCE
             and _distance(self.constraints, other.constraints) <= _TOLERANCE
-            and self.appetites.keys() == other.appetites.keys()
-            and all(each.is_like(other.appetites[name]) for name, each in self.appetites.items())
+            and self.per_gpu.keys() == other.per_gpu.keys()
+            and all(each.is_like(other.per_gpu[name]) for name, each in self.per_gpu.items())
         )
 
 
@@ -73,14 +72,14 @@ class Submissions:
     """The latest tasks, and their mix."""
 
     def __init__(self) -> None:
-        self._recent: deque[Shape] = deque(maxlen=WINDOW_TASKS)
+        self._recent: deque[TaskClass] = deque(maxlen=WINDOW_TASKS)
         self._unexamined = 0
         self._largest_node: list[int] = []
         self._mix: Mix | None = None
 
-    def add(self, shape: Shape, count: int) -> None:
+    def add(self, task_class: TaskClass, count: int) -> None:
         count = min(count, MOST_OF_ONE_GROUP)
-        self._recent.extend(repeat(shape, count))
+        self._recent.extend(repeat(task_class, count))
         self._unexamined += count
 
     def mix(self, table: NodeTable) -> Mix | None:
@@ -94,27 +93,32 @@ class Submissions:
         return self._mix
 
 
-def _not_too_large(tasks: Counter[Shape], table: NodeTable) -> Counter[Shape]:
+def _for_any_user(constraints: NodeConstraints) -> NodeConstraints:
+    """Otherwise each user's work would count as a kind of its own."""
+    return NodeConstraints(tuple(each for each in constraints.all if not isinstance(each, RunsAs)))
+
+
+def _not_too_large(tasks: Counter[TaskClass], table: NodeTable) -> Counter[TaskClass]:
     """One request for a petabyte, which will never run, must not make memory look scarce."""
     largest = table.largest_capacity.tolist()
     return Counter(
         {
-            shape: count
-            for shape, count in tasks.items()
-            if all(units <= largest[column] for column, units in table.need(shape.resources))
+            task_class: count
+            for task_class, count in tasks.items()
+            if all(units <= largest[column] for column, units in table.need(task_class.resources))
         }
     )
 
 
-def _appetites(tasks: Counter[Shape], gpus: float) -> dict[str, Appetite]:
+def _demands_per_gpu(tasks: Counter[TaskClass], gpus: float) -> dict[str, DemandPerGpu]:
     asking: Counter[str] = Counter()
     total: Counter[str] = Counter()
     without_gpu: Counter[str] = Counter()
     squares: Counter[str] = Counter()
     products: Counter[str] = Counter()
-    for shape, count in tasks.items():
-        gpu = shape.resources.gpu
-        for name, units in shape.resources.items():
+    for task_class, count in tasks.items():
+        gpu = task_class.resources.gpu
+        for name, units in task_class.resources.items():
             if gpu:
                 asking[name] += count * gpu * bool(units)
                 total[name] += count * units
@@ -122,15 +126,15 @@ def _appetites(tasks: Counter[Shape], gpus: float) -> dict[str, Appetite]:
                 products[name] += count * units * gpu
             else:
                 without_gpu[name] += count * units
-    appetites = {}
+    per_gpu = {}
     for name in sorted((+total).keys() - {GPU}):
         mean, rate = total[name] / gpus, total[name] / total[GPU]
         deviations = squares[name] - 2 * rate * products[name] + rate**2 * squares[GPU]
         variance = max(deviations, 0) / gpus / mean**2
-        appetites[name] = Appetite(
+        per_gpu[name] = DemandPerGpu(
             asking[name] / total[GPU], mean, variance, without_gpu[name] / gpus
         )
-    return appetites
+    return per_gpu
 
 
 def _distance(one: dict[Kind, float], other: dict[Kind, float]) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allotd.daemon.scheduling.policies.lookahead.devices import Floats, dead_shares, remainders
-from allotd.daemon.scheduling.policies.lookahead.mix import Appetite, Mix
+from allotd.daemon.scheduling.policies.lookahead.mix import DemandPerGpu, Mix
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.fit.node_table import GPU, MEMORY, WHOLE, NodeTable
 
@@ -45,13 +45,13 @@ class Waste:
     def survey(self, table: NodeTable) -> bool:
         """Take in the cluster's make-up. Tells whether that changed any score."""
         former_names, former_per_gpu, former_scarcity = self._names, self._per_gpu, self._scarcity
-        self._names = [name for name in self.mix.appetites if name in table.columns]
+        self._names = [name for name in self.mix.per_gpu if name in table.columns]
         self._columns = np.array([table.columns[name] for name in self._names], np.intp)
-        appetites = [self.mix.appetites[name] for name in self._names]
+        per_gpu = [self.mix.per_gpu[name] for name in self._names]
         supplies = _supplies_per_gpu(table, self._columns)
-        self._per_gpu = _column(list(map(_needed_per_gpu, appetites, supplies)))
-        self._asking = _column([each.asking for each in appetites])
-        self._variance = _UNSTEERED_VARIANCE * _column([each.variance for each in appetites])
+        self._per_gpu = _column(list(map(_needed_per_gpu, per_gpu, supplies)))
+        self._asking = _column([each.asking for each in per_gpu])
+        self._variance = _UNSTEERED_VARIANCE * _column([each.variance for each in per_gpu])
         self._scarcity = _WEIGHT_OF_SCARCITY * scarcity(table, self.mix)
         return not (
             former_names == self._names
@@ -128,7 +128,7 @@ def _supplies_per_gpu(table: NodeTable, columns: NDArray[np.intp]) -> list[float
     return list(totals[columns] / max(totals[WHOLE], 1))
 
 
-def _needed_per_gpu(appetite: Appetite, supply: float) -> float:
+def _needed_per_gpu(appetite: DemandPerGpu, supply: float) -> float:
     """What a GPU's own tasks use, and what tasks without GPUs will take from beside it."""
     with_others = appetite.mean + _UNSTEERED_WORK_WITHOUT_GPU * appetite.without_gpu
     return max(appetite.mean, min(with_others, _MOST_OF_SUPPLY * supply))

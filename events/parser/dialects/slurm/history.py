@@ -13,7 +13,7 @@ from allotd.events.parser.dialects.slurm import values
 from allotd.events.parser.entries import Entry, LatestRun, Reading, Timing
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.dates import local_time
-from allotd.events.parser.text.rows import Layout, Row
+from allotd.events.parser.text.rows import Columns, Row
 from allotd.events.times import Duration
 
 ALLOCATION_PREFIX = "slurm:"
@@ -36,10 +36,10 @@ _NO_VALUE = ("unknown", "none", "none assigned", "unlimited", "partition_limit",
 _MOST_NODES = 4_999  # a job's events must fit one batch: two for each node, and two of its own
 
 
-def layout() -> Layout:
+def layout() -> Columns:
     """A new one for each file, as it remembers the ids that it has met."""
     sizes = ("AllocTRES", "ReqTRES", "AllocCPUS", "NCPUS", "ReqCPUS")
-    return Layout(
+    return Columns(
         "the output of `sacct -P`",
         "JobID",
         ("State",),

@@ -1,0 +1,50 @@
+"""Gives each new attempt its allocation id and its task index."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from allotd.events.decisions import Placement
+from allotd.projections.fit.gangs import Binding
+from allotd.projections.state.cluster import State
+from allotd.projections.state.jobs import Group, Job
+
+
+class AttemptNumbers:
+    """Serves one cycle, whose earlier placements are not in the state yet."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._indexes: dict[tuple[str, str], Iterator[tuple[int, str | None]]] = {}
+        self._next_numbers: dict[str, int] = {}
+
+    def placement(self, job: Job, binding: Binding, node: str) -> Placement:
+        group, task_class, (_, devices) = binding
+        index, replaces = self._next_index(job, job.groups[group])
+        id = self._new_id(job)
+        return Placement(id, group, index, node, task_class.resources, devices, replaces)
+
+    def _next_index(self, job: Job, group: Group) -> tuple[int, str | None]:
+        """A task index to place, and the lost attempt that it replaces."""
+        if group.task.count == 1 and not (group.taken or group.lost):
+            return 0, None
+        key = (job.id, group.name)
+        if key not in self._indexes:
+            self._indexes[key] = _free_indexes(job, group)
+        return next(self._indexes[key])
+
+    def _new_id(self, job: Job) -> str:
+        """The job's `seq` makes it unique, so a long job id can be cut to keep it a legal id."""
+        number = self._next_numbers.get(job.id) or len(self._state.attempts.get(job.id, ()))
+        while (id := f"{job.id[:200]}@{job.seq}.{number}") in self._state.allocations:
+            number += 1
+        self._next_numbers[job.id] = number + 1
+        return id
+
+
+def _free_indexes(job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
+    unused = (index for index in count() if index not in group.taken)
+    if job.spec.on_lost == "retry":
+        for id, lost in sorted(group.lost.items()):
+            yield next(unused) if lost.index is None else lost.index, id
+    for index in unused:
+        yield index, None

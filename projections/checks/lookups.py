@@ -1,0 +1,58 @@
+"""What a commit must know that is only in the store: earlier events, and archived subjects."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from allotd.events.commands import JobSubmitted
+from allotd.events.data import Data, Fact
+from allotd.events.decisions import (
+    AllocationArchived,
+    JobArchived,
+    JobOutcome,
+    NodeArchived,
+)
+from allotd.events.envelope import Event
+from allotd.events.facts import AllocationReported
+from allotd.events.record import Archived, Record, Removal
+
+
+@dataclass(slots=True)
+class Lookups:
+    logged: dict[tuple[str, str], Record[Any]] = field(default_factory=dict)
+    jobs: dict[str, JobOutcome] = field(default_factory=dict)
+    allocations: set[str] = field(default_factory=set)
+    summaries: dict[str, AllocationArchived] = field(default_factory=dict)
+    nodes: dict[str, Removal] = field(default_factory=dict)
+    owners: dict[str, str] = field(default_factory=dict)
+    """Who submitted the archived jobs that the batches want to change."""
+
+    def learn(self, subject: str, data: Data) -> None:
+        if isinstance(data, JobArchived):
+            self.jobs[subject] = data.status
+        elif isinstance(data, AllocationArchived):
+            self.summaries[subject] = data
+            if data.final:
+                self.allocations.add(subject)
+        elif isinstance(data, NodeArchived):
+            self.nodes[subject] = Removal(data.removed, data.source, data.id)
+
+    def note_for(self, event: Event) -> Archived | None:
+        """What the event's record must say for replay to need no disk."""
+        if not (self.jobs or self.allocations or self.nodes):
+            return None
+        gone = event.data.ABOUT == "allocation" and event.subject in self.allocations
+        jobs = {job: self.jobs[job] for job in other_jobs_named(event.data) if job in self.jobs}
+        nodes = {node: self.nodes[node] for node in nodes_named(event) if node in self.nodes}
+        return Archived(gone, jobs, nodes) if gone or jobs or nodes else None
+
+
+def nodes_named(event: Event) -> tuple[str, ...]:
+    if isinstance(event.data, AllocationReported):
+        return (event.data.node,)
+    return (event.subject,) if event.data.ABOUT == "node" and isinstance(event.data, Fact) else ()
+
+
+def other_jobs_named(data: Data) -> tuple[str, ...]:
+    if isinstance(data, JobSubmitted):
+        return data.after
+    return (data.job,) if isinstance(data, AllocationReported) and data.job else ()

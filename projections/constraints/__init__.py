@@ -1,0 +1,25 @@
+"""Placement constraints: which nodes a task may use, whatever their free room.
+
+To add one, subclass `NodeConstraint` or `GangConstraint` and list it in `CONSTRAINTS`.
+"""
+
+from allotd.projections.constraints.base import Constraint
+from allotd.projections.constraints.gangs import MaxPerNode, Within
+from allotd.projections.constraints.nodes import (
+    AgentVersion,
+    ContainerEngine,
+    RunsAs,
+    Selector,
+    Tolerations,
+)
+
+# `why` blames the first of these that a node fails.
+CONSTRAINTS: tuple[type[Constraint], ...] = (
+    Selector,
+    Tolerations,
+    ContainerEngine,
+    AgentVersion,
+    RunsAs,
+    Within,
+    MaxPerNode,
+)

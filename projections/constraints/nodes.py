@@ -1,0 +1,182 @@
+"""Constraints that depend only on a node's labels and taints."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from allotd.events.commands import Task
+from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
+from allotd.events.selectors import allows, matching
+from allotd.projections.constraints.base import NodeConstraint, Obstacle, Placed
+from allotd.projections.constraints.labels import LabelIndex, NodeMask
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.nodes import Node
+from allotd.projections.wording import some
+
+
+class Selector(NodeConstraint, frozen=True):
+    """One label of a task's `selector`."""
+
+    NAME = "selector"
+    AUDITED_SINCE = 1
+
+    label: str
+    values: tuple[str, ...]
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return [
+            cls(label, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
+            for label, values in sorted((task.selector or {}).items())
+        ]
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        rows = labels.rows_by_value(self.label)
+        return labels.mask(rows[value] for value in matching(self.label, self.values, rows))
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        label, wanted = self.label, some(self.values, " or ")
+        problem = f"its selector asks for {label}={wanted}, and no {which} has that"
+        numbers: dict[str, float | str] = {"filter": self.NAME, "label": label}
+        if values := {node.labels[label] for node in nodes if label in node.labels}:
+            problem += f"; the values of {label} are {some(values)}"
+            numbers["values"] = some(values)
+        else:
+            problem += f" label; {describe_labels(nodes)}"
+        change = "such a node joins, or the job is submitted with another selector"
+        return Obstacle(problem, change, numbers)
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        for label, values in (placed.task.selector or {}).items():
+            if not allows(label, values, placed.node.labels.get(label)):
+                yield f"node {placed.node.id} does not match the selector of {placed.name}"
+
+
+class Tolerations(NodeConstraint, frozen=True):
+    """Every task has this one, since a taint keeps out all that do not tolerate it."""
+
+    NAME = "taint"
+    AUDITED_SINCE = 1
+
+    tolerated: tuple[str, ...]
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(task.tolerations),)
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        rows = labels.rows_by_taint
+        return ~labels.mask(rows[taint] for taint in self._untolerated(rows))
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        taints = some(self._untolerated({taint for node in nodes for taint in node.taints}))
+        return Obstacle(
+            f"every {which} has a taint that it does not tolerate: {taints}",
+            "a taint is removed, or the job is submitted with it among its `tolerations`",
+            {"filter": self.NAME, "values": taints},
+        )
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        for taint in placed.node.taints:
+            if {"*", taint, taint.partition("=")[0]}.isdisjoint(placed.task.tolerations):
+                yield f"{placed.name} does not tolerate the taint {taint} of node {placed.node.id}"
+
+    def _untolerated(self, taints: Iterable[str]) -> list[str]:
+        tolerated = set(self.tolerated)
+        return [t for t in taints if tolerated.isdisjoint(("*", t, t.partition("=")[0]))]
+
+
+class ContainerEngine(NodeConstraint, frozen=True):
+    """A node that no agent runs says nothing of engines, and passes."""
+
+    NAME = "no_container_engine"
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(),) if task.image else ()
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        return ~labels.mask([labels.rows_by_value(ENGINE_LABEL).get("none", ())])
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        return Obstacle(
+            f"it names an `image`, and no {which} has a container engine",
+            "a node has podman or docker, or the job is submitted without an `image`",
+            {"filter": self.NAME},
+        )
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        if placed.task.image and placed.node.labels.get(ENGINE_LABEL) == "none":
+            yield f"node {placed.node.id} has no container engine"
+
+
+class AgentVersion(NodeConstraint, frozen=True):
+    """Keeps a task off the agents that are too old to be told how to run it."""
+
+    NAME = "old_agent"
+
+    edition: int
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(2),) if task.image and task.entrypoint is not None else ()
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        agents = labels.mask(labels.rows_by_value(ENGINE_LABEL).values())
+        versions = labels.rows_by_value(AGENT_VERSION_LABEL).items()
+        recent = (rows for said, rows in versions if _edition(said) >= self.edition)
+        return ~agents | labels.mask(recent)
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        problem = f"it needs a newer agent than any {which} has"
+        return Obstacle(problem, "an agent is upgraded", {"filter": self.NAME})
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        task, labels = placed.task, placed.node.labels
+        needs_new = task.image and task.entrypoint is not None and ENGINE_LABEL in labels
+        if needs_new and _edition(labels.get(AGENT_VERSION_LABEL, "")) < 2:
+            yield f"the agent of node {placed.node.id} is too old for {placed.name}"
+
+
+class RunsAs(NodeConstraint, frozen=True):
+    """An agent that is not root runs only its own user's jobs, and admins'."""
+
+    NAME = "other_user"
+
+    user: str
+    """Empty if the job's token names none."""
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return () if job.by_admin else (cls(job.user or ""),)
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        private = labels.rows_by_value(ONLY_USER_LABEL).items()
+        return ~labels.mask(rows for user, rows in private if user != self.user)
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        users = some({node.labels[ONLY_USER_LABEL] for node in nodes})
+        own = f"it runs as {self.user}" if self.user else "its token names no user"
+        return Obstacle(
+            f"{own}, and every {which} is kept for another user: {users}",
+            "an agent runs as root, with `--shared`, or as the job's user",
+            {"filter": self.NAME, "label": ONLY_USER_LABEL, "values": users},
+        )
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        job, user = placed.job, placed.node.labels.get(ONLY_USER_LABEL)
+        if user is not None and not job.by_admin and user != (job.user or ""):
+            yield f"node {placed.node.id} runs only the jobs of {user}"
+
+
+def describe_labels(nodes: Iterable[Node]) -> str:
+    labels = {label for node in nodes for label in node.labels}
+    return f"the labels are {some(labels)}" if labels else "they have no labels"
+
+
+def _edition(label: str) -> int:
+    return int(label) if label.isdecimal() and len(label) < 10 else 1

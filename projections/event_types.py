@@ -1,0 +1,177 @@
+"""All that each type of event needs. To add a type, give it a row here and in docs/events.md."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from allotd.events import commands, decisions, facts
+from allotd.events.config import Config
+from allotd.events.record import Record
+from allotd.projections import descriptions as say
+from allotd.projections.audit import cluster as cluster_audit
+from allotd.projections.audit import constraints, evictions, placements
+from allotd.projections.audit import jobs as job_audit
+from allotd.projections.audit.pending import PendingState
+from allotd.projections.checks import permissions as may
+from allotd.projections.checks.commands import CommandChecker as Checker
+from allotd.projections.folds import allocations, clock, cluster, jobs, nodes
+
+Check = Callable[[Checker, Record[Any]], None]
+Audit = Callable[[PendingState, Record[Any]], Iterable[str]]
+
+
+class EventType(NamedTuple):
+    fold: allocations.Fold
+    describe: say.Describe
+    permission: may.Permission = may.DAEMON_ONLY
+    check: Check | None = None
+    """Refuses one that a caller posts, if the state does not allow it."""
+    audits: tuple[Audit, ...] = ()
+    """Say what is wrong with one that the daemon decided."""
+
+
+def _decision(fold: allocations.Fold, describe: say.Describe, *audits: Audit) -> EventType:
+    return EventType(fold, describe, audits=audits)
+
+
+EVENT_TYPES: dict[type, EventType] = {
+    facts.NodeRegistered: EventType(
+        nodes.registered, say.node_registered, may.NODES_AGENT, Checker.node_joined_or_left
+    ),
+    facts.NodeUpdated: EventType(
+        nodes.updated, say.node_updated, may.NODES_AGENT, Checker.always_valid
+    ),
+    facts.NodeRemoved: EventType(
+        nodes.removed, say.fixed("removed"), may.NODES_AGENT, Checker.node_joined_or_left
+    ),
+    facts.AllocationReported: EventType(
+        allocations.reported,
+        say.allocation_reported,
+        may.ALLOCATIONS_AGENT,
+        Checker.allocation_reported,
+    ),
+    facts.AllocationStatus: EventType(
+        allocations.status, say.status, may.ALLOCATIONS_AGENT, Checker.always_valid
+    ),
+    facts.AllocationEnded: EventType(
+        allocations.ended, say.allocation_ended, may.ALLOCATIONS_AGENT, Checker.allocation_ended
+    ),
+    commands.JobSubmitted: EventType(
+        jobs.submitted, say.job_submitted, may.SUBMITTER, Checker.job_submitted
+    ),
+    commands.JobUpdated: EventType(
+        jobs.while_open(jobs.updated), say.job_updated, may.JOBS_OWNER, Checker.job_updated
+    ),
+    commands.JobCancelled: EventType(
+        jobs.while_open(jobs.cancelled),
+        say.fixed("cancelled by {}"),
+        may.JOBS_OWNER,
+        Checker.job_cancelled,
+    ),
+    commands.StopRequested: EventType(
+        allocations.stop_requested, say.stop_requested, may.TASKS_OWNER, Checker.allocation_exists
+    ),
+    commands.NodeCordoned: EventType(
+        nodes.cordoned,
+        say.node_cordoned,
+        may.ADMIN,
+        Checker.node_exists,
+        (cluster_audit.node_is_faulty,),
+    ),
+    commands.NodeDrained: EventType(
+        nodes.cordoned, say.node_drained, may.ADMIN, Checker.node_exists
+    ),
+    commands.NodeUncordoned: EventType(
+        nodes.uncordoned, say.node_uncordoned, may.ADMIN, Checker.node_exists
+    ),
+    Config: EventType(
+        cluster.config_changed,
+        say.fixed("config replaced by {}"),
+        may.ADMIN,
+        Checker.config_changed,
+    ),
+    decisions.TokenIssued: EventType(
+        cluster.token_issued,
+        say.token_issued,
+        may.ADMIN,
+        Checker.token_issued,
+        (cluster_audit.token_may_change,),
+    ),
+    decisions.TokenRevoked: EventType(
+        cluster.token_revoked,
+        say.fixed("token revoked by {}"),
+        may.ADMIN,
+        Checker.token_revoked,
+        (cluster_audit.token_may_change,),
+    ),
+    decisions.JobAdmitted: _decision(
+        jobs.while_open(jobs.admitted),
+        say.fixed("admitted"),
+        job_audit.is_pending,
+        job_audit.may_be_admitted,
+    ),
+    decisions.JobPlaced: _decision(
+        jobs.while_open(jobs.placed),
+        say.job_placed,
+        placements.tasks_wait,
+        placements.room,
+        placements.quotas,
+        placements.retry_is_due,
+        placements.indexes,
+        constraints.of_placements,
+        placements.loan_ends_in_time,
+    ),
+    decisions.JobReserved: _decision(
+        jobs.while_open(jobs.reserved), say.job_reserved, job_audit.may_reserve, placements.slots
+    ),
+    decisions.JobClaimed: _decision(
+        jobs.while_open(jobs.nominated),
+        say.job_nominated,
+        job_audit.may_be_nominated,
+        placements.slots,
+    ),
+    decisions.JobReleased: _decision(
+        jobs.while_open(jobs.released), say.job_released, job_audit.has_reserved_room
+    ),
+    decisions.JobRetrying: _decision(
+        jobs.while_open(jobs.retrying), say.job_retrying, job_audit.has_a_retry
+    ),
+    decisions.JobRequeued: _decision(
+        jobs.while_open(jobs.requeued), say.job_requeued, job_audit.gang_is_broken
+    ),
+    decisions.JobHeld: _decision(jobs.while_open(jobs.held), say.job_held, job_audit.is_disrupted),
+    decisions.JobFinished: _decision(
+        jobs.while_open(jobs.finished),
+        say.status,
+        job_audit.success_is_whole,
+        job_audit.failure_has_a_cause,
+    ),
+    decisions.JobArchived: _decision(
+        jobs.archived, say.fixed("archived"), job_audit.has_finished, job_audit.summary_is_true
+    ),
+    decisions.AllocationPreempted: _decision(
+        allocations.preempted, say.allocation_preempted, evictions.is_entitled
+    ),
+    decisions.AllocationDismissed: _decision(
+        allocations.dismissed, say.allocation_dismissed, evictions.dismissal_has_a_cause
+    ),
+    decisions.AllocationArchived: _decision(
+        allocations.archived, say.fixed("archived"), cluster_audit.allocation_is_over
+    ),
+    decisions.NodeLost: _decision(
+        nodes.lost,
+        say.fixed("lost: its heartbeats stopped"),
+        cluster_audit.node_promised_heartbeats,
+    ),
+    decisions.NodeReturned: _decision(
+        nodes.returned, say.fixed("heard from again"), cluster_audit.node_is_lost
+    ),
+    decisions.NodeArchived: _decision(
+        nodes.archived, say.fixed("archived"), cluster_audit.node_is_gone
+    ),
+    decisions.RulesAdopted: _decision(
+        cluster.rules_adopted, say.rules_adopted, cluster_audit.edition_rises
+    ),
+    decisions.ClockStepped: _decision(
+        clock.stepped, say.clock_stepped, cluster_audit.step_is_in_the_log
+    ),
+}

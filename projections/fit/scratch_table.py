@@ -1,0 +1,63 @@
+"""A copy of the node table on which placements are tried out, and rolled back."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.projections.constraints.labels import Ints
+from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, WHOLE, Location, NodeTable
+from allotd.projections.state.devices import spread
+
+
+class ScratchTable(NodeTable):
+    """It has its own free room, and shares all else, so it lasts until the original changes."""
+
+    def __init__(self, table: NodeTable) -> None:
+        vars(self).update(vars(table))
+        self.free, self.devices = table.free.copy(), table.devices.copy()
+        self.versions = table.versions.copy()
+        self._journal: list[tuple[int, Ints, Ints]] = []
+
+    def take(self, resources: Resources, location: Location, sign: int = 1) -> None:
+        row = location.row
+        free, devices = self.free[:, row], self.devices[row]
+        self._journal.append((row, free.copy(), devices.copy()))
+        self.versions[row] = self._next_version()
+        free[TASKS] -= sign
+        for column, units in self.need(resources):
+            if column >= GPU:
+                free[column] -= sign * units
+        if location.devices:
+            left = devices.tolist()
+            for device, size in spread(resources.gpu, location.devices):
+                if device < len(left):
+                    left[device] -= sign * size
+            devices[:] = left
+            free[WHOLE], free[LARGEST] = left.count(WHOLE_GPU), max(left)
+
+    def release(self, jobs: Iterable[str]) -> None:
+        """Give back the room that is reserved for these jobs."""
+        for job in map(self.state.jobs.__getitem__, jobs):
+            for slot in job.reserved.slots if job.reserved else ():
+                location = Location(self.rows[slot.node], slot.devices)
+                self.take(job.groups[slot.task].task.resources, location, -1)
+
+    @contextmanager
+    def without(self, rows: list[int]) -> Iterator[None]:
+        """Try something as if these nodes took no more tasks."""
+        tasks = self.free[TASKS, rows]
+        self.free[TASKS, rows] = 0
+        try:
+            yield
+        finally:
+            self.free[TASKS, rows] = tasks
+            self.versions[rows] = self._next_version()
+
+    def savepoint(self) -> int:
+        return len(self._journal)
+
+    def rollback(self, savepoint: int = 0) -> None:
+        while len(self._journal) > savepoint:
+            row, free, devices = self._journal.pop()
+            self.free[:, row], self.devices[row] = free, devices
+            self.versions[row] = self._next_version()

@@ -1,0 +1,51 @@
+"""Audits a decision against the state just before it.
+
+`allotd log verify` does this to a whole log, and the writer to each decision before its commit.
+"""
+
+from typing import Any
+
+from allotd.events import decisions
+from allotd.events.data import DAEMON, Decision
+from allotd.events.record import Record
+from allotd.projections.audit import constraints, evictions, jobs, placements
+from allotd.projections.audit.pending import PendingState
+from allotd.projections.event_types import EVENT_TYPES, Audit
+from allotd.projections.state.cluster import State
+
+# A log is verified by the rules that it was written under, and the first edition had only these.
+_FIRST_EDITION: set[Audit] = {
+    jobs.is_pending,
+    placements.tasks_wait,
+    placements.room,
+    placements.quotas,
+    constraints.of_placements,
+    jobs.success_is_whole,
+    jobs.has_finished,
+    evictions.is_entitled,
+}
+
+
+def violations(state: State, record: Record[Any]) -> list[str]:
+    """What is wrong with the record, if it is a decision. Call it before applying the record."""
+    return violations_after(PendingState(state), record)
+
+
+def violations_after(pending: PendingState, record: Record[Any]) -> list[str]:
+    """The same, for a decision that follows others in a commit."""
+    data = record.data
+    audits = EVENT_TYPES[type(data)].audits
+    if not isinstance(data, Decision):
+        if record.principal != DAEMON or not audits:
+            return []
+    elif record.source != DAEMON:
+        return [f"a decision has the source {record.source!r}"]
+    if data.ABOUT == "job":
+        job = pending.state.jobs.get(record.subject)
+        if job is None:
+            return [f"job {record.subject} is unknown"]
+        if (outcome := pending.outcome(job)) and not isinstance(data, decisions.JobArchived):
+            return [f"job {job.id} has already {outcome}"]
+    if pending.rules < 2:
+        audits = tuple(audit for audit in audits if audit in _FIRST_EDITION)
+    return [violation for audit in audits for violation in audit(pending, record)]
