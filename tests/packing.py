@@ -3,49 +3,32 @@
 import math
 import random
 
-from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.events.commands import JobSubmitted, Task
 from allotd.events.config import CLUSTER, Config
+from allotd.events.envelope import Event
 from allotd.events.facts import NodeRegistered
 from allotd.events.quantities import Resources
-from allotd.events.record import Record
 from allotd.events.times import Duration
-from allotd.projections.projection import Projection
+from tests.rig import Rig
 
 OVERLOAD = 1.3
-NOW = 1_700_000_000.0
 
 
-class Packer:
-    """A cluster that only allocates, and where time stands still."""
+class Packer(Rig):
+    """A cluster that only allocates, and where no task ends."""
 
     def __init__(self, nodes, policy="lookahead"):
-        self.state = Projection()
+        super().__init__(checked=False)
         config = Config(actions=("allocate",), placement=policy, reserve_after=Duration(math.inf))
-        self.apply(CLUSTER, config)
-        for name, node in nodes.items():
-            self.apply(name, node)
-        self.scheduler = Scheduler(self.state)
-
-    def apply(self, subject, data):
-        seq = self.state.seq + 1
-        self.state.apply(Record(seq, str(seq), "test", subject, NOW, NOW, "admin", data))
+        self.submit([Event(CLUSTER, config), *(Event(*each) for each in nodes.items())])
 
     def offer(self, jobs, batch=1):
         """Submit so many at a time, or all with 0, and let the scheduler finish in between."""
         batch = batch or len(jobs)
         for start in range(0, len(jobs), batch):
-            for job in jobs[start : start + batch]:
-                self.apply(f"job-{len(self.state.jobs)}", job)
+            numbered = enumerate(jobs[start : start + batch], len(self.state.jobs))
+            self.submit([Event(f"job-{number}", job) for number, job in numbered])
             self.settle()
-
-    def settle(self):
-        while True:
-            plan = self.scheduler.decide(NOW)
-            for decision in plan.decisions:
-                self.apply(decision.subject, decision.data)
-            if plan.wake_at > NOW:
-                return
 
     @property
     def percent_allocated(self):

@@ -4,7 +4,7 @@ import asyncio
 import math
 import uuid
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, Protocol, get_args
 
 from allotd.events import codec, facts
 from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned, StopRequested
@@ -13,10 +13,7 @@ from allotd.events.errors import Conflict, Forbidden
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.state.lifecycles import ACTIVE, ALLOCATION_MOVES, ENDED, AllocationState
 from allotd.projections.views import AllocationView, NodeView
-from allotd.projections.views.assignments import Assignment, Output
-
-if TYPE_CHECKING:
-    from allotd.api.client.client import Client
+from allotd.projections.views.assignments import Assignment, Assignments, Output, OutputRead
 
 Quantities = Mapping[str, float | str]
 """Such as `{"cpu": 2, "memory": "4Gi"}`."""
@@ -28,6 +25,22 @@ _FIRST_PAUSE_SECONDS = 0.02
 _LONGEST_PAUSE_SECONDS = 1.0
 
 
+class Daemon(Protocol):
+    """The part of `Client` that proxies use."""
+
+    async def node(self, id: str) -> NodeView: ...
+
+    async def allocation(self, id: str) -> AllocationView: ...
+
+    async def assignments(
+        self, node: str, version: str = ..., *, wait: float = ...
+    ) -> Assignments: ...
+
+    async def answer_read(self, node: str, read: OutputRead, output: Output) -> None: ...
+
+    async def send(self, subject: str, data: Data) -> object: ...
+
+
 class IllegalChange(Conflict):
     """The lifecycle does not allow it. Nothing was sent."""
 
@@ -35,7 +48,7 @@ class IllegalChange(Conflict):
 class NodeRegistered:
     """A registered node. Get one from `Client.register`."""
 
-    def __init__(self, client: "Client", id: str) -> None:
+    def __init__(self, client: Daemon, id: str) -> None:
         self.id = id
         self._client = client
         self._removed = False
@@ -135,7 +148,7 @@ class InstanceScheduled:
 
     def __init__(
         self,
-        client: "Client",
+        client: Daemon,
         id: str,
         node: str,
         status: AllocationState,

@@ -1,8 +1,7 @@
-"""Line plots as inline SVG."""
+"""The geometry of line plots. `report.html` draws them as SVG."""
 
 import math
 from collections.abc import Callable, Sequence
-from html import escape
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,13 @@ from allotd.events.times import describe_duration
 POINTS = 240
 _WIDTH, _HEIGHT = 520, 250
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 18, 10, 26
+FRAME = {
+    "width": _WIDTH,
+    "height": _HEIGHT,
+    "left": _LEFT,
+    "right": _WIDTH - _RIGHT,
+    "bottom": _HEIGHT - _BOTTOM,
+}
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _TIME_STEPS = (1, 5, 15, _MINUTE, 300, 900, 1800, _HOUR, 3 * _HOUR, 6 * _HOUR, 12 * _HOUR)
 _WAIT_TICKS = (1, 10, _MINUTE, 600, _HOUR, 6 * _HOUR, _DAY, 7 * _DAY, 30 * _DAY, 365 * _DAY)
@@ -28,6 +34,16 @@ class Series(NamedTuple):
     ys: Sequence[float]
 
 
+class Plot(NamedTuple):
+    """Its places are coordinates in `FRAME`."""
+
+    title: str
+    x_ticks: list[tuple[str, str]]
+    y_ticks: list[tuple[str, str]]
+    lines: list[tuple[str, int, str]]
+    """The name, colour and points of each."""
+
+
 def over_time(name: str, colour: int, curve: Curve, duration: float, span: float) -> Series:
     """The curve up to `duration` as means over equal slices of `span`, with x from 0 to 1."""
     duration = duration or span
@@ -40,7 +56,7 @@ def over_time(name: str, colour: int, curve: Curve, duration: float, span: float
     )
 
 
-def time_plot(title: str, lines: Sequence[Series], span: float, top: float, shares: bool) -> str:
+def time_plot(title: str, lines: Sequence[Series], span: float, top: float, shares: bool) -> Plot:
     """`top` is the least that the y axis reaches."""
     highest = round(max([top, *(y for line in lines for y in line.ys)]), 6)
     step = _round_step(highest / 4) if shares else max(_round_step(highest / 4), 1)
@@ -51,7 +67,7 @@ def time_plot(title: str, lines: Sequence[Series], span: float, top: float, shar
     return _plot(title, lines, x_ticks, step, math.ceil(round(highest / step, 6)), show)
 
 
-def wait_plot(title: str, waits: Sequence[tuple[str, Sequence[float]]]) -> str:
+def wait_plot(title: str, waits: Sequence[tuple[str, Sequence[float]]]) -> Plot:
     """The share of jobs that waited longer than each time, on a logarithmic axis."""
     longest = max(ordered[-1] for _, ordered in waits)
     reach = math.log(max(longest * 1.2, _MINUTE))
@@ -74,27 +90,23 @@ def _plot(
     step: float,
     steps: int,
     show: Callable[[float], str],
-) -> str:
+) -> Plot:
     def across(share: float) -> str:
         return f"{_LEFT + share * (_WIDTH - _LEFT - _RIGHT):.1f}"
 
     def up(value: float) -> str:
         return f"{_HEIGHT - _BOTTOM - value / (step * steps) * (_HEIGHT - _TOP - _BOTTOM):.1f}"
 
-    parts = [f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{escape(title)}">']
-    for value in (step * n for n in range(steps + 1)):
-        parts.append(f'<path class="grid" d="M{across(0)} {up(value)}H{across(1)}"/>')
-        parts.append(f'<text class="y" x="{_LEFT - 8}" y="{up(value)}">{show(value)}</text>')
-    for share, label in x_ticks:
-        parts.append(f'<path class="grid" d="M{across(share)} {up(0)}v5"/>')
-        parts.append(f'<text class="x" x="{across(share)}" y="{_HEIGHT - 6}">{label}</text>')
-    for line in lines:
-        points = (f"{across(x)},{up(y)}" for x, y in zip(line.xs, line.ys, strict=True))
-        parts.append(
-            f'<polyline class="c{line.colour}" points="{" ".join(dict.fromkeys(points))}">'
-            f"<title>{escape(line.name)}</title></polyline>"
-        )
-    return f"<figure><figcaption>{escape(title)}</figcaption>{''.join(parts)}</svg></figure>"
+    def points(line: Series) -> str:
+        pairs = (f"{across(x)},{up(y)}" for x, y in zip(line.xs, line.ys, strict=True))
+        return " ".join(dict.fromkeys(pairs))
+
+    return Plot(
+        title,
+        [(across(share), label) for share, label in x_ticks],
+        [(up(step * n), show(step * n)) for n in range(steps + 1)],
+        [(line.name, line.colour, points(line)) for line in lines],
+    )
 
 
 def _round_step(least: float) -> float:

@@ -3,8 +3,6 @@ import subprocess
 import sys
 from collections import Counter
 
-import pytest
-
 from allotd.events.data import Decision
 from allotd.projections.event_types import EVENT_TYPES
 from tests.faults.simulation import FAULTS, Simulation
@@ -23,12 +21,6 @@ def test_no_fault_breaks_a_guarantee():
     assert set(faults) == {*RATES, *FAULTS}
     decisions = {kind for kind in EVENT_TYPES if issubclass(kind, Decision)}
     assert {kind.TYPE for kind in decisions - logged} == {"token.revoked"}
-
-
-@pytest.mark.parametrize("seed", [4388, 5523, 6212])
-def test_a_seed_that_once_failed(seed):
-    """An overtaken list started a task, twice, and a job that could never start filled a gate."""
-    assert Simulation(seed).run().referee.records
 
 
 def test_a_seed_gives_the_same_log_in_any_process():

@@ -1,6 +1,5 @@
 """Any order and repetition of the same facts gives the books of a plain model."""
 
-import json
 import math
 import os
 from collections import Counter
@@ -8,14 +7,12 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allotd.daemon.writer.pending_commit import PendingCommit
-from allotd.events.envelope import decode_events
-from allotd.events.record import decode_record
-from allotd.projections.checks.lookups import Lookups
+from allotd.events.record import decode_record, encode_record
 from allotd.projections.projection import Projection
 from tests.harness import config, event, stamp
 from tests.projections.model import Model, total
-from tests.replay import apply_checked, readable
+from tests.replay import readable
+from tests.rig import Rig
 
 EXAMPLES = int(os.environ.get("ALLOTD_TEST_EXAMPLES", "120"))
 START = 1_700_000_000
@@ -99,20 +96,12 @@ def deliveries(draw):
     return [draw(st.permutations(events + draw(repeats))) for _ in range(2)]
 
 
-class State:
-    """The writer's path from a body to the state, without the scheduler."""
-
-    def __init__(self):
-        self.state, self.lines, self._lookups = Projection(), [], Lookups()
-        self.post({**QUEUES, "time": 0})
-
-    def post(self, fact):
-        body = json.dumps({**fact, "time": stamp(START + fact["time"])}).encode()
-        commit = PendingCommit(self.state, START + 60, self._lookups)
-        commit.add_batch(decode_events(body), "admin")
-        self.lines += [entry.line for entry in commit.entries]
-        for record in commit.records:
-            apply_checked(self.state, record)
+def delivered(facts):
+    """A rig that has been posted each fact in turn. Its scheduler never runs."""
+    rig = Rig(now=START + 60)
+    for fact in [{**QUEUES, "time": 0}, *facts]:
+        rig.post({**fact, "time": stamp(START + fact["time"])})
+        yield rig
 
 
 def nonzero(amounts):
@@ -169,15 +158,12 @@ def without_order(seen):
 @settings(derandomize=True, deadline=None, max_examples=EXAMPLES)
 @given(deliveries())
 def test_the_same_facts_give_the_same_books(orders):
-    first, second = State(), State()
-    for count, fact in enumerate(orders[0], start=1):
-        first.post(fact)
+    for count, first in enumerate(delivered(orders[0])):
         check(readable(first.state), Model(orders[0][:count]))
-    for fact in orders[1]:
-        second.post(fact)
+    *_, second = delivered(orders[1])
     assert without_order(readable(second.state)) == without_order(readable(first.state))
 
     replayed = Projection()
-    for line in first.lines:
-        replayed.apply(decode_record(line))
+    for record in first.records:
+        replayed.apply(decode_record(encode_record(record)))
     assert readable(replayed) == readable(first.state)

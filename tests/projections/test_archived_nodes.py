@@ -18,8 +18,9 @@ async def test_removed_nodes_and_old_resource_names_leave_memory(audited):
     await audited.advance(30 * 86_400)
     await audited.advance(30 * 86_400)
     assert list(audited.state.nodes) == ["kept"]
-    assert len(audited.writer.table) < 20
-    assert len(audited.writer.table.columns) < 100
+    table = audited.writer._scheduler.caches.table
+    assert len(table) < 20
+    assert len(table.columns) < 100
     gone = await audited.get(path("nodes", "n7"))
     assert (gone["status"], gone["capacity"]) == ("removed", {"cpu": 1})
 

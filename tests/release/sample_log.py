@@ -9,8 +9,8 @@ from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.log.memory import MemoryStore
 from tests.daemon.scheduling.helpers import ended, gang
-from tests.daemon.writer.test_writer import post
 from tests.harness import Clock, config, event, job, node, report, stamp
+from tests.writers import post, settle
 
 START = 1_700_000_000
 
@@ -71,10 +71,10 @@ class Life:
 
     async def step(self, *events, after=1, by="admin"):
         self.clock.advance(after)
-        await self._settle()
+        await settle(self.writer)
         answer = await post(self.writer, *events, principal=by)
         assert isinstance(answer, list), (answer, events)
-        await self._settle()
+        await settle(self.writer)
 
     async def end(self, job, outcome, **data):
         active = [each.id for each in self.writer.state.attempts_of(job) if each.active]
@@ -83,11 +83,6 @@ class Life:
     async def token(self, name, decision):
         logging = self.writer.submit([Event(name, decision, source=DAEMON)], DAEMON)
         await asyncio.gather(logging, self.writer.turn())
-
-    async def _settle(self):
-        while not self.writer.settled:
-            assert self.writer.scheduler_failure is None, self.writer.scheduler_failure
-            await self.writer.turn()
 
 
 async def sample_log():

@@ -3,8 +3,8 @@
 import pytest
 
 from allotd.daemon.scheduling.cache import change_feed
-from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, job, node
+from tests.rig import Rig
 from tests.stalls.meter import Meter
 
 

@@ -23,6 +23,7 @@ def test_a_drawn_case_grows_in_proportion(seed):
         Case("groups", "status", "gang"),
         Case("dependants", "weight cap"),
         Case("reports", "flap"),
+        Case("jobs", "drop_queue"),
     ],
     ids=str,
 )

@@ -9,16 +9,33 @@ from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.quotas import breach
 from allotd.projections.state.jobs import Job
 
+# Checking a nomination goes over all that is on its nodes. This much of that takes about 50 ms.
+_TASKS_PER_CYCLE = 10_000
+
 
 def take_up(cycle: Cycle) -> None:
-    """Claims are looked at again when their nodes change, or room appears under their limits."""
-    for job in list(cycle.state.reserving.values()):
-        if not (job.nomination and cycle.backlog.classes_of(job.id)):
-            continue
-        limited = any(cycle.state.queues[job.queue].quotas_on(job))
-        rows = cycle.table.reserved_rows(job)
-        if (limited and cycle.changes) or any(r in cycle.changes.rows for r in rows):
-            _take_up(cycle, job)
+    """A nomination is checked again when its nodes change, or if a quota could be in its way."""
+    state, table, due = cycle.state, cycle.table, cycle.caches.due_nominations
+    for job in state.reserving.values() if cycle.changes else ():
+        if job.nomination and job.queue in state.queues:
+            limited = any(state.queues[job.queue].quotas_on(job))
+            if limited or not cycle.changes.rows.isdisjoint(table.reserved_rows(job)):
+                due[job.id] = None
+    work = 0
+    for id in list(due):
+        if work > _TASKS_PER_CYCLE:
+            cycle.wake(cycle.now)
+            return
+        del due[id]
+        if (nominee := state.reserving.get(id)) and nominee.nomination:
+            if cycle.backlog.classes_of(id):
+                _take_up(cycle, nominee)
+            work += sum(_crowd(cycle, row) for row in set(table.reserved_rows(nominee)))
+
+
+def _crowd(cycle: Cycle, row: int) -> int:
+    node = cycle.state.nodes.get(cycle.table.ids[row])
+    return len(cycle.table.reserved[row]) + (len(node.allocations) if node else 0)
 
 
 def _take_up(cycle: Cycle, job: Job) -> None:

@@ -1,61 +1,54 @@
 """Dates as programs and spreadsheets write them, where the spelling leaves no doubt."""
 
 import re
-from datetime import UTC, date, datetime, tzinfo
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+
+from dateutil import parser
 
 from allotd.events.errors import Invalid
 from allotd.events.parser.errors import quoted
 
-_FULL_NAMES = (
-    *("january", "february", "march", "april", "may", "june"),
-    *("july", "august", "september", "october", "november", "december"),
-)
-_MONTHS = {
-    spelling: number for number, name in enumerate(_FULL_NAMES, 1) for spelling in (name, name[:3])
-} | {"sept": 9}
-_NAME = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
-_SPELLINGS = [
-    re.compile(rf"{spelling}(?:(?:t|,? +)(?P<clock>.+))?", re.ASCII)
-    for spelling in (
-        r"(?P<year>\d{4})([-/.])(?P<month>\d\d?)\2(?P<day>\d\d?)",
-        r"(?P<day>\d\d?)(?P<mark>[-/.])(?P<month>\d\d?)(?P=mark)(?P<year>\d{4})",
-        rf"(?P<day>\d\d?)[- ]{_NAME}[- ](?P<year>\d{{4}})",
-        rf"{_NAME} (?P<day>\d\d?),? (?P<year>\d{{4}})",
-    )
-]
-_CLOCK = re.compile(r"(\d\d?)(:[\d:.,]+?)(?: ?([ap])m)? ?(z|utc|[+-][\d:]+)?", re.ASCII)
+_LONGEST = 80
+# The parser fills what is missing from a default. Two unlike defaults show whether it did.
+_DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
 
 
 def local_time(text: str, zone: tzinfo | None) -> datetime:
     """Without a zone of its own, a time is in `zone`, or else in this machine's."""
-    matches = (spelling.fullmatch(text.lower()) for spelling in _SPELLINGS)
     try:
-        if not (match := next(filter(None, matches), None)):
-            raise ValueError
-        time = datetime.fromisoformat(f"{_date(match)}T{_clock(match['clock'] or '0:00')}")
+        time = _parse(text)
         return (time if time.tzinfo else time.replace(tzinfo=zone)).astimezone(UTC)
     except Invalid:
         raise
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         raise Invalid(f"{quoted(text)} is not a time such as 2027-01-05 09:30:00") from None
 
 
-def _date(match: re.Match[str]) -> date:
-    year, day, name = int(match["year"]), int(match["day"]), match["month"]
-    month = _MONTHS.get(name) or int(name)
-    # With dots the day comes first. With other marks, custom differs.
-    if match.groupdict().get("mark") in ("/", "-"):
-        if month > 12:
-            day, month = month, day
-        elif day <= 12 and day != month:
-            either = f"{date(year, month, day)} or {date(year, day, month)}"
-            raise Invalid(f"{quoted(match[0])} is ambiguous; write {either}")
-    return date(year, month, day)
-
-
-def _clock(text: str) -> str:
-    match = _CLOCK.fullmatch(text)
-    if not match or (match[3] and not 1 <= int(match[1]) <= 12):
+def _parse(text: str) -> datetime:
+    # The parser reads `UTC+3` backwards, as POSIX does.
+    if len(text) > _LONGEST or text.isdecimal() or re.search(r"(?i)(utc|gmt|z)[+-]", text):
         raise ValueError
-    hour = int(match[1]) % 12 + 12 * (match[3] == "p") if match[3] else int(match[1])
-    return f"{hour:02}{match[2]}{'Z' if match[4] in ('z', 'utc') else match[4] or ''}"
+    with suppress(ValueError):
+        return datetime.fromisoformat(text)  # The usual case, and fifty times as fast.
+    # With dots the day comes first. With other marks custom differs, so both orders are tried.
+    orders = bool(re.match(r"\d\d?\.", text)), not re.match(r"\d{4}", text)
+    one, other = (
+        parser.parse(text.upper(), default=default, dayfirst=dayfirst, tzinfos=_offset)
+        for default, dayfirst in zip(_DEFAULTS, orders, strict=True)
+    )
+    # A year of two digits could be a day.
+    if one.year != other.year or f"{one.year:04}" not in text:
+        raise ValueError
+    if one != other:
+        if (one.month, one.day) != (other.day, other.month):
+            raise ValueError
+        raise Invalid(f"{quoted(text)} is ambiguous; write {other.date()} or {one.date()}")
+    return one
+
+
+def _offset(name: str | None, seconds: int | None) -> int | None:
+    """Names such as CST stand for several zones, so only UTC and offsets are taken."""
+    if name and seconds is None:
+        raise ValueError
+    return seconds

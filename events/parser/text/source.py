@@ -5,6 +5,7 @@ import io
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -23,7 +24,7 @@ class Source:
         self.bytes_read = 0
         self.has_no_break_space = False
         self._peeked: deque[str] = deque()
-        self._unread = self._decode(iter(chunks))
+        self._unread = self._decode(map(self._count, chunks))
 
     @classmethod
     def of(cls, content: bytes | str, name: str = "input") -> Self:
@@ -63,21 +64,21 @@ class Source:
     def error(self, cause: str, line: int | None = None) -> ParseError:
         return ParseError(cause, self.name, line)
 
+    def _count(self, chunk: bytes) -> bytes:
+        self.bytes_read += len(chunk)
+        return chunk
+
     def _decode(self, chunks: Iterator[bytes]) -> Iterator[str]:
-        line = 1
+        line, newlines = 1, io.IncrementalNewlineDecoder(None, translate=True)
         try:
-            chunk = next(chunks, b"")
-            encoding = json.detect_encoding(chunk)
-            decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
-            while True:
-                self.bytes_read += len(chunk)
-                if text := decoder.decode(chunk, final=not chunk):
+            first = next(chunks, b"")
+            for piece in codecs.iterdecode(chain([first], chunks), json.detect_encoding(first)):
+                if text := newlines.decode(piece):
                     line += text.count("\n")
                     self.has_no_break_space |= "\xa0" in text
                     yield text
-                if not chunk:
-                    return
-                chunk = next(chunks, b"")
+            if last := newlines.decode("", final=True):
+                yield last
         except UnicodeDecodeError as error:
             line += error.object.count(b"\n", 0, error.start)
             raise self.error("this is not UTF-8 text; save the file as UTF-8", line) from None

@@ -87,7 +87,11 @@ def read_yaml(source: Source, first_line: int = 1) -> Iterator[Found]:
 
 
 class _Reader:
-    """Builds values from the parser's events, so that depth and aliases are bounded as it goes."""
+    """Builds values from PyYAML's events.
+
+    PyYAML's own composer holds a whole document, which for `kubectl get` can be gigabytes. It
+    also sets no bound on depth or on aliases, and lets a repeated key pass.
+    """
 
     def __init__(self, source: Source, first_line: int) -> None:
         self._source, self._first_line = source, first_line

@@ -16,8 +16,8 @@ from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import pick_devices
 from allotd.projections.fit.node_table import Location, NodeTable
 from allotd.projections.fit.task_classes import TaskClass
-from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, job, node
+from tests.rig import Rig
 
 PAGE = (Path(__file__).parents[3] / "docs/scheduling.md").read_text()
 
@@ -27,8 +27,8 @@ def blocks(language):
 
 
 def example(name):
-    imported = (Cycle, NodeMask, NodeTable, TaskClass, Location, in_order, pick_devices)
-    names = {each.__name__: each for each in imported} | {"placing": placing, "Mask": NodeMask}
+    imported = (Cycle, NodeTable, TaskClass, Location, in_order, pick_devices)
+    names = {each.__name__: each for each in imported} | {"placing": placing, "NodeMask": NodeMask}
     exec("\n".join(blocks("python")), names)
     return names[name]
 

@@ -1,9 +1,8 @@
 """Searches for a large gang's room are bounded, and still find it."""
 
 from allotd.events import limits
-from allotd.projections.explain.why import why
-from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, job, node
+from tests.rig import Rig
 from tests.stalls.inputs import gang_that_just_misses_every_rack, racks
 
 
@@ -33,5 +32,5 @@ def test_a_gang_past_the_limit_in_an_older_log_is_passed_over_and_says_why(monke
     monkeypatch.setattr(limits, "GANG_TASKS", 3)
     rig.step(job("next", {"cpu": 1}))
     assert [each.job for each in rig.active()] == ["next"]
-    assert "a gang has at most 3 tasks" in why(rig.scheduler.table, rig.state.jobs["j"], 0).message
+    assert "a gang has at most 3 tasks" in rig.why(rig.state.jobs["j"]).message
     assert rig.post(event("job.cancelled", "j")) == ["applied"]

@@ -13,7 +13,8 @@ from allotd.daemon.scheduling.policies.lookahead.mix import WINDOW_TASKS, Mix, S
 from allotd.daemon.scheduling.policies.lookahead.waste import Waste, scarcity, stranded
 from allotd.events.quantities import Resources
 from allotd.projections.fit.best_fit import best_fit
-from allotd.projections.fit.node_table import Location, NodeTable
+from allotd.projections.fit.live_table import LiveTable
+from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.task_classes import Constraint, TaskClass
 from tests.packing import INVENTED, Packer, gpu_of, machine, offered
 
@@ -24,7 +25,7 @@ def task_class(model=None, **resources):
 
 
 def table_of(*machines):
-    table = NodeTable(Packer({f"n{row}": each for row, each in enumerate(machines)}).state)
+    table = LiveTable(Packer({f"n{row}": each for row, each in enumerate(machines)}).state)
     table.sync()
     return table
 

@@ -1,3 +1,5 @@
+import json
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -5,7 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.daemon.scheduling.helpers import ACTIONS, EVERY_ORDER, ended
-from tests.daemon.scheduling.workloads import run_workload
+from tests.daemon.scheduling.workloads import play, run_workload
+from tests.rig import Rig
+
+REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.jsonl"))
 
 
 @pytest.mark.parametrize("part", range(4))
@@ -15,13 +20,13 @@ def test_every_subset_and_order_of_actions_keeps_the_invariants(part):
         assert actions or not rig.logged("job.placed")
 
 
-@pytest.mark.parametrize("seed", [23, 54, 91, 108, 179])
-def test_workloads_that_once_kept_the_scheduler_busy_come_to_rest(seed):
-    random, actions = Random(seed), list(ACTIONS)
-    random.shuffle(actions)
-    if random.random() < 0.4:
-        actions = actions[: random.randint(2, 4)]
-    assert_comes_to_rest(run_workload(random, actions, rounds=12))
+@pytest.mark.parametrize("file", REGRESSIONS, ids=lambda file: file.stem)
+def test_a_workload_that_once_failed_keeps_the_invariants_and_comes_to_rest(file):
+    rig = Rig()
+    for line in file.read_text().splitlines():
+        play(rig, json.loads(line))
+    assert rig.logged("job.placed")
+    assert_comes_to_rest(rig)
 
 
 @settings(max_examples=30, derandomize=True, deadline=None)

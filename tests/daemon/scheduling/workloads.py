@@ -1,14 +1,16 @@
 """Random clusters, queues and jobs, and what must hold whatever they are."""
 
 import contextlib
-from collections import Counter
+import json
+from collections import Counter, defaultdict
+from itertools import count
 
 from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.events.errors import Unprocessable
 from allotd.projections.fit.waiting import requests_of
 from tests.daemon.scheduling.helpers import ended
-from tests.daemon.scheduling.rig import Rig
 from tests.harness import config, event, node, report
+from tests.rig import Rig
 
 QUEUES = ("default", "a", "r", "r.x", "r.y")
 
@@ -80,25 +82,51 @@ def some_upset(random, rig, nodes, actions):
 
 
 def run_workload(random, actions, rounds, upsets=True):
-    rig = Rig()
+    """If it fails, the error's note has its steps, to be saved as a file in `regressions/`."""
+    rig, played = Rig(), []
+    try:
+        for step in some_steps(random, rig, actions, rounds, upsets):
+            played.append(step)
+            play(rig, step)
+    except AssertionError as error:
+        error.add_note("\n".join(map(json.dumps, played)))
+        raise
+    return rig
+
+
+def some_steps(random, rig, actions, rounds, upsets):
     nodes = [f"n{number}" for number in range(random.randint(1, 4))]
-    rig.step(some_config(random, actions), *(some_node(random, name) for name in nodes))
+    yield {"post": [some_config(random, actions), *(some_node(random, name) for name in nodes)]}
+    yield {"advance": 0}
     for number in range(rounds):
-        running = [each for each in rig.active() if random.random() < 0.15]
-        rig.post(
-            *(ended(each.id, random.choice(["succeeded"] * 3 + ["failed"])) for each in running)
-        )
-        rig.post(*(some_job(random, f"j{number}.{n}") for n in range(random.randint(0, 4))))
+        ending = [task for task in _active_tasks(rig) if random.random() < 0.15]
+        yield {"end": {task: random.choice(["succeeded"] * 3 + ["failed"]) for task in ending}}
+        yield {"post": [some_job(random, f"j{number}.{n}") for n in range(random.randint(0, 4))]}
         if upsets and random.random() < 0.5:
-            with contextlib.suppress(Unprocessable):
-                rig.post(some_upset(random, rig, nodes, actions))
+            yield {"post": [some_upset(random, rig, nodes, actions)]}
+        yield {"advance": random.choice([0, 0, 12]), "stop_victims": random.random() < 0.6}
+
+
+def play(rig, step):
+    if "post" in step:
+        with contextlib.suppress(Unprocessable):
+            rig.post(*step["post"])
+    elif "end" in step:
+        ids = _active_tasks(rig)
+        rig.post(*(ended(ids[task], how) for task, how in step["end"].items() if task in ids))
+    else:
         mark = len(rig.records)
-        rig.advance(random.choice([0, 0, 12]))
-        if random.random() < 0.6:
+        rig.advance(step["advance"])
+        if step.get("stop_victims"):
             rig.stop_victims()
             assert_every_eviction_paid_off(rig, mark)
         assert_at_rest(rig)
-    return rig
+
+
+def _active_tasks(rig):
+    """By names such as `j1 #0`, which, unlike ids, do not depend on earlier decisions."""
+    numbers = defaultdict(count)
+    return {f"{each.job} #{next(numbers[each.job])}": each.id for each in rig.active()}
 
 
 def assert_every_eviction_paid_off(rig, mark):

@@ -8,9 +8,9 @@ import pytest
 from allotd.daemon.writer import Writer
 from allotd.events.log.memory import MemoryStore
 from tests.daemon.scheduling.helpers import ended
-from tests.daemon.writer.test_writer import turn
 from tests.harness import Clock, config, event, report, stamp
 from tests.replay import check_replay
+from tests.writers import turn
 
 SEEDS = int(os.environ.get("ALLOTD_TEST_EXAMPLES", "15"))
 NODES = ["n1", "n2", "n3"]

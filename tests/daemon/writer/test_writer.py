@@ -9,12 +9,12 @@ from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.daemon.writer import Writer
 from allotd.events import limits
 from allotd.events.envelope import decode_events
-from allotd.events.errors import Refusal
 from allotd.events.log.memory import MemoryStore
 from allotd.events.log.store import StoreError
 from allotd.events.record import decode_record
 from tests.harness import Clock, Cluster, config, event, job, node, report, stamp, until
 from tests.replay import check_replay
+from tests.writers import post, told, turn
 
 CPU = {"cpu": 1}
 LAB = config(queues=[{"name": "lab"}])
@@ -43,29 +43,6 @@ async def writer(clock):
     yield writer
     assert writer.scheduler_failure is None
     await check_replay(writer)
-
-
-async def turn(writer, *batches, principal="admin"):
-    """One turn with these requests. Gives the receipt or the refusal of each."""
-    decoded = [decode_events(json.dumps(batch).encode()) for batch in batches]
-    answers = asyncio.gather(
-        *(writer.submit(events, principal) for events in decoded), return_exceptions=True
-    )
-    await asyncio.sleep(0)
-    await writer.turn()
-    return await answers
-
-
-async def post(writer, *events, **options):
-    """The outcomes of a batch, or the status and index of its refusal."""
-    [answer] = await turn(writer, events, **options)
-    return told(answer)
-
-
-def told(answer):
-    if isinstance(answer, Refusal):
-        return answer.status, answer.index
-    return [result.outcome for result in answer.results]
 
 
 def records(writer, type):

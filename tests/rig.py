@@ -1,7 +1,8 @@
-"""The real books and scheduler on a virtual clock, with every decision audited."""
+"""The real state and scheduler on a virtual clock, with no store. Every decision is audited."""
 
 import math
 from contextlib import closing
+from functools import partial
 
 import msgspec
 
@@ -12,26 +13,27 @@ from allotd.projections.checks.lookups import Lookups
 from allotd.projections.explain.why import Explainer
 from allotd.projections.fit.live_table import LiveTable
 from allotd.projections.projection import Projection
-from allotd.projections.state.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NODE_MOVES
-from allotd.projections.state.validate import validate
-from allotd.projections.verification import violations
 from tests.daemon.scheduling.helpers import ended
+from tests.replay import apply_checked
 
 START = 1_800_000_000.0
 
 
 class Rig:
-    def __init__(self, checked=True):
+    def __init__(self, checked=True, now=START):
         self.state = Projection()
         self.scheduler = Scheduler(self.state)
-        self.now = START
+        self.now = now
         self.wake_at = math.inf
         self.records = []
-        self._checked = checked
+        self._checked, self._lookups = checked, Lookups()
 
     def post(self, *events):
-        commit = PendingCommit(self.state, self.now, Lookups())
-        commit.add_batch(decode_events(msgspec.json.encode(events)), "admin")
+        return self.submit(decode_events(msgspec.json.encode(events)))
+
+    def submit(self, events):
+        commit = PendingCommit(self.state, self.now, self._lookups)
+        commit.add_batch(events, "admin")
         return self._apply(commit)
 
     def cycle(self):
@@ -80,26 +82,8 @@ class Rig:
         return [record for record in self.records if record.type == type]
 
     def _apply(self, commit):
-        outcomes = []
-        for record in commit.records:
-            assert not violations(self.state, record), record
-            before = self._statuses() if self._checked else {}
-            outcomes.append(self.state.apply(record))
-            for (table, id), status in self._statuses().items() if self._checked else ():
-                former = before.get((table, id), status)
-                assert status == former or status in _MOVES[table][former], (id, former, status)
+        apply = partial(apply_checked, self.state) if self._checked else self.state.apply
+        outcomes = [apply(record) for record in commit.records]
         self.records += commit.records
         self.now = max(self.now, self.state.recorded)
-        if self._checked and commit.records:
-            validate(self.state)
         return outcomes
-
-    def _statuses(self):
-        return {
-            (table, id): each.status
-            for table in _MOVES
-            for id, each in getattr(self.state, table).items()
-        }
-
-
-_MOVES = {"jobs": JOB_MOVES, "allocations": ALLOCATION_MOVES, "nodes": NODE_MOVES}
