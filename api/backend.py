@@ -48,7 +48,7 @@ class Backend(Protocol):
     ) -> Receipt:
         """Log all of them durably, if `token` still allows it, or raise a `Refusal`.
 
-        `size` is what they weigh, in bytes.
+        `size` is their size in bytes.
         """
 
     def now(self) -> float:

@@ -147,8 +147,8 @@ def _resource_levels(state: Projection) -> Iterator[Metric]:
         ("allocated", "Held by jobs"),
         ("occupied", "Held by foreign work"),
     ]:
-        tally = getattr(state, kind)
-        amounts = (((name,), to_number(name, tally.get(name, 0))) for name in resources)
+        totals = getattr(state, kind)
+        amounts = (((name,), to_number(name, totals.get(name, 0))) for name in resources)
         meaning += ", in cores, bytes or devices."
         yield _gauge(f"allotd_cluster_{kind}", meaning, ["resource"], amounts)
 

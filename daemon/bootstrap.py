@@ -47,7 +47,7 @@ async def ensure_admin(writer: Writer, folder: Path, *, replace: bool) -> None:
     if not replace and _has_admin(writer):
         return
     secret = new_secret()
-    # The file comes first: a crash in between must not leave an admin whom nobody can be.
+    # The file is written first, so that a crash can't leave an admin token that nobody has.
     write_whole(folder / ADMIN_TOKEN_FILE, f"{secret}\n".encode())
     events = [Event(ADMIN, TokenRevoked(), source=DAEMON)] if ADMIN in tokens else []
     events.append(Event(ADMIN, TokenIssued("admin", digest(secret)), source=DAEMON))

@@ -58,7 +58,7 @@ class JobPlaced(Decision, frozen=True):
 
 
 class JobReserved(Decision, frozen=True):
-    """Room is held for a job that has waited long, in place of any held before."""
+    """Room is reserved for a job that has waited long. This replaces its earlier reservation."""
 
     TYPE = "job.reserved"
     ABOUT = "job"
@@ -68,7 +68,9 @@ class JobReserved(Decision, frozen=True):
 
 
 class JobClaimed(Decision, frozen=True):
-    """Room that evictions are freeing is held for the job, on top of what it claimed before."""
+    """A nomination: room that evictions are freeing is set aside for the job, in addition to its
+    earlier nominations.
+    """
 
     TYPE = "job.claimed"
     ABOUT = "job"
@@ -77,7 +79,7 @@ class JobClaimed(Decision, frozen=True):
 
 
 class JobReleased(Decision, frozen=True):
-    """Room is no longer held for the job."""
+    """The job's nomination or reservation ends."""
 
     TYPE = "job.released"
     ABOUT = "job"

@@ -4,7 +4,7 @@ BODY_BYTES = 16 * 2**20
 EVENT_BYTES = 256 * 2**10
 BATCH_EVENTS = 10_000
 BATCH_EFFECTS = 100_000
-"""The jobs and allocations that a batch may go over again, as it repeats itself on a subject."""
+"""How many jobs and allocations a batch may revisit by changing one subject several times."""
 NESTING = 32
 ID_CHARACTERS = 255
 JOB_TASKS = 100_000

@@ -1,4 +1,6 @@
-"""A node's list as JSON, made a piece at a time: with each task's spec it can be gigabytes."""
+"""Encodes a node's assignments a piece at a time, since with each task's spec they can be
+gigabytes.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -37,5 +39,7 @@ def _released(item: Assignment) -> Assignment:
 
 
 def _without_entrypoint(spec: Task) -> Task | None:
-    """0.1.0 can't replace an image's, and must not run something else instead."""
+    """An agent of 0.1.0 can't replace an image's entrypoint, and must not run something else
+    instead.
+    """
     return None if spec.image else replace(spec, entrypoint=None, command=spec.arguments)

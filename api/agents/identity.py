@@ -1,4 +1,4 @@
-"""Which agent speaks for each node. A second one would end its tasks, and start them again."""
+"""Allows one agent for each node. A second one would end the node's tasks and start them again."""
 
 import asyncio
 import math
@@ -18,7 +18,7 @@ class AgentIdentities:
         """Who last polled for each node, and when. An agent polls before it registers."""
 
     def admit(self, node: str, agent: str | None) -> None:
-        """Refuse a poll if another agent is heard from. Those of 0.1.0 have no id."""
+        """Refuse a poll while another agent of the node is alive. Agents of 0.1.0 have no id."""
         now, timeout = asyncio.get_running_loop().time(), self._state.config.node_timeout
         while self._polled and next(iter(self._polled.values()))[1] <= now - timeout:
             self._polled.popitem(last=False)
@@ -35,7 +35,8 @@ class AgentIdentities:
     def _has_another(self, id: str, agent: str | None) -> bool:
         if id in self._polled:
             return self._polled[id][0] != agent
-        # The log says it too, so that a restart of the daemon gives a newcomer no chance.
+        # The agent's id is also in the log, so that a second agent can't take over when the daemon
+        # restarts.
         node = self._state.nodes.get(id)
         if node is None or node.status in ("lost", "removed") or node.heartbeat == math.inf:
             return False

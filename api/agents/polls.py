@@ -37,7 +37,7 @@ class Agents:
         self._changes = backend.state.watch_nodes()
         self._timeout = backend.state.config.node_timeout
         self._polls: dict[str, dict[asyncio.Event, bool]] = {}
-        """Each node's polls, with whether they speak for it."""
+        """Each node's waiting polls, and whether each is its agent's."""
         self._reads: dict[str, dict[str, _Read]] = {}
         self._readers: Counter[str] = Counter()
         self._closed = False
@@ -105,7 +105,8 @@ class Agents:
         for node in self._changes.take().nodes:
             self._wake(node)
         if (timeout := self._backend.state.config.node_timeout) != self._timeout:
-            # Polls that were held for the old timeout must not count as silence under the new.
+            # A poll that was held for the old timeout must not look like silence under a shorter
+            # one.
             self._timeout = timeout
             for node, polls in self._polls.items():
                 if any(polls.values()):

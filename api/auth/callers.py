@@ -29,13 +29,13 @@ class Caller(msgspec.Struct, frozen=True, gc=False):
         return self.role in ("admin", "auditor") or (self.role, self.name) == ("submitter", owner)
 
     @property
-    def sight(self) -> tuple[Role, str]:
-        """Callers with the same sight are shown the same."""
+    def visibility(self) -> tuple[Role, str]:
+        """A cache key. Callers with the same one are shown the same answers."""
         return self.role, self.name if self.role == "submitter" else ""
 
 
 def new_secret() -> str:
-    # The prefix lets secret scanners know one, and keeps a leading dash off command lines.
+    # The prefix lets secret scanners recognise a token, and keeps it from starting with a dash.
     return f"allotd_{secrets.token_hex(24)}"
 
 

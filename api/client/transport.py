@@ -128,8 +128,8 @@ class Transport:
 
         def may_retry(error: BaseException) -> bool:
             if isinstance(error, Unreachable):
-                hopeless = error.lasting and len(self.urls) == 1
-                return (repeatable or not error.sent) and not hopeless
+                permanent = error.lasting and len(self.urls) == 1
+                return (repeatable or not error.sent) and not permanent
             return isinstance(error, Overloaded) or (repeatable and isinstance(error, Unavailable))
 
         def pause(state: tenacity.RetryCallState) -> float:

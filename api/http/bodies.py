@@ -18,7 +18,7 @@ TOTAL_BYTES = 3 * TOKEN_BYTES
 GRACE_SECONDS = 10.0
 SLOWEST_BYTES_PER_SECOND = 64 * 2**10
 
-# What a connection costs while it waits, so that bodies which never come are bounded too.
+# Each waiting connection counts for this much, so that bodies which never arrive are bounded too.
 _WAITING_BYTES = 4 * 2**10
 _SLICE_BYTES = 256 * 2**10
 _COMPRESSED = ("gzip", "x-gzip", "deflate")

@@ -69,7 +69,7 @@ ENVELOPE: Any = reduce(
 
 
 class _Schemas:
-    """Hands out empty schemas and fills them together, so that they share their components."""
+    """Hands out empty schemas, and fills them all at once so that they share their components."""
 
     def __init__(self) -> None:
         self._wanted: list[tuple[Any, Schema]] = []

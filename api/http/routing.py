@@ -3,7 +3,7 @@
 A route is a function whose signature says what it takes and gives:
 
     @routes.get("/v1/jobs/{id}", READERS)
-    async def get_job(call: Call, id: str, query: Moment) -> JobView:
+    async def get_job(call: Call, id: str, query: AtQuery) -> JobView:
         '''The first line is its summary.'''
 
 `query` and `body` are optional structs, and other parameters are parts of the path. Whatever it

@@ -13,13 +13,13 @@ from allotd.api.http.routing import JSON
 from allotd.events import limits
 
 SLICE_SECONDS = 0.025
-"""For this long in one pass of the event loop, a token's requests start. Others wait."""
+"""A token's requests may start for this long in one pass of the event loop. The rest wait."""
 
 REST_SECONDS = 0.005
-"""Between a token's slices. An answer to someone else takes several passes, which fit in here."""
+"""The pause between a token's slices. It is long enough to answer another caller."""
 
 UNSENT_BYTES = 2 * limits.BODY_BYTES
-"""While a token has more than this in answers that it has not taken, its reads wait."""
+"""A token's reads wait while it has more than this in answers that it has not received."""
 
 PIECE_BYTES = 256 * 2**10
 

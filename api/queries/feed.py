@@ -57,7 +57,7 @@ class Feed:
         return chunk
 
     async def _chunk(self, after: int, wanted: Filter, caller: Caller) -> Chunk:
-        key = (after, wanted, caller.sight)
+        key = (after, wanted, caller.visibility)
         if (reading := self._chunks.get(key)) is None:
             reading = self._chunks[key] = asyncio.create_task(
                 self._read(after, self.head, wanted, caller)

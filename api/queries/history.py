@@ -1,4 +1,4 @@
-"""Finding a story's records in the log: by the index where that is quicker, else by a scan.
+"""Finds the records of a history: by the index where that is quicker, and otherwise by a scan.
 
 All reads go through `Store.read`, which never waits for the writer, or makes it wait.
 """
@@ -21,7 +21,7 @@ from allotd.projections.projection import Projection
 
 INDEXED_ALLOCATIONS = 500
 INDEXED_BYTES = 4 * 2**20
-"""A story with more than either is scanned for, which takes no memory."""
+"""A history that exceeds either limit is found by a scan, which takes no memory."""
 
 _READ_LINES = 128
 
@@ -51,7 +51,7 @@ async def kinds_named(store: Store, state: Projection, id: str) -> list[Kind]:
 async def read_story(
     store: Store, state: Projection, kind: Kind, id: str
 ) -> AsyncGenerator[tuple[Record[Any], bytes]]:
-    """The story's records with their lines, in the log's order, as far as `state` has read."""
+    """The history's records with their lines, in the log's order, as far as `state` has read."""
     index = _Index(store, state)
     try:
         await index.gather(kind, id)
@@ -99,7 +99,7 @@ class Endings:
 
 
 class _Index:
-    """Gathers all that may belong to a job's or an allocation's story. Nothing indexes a node's."""
+    """Gathers what may belong to a job's or an allocation's history. A node's has no index."""
 
     def __init__(self, store: Store, state: Projection) -> None:
         self.head = state.seq

@@ -79,7 +79,8 @@ async def export(call: Call, query: ExportQuery) -> web.StreamResponse:
     async with aclosing(pages(call.backend.store, after, until)) as log:
         async for lines in log:
             if not call.still_authorised() and call.request.transport:
-                call.request.transport.abort()  # An answer that ended well would look whole.
+                # Abort the response, since one that ended normally would look complete.
+                call.request.transport.abort()
                 break
             await response.write(b"\n".join([*lines, b""]))
     return response

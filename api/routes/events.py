@@ -122,7 +122,7 @@ async def page_of_events(call: Call, query: EventsQuery, view: Callable[[bytes],
 async def stream_events(call: Call, query: StreamQuery) -> web.StreamResponse:
     """Records as they are logged, as server-sent events. `Last-Event-ID` resumes it.
 
-    With `every`, only the newest record is sent, at most that often: a cheap sign of change.
+    With `every`, only the newest record is sent, at most that often, as a cheap signal of change.
     """
     if query.every is not None and (any(query.wanted) or query.every > KEEPALIVE_SECONDS):
         raise Invalid(f"`every` takes no filter, and is at most {KEEPALIVE_SECONDS:g}s")

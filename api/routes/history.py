@@ -1,4 +1,4 @@
-"""The log in words: all of it, or the story of one job, node or allocation."""
+"""The log in words: all of it, or the history of one job, node or allocation."""
 
 from contextlib import aclosing
 from typing import Any
@@ -38,7 +38,7 @@ class LogQuery(EventsQuery, frozen=True):
 
 @routes.get("/v1/history", READERS, answer=Page[StoryLine])
 async def list_history(call: Call, query: LogQuery) -> msgspec.Raw:
-    """The same records as `/v1/events` gives, each told in words."""
+    """The same records as `/v1/events` gives, each with a description."""
 
     async def make() -> Page[StoryLine]:
         page, endings = await page_of_events(call, query, bytes), Endings(call.backend.store)
@@ -47,7 +47,7 @@ async def list_history(call: Call, query: LogQuery) -> msgspec.Raw:
         ]
         return Page(told, page.next)
 
-    return await call.services.answers.get((query, call.caller.sight), query.stale, make)
+    return await call.services.answers.get((query, call.caller.visibility), query.stale, make)
 
 
 @routes.get("/v1/history/{id}", READERS)
@@ -80,7 +80,8 @@ async def _described(
     caller: Caller, record: Record[Any], line: bytes, endings: Endings
 ) -> StoryLine:
     late = record.recorded - record.time
-    if isinstance(record.data, JobPlaced):  # Only the members that belong to this story.
+    # Keep only the gang's members that belong to this history.
+    if isinstance(record.data, JobPlaced):
         data = codec.to_plain(record.data)
     else:
         data = msgspec.json.decode(decode_line(line_for(caller, line)).data)

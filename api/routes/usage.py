@@ -62,8 +62,8 @@ async def _question(call: Call, query: UsageQuery) -> Question:
     moment = AsOf.parse(query.at, query.effective)
     seq = await call.services.past.resolve(moment, head)
 
-    # A `seq` speaks for the time until the next was logged. Past that, what ran is not known, so
-    # the period stops at the record itself: the one end that the `seq` alone gives again.
+    # A `seq` describes the cluster only until the next record was logged. If the period goes past
+    # that, it ends at the record itself, so that the same `seq` always gives the same answer.
     ends = [end for end in (until, moment.effective) if end is not None]
     known_until = now if seq == head else await _recorded(call, seq + 1) + _COMMIT_SECONDS
     end = min(ends) if ends and min(ends) <= known_until else await _recorded(call, seq)

@@ -35,7 +35,7 @@ class Account:
             os.setgroups(os.getgrouplist(self.name, self.gid))
 
     def become(self) -> None:
-        """For good, in the task's own process."""
+        """Switch to this user permanently. Call it in the task's own process."""
         if self._switches:
             os.setgid(self.gid)
             os.setuid(self.uid)
@@ -63,7 +63,8 @@ class Account:
 
     def read_env_file(self, path: str) -> dict[str, str]:
         """No error quotes the file, since errors go into the log and it holds secrets."""
-        from dotenv.parser import parse_stream  # Most tasks have none, and start sooner for this.
+        # Imported late: most tasks have no env file, and start sooner without it.
+        from dotenv.parser import parse_stream
 
         with self._opening("env_file", path):
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)

@@ -1,4 +1,4 @@
-"""How the way that a task stopped is told to the daemon."""
+"""Turns the way that a task stopped into the event that reports it."""
 
 from allotd.daemon.agent.messages import Exited, Run
 from allotd.events.facts import NODE_FAULT, AllocationEnded

@@ -137,7 +137,8 @@ class Agent:
 
     def _listed(self, listing: Assignments, now: float) -> None:
         if self._latest and listing.seq < self._latest.seq:
-            # No answer is minutes on its way. Unless it was overtaken, the log was restored.
+            # No answer is delayed by minutes. So unless a newer one overtook it, the log was
+            # restored.
             if 0 < (self._latest.time - listing.time).total_seconds() < limits.FUTURE_SECONDS:
                 return
             self._registered = False
@@ -155,7 +156,9 @@ class Agent:
         self._prune(listed)
 
     def _disown(self, listed: Mapping[str, Assignment]) -> None:
-        """Stop what the daemon does not know. A word of it could be taken for another task's."""
+        """Stop the tasks that the daemon does not know. They are not reported, since their ids may
+        now belong to other tasks.
+        """
         self._disowned = {id for id, run in self.running.items() if not _is(run, listed.get(id))}
         for run in self.running.values():
             if disowned := run.id in self._disowned:
@@ -195,7 +198,7 @@ class Agent:
             self.spool.add(id, AllocationStatus("running"), now)
 
     def _must_wait(self, assignment: Assignment) -> bool:
-        """Whether its room is still in use, by a task that the daemon thought gone."""
+        """Whether its room is still in use by a task that the daemon thought was gone."""
         runs = self.running.values()
         in_doubt = {name for run in runs if run.was_lost for name in run.resources}
         users: list[Assignment | Run] = [assignment, *runs]
@@ -248,15 +251,15 @@ class Agent:
                 run.over_memory = True
                 self._save(run)
                 self._effects.append(Stop(run, kill=True))
-            elif run.started and self._worth_telling(id, use, now):
+            elif run.started and self._worth_reporting(id, use, now):
                 self._tell(run, AllocationStatus("running", usage=use), now)
-        if measured.node and self._worth_telling(None, measured.node, now):
+        if measured.node and self._worth_reporting(None, measured.node, now):
             self.spool.add(self.node, NodeUpdated(usage=measured.node), now)
         if measured.strays is not None:
             self._strays.measured(measured.strays, now)
 
-    def _worth_telling(self, id: str | None, use: Resources, now: float) -> bool:
-        """Usage is only for show, so it is told seldom, and never adds to a backlog."""
+    def _worth_reporting(self, id: str | None, use: Resources, now: float) -> bool:
+        """Usage is only displayed, so it is reported seldom, and never while events are queued."""
         if self.spool or not self._registered:
             return False
         told, last = self._usage.setdefault(id, (now - (0 if id else USAGE_SECONDS), NOTHING))

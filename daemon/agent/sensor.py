@@ -93,9 +93,9 @@ class Sensor:
             use = {"cpu": self._millicores(members), "memory": sum(m.memory for m in members)}
             stray = _stray(use, devices)
             eldest = min((member.process for member in members), key=psutil.Process.create_time)
-            settled = devices or time.time() - eldest.create_time() >= _SHORTEST_STRAY_SECONDS
+            old_enough = devices or time.time() - eldest.create_time() >= _SHORTEST_STRAY_SECONDS
             # A container's processes are the engine's children, but carry their run's key.
-            if is_heavy(stray.resources, 0.5) and settled and run_of(eldest) not in keys:
+            if is_heavy(stray.resources, 0.5) and old_enough and run_of(eldest) not in keys:
                 with suppress(psutil.Error):
                     strays[f"{_word(eldest.username())}/{_word(eldest.name())}.{group}"] = stray
         # In a container of its own, the agent can't tell whose the GPUs' processes are.

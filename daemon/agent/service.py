@@ -122,7 +122,7 @@ class _Service:
             self._carry_out([self._agent.recover()])
             # Strays are known before the node registers, so their room is never offered.
             await self._measure(whole=True)
-            # What happened while no agent ran is told in order, as times may only increase.
+            # Events from while no agent ran are reported in order, as times may only increase.
             self._handle(sorted(self._waiting(), key=lambda each: -getattr(each, "ago", 0)))
             for loop in (self._poll(), self._keep_measuring(), self._keep_trimming()):
                 self._group.create_task(loop)

@@ -190,7 +190,8 @@ class Supervisor:
 
     def _signal_all(self, number: int) -> None:
         """The group's id is safe until its leader is reaped, and psutil checks any other id."""
-        import psutil  # Most tasks end by themselves, and their supervisors stay smaller for this.
+        # Imported late: most tasks end by themselves, and their supervisors then use less memory.
+        import psutil
 
         group = self._task.pid if self._code is None else None
         for process in psutil.Process().children(recursive=True):

@@ -43,7 +43,7 @@ class Tasks:
         return self._runs / run.key
 
     def keep_a_spare(self) -> None:
-        """Python takes longer to start than all else between a submission and its process."""
+        """Start a supervisor in advance, as Python's start-up is the slowest step of a launch."""
         with suppress(OSError):
             self._spare = self._spare or self._spawn()
 
@@ -88,7 +88,7 @@ class Tasks:
         home.mkdir(0o700, parents=True)
         fifos = []
         try:
-            # It inherits them open, so at no moment does it exist without being seen to.
+            # It inherits the FIFOs open, so there is no moment when it runs but looks dead.
             for name in (folder.ALIVE, folder.CONTROL):
                 os.mkfifo(home / name, 0o600)
                 fifos.append(os.open(home / name, os.O_RDWR))

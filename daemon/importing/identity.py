@@ -1,4 +1,4 @@
-"""Event ids made from content, so that the daemon knows a second import for what it is."""
+"""Event ids made from content, so that the daemon sees a repeated import as duplicates."""
 
 from collections.abc import Iterator
 
@@ -25,7 +25,8 @@ def named(entries: Iterator[Entry]) -> Iterator[Entry]:
             if entry.version != IN_SEQUENCE:
                 event.id = content_id(event, entry.version)
                 continue
-            # Each id builds on the last, so a status that comes round again is news again.
+            # Each id depends on the previous one, so a status that recurs is not taken for a
+            # duplicate.
             latest[about] = event.id = event.id or content_id(event, latest.get(about))
             if isinstance(event.data, AllocationEnded):
                 del latest[about]

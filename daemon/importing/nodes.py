@@ -83,7 +83,7 @@ def _nonzero(amounts: dict[str, float]) -> dict[str, float]:
 
 
 def _renew(event: Event, earlier: list[tuple[int, str]]) -> None:
-    """A snapshot that goes back to what an earlier one said is news, and needs an id of its own."""
+    """A snapshot that returns to an earlier state needs a new id, or it would be a duplicate."""
     own = str(event.id)
     others = [seq for seq, id in earlier if id.startswith(PREFIX) and not id.startswith(own)]
     if others:

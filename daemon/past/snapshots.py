@@ -90,7 +90,7 @@ class Snapshots:
 
 @cache
 def code_fingerprint() -> bytes:
-    """Changes with any code that could change what a log folds into, or how that is pickled."""
+    """A hash of all code that could change what a log folds into, or how that is pickled."""
     digest = sha256(f"{sys.version} {msgspec.__version__}".encode())
     vocabulary, folds = Path(events.__file__).parent, Path(projections.__file__).parent
     for path in sorted([*vocabulary.glob("*.py"), *folds.rglob("*.py")]):

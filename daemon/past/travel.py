@@ -46,7 +46,7 @@ class TimeTravel:
     ) -> None:
         self._store, self._snapshots, self._tiles, self._clock = store, snapshots, tiles, clock
         self._kept: dict[AsOf, _Kept] = {}
-        # One rebuild at a time bounds their memory, and lets like requests share the first's.
+        # One rebuild runs at a time. That bounds their memory, and equal requests share one result.
         self._rebuilding = asyncio.Lock()
 
     async def state(self, moment: AsOf, head: int) -> Projection:

@@ -48,7 +48,8 @@ class Forwarder:
         except (aiohttp.ClientError, TimeoutError) as error:
             if response.prepared:
                 if request.transport:
-                    request.transport.abort()  # Or the part that was sent would pass for the whole.
+                    # Abort the response, or the part that was sent would look complete.
+                    request.transport.abort()
                 return response
             cause = str(error) or "it lost the lead"
             raise Unavailable(f"the leader at {leader} did not answer: {cause}") from None

@@ -163,7 +163,7 @@ class Replica:
             log.info("no longer leading", epoch=self.epoch)
 
     def _take_reads(self) -> asyncio.Event:
-        """What lets go of the reads that wait now. Later ones need a later look at the log."""
+        """What releases the reads that wait now. Later reads need a later look at the log."""
         reads, self._waiting_reads = self._waiting_reads, asyncio.Event()
         return reads
 

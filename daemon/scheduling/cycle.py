@@ -48,7 +48,7 @@ class Cycle:
         self.placed: Counter[tuple[str, str]] = Counter()
         self.nominations: dict[str, list[Binding]] = {}
         self.taken_up: dict[int, list[Binding]] = {}
-        """Nominated slots that were placed in this cycle, by row."""
+        """The nominated slots that were placed in this cycle, by row."""
         self.stopping: dict[str, list[Allocation]] = {}
         self._halted = False
         self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
@@ -105,7 +105,7 @@ class Cycle:
         return classes
 
     def pace_costly_searches(self) -> None:
-        """A gang whose search is long and fails rests a while, or it would take every turn."""
+        """Delay a gang's next search after a long one fails, or it would take up every cycle."""
         rests = self.backlog.facts.rests_until
         for request in self._requests.values():
             if request.unfinished:

@@ -94,7 +94,7 @@ class Scheduler:
             jobs[id] for id in changes.jobs if id in jobs and jobs[id].seq > self._observed_up_to
         ]
         self._observe(new)
-        # What was reported before its job was known becomes that job's task only now.
+        # An allocation that was reported before its job was known becomes that job's task only now.
         changes.allocations |= {
             id: None for job in new for id in self.state.attempts.get(job.id, ())
         }

@@ -14,8 +14,8 @@ def jain(amounts: Sequence[float]) -> float:
 def between_queues(queues: Iterable[Queue], capacity: Mapping[str, int]) -> float | None:
     """How even the weighted shares of competing siblings are now, or None if none compete.
 
-    Those with waiting work compete, and so do those that hold more than one of these. A queue
-    that holds less and wants no more is content, and is left out.
+    Queues with waiting work compete, and so do those that use more than one of these. A queue that
+    uses less and has nothing waiting is left out.
     """
     families: dict[Queue | None, list[tuple[float, bool]]] = {}
     for queue in queues:

@@ -50,7 +50,7 @@ class Workload:
     """Jobs, commands about them, and the tokens that say whose they are."""
     scripts: dict[str, Script] = field(default_factory=dict)
     cluster: list[Step] = field(default_factory=list)
-    """Nodes, what befell them, and the foreign allocations on them."""
+    """Nodes, the events about them, and the foreign allocations on them."""
     configs: list[Step] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What had to be assumed."""

@@ -34,7 +34,8 @@ _EFFECTS_PER_EVENT = 10
 REPLAY_PAGE = 2000
 RETRY_SECONDS = 0.5
 _LONGEST_SLEEP_SECONDS = 1.0
-# A loop that was held up for this long heard no heartbeats either.
+# A loop that was blocked for this long could not receive heartbeats, so nodes are not blamed for
+# it.
 _STALL_SECONDS = 5.0
 _SCHEDULER_RETRY_SECONDS = 5.0
 # A start this long after the last record may be a wrong clock, so time limits do not count it.
@@ -254,7 +255,7 @@ class Writer:
 
     def _decide(self, now: float) -> list[Event]:
         self._decided_at_seq, self._decide_at = self.state.seq, now
-        # The scheduler sits out a turn that loses a node, so as to place nothing there.
+        # The scheduler skips a turn in which a node is lost, so that it places nothing there.
         if decisions := self._heartbeats.decide(now):
             return decisions
         if now < self._paused_until:
@@ -270,7 +271,7 @@ class Writer:
         return decisions
 
     def _fail_scheduler(self, cause: str, now: float) -> None:
-        """Writes go on, so that the books stay true and the job at fault can be cancelled."""
+        """Writes go on, so that the state stays correct and the job at fault can be cancelled."""
         self.scheduler_failure = cause
         self.scheduler_failures += 1
         self._replace_scheduler()

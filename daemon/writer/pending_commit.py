@@ -1,4 +1,4 @@
-"""The records of one commit, in the making. A batch joins it whole, or not at all."""
+"""The records of a commit that is being built. A batch joins it whole, or not at all."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,6 @@
-"""Files that only save work. Each is sealed to what it was computed from, and is never trusted
-without that seal, so one that is damaged, stale or from another log is the same as none."""
+"""Cache files. Each carries a checksum that ties it to its input, so a file that is damaged, stale
+or from another log is ignored.
+"""
 
 import shutil
 from contextlib import suppress

@@ -80,7 +80,8 @@ class SqliteStore:
         async with AsyncExitStack() as resources:
             resources.callback(lock_folder(folder).release)
             if not log_exists(folder):
-                # A log gets its name only once it has a schema, so an empty file is always damage.
+                # A log is renamed into place only once it has a schema, so an empty file is always
+                # damage.
                 with _explained(path), drafting(path) as draft:
                     await (await cls.start_draft(draft)).close()
             return await cls._open(path, _prepare_to_write, resources)
@@ -196,7 +197,8 @@ class SqliteStore:
     async def _lines(
         self, connection: aiosqlite.Connection, sql: str, values: Sequence[object]
     ) -> list[bytes]:
-        # Each row of a result waits for the GIL, so all come as one. JSON never holds this byte.
+        # Each row of a result waits for the GIL, so the lines are joined into one. JSON never holds
+        # this byte.
         joining = f"SELECT CAST(group_concat(line, x'1e') AS BLOB) FROM ({sql})"
         (joined,) = await self._column(connection, joining, values)
         return joined.split(b"\x1e") if joined else []

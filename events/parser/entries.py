@@ -20,7 +20,7 @@ IN_KUBERNETES, IN_SLURM = CORDON_REASONS = ("in Kubernetes: ", "in Slurm: ")
 """How the reason of a cordon starts, if a later import may lift it."""
 
 IN_SEQUENCE = ""
-"""The version of a message that is told from its like only by what came before it."""
+"""The version of a message that differs from an identical one only by its place in the stream."""
 
 BAD = "bad records"
 _REMEMBERED_WARNINGS = 10_000
@@ -44,8 +44,8 @@ class LatestRun(msgspec.Struct, frozen=True, gc=False):
 class Entry(msgspec.Struct, gc=False):
     """The events made from one row or object, which are posted together or not at all.
 
-    `version` tells it from earlier words on the same subject. It is None in a snapshot, which says
-    how things are now.
+    `version` tells it from earlier entries about the same subject. It is None in a snapshot, which
+    says how things are now.
     """
 
     events: list[Event]
@@ -94,7 +94,7 @@ class Reading:
     _warned: set[str] = field(default_factory=set)
 
     def warn(self, cause: str, file: str, line: int | None = None) -> None:
-        """Each cause is told once, where it first arose."""
+        """Each cause is reported once, where it first arose."""
         if self.is_news(cause):
             if len(self._warned) == _REMEMBERED_WARNINGS:
                 self._warned.clear()

@@ -1,4 +1,4 @@
-"""Shows each placement to every kind of constraint, to be audited."""
+"""Runs every constraint's audit on a placement."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -19,23 +19,23 @@ _ROUNDING = 1e-9
 
 def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> Iterator[str]:
     state, id, eviction = pending.state, record.subject, record.data
-    allocation, claimant = state.allocations.get(id), state.jobs.get(eviction.by)
+    allocation, preemptor = state.allocations.get(id), state.jobs.get(eviction.by)
     victim = state.jobs.get(allocation.job or "") if allocation else None
     if allocation is None or not allocation.live:
         yield f"{id} is not running"
     elif victim is None or not victim.spec.preemptible:
         yield f"{id} is foreign or not preemptible"
-    elif claimant is None or not claimant.waiting or not is_eligible(pending, claimant):
+    elif preemptor is None or not preemptor.waiting or not is_eligible(pending, preemptor):
         yield f"job {eviction.by} is not admitted and waiting"
     else:
-        yield from _config_allows(state.config, claimant, record)
+        yield from _config_allows(state.config, preemptor, record)
         if eviction.rule == "priority":
-            if victim.queue != claimant.queue or victim.priority >= claimant.priority:
-                yield f"{id} is not of a lower priority in the queue of job {claimant.id}"
-        elif victim.queue == claimant.queue:
-            yield f"{id} is in the queue of job {claimant.id}, which can't reclaim from itself"
-        elif victim.queue in state.queues and claimant.queue in state.queues:
-            yield from _reclaiming(pending, claimant, victim, allocation.resources, eviction.rule)
+            if victim.queue != preemptor.queue or victim.priority >= preemptor.priority:
+                yield f"{id} is not of a lower priority in the queue of job {preemptor.id}"
+        elif victim.queue == preemptor.queue:
+            yield f"{id} is in the queue of job {preemptor.id}, which can't reclaim from itself"
+        elif victim.queue in state.queues and preemptor.queue in state.queues:
+            yield from _reclaiming(pending, preemptor, victim, allocation.resources, eviction.rule)
 
 
 def dismissal_has_a_cause(
@@ -55,22 +55,23 @@ def dismissal_has_a_cause(
 
 
 def _config_allows(
-    config: Config, claimant: Job, record: Record[AllocationPreempted]
+    config: Config, preemptor: Job, record: Record[AllocationPreempted]
 ) -> Iterator[str]:
     action = "preempt" if record.data.rule == "priority" else "reclaim"
     if action not in config.actions:
         yield f"the action {action} is not configured"
-    if record.recorded + TICK < claimant.queued_at + config.preemption_delay:
-        yield f"job {claimant.id} has not waited the preemption_delay"
+    if record.recorded + TICK < preemptor.queued_at + config.preemption_delay:
+        yield f"job {preemptor.id} has not waited the preemption_delay"
 
 
 def _reclaiming(
-    pending: PendingState, claimant: Job, victim: Job, taken: Resources, rule: EvictionRule
+    pending: PendingState, preemptor: Job, victim: Job, taken: Resources, rule: EvictionRule
 ) -> Iterator[str]:
     capacity = pending.state.capacity
-    ours, theirs = (list(pending.queues[job.queue].lineage()) for job in (claimant, victim))
-    # An eviction does not say which tasks it is for, so it gets the benefit of the doubt.
-    check = ReclaimCheck(ours[0], theirs[0], least_demand(claimant), capacity)
+    ours, theirs = (list(pending.queues[job.queue].lineage()) for job in (preemptor, victim))
+    # An eviction does not name the tasks that it is for, so it is judged by the job's smallest
+    # request.
+    check = ReclaimCheck(ours[0], theirs[0], least_demand(preemptor), capacity)
 
     def left(queue: Queue) -> Totals:
         return minus(staying(queue), taken.units) if queue in theirs else staying(queue)
@@ -80,10 +81,10 @@ def _reclaiming(
             if taken.get(name) and left(queue).get(name, 0) < units:
                 yield f"queue {queue.path} would fall below its guarantee of {name}"
     if rule == "guarantee":
-        sizes = [group.task.resources.units for group in claimant.groups.values() if group.waiting]
-        claiming = (queue for queue in ours if queue not in theirs)
-        if not any(within_guarantee(queue, size) for queue in claiming for size in sizes):
-            yield f"queue {claimant.queue} has no guarantee to restore"
+        sizes = [group.task.resources.units for group in preemptor.groups.values() if group.waiting]
+        reclaiming = (queue for queue in ours if queue not in theirs)
+        if not any(within_guarantee(queue, size) for queue in reclaiming for size in sizes):
+            yield f"queue {preemptor.queue} has no guarantee to restore"
     elif check.branch.share(left, capacity) < check.floor * (1 - _ROUNDING):
         holder = check.branch.queue.path
-        yield f"queue {holder} would be left a smaller share than {claimant.queue}"
+        yield f"queue {holder} would be left a smaller share than {preemptor.queue}"

@@ -16,7 +16,9 @@ def is_eligible(pending: PendingState, job: Job) -> bool:
 
 
 def least_demand(job: Job) -> Totals:
-    """The least that its next placement can take. Where tasks differ, the smallest count."""
+    """The smallest demand that its next placement can have. If tasks differ, the smallest are
+    counted.
+    """
     sizes = [group.task.resources.units for group in job.groups.values() if group.waiting]
     named, others = job.shortfall()
     count = max(sum(named.values()) + others, 1) if job.is_gang else 1
@@ -60,7 +62,7 @@ def has_reserved_room(
     pending: PendingState, record: Record[decisions.JobReleased]
 ) -> Iterator[str]:
     if _job(pending, record).reserved is None:
-        yield f"no room is held for job {record.subject}"
+        yield f"no room is reserved for job {record.subject}"
 
 
 def has_a_retry(pending: PendingState, record: Record[decisions.JobRetrying]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Checks of where tasks are placed, and of the room that is held for them."""
+"""Checks of placements, nominations and reservations."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from allotd.projections.state.nodes import Node
 from allotd.projections.state.totals import total
 
 _UNUSED = NodeUse()
-# Each record of a commit is stamped a little later than the time that was decided by.
+# A commit's records are stamped slightly later than the time that the scheduler decided at.
 _STAMPING_SECONDS = 0.1
 
 

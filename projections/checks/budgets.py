@@ -25,7 +25,7 @@ _MIB = 2**20
 
 
 def effects(state: State, subject: str, data: Data) -> int:
-    """At most how many jobs and allocations the event's fold goes over, besides its subject."""
+    """At most how many jobs and allocations the event's fold visits, besides its subject."""
     match data:
         case Config():
             return len(state.jobs)
@@ -115,7 +115,9 @@ class Budgets:
         return count
 
     def _with_names_of(self, records: list[Record[Any]]) -> dict[str, set[str]]:
-        """Every total is a map by resource name, and the node table has a column for each."""
+        """Resource names are limited because each adds a key to every total, and a column to the
+        node table.
+        """
         state, new = self._state, {scope: set(names) for scope, names in self._new_names.items()}
 
         def count(scope: str, names: Iterable[str], *in_use: Mapping[str, int]) -> None:

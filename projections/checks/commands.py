@@ -163,7 +163,7 @@ class CommandChecker:
                     raise Forbidden(f"`priority` is over the {highest} that {ancestor.path} allows")
 
     def _check_loans(self, job: Job, time_limit: float) -> None:
-        """A job that was backfilled must still end before the reservation starts."""
+        """A backfilled job must still end before the reservation whose room it uses starts."""
         loans = (job.borrowed if job.allocated else {}) | self._ahead.get(("loans", job.id), {})
         for id, since in loans.items() if time_limit > job.time_limit else ():
             reserved = self._state.reserving[id].reserved if id in self._state.reserving else None
@@ -175,7 +175,7 @@ class CommandChecker:
                 )
 
     def _bound_names(self, principal: str) -> set[str]:
-        """The names that a queue may know this caller by. An admin has none, and is not bound."""
+        """The names that a queue's lists of users can match for this caller. An admin is exempt."""
         token = self._state.tokens.get(principal)
         if token is None:
             return {principal}

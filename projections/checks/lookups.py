@@ -37,7 +37,9 @@ class Lookups:
             self.nodes[subject] = Removal(data.removed, data.source, data.id)
 
     def note_for(self, event: Event) -> Archived | None:
-        """What the event's record must say for replay to need no disk."""
+        """The facts to store in the event's record, so that replay can apply it without reading the
+        store.
+        """
         if not (self.jobs or self.allocations or self.nodes):
             return None
         gone = event.data.ABOUT == "allocation" and event.subject in self.allocations

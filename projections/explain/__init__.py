@@ -1,1 +1,1 @@
-"""The causes of a wait, a file for each kind. `why.py` decides which of them is told."""
+"""The causes of a wait, a file for each kind. `why.py` decides which one to report."""

@@ -16,7 +16,8 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import copy_queues
 from allotd.projections.state.quotas import Breach
 
-# A bound on one answer's work. Admitted jobs of any further kind are taken to be able to start.
+# This bounds the work of one answer. Admitted jobs beyond this many kinds are assumed to be
+# schedulable.
 _KINDS_EXAMINED = 500
 
 
@@ -27,7 +28,7 @@ class Limits:
         self._table, self._state, self._now = table, table.state, now
 
     def in_the_way(self, request: PlacementRequest, usable: list[Job]) -> Cause | None:
-        """`usable` are the jobs whose reservations the party may use."""
+        """The quota that blocks the request, which may use the reservations of `usable`."""
         job, state, demand = request.job, self._state, request.demand
         queue = state.queues[job.queue]
         if found := quotas.breach(queue, job, demand, reserved=False):
@@ -50,7 +51,7 @@ class Limits:
 
     @cached_property
     def _gate(self) -> Gate:
-        """The gate as `enqueue` sees it: admitted jobs that can't start do not fill it."""
+        """The gate as `enqueue` sees it, without the admitted jobs that can't start."""
         queues = copy_queues(self._state.queues)
         unschedulable: dict[Hashable, bool] = {}
         for job in self._state.jobs.values():

@@ -18,12 +18,12 @@ from allotd.projections.fit.task_classes import TaskClass, task_class_of
 from allotd.projections.state.jobs import Job
 from allotd.projections.wording import size
 
-# A bound on one answer's work, for a job of very many unlike groups.
+# This bounds the work of one answer, for a job with very many different groups.
 _CLASSES_EXAMINED = 256
 
 
 def never_starts(table: ScratchTable, job: Job) -> Cause | None:
-    """Looks at the tasks that have yet to be placed, even if they may not ask for room now."""
+    """Why its unplaced tasks can never start, even if it is on hold or waits for another job."""
     if job.is_gang and job.below_minimum:
         return _never(PlacementRequest(table, job, None), "It")
     waiting = [group for group in job.groups.values() if group.waiting]
@@ -37,7 +37,7 @@ def never_starts(table: ScratchTable, job: Job) -> Cause | None:
 
 
 def _never(request: PlacementRequest, who: str) -> Cause | None:
-    """If both the nodes and a limit rule it out, both are told: mending one would not do."""
+    """If both the nodes and a quota rule it out, both are reported: each must be fixed."""
     job, table = request.job, request.table
     cause, obstacles = Cause("queue_max", "", never=True), []
     if not request.could_ever_fit():
@@ -62,7 +62,7 @@ def _never(request: PlacementRequest, who: str) -> Cause | None:
 
 
 def _nodes(request: PlacementRequest, cause: Cause) -> Obstacle:
-    """Also gives `cause` its reason, and its counts of nodes."""
+    """Also fills in the reason and the node counts of `cause`."""
     table = request.table
     if request.job.is_too_large:
         cause.reason = "gang"
@@ -77,7 +77,7 @@ def _nodes(request: PlacementRequest, cause: Cause) -> Obstacle:
         if not table.room_for(task_class, empty=True).any()
     ]
     required = {each.task_class for each in request.parts if each.required}
-    # A group that the minimum can do without is to blame only if no other could stand in.
+    # An optional group is the cause only if no other group could make up the minimum.
     if blamed := unfit if len(unfit) == len(task_classes) else [s for s in unfit if s in required]:
         cause.reason = "no_node_fits"
         with_nodes(table, cause, blamed[0], table.capacity, ever=True)

@@ -17,7 +17,7 @@ _QUEUES_NAMED = 5
 class _Gap(NamedTuple):
     queue: str
     key: str
-    """The key of the config that closes it."""
+    """The config key that would prevent it."""
 
 
 _DANGERS = {
@@ -27,13 +27,13 @@ _DANGERS = {
 
 
 def warnings_on_joining(queues: dict[str, Queue], tokens: Tokens, token: str) -> list[str]:
-    """About the open queues that this token shares with another user's."""
+    """Warnings about the open queues that this token shares with another user's."""
     shared = _shared(queues, tokens)
     return _describe(gap for queue, users in shared if token in users for gap in _gaps(queue))
 
 
 def warnings_on_reconfiguring(before: Config, after: Config, tokens: Tokens) -> list[str]:
-    """About the queues that are shared and open under the new config, and were not before."""
+    """Warnings about the queues that the new config makes both shared and open."""
     old, new = (
         [gap for queue, _ in _shared(build_queues(config), tokens) for gap in _gaps(queue)]
         for config in (before, after)

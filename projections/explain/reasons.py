@@ -53,7 +53,7 @@ def waiting_by_reason(explainer: Explainer) -> Waiting:
 
 
 def reasons_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Reason | None]:
-    """Why each of those jobs that wait does."""
+    """The reason for each of these jobs that is waiting."""
     kinds = _by_kind(explainer.state, filter(_waits, jobs))
     found = ((explainer.why(alike[0]).reason, alike) for alike in kinds)
     return {job.id: reason for reason, alike in found for job in alike}
@@ -72,7 +72,9 @@ def _by_kind(state: State, jobs: Iterable[Job]) -> Collection[list[Job]]:
 
 
 def _kind(state: State, job: Job) -> Hashable:
-    """Jobs of one kind wait for the same reason. One with a past of its own is like no other."""
+    """Jobs with equal keys wait for the same reason. A job that has run or been held gets its own
+    key.
+    """
     if job.held or job.blockers:
         return job.held
     if job.reserved or job.not_before or any(job.counts.values()):

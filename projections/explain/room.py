@@ -107,7 +107,7 @@ def _no_node(table: NodeTable, part: GroupRequest) -> Cause:
 
 
 def _usable(table: NodeTable, task_class: TaskClass, name: str, free: Ints) -> Ints:
-    """How much of a resource each node could give this shape."""
+    """How much of a resource each node could give to tasks of this class."""
     amounts: Ints = free[table.columns.get(name, UNKNOWN)]
     if name == "gpu":
         amounts = np.minimum(

@@ -73,7 +73,7 @@ class _Diagnosis:
         self._limits = limits
 
     def answer(self) -> Cause:
-        """What lasts is told first. A hold or a dependency stays the `reason` all the same."""
+        """Permanent causes are reported first, but a hold or a dependency is still the `reason`."""
         never = never_starts(self._table, self._job)
         asked_for = self._held_back()
         if asked_for and never:
@@ -160,6 +160,6 @@ class _Diagnosis:
             return None
         return Cause(
             "reserved",
-            f"The room that would fit it is held for job {reservers[0]}",
+            f"The room that would fit it is reserved for job {reservers[0]}",
             {"job": reservers[0]},
         )

@@ -31,44 +31,47 @@ class Branch(NamedTuple):
 
 
 def staying(queue: Queue) -> Totals:
-    """What a queue will hold once the evictions under way are done."""
+    """What a queue will have allocated once the evictions in progress are done."""
     if not (queue.leaving or queue.nominated):
         return queue.allocated
     return minus(total([queue.allocated, queue.nominated]), queue.leaving)
 
 
 def within_guarantee(queue: Queue, demand: Totals) -> bool:
-    """Whether the guarantee speaks of something in `demand`, and has room for all of that."""
+    """Whether the guarantee names a resource in `demand`, and has room for all such resources."""
     used = staying(queue)
     named = [name for name in queue.guarantee if demand.get(name)]
     return bool(named) and all(used.get(n, 0) + demand[n] <= queue.guarantee[n] for n in named)
 
 
 class ReclaimCheck:
-    """A claim for `demand` against another queue, judged where their paths part."""
+    """Whether one queue may reclaim `demand` from another. Their branches are compared below their
+    nearest common parent.
+    """
 
     def __init__(
-        self, claimant: Queue, holder: Queue, demand: Totals, capacity: Mapping[str, int]
+        self, preemptor: Queue, victim: Queue, demand: Totals, capacity: Mapping[str, int]
     ) -> None:
-        ours, theirs = list(claimant.lineage()), list(holder.lineage())
+        ours, theirs = list(preemptor.lineage()), list(victim.lineage())
         while ours and theirs and ours[-1] is theirs[-1]:
             ours.pop()
             theirs.pop()
         self._capacity, self.exposed = capacity, theirs
-        self.branch = Branch(theirs[-1]) if theirs else Branch(holder, own=True)
-        own_branch = Branch(ours[-1]) if ours else Branch(claimant, own=True)
+        self.branch = Branch(theirs[-1]) if theirs else Branch(victim, own=True)
+        own_branch = Branch(ours[-1]) if ours else Branch(preemptor, own=True)
         self.share = self.branch.share(staying, capacity)
         self.floor = own_branch.share(staying, capacity, demand)
-        """The claimant's resulting share."""
+        """The share that the reclaiming branch would have. The other may not be taken below it."""
         self.rule: Literal["guarantee", "fair_share"] | None = None
         if any(within_guarantee(queue, demand) for queue in ours):
             self.rule = "guarantee"
-        # Strictly, or two queues with equal shares could take the same room in turns for ever.
+        # The comparison is strict, or two queues with equal shares could reclaim from each other
+        # for ever.
         elif self.share > self.floor + _ROUNDING:
             self.rule = "fair_share"
 
     def permits(self, taken: Usage) -> bool:
-        """Whether the holder may lose this much."""
+        """Whether the victim's queue may lose this much."""
         for queue in self.exposed:
             if queue.guarantee:
                 used, lost = staying(queue), taken(queue)

@@ -20,7 +20,9 @@ Chooser = Callable[[NodeTable, TaskClass, NodeMask], Location]
 Finder = Callable[[TaskClass, NodeMask], Location | None]
 """Finds room among nodes that are allowed, and takes it."""
 DeadEnds = dict[int, None]
-"""Digests of a gang and a domain's free room, where it did not fit. They can't go stale."""
+"""Digests of a gang with a domain's free room, for searches that failed. Any change gives another
+digest, so they can't go stale.
+"""
 
 # A gang this large fills each node that it chooses, rather than choose once for every task.
 _BULK_TASKS = 256
@@ -81,7 +83,7 @@ def bind_now(
 def try_binding(
     request: PlacementRequest, find: Finder, domain: NodeMask | None
 ) -> list[Binding] | None:
-    """One try, hardest tasks first. If it fails, the caller gives back what `find` took."""
+    """One attempt, hardest tasks first. If it fails, the caller rolls back what `find` took."""
     bindings: list[Binding] = []
     taken: dict[str, Counter[int]] = {part.group: Counter() for part in request.parts}
 

@@ -1,4 +1,4 @@
-"""The arithmetic of `enqueue`: what counts against a job that asks to be admitted."""
+"""The admission gate of `enqueue`: what counts against a job that asks to be admitted."""
 
 from collections.abc import Hashable, Iterator
 
@@ -30,7 +30,7 @@ class Gate:
             add(self._guaranteed.setdefault(queue.parent, {}), _within_guarantee(queue))
 
     def own_load(self, queue: Queue) -> ByPriority:
-        """What the queue's own jobs count for, with the one that is first in line."""
+        """The load of the queue's own jobs, including the pending one that has a reservation."""
         if (first := self.reserved_for.get(queue.path)) is None:
             return queue.by_priority
         level = total([queue.by_priority.get(first.priority, {}), self._least_of(first)])
@@ -64,7 +64,9 @@ class Gate:
         )
 
     def scoped_breach(self, job: Job, demand: Totals) -> Breach | None:
-        """Work that its own quota would stop stays out, or it would fill the gate for others."""
+        """A job that its own quota would block is not admitted, or it would keep other users' jobs
+        out.
+        """
         for quota in self._scoped_quotas(job):
             sums = self._sums_of(quota.id, quota.usage.by_priority)
             if found := quota.breach(sums.at_or_above(job.priority, quota.limit), job, demand):
@@ -72,7 +74,7 @@ class Gate:
         return None
 
     def admit(self, job: Job, demand: Totals) -> None:
-        """Count an admission. Only for a copy of the queues."""
+        """Count an admission. This changes the queues, so they must be a copy."""
         queue = self._queues[job.queue]
         guaranteed = [ancestor for ancestor in queue.lineage() if ancestor.guarantee]
         for ancestor in guaranteed:

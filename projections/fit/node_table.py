@@ -81,7 +81,7 @@ class NodeTable:
         ]
 
     def column_of(self, amounts: Mapping[str, float], absent: float) -> list[float]:
-        """The amounts as upper bounds, one for each column. None is below zero."""
+        """The amounts as upper bounds, one for each column. Negative amounts count as zero."""
         column = [math.inf] * len(self.free)
         for name, position in self.columns.items():
             column[position] = max(amounts.get(name, absent), 0)
@@ -120,7 +120,7 @@ class NodeTable:
         )
 
     def room_for(self, task_class: TaskClass, *, empty: bool = False) -> Ints:
-        """How many tasks of this shape each node has room for now, or if it were empty."""
+        """How many tasks of this class each node has room for now, or if it were empty."""
         free = self.capacity if empty else self.free
         room: Ints = free[TASKS].copy()
         for column, units in self.need(task_class.resources):

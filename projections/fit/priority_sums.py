@@ -1,4 +1,4 @@
-"""What is held at a priority or above, without summing the priorities for each question."""
+"""Prefix sums that give the load at or above a priority without a pass over all priorities."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
@@ -9,10 +9,11 @@ ByPriority = Mapping[int, Totals]
 
 
 class PrioritySums:
-    """Running sums of a load by priority, as it is now. It must be told of what is added later."""
+    """Sums of a load by priority. They are a snapshot, so pass later additions to `add`."""
 
     def __init__(self, by_priority: ByPriority) -> None:
-        # Later additions are few, and kept apart so that they need not shift the many.
+        # Later additions are few. They are summed apart, so that each need not shift the large
+        # sums.
         self._first: dict[str, _Sums] = {}
         self._later: dict[str, _Sums] = {}
         for priority in sorted(by_priority, reverse=True):

@@ -89,7 +89,7 @@ def reservers_in(state: State) -> dict[str, Job]:
 def may_evict_from(job: Job) -> float:
     """The end of its preemption backoff, which doubles each time an evicted job evicts it.
 
-    Without one, guarantees on different resources can let jobs evict each other in a ring.
+    Without a backoff, guarantees on different resources can let jobs evict each other in a cycle.
     """
     if job.eviction is None or job.eviction_streak <= EVICTIONS_WITHOUT_BACKOFF:
         return 0

@@ -1,1 +1,1 @@
-"""What each event does to the books. A fold is total: a logged event can not raise."""
+"""What each event does to the state. A fold never raises, since a logged event can't be refused."""

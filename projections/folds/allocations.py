@@ -88,10 +88,10 @@ def stop_requested(state: State, record: Record[StopRequested]) -> Applied:
 def preempted(state: State, record: Record[AllocationPreempted]) -> Applied:
     allocation = state.allocations.get(record.subject)
     if allocation and (job := state.jobs.get(allocation.job or "")):
-        claimant = state.jobs.get(record.data.by)
-        if claimant is None or claimant.eviction is None:
+        preemptor = state.jobs.get(record.data.by)
+        if preemptor is None or preemptor.eviction is None:
             job.eviction_streak = 0
-        elif job.eviction is None or job.eviction.seq < claimant.eviction.seq:
+        elif job.eviction is None or job.eviction.seq < preemptor.eviction.seq:
             job.eviction_streak += 1
         job.eviction = record
     return dismissed(state, record)
@@ -127,7 +127,7 @@ def disrupt(state: State, allocation: Allocation, cause: Disruption) -> None:
 
 
 def find_or_add(state: State, id: str) -> Allocation:
-    """The allocation, with any statuses that waited for it. The caller settles it."""
+    """The allocation, with any statuses that were parked for it. The caller must recompute it."""
     allocation = state.allocations.get(id)
     if allocation is None:
         allocation = state.add_allocation(id)

@@ -52,7 +52,7 @@ def updated(state: State, job: Job, record: Record[JobUpdated]) -> None:
 
 def held(state: State, job: Job, record: Record[decisions.JobHeld]) -> None:
     state.update_job(job, job.priority, job.time_limit, held=True)
-    # A release starts the count afresh.
+    # Releasing a job resets its count of disruptions.
     job.held_for, job.disruptions = record.data.cause, Disruptions()
 
 
@@ -212,7 +212,7 @@ def _reserved_room(
 def _unused(
     job: Job, slots: tuple[Slot, ...], placements: tuple[Placement, ...]
 ) -> tuple[Slot, ...]:
-    """What is left of a claim: a placement uses up the slot that it is in, or one on its node."""
+    """What is left of a nomination once placements use up their slots, or others on their nodes."""
     near: dict[tuple[str, str], dict[int, Slot]] = {(p.task, p.node): {} for p in placements}
     for position, slot in enumerate(slots):
         if (slot.task, slot.node) in near:

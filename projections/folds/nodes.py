@@ -99,7 +99,9 @@ def archived(state: State, record: Record[NodeArchived]) -> Applied:
 
 
 def restore_archived(state: State, id: str, last: Removal, fact: Record[Any]) -> None:
-    """Put an archived node back, as removed, for a fact about it to merge as it would have."""
+    """Restore an archived node as removed, so that a late fact merges as if it had never been
+    archived.
+    """
     node = state.nodes[id] = Node.placeholder(id)
     time = last.time.timestamp()
     node.removal = Record(

@@ -21,7 +21,7 @@ def noted_as_archived(record: Record[Any]) -> list[tuple[str, str]]:
 
 
 def as_if_on_time(record: Record[Any], archived: Container[tuple[str, str]]) -> Record[Any]:
-    """A late event as it would have been logged when only `archived` had left memory."""
+    """A late event with the note that it would have had if only `archived` had been archived."""
     if record.archived is None:
         return record
     jobs, nodes = record.archived.jobs, record.archived.nodes

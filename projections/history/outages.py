@@ -42,14 +42,16 @@ class Outages:
             life.loss_seqs.append(record.seq)
 
     def holds_until(self, node: str, time: float, seq: int) -> float:
-        """When the node lost what a record put there. For one that stays parked, never after it."""
+        """When the node lost an allocation that this record put there. A fact that stays parked
+        never held one.
+        """
         life = self._lives.get(node)
         if life is None or life.registered[0] == -math.inf:
             return time
         removal = bisect_left(life.removals, (time,))
         if removal and life.registered < life.removals[removal - 1]:
             return time
-        # As in the books, a report from a clock that runs ahead does not outlive a loss.
+        # As in the live state, a report from a clock that runs ahead does not undo a loss.
         loss = min(bisect_left(life.loss_times, time), bisect_left(life.loss_seqs, seq))
         return min(
             life.removals[removal][0] if removal < len(life.removals) else math.inf,

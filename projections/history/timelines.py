@@ -1,4 +1,4 @@
-"""Which records belong to the story of a job, node or allocation."""
+"""Which records belong to the history of a job, node or allocation."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ LATE_SECONDS = 1.0
 """An event that took less than this to be logged is on time."""
 
 NODE_DISRUPTIONS = (decisions.NodeLost, facts.NodeRemoved, commands.NodeDrained)
-"""What can happen to a node that its allocations feel."""
+"""The events of a node that affect its allocations."""
 _JOB_DISRUPTIONS = (commands.JobCancelled, decisions.JobFinished, decisions.JobRequeued)
 _JOB_ENDINGS = (decisions.JobFinished.TYPE, commands.JobCancelled.TYPE)
 NO_EFFECT_AFTER = {
@@ -45,10 +45,10 @@ class StoryLine(Struct, gc=False):
 
 
 class Timeline:
-    """Is shown records in the log's order. It may be spared those that can't belong.
+    """Filters records in the log's order. The caller may skip those that can't belong.
 
-    `allocations` are those known to belong beforehand, so that an end which overtook its report
-    is told too.
+    `allocations` are those already known to belong, so that an end that arrived before its report
+    is included.
     """
 
     def __init__(self, kind: Kind, id: str, allocations: Iterable[str] = ()) -> None:
@@ -104,7 +104,7 @@ class Timeline:
             case facts.AllocationStatus():
                 if not ours or self.kind == "node":
                     return False
-                # A status that only brings new measurements is no news.
+                # A status that only brings new measurements is left out.
                 said, self._last_said[id] = self._last_said.get(id), (data.status, data.message)
                 return said != self._last_said[id]
             case facts.AllocationEnded() if ours:
@@ -117,7 +117,7 @@ class Timeline:
         return ours
 
     def _arrive(self, allocation: str, node: str, job: str | None) -> None:
-        self._settle(allocation, node)
+        self._track_node(allocation, node)
         self.allocations.add(allocation)
         self.subjects.update((allocation, node))
         if job and self.kind == "allocation":
@@ -125,16 +125,17 @@ class Timeline:
             self.subjects.add(job)
 
     def _leave(self, allocation: str) -> None:
-        self._settle(allocation, "")
-        if self.kind == "node":  # A node's story is long, and must not keep all that it ever held.
+        self._track_node(allocation, "")
+        # Ended allocations are forgotten, or a node's long history would keep them all in memory.
+        if self.kind == "node":
             self.allocations.discard(allocation)
             self._reported.pop(allocation, None)
             del self._nodes[allocation]
             if allocation != self.id:
                 self.subjects.discard(allocation)
 
-    def _settle(self, allocation: str, node: str) -> None:
-        """An allocation that has left is on the node "", and stays there."""
+    def _track_node(self, allocation: str, node: str) -> None:
+        """Track which node an allocation is on. Once it has left, that is "" for good."""
         former = self._nodes.get(allocation)
         if former != "":
             self._residents[former or ""] -= 1

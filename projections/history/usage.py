@@ -1,9 +1,9 @@
 """Resource hours over a period, by the events' own times.
 
 A late event can correct any part of the past, so a single pass would have to keep every allocation
-that ever was. The log is folded twice instead. `Hindsight` learns the few things that reach back:
-outages, and which archived work is mentioned again. `Meter` can then close each other allocation
-when it is archived, and holds only the live ones with their reports.
+that ever was. The log is folded twice instead. `Corrections` collects the few things that change
+the past: outages, and archived work that is mentioned again. `Meter` can then close each other
+allocation when it is archived, and keeps only the live ones with their reports.
 
 Sums are whole units times whole microseconds, so their order can't change them.
 """
@@ -61,8 +61,8 @@ class UsageView(Question, frozen=True, kw_only=True):
     foreign: Hours
 
 
-class Hindsight:
-    """The first pass."""
+class Corrections:
+    """The first pass, which finds the events that correct earlier usage."""
 
     def __init__(self) -> None:
         self.outages = Outages()
@@ -114,11 +114,11 @@ class Meter:
         *(JobSubmitted, JobPlaced, JobArchived, TokenIssued),
     )
 
-    def __init__(self, question: Question, hindsight: Hindsight) -> None:
+    def __init__(self, question: Question, corrections: Corrections) -> None:
         self.open: dict[str, _Timeline] = {}
         self.accounts: dict[str, tuple[str, str]] = {}
         """The queue and user of each job."""
-        self._question, self._hindsight = question, hindsight
+        self._question, self._hindsight = question, corrections
         self._since = question.since.timestamp() if question.since else -math.inf
         self._until = question.until.timestamp()
         self._users: dict[str, str | None] = {}

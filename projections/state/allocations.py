@@ -14,8 +14,9 @@ from allotd.events.record import Record
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
 
 AttemptState = Literal["starting", "running", "leaving", "lost", "succeeded", "failed", "void"]
-"""How an allocation counts for its job. `leaving` was told to make way and its task waits for it
-to end; `void` no longer counts at all."""
+"""How an allocation counts for its job. `leaving` was told to stop, and its task waits for it to
+end. `void` no longer counts at all.
+"""
 
 
 class Allocation(Struct, gc=False):
@@ -46,7 +47,7 @@ class Allocation(Struct, gc=False):
     job_finished_at: float = math.inf
     """When its job finished, if that is what told it to stop."""
 
-    # Derived from the above by the books, which charge exactly this.
+    # `State` derives these from the fields above, and its totals count exactly these values.
     node: str | None = None
     resources: Resources = NOTHING
     job: str | None = None
@@ -54,7 +55,7 @@ class Allocation(Struct, gc=False):
     status: AllocationState = "placed"
     attempt_state: AttemptState = "void"
     parked: bool = False
-    """It is known only from reports that wait for a removed node, so no job has lost it."""
+    """It is known only from parked reports about a removed node, so it does not count as lost."""
 
     @property
     def active(self) -> bool:

@@ -1,8 +1,8 @@
-"""The cluster's entities and totals, and the bookkeeping that keeps the two in step.
+"""The cluster's entities and totals, and the code that keeps the two in step.
 
-A fold changes what is known about an entity and then settles it: its old charge is taken back,
-its status is derived anew, and its new charge is made. So the totals depend on what is known,
-never on the order in which it was learned.
+A fold changes what is known about an entity and then recomputes it: its old amounts are subtracted
+from the totals, its status is derived again, and its new amounts are added. So the totals depend on
+what is known, never on the order in which it was learned.
 """
 
 from typing import Any, get_args
@@ -26,7 +26,9 @@ _UNDER_WAY = ACTIVE - {"stopping"}
 
 
 class Changes(Struct):
-    """Ids of what changed since its watcher last looked. Dicts, because their order repeats."""
+    """Ids of what changed since its watcher last looked. Dicts are used because their order is
+    deterministic.
+    """
 
     nodes: dict[str, None] = {}
     jobs: dict[str, None] = {}
@@ -87,7 +89,9 @@ class State:
         return changes
 
     def watch(self) -> Changes:
-        """Note jobs and allocations too. Their ids outlive them here, so keep taking them."""
+        """Track jobs and allocations too. Their ids pile up until they are taken, so take them
+        regularly.
+        """
         changes = self.watch_nodes()
         changes.jobs = dict.fromkeys(self.jobs)
         changes.allocations = dict.fromkeys(self.allocations)
@@ -210,7 +214,9 @@ class State:
             queue.charge(job, job.allocated, 1)
 
     def stop_attempts(self, job: Job) -> None:
-        """All that a finished job runs is stopping. It keeps its room, so only counts move."""
+        """Mark all of a finished job's tasks as stopping. They keep their room, so only counts
+        change.
+        """
         for allocation in self.attempts.get(job.id, {}).values():
             if allocation.status in _UNDER_WAY and allocation.node:
                 self._progress(allocation, self.nodes[allocation.node], job, "stopping")
@@ -221,7 +227,9 @@ class State:
         job.leaving = job.allocated.copy()
 
     def charge_job(self, job: Job, sign: int) -> None:
-        """Make or take back all that a job adds to its queues, around a change to those."""
+        """Add or subtract all that a job counts for in its queues. Call it before and after
+        changing them.
+        """
         queue = self.queues.get(job.queue)
         if queue is None:
             return
@@ -268,7 +276,7 @@ class State:
     def _progress(
         self, allocation: Allocation, node: Node, job: Job | None, status: AllocationState
     ) -> None:
-        """The commonest change leaves the charge as it is, so only the counts move."""
+        """A fast path for the commonest change, which alters the counts but not the resources."""
         self.allocation_counts[allocation.status] -= 1
         self.allocation_counts[status] += 1
         former, allocation.status = allocation.attempt_state, status

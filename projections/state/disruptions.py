@@ -20,7 +20,7 @@ class Disruptions(Struct, gc=False):
     """The kind that has reached its bound, until the job is held for it."""
 
     def note(self, cause: Disruption, task: TaskKey, placed_seq: int, seq: int) -> None:
-        """Only a later run counts again, so that a rack that takes a whole gang counts once."""
+        """Each run counts once, so a rack failure that takes a whole gang is one disruption."""
         count, last = self.seen.get((cause, task), (0, 0))
         if placed_seq > last:
             self.seen[cause, task] = count + 1, seq

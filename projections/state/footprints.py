@@ -6,7 +6,7 @@ from allotd.events import codec, limits
 from allotd.events.commands import JobSubmitted
 from allotd.projections.state.totals import Totals, add
 
-# A task group can be written in 20 bytes, and takes many times that in the books.
+# A task group can be written in 20 bytes, and takes many times that in memory.
 _GROUP_BYTES = 512
 
 

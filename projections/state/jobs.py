@@ -1,4 +1,4 @@
-"""One job: its spec, how its tasks stand, and the room that is held for it."""
+"""One job: its spec, the state of its tasks, and the room that is reserved for it."""
 
 from typing import Any, get_args
 
@@ -17,7 +17,7 @@ NO_TASKS: dict[AttemptState, int] = dict.fromkeys(get_args(AttemptState), 0)
 
 
 class Group(Struct, gc=False):
-    """The like tasks of one entry in a job's `tasks`."""
+    """The identical tasks of one entry in a job's `tasks`."""
 
     name: str
     task: Task
@@ -34,9 +34,9 @@ class ReservedRoom(Struct, frozen=True, gc=False):
     """Room set aside for a waiting job: a nomination, or else a reservation.
 
     A nomination is for room that evictions are freeing. A reservation is for room that running
-    tasks will free when they end. One without slots only keeps room under the queue's max. That
-    of a pending job only keeps its place at the gate, and has no `demand`: it would otherwise
-    block the admitted work that it waits for.
+    tasks will free when they end. One without slots only keeps room under the queue's max. A
+    pending job's reservation only keeps its place for admission. It has no `demand`, which would
+    block the admitted work that the job waits for.
     """
 
     is_nomination: bool
@@ -65,7 +65,7 @@ class Job(Struct, gc=False):
     status: JobStatus = "pending"
     admitted: bool = False
     launched: bool = False
-    """Whether the daemon has placed it since it last had to wait whole."""
+    """Whether the daemon has placed it since it last went back to the queue."""
     waiting: int = 0
     committed: Totals | None = None
     """Its minimum, while it is admitted, not held and not yet placed."""
@@ -73,7 +73,7 @@ class Job(Struct, gc=False):
     active: int = 0
     """How many of its allocations take room."""
     allocated: Totals = {}
-    """What its active allocations take, so that it changes priority or queue as one amount."""
+    """The total of its active allocations, so that a new priority or queue moves one amount."""
     leaving: Totals = {}
     """The part of `allocated` that is stopping."""
     blockers: dict[str, None] = {}
@@ -87,7 +87,7 @@ class Job(Struct, gc=False):
     """Why it is on hold, if the daemon put it there."""
     reserved: ReservedRoom | None = None
     borrowed: dict[str, float] = {}
-    """The jobs whose reserved room it was lent, and when it last was."""
+    """The jobs whose reserved room it was backfilled into, and when that last happened."""
     excess_bytes: int = 0
     """What it counts for under its token's limits on size."""
     eviction: Record[AllocationPreempted] | None = None
@@ -164,7 +164,7 @@ class Job(Struct, gc=False):
             return None
         if self.total == 1:
             return total([self.spec.tasks[0].resources.units])
-        # An admitted job has no task present, so this is always the same.
+        # An admitted job has no tasks yet, so the result is always the same and can be cached.
         if self.cached_minimum is None:
             self.cached_minimum = self.demand(self.next_tasks())
         return self.cached_minimum

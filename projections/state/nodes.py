@@ -113,7 +113,7 @@ class Node(Struct, gc=False):
         return "draining" if isinstance(self.cordon.data, NodeDrained) else "cordoned"
 
     def removed_since(self, decision: Record[Any]) -> bool:
-        """Whether a removal undoes this command or decision, which can't have known of it."""
+        """Whether a later removal undoes this command or decision."""
         removal = self.removal
         return removal is not None and decision.seq < removal.seq and decision.time <= removal.time
 
@@ -126,7 +126,7 @@ class Node(Struct, gc=False):
         return fact.time > self.removal.time
 
     def parks_whole(self, allocation: Allocation) -> bool:
-        """Whether all that is known of an allocation came after the node's removal, and waits."""
+        """Whether all facts about an allocation came after the node's removal, and are parked."""
         if self.exists or self.removal is None or allocation.placed:
             return False
         return allocation.started > self.removal.time

@@ -16,7 +16,7 @@ class Parking:
         self.by_principal: Counter[str] = Counter()
         self._reports: Counter[str] = Counter()
         self._void: set[str] = set()
-        """Allocations that ended and left memory while reports of them waited here."""
+        """Allocations that ended and were archived while reports of them were parked here."""
 
     def park(self, awaited: Awaited, record: Record[Any]) -> Literal["parked"]:
         self._facts.setdefault(awaited, []).append(record)

@@ -1,4 +1,4 @@
-"""How much each user has used lately."""
+"""Each user's recent usage, as an average with a 24-hour half-life."""
 
 from collections.abc import Mapping
 
@@ -7,8 +7,8 @@ from msgspec import Struct
 from allotd.projections.state.totals import Totals, add, dominant_share
 
 HALF_LIFE_SECONDS = 86_400
-# What is held now counts as if it had been held this long already, so that users who have used
-# alike take turns within one pass.
+# A running allocation counts as if it had already run this long, so that users with equal usage
+# take turns within one cycle.
 _HEAD_START_SECONDS = 60
 
 
@@ -16,7 +16,7 @@ class RecentUse(Struct, gc=False):
     at: float
     holding: Totals = {}
     average: dict[str, float] = {}
-    """A decaying mean of `holding`, up to `at`."""
+    """The exponentially decaying average of `holding`, up to `at`."""
 
     def change(self, amounts: Mapping[str, int], times: int, now: float) -> None:
         if now > self.at:

@@ -38,7 +38,7 @@ def validate(state: State) -> None:
     by_job: dict[str, list[Allocation]] = {}
     for allocation in everything:
         _same(
-            f"standing of {allocation.id}",
+            f"attempt state of {allocation.id}",
             allocation.attempt_state,
             allocation.derive_attempt_state(),
         )
@@ -157,4 +157,4 @@ def _same_counts(what: str, kept: object, members: Iterable[object]) -> None:
 
 def _same(what: str, kept: object, recounted: object) -> None:
     if kept != recounted:
-        raise StateError(f"{what}: the books have {kept}, and a recount gives {recounted}")
+        raise StateError(f"{what}: the state has {kept}, and a recount gives {recounted}")

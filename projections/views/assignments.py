@@ -15,7 +15,8 @@ from allotd.events.quantities import Resources
 from allotd.events.times import to_datetime
 from allotd.projections.state.lifecycles import AllocationState
 
-if TYPE_CHECKING:  # The client reads these structs, and has no use for the books.
+# The client imports these structs, and should not have to load the state's modules.
+if TYPE_CHECKING:
     from allotd.projections.state.allocations import Allocation
     from allotd.projections.state.cluster import State
     from allotd.projections.state.jobs import Job

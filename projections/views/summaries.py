@@ -1,4 +1,4 @@
-"""The whole cluster at a glance, in answers that stay small and quick however large it is."""
+"""Summaries of the whole cluster, which stay small and quick however large it is."""
 
 import heapq
 from collections import Counter

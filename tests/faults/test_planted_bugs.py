@@ -8,7 +8,7 @@ from allotd.daemon.agent.machine import Agent
 from allotd.daemon.writer import Writer, loop
 from allotd.daemon.writer.clock import LogClock
 from allotd.daemon.writer.heartbeats import Heartbeats
-from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.live_table import LiveTable
 from tests.faults.broken import Broken
 from tests.faults.simulation import Simulation
 from tests.faults.test_simulation import SEEDS
@@ -28,21 +28,21 @@ def assert_caught(complaint):
 
 
 def test_a_writer_that_remembers_ids_from_a_failed_commit_loses_acknowledged_writes(monkeypatch):
-    lookups, remembered = loop.lookups, {}
+    look_up, remembered = loop.look_up, {}
 
-    async def recall_with_a_cache(store, state, batches):
-        found = await lookups(store, state, batches)
+    async def look_up_with_a_cache(store, state, batches):
+        found = await look_up(store, state, batches)
         found.logged = remembered[store] = remembered.get(store, {}) | found.logged
         return found
 
-    monkeypatch.setattr(loop, "recall", recall_with_a_cache)
+    monkeypatch.setattr(loop, "look_up", look_up_with_a_cache)
     assert_caught("was acknowledged, but is not stored")
 
 
 def test_a_scheduler_that_overlooks_foreign_work_overcommits(monkeypatch):
-    count = NodeTable._count
+    count = LiveTable._recount
     monkeypatch.setattr(
-        NodeTable, "_count", lambda table, node: count(table, replace(node, occupied={}))
+        LiveTable, "_recount", lambda table, node: count(table, replace(node, occupied={}))
     )
     assert_caught("has less than")
 
@@ -56,10 +56,10 @@ def test_an_agent_that_starts_a_task_before_noting_it_starts_it_twice(monkeypatc
 def test_a_heartbeat_that_changes_state_without_a_record_differs_from_replay(monkeypatch):
     hear = Heartbeats.hear
 
-    def hear_and_forgive(liveness, id, now):
-        hear(liveness, id, now)
-        if id in liveness._state.nodes:
-            liveness._state.nodes[id].failed_starts = 0
+    def hear_and_forgive(heartbeats, id, now):
+        hear(heartbeats, id, now)
+        if id in heartbeats._state.nodes:
+            heartbeats._state.nodes[id].failed_starts = 0
 
     monkeypatch.setattr(Heartbeats, "hear", hear_and_forgive)
     assert_caught("replay differs from live state")

@@ -407,7 +407,7 @@ SECOND_EDITION = [
     (reserved_slots, 2, 3, "node n1 has less than 9 cpu in all"),
     (claimed_slots, 1, 2, "fewer than 2 waiting tasks"),
     (claim, ["reclaim"], ["allocate"], "no action that evicts"),
-    (release, True, False, "no room is held"),
+    (release, True, False, "no room is reserved"),
     (requeue, 2, 1, "is not a started gang below its minimum"),
     (archived_as, "cancelled", "succeeded", "is archived as succeeded"),
     (archived_node, "a", "n1", "node n1 is not removed"),

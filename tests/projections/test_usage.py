@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from allotd.events.times import to_datetime
-from allotd.projections.history.usage import Hindsight, Hours, Meter, Question, UsageRow
+from allotd.projections.history.usage import Corrections, Hours, Meter, Question, UsageRow
 from allotd.projections.projection import Projection
 from tests.ledger import (
     HOUR,
@@ -24,10 +24,10 @@ from tests.ledger import (
 def meter_for(records, since=None, until=24, by=("job",), **filters):
     start = None if since is None else to_datetime(MIDNIGHT + since * HOUR)
     question = Question(len(records), start, to_datetime(MIDNIGHT + until * HOUR), by, **filters)
-    hindsight = Hindsight()
+    corrections = Corrections()
     for record in records:
-        hindsight.apply(record)
-    return Meter(question, hindsight)
+        corrections.apply(record)
+    return Meter(question, corrections)
 
 
 def measure(events, **question):

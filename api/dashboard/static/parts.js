@@ -20,7 +20,7 @@ export const REASONS = {
   fragmentation: "Free room is scattered",
   gang: "The whole gang does not fit",
   queue_max: "A queue's max stops it",
-  reserved: "Room is held for others",
+  reserved: "Room is reserved for others",
   preempting: "Evicting to make room",
   dependency: "After another job",
   held: "On hold",
@@ -102,9 +102,9 @@ export const lateness = ({ late }) => late != null && badge("late", `${duration(
 export const key = (kind, text) => h("span.key", h("i", { class: kind }), text);
 
 /** One resource of a node or of the cluster. */
-export function usage(resource, books, ...more) {
+export function usage(resource, totals, ...more) {
   const [capacity, allocated, foreign, free] = ["capacity", "allocated", "occupied", "available"].map(
-    (name) => of(books[name], resource));
+    (name) => of(totals[name], resource));
   const part = (kind, name, value) => h("div", key(kind, name), h("strong", amount(resource, value)));
   const used = capacity ? percent((allocated + foreign) / capacity) : "–";
   return card(

@@ -10,7 +10,7 @@ import msgspec
 
 from allotd.events.record import decode_record
 from allotd.projections.history.outages import Outages
-from allotd.projections.history.usage import Hindsight, Meter, Question, UsageView
+from allotd.projections.history.usage import Corrections, Meter, Question, UsageView
 
 
 class _Outline(msgspec.Struct, gc=False):
@@ -23,11 +23,11 @@ class _Outline(msgspec.Struct, gc=False):
 def answer(lines: Iterator[bytes]) -> UsageView:
     question = msgspec.json.decode(next(lines), type=Question)
     outline = msgspec.json.Decoder(_Outline).decode
-    hindsight, wanted = Hindsight(), {kind.TYPE for kind in Outages.TYPES}
+    corrections, wanted = Corrections(), {kind.TYPE for kind in Outages.TYPES}
     for line in islice(lines, question.seq):
         if (seen := outline(line)).type in wanted or seen.archived:
-            hindsight.apply(decode_record(line))
-    meter, wanted = Meter(question, hindsight), {kind.TYPE for kind in Meter.TYPES}
+            corrections.apply(decode_record(line))
+    meter, wanted = Meter(question, corrections), {kind.TYPE for kind in Meter.TYPES}
     for _ in range(question.seq):
         if outline(line := next(lines)).type in wanted:
             meter.apply(decode_record(line))

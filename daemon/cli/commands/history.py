@@ -16,7 +16,7 @@ _decode_page = codec.decoder(Page[StoryLine]).decode
 async def history(
     id: str, /, *, kind: Kind | None = None, json: Json = False, connection: Connection = LOCAL
 ) -> None:
-    """Tell the story of a job, node or allocation, in the order in which things happened.
+    """Show the history of a job, node or allocation, in the order in which things happened.
 
     Parameters
     ----------

@@ -185,7 +185,7 @@ def _show(entries: list[Entry], counts: Counter[str]) -> None:
 
 
 def _count(taken: Counter[str], reading: Reading) -> str:
-    """`2 nodes, 1 job and the config`. A stream tells of one node many times, so has records."""
+    """`2 nodes, 1 job and the config`. A stream repeats subjects, so it counts records."""
     plural = " records" if reading.is_live else "s"
     parts = [
         f"{taken[kind]:,} {kind}{plural * (taken[kind] > 1)}"

@@ -29,7 +29,7 @@ _LINES_BESIDE_ROWS = 16
 _SHORTEST_INTERVAL_SECONDS = 0.1
 
 
-class _Glance(Struct):
+class _Snapshot(Struct):
     cluster: ClusterView
     queues: list[QueueView]
     nodes: list[NodeView]
@@ -51,25 +51,25 @@ async def top(
     pause = max(Duration.of(interval), _SHORTEST_INTERVAL_SECONDS)
     console = Console()
     async with connection.open() as client:
-        glance = await _look(client, console)
+        snapshot = await _fetch(client, console)
         if json:
-            print_json(glance)
+            print_json(snapshot)
             return
         if once or not sys.stdout.isatty():
-            unbounded_in_pipes().print(_draw(glance))
+            unbounded_in_pipes().print(_draw(snapshot))
             return
-        with Live(_draw(glance), console=console, screen=True, auto_refresh=False) as live:
+        with Live(_draw(snapshot), console=console, screen=True, auto_refresh=False) as live:
             while True:
                 live.refresh()
                 await asyncio.sleep(pause)
                 try:
-                    glance = await _look(client, console)
-                    live.update(_draw(glance))
+                    snapshot = await _fetch(client, console)
+                    live.update(_draw(snapshot))
                 except (Unreachable, Unavailable, Overloaded) as error:
-                    live.update(Group(Text(printable(str(error)), "red"), _draw(glance)))
+                    live.update(Group(Text(printable(str(error)), "red"), _draw(snapshot)))
 
 
-async def _look(client: Client, console: Console) -> _Glance:
+async def _fetch(client: Client, console: Console) -> _Snapshot:
     """It asks for no more than fits the screen, so a large cluster costs no more."""
     rows = max((console.height - _LINES_BESIDE_ROWS) // 3, 3)
     cluster = await client.cluster()
@@ -81,11 +81,11 @@ async def _look(client: Client, console: Console) -> _Glance:
         if cluster.jobs.get(status) and len(jobs) < room:
             query = {"status": status, "limit": room - len(jobs)}
             jobs += (await client.get(Page[JobView], route("jobs"), **query)).items
-    return _Glance(cluster, queues.items, nodes.items, jobs)
+    return _Snapshot(cluster, queues.items, nodes.items, jobs)
 
 
-def _draw(glance: _Glance) -> Group:
-    cluster = glance.cluster
+def _draw(snapshot: _Snapshot) -> Group:
+    cluster = snapshot.cluster
     gauges = Table.grid(padding=(0, 2))
     for name, total in cluster.capacity.items():
         used = cluster.allocated.get(name, 0) + cluster.occupied.get(name, 0)
@@ -96,7 +96,7 @@ def _draw(glance: _Glance) -> Group:
         Text(f"nodes: {tables.counted(cluster.nodes) or 'none'}"),
         Text(f"jobs: {tables.counted(cluster.jobs) or 'none'}"),
         gauges,
-        *("", table(*tables.queues(glance.queues))),
-        *("", table(*tables.nodes(glance.nodes))),
-        *("", table(*tables.jobs(glance.jobs))),
+        *("", table(*tables.queues(snapshot.queues))),
+        *("", table(*tables.nodes(snapshot.nodes))),
+        *("", table(*tables.jobs(snapshot.jobs))),
     )

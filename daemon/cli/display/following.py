@@ -98,7 +98,8 @@ class Follower:
     async def _explain(self) -> None:
         if time.monotonic() >= self._explain_at:
             why = await self._client.why(self._job)
-            # A message's numbers change all the time on a busy cluster, and are no news.
+            # The numbers in a message change all the time on a busy cluster, so they alone do not
+            # print it again.
             wait = why.reason, len(self.allocations)
             if why.reason and wait != self._explained:
                 details = await details_of(why, self._client)
@@ -115,7 +116,7 @@ class Follower:
         elif allocation.status == "lost":
             self._say_once(f"{allocation.id} was lost with its node, {allocation.node}")
         elif allocation.status == "failed":
-            # A failure that ends the job is left for the caller to tell, after all output.
+            # The caller reports a failure that ends the job, after all output.
             if 0 < job.failures <= job.retries:
                 self._tell_failure(allocation)
         elif allocation.message and job.status not in ("failed", "cancelled"):

@@ -29,7 +29,8 @@ class Enqueuer:
         self._ordinary = placing.ordinary(cycle)
         self._has_tried_room = False
         self._has_admitted = False
-        """What is free may go to the jobs just admitted. The next cycle sees what they left."""
+        """The jobs just admitted may take the free room, so the next cycle looks at what is left.
+        """
 
     def lets_in(self, eq_class: EquivalenceClass) -> bool:
         cycle, request = self._cycle, self._cycle.request(eq_class)
@@ -52,7 +53,7 @@ class Enqueuer:
         return False
 
     def _release_unschedulable(self) -> None:
-        """A job that can't start must not keep others behind it at the gate."""
+        """A job that can't start must not keep the jobs behind it from being admitted."""
         cycle = self._cycle
         for job in list(self.gate.reserved_for.values()):
             classes = cycle.backlog.classes_of(job.id)
@@ -61,7 +62,7 @@ class Enqueuer:
                 cycle.decide(job.id, JobReleased("it could not start, even under the max"))
 
     def _placeable(self, eq_class: EquivalenceClass) -> bool:
-        """Takes the room until admission is over, so that one free spot lets in one job."""
+        """The room stays taken until admission ends, so that one free slot admits only one job."""
         cycle, backlog = self._cycle, self._cycle.backlog
         cycle.spend(3)
         request = cycle.request(eq_class)

@@ -1,4 +1,6 @@
-"""What `preempt` and `reclaim` share: go through the waiting work, and evict for what may."""
+"""What `preempt` and `reclaim` share: a sweep over the waiting classes, evicting for those that
+may.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -28,7 +30,7 @@ _REST_SECONDS_PER_CYCLE = 0.15
 
 
 class EvictionRight(NamedTuple):
-    """The right of one party to evict."""
+    """What one placement request may evict."""
 
     victim_filter: VictimFilter
     rule: Callable[[Job], EvictionRule]
@@ -43,7 +45,7 @@ def sweep(
     candidates: Callable[[Cycle, ClassMask], ClassMask],
     right_of: Callable[[Cycle, PlacementRequest], EvictionRight | None],
 ) -> None:
-    """Try each line once. When all have been tried and the cluster has changed, start again."""
+    """Try each equivalence class once. If the cluster changed during the sweep, start another."""
     backlog = cycle.backlog
     due = cycle.waiting(for_at_least=cycle.config.preemption_delay)
     if not due.any():
@@ -78,14 +80,16 @@ def sweep(
 
 
 def _like(cycle: Cycle, eq_class: EquivalenceClass) -> ClassMask:
-    """The lines that have no better right to evict than this one, and are no freer to be placed."""
+    """The classes that must also fail if this one did: they may evict no more, and are no easier to
+    place.
+    """
     job, facts = eq_class.head()[0], cycle.backlog.facts
     quotas = cycle.queues[job.queue].quotas_on(job)
     if job.reserved or not job.spec.preemptible or any(not isinstance(q, QueueMax) for q in quotas):
         return np.zeros(len(facts), np.bool_)
     like: ClassMask = (facts.queue == facts.queue[eq_class.index]) & ~facts.has_reserved_room
     like &= facts.priority <= eq_class.priority
-    # A guarantee may cover what a larger task asks for, and say nothing of this one.
+    # A guarantee may name a resource that a larger task asks for, and none that this one does.
     like &= ((cycle.backlog.demand > 0) == (cycle.backlog.demand[:, [eq_class.index]] > 0)).all(
         axis=0
     )

@@ -22,7 +22,7 @@ def run(cycle: Cycle) -> None:
 
 
 def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:
-    """The lines that would leave their queue under a guarantee, or under some sibling's share."""
+    """The classes that would leave their queue within its guarantee, or below a sibling's share."""
     capacity = cycle.state.capacity
     highest: dict[Queue | None, float] = {}
     for queue in cycle.queues.values():
@@ -51,11 +51,11 @@ def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:
 
 
 def _right(cycle: Cycle, request: PlacementRequest) -> EvictionRight | None:
-    claimant, capacity = cycle.queues[request.job.queue], cycle.state.capacity
+    preemptor, capacity = cycle.queues[request.job.queue], cycle.state.capacity
     checks = {}
     for path, queue in cycle.queues.items():
-        if queue is not claimant and (queue.allocated or path in cycle.reservers):
-            check = ReclaimCheck(claimant, queue, request.demand, capacity)
+        if queue is not preemptor and (queue.allocated or path in cycle.reservers):
+            check = ReclaimCheck(preemptor, queue, request.demand, capacity)
             if check.rule:
                 checks[path] = check
     cycle.spend(len(cycle.queues) / 2)
@@ -80,7 +80,7 @@ def _right(cycle: Cycle, request: PlacementRequest) -> EvictionRight | None:
 
 
 def _affordable(cycle: Cycle, checks: dict[int, ReclaimCheck], among: TaskMask) -> TaskMask:
-    """Leave out the tasks that their queue could not give up even singly."""
+    """Leave out each task whose loss alone would take its queue too low."""
     task_class = (len(cycle.backlog.queue_numbers), len(cycle.table.free))
     above_guarantee, above_floor = np.full(task_class, math.inf), np.full(task_class, math.inf)
     for number, check in checks.items():

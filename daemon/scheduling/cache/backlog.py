@@ -33,7 +33,7 @@ Entry = tuple[int, str]
 
 UNIQUE = -1
 """The `family` of a class that can't be compared with any other."""
-# With more nodes than this, one test against the largest value of each column stands for them all.
+# Above this many nodes, one test against each column's maximum replaces a test for each node.
 _NODES_TESTED_SINGLY = 8
 
 
@@ -55,7 +55,7 @@ class ClassFacts(Columns):
     family: NDArray[np.int32] = column(np.int32)
     """Classes of one family have the same constraints, and differ only in size."""
     seq: Ints = column(np.int64)
-    """Of its head, as is `since`."""
+    """The `seq` of the class's oldest job. `since` is that job's too."""
     since: Floats = column(np.float64)
     rests_until: Floats = column(np.float64)
 
@@ -196,7 +196,7 @@ class Backlog:
         return fits
 
     def no_easier_than(self, eq_class: EquivalenceClass, among: ClassMask) -> NDArray[np.intp]:
-        """This class, and those among the others that can't fit where it does not."""
+        """This class, and each of the others that can't fit wherever this one does not."""
         family = self.facts.family[eq_class.index]
         if family == UNIQUE:
             return np.array([eq_class.index])
@@ -242,7 +242,7 @@ class Backlog:
         facts.queue[index], facts.priority[index] = self.queue_number(job.queue), job.priority
         facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
         facts.family[index] = self._family(job, group)
-        # Nominations for single tasks are taken up slot by slot, and not through their class.
+        # Nominations for single tasks are placed slot by slot, and not through their class.
         facts.has_reserved_room[index] = bool(job.reserved if group is None else job.reservation)
         self._measure(eq_class, job, group)
         return eq_class

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from allotd.projections.state.cluster import Changes, State
 
-# In units of one changed allocation, about 0.15 s in all.
+# The unit is the cost of one changed allocation.
 WORK_PER_CYCLE = 20_000
 _WORK_PER_GROUP = 4
-# Nothing is placed until all changes are seen. So that a steady flood can't prevent that for
-# ever, the allowance grows by itself once for each run of this many cycles spent behind.
+# Nothing is placed until all changes are seen. The allowance grows each time the feed has been
+# behind for this many cycles, so that a steady flood can't stop placement for ever.
 _PATIENCE_CYCLES = 16
 
 
@@ -28,7 +28,8 @@ class ChangeFeed:
             self._state.unwatch(self._unseen)
 
     def take(self) -> Changes:
-        # Not sooner: a replay or a follower decides nothing, and changes would pile up.
+        # Watching starts at the first cycle. A replay or a follower runs none, so its changes would
+        # pile up.
         unseen = self._unseen = self._unseen or self._state.watch()
         allowance = WORK_PER_CYCLE * (1 + self._cycles_behind // _PATIENCE_CYCLES)
         taken = unseen.take()

@@ -1,6 +1,6 @@
-"""Which waiting lines fit under the gate's limits, judged for all of them at once.
+"""Which equivalence classes fit under the admission limits, worked out for all of them at once.
 
-This only spares the gate its work: `Gate.judge` has the last word on each job.
+This is only a quick filter. `Gate.judge` still decides on each job.
 """
 
 import math
@@ -35,7 +35,8 @@ def under_scoped_quotas(cycle: Cycle, gate: Gate, classes: ClassMask) -> ClassMa
         for quota in queue.quotas_on(job):
             if quota.USAGE is ScopeUsage and not isinstance(quota, QueueMax):
                 scopes.setdefault(quota.id, (quota, []))[1].extend(members)
-        # What is not a resource has no column in the arrays, so the gate is asked.
+        # The arrays have columns only for resources, so a quota on anything else is left to the
+        # gate.
         for index in members if has_fixed_cost(queue, job) else ():
             passing[index] = not gate.scoped_breach(cycle.backlog.classes[index].head()[0], {})
     if scopes:
@@ -61,7 +62,7 @@ def _by_quota_key(cycle: Cycle, classes: ClassMask) -> Iterable[list[int]]:
 
 
 def under_maxima(cycle: Cycle, gate: Gate, classes: ClassMask) -> tuple[ClassMask, ClassMask]:
-    """Those of the lines that fit under every `max`, and those under the cluster's limit."""
+    """The classes that fit under every `max`, and those that fit under the cluster's limit."""
     under_max, under_cluster = np.zeros_like(classes), np.zeros_like(classes)
     indexes, paths = np.flatnonzero(classes), list(cycle.backlog.queue_numbers)
     if len(indexes):
@@ -92,7 +93,7 @@ def _fit(cycle: Cycle, indexes: Indexes, room: Floats) -> ClassMask:
 def _loads(
     cycle: Cycle, indexes: Indexes, groups: Indexes, loads_by_priority: Sequence[ByPriority]
 ) -> Floats:
-    """For each line, by table column: what its group holds at the line's priority or above."""
+    """For each class, by table column: what its group uses at the class's priority or above."""
     columns, keys, sums = cycle.table.columns, [], []
     for group, by_priority in enumerate(loads_by_priority):
         running = [0] * len(cycle.table.free)

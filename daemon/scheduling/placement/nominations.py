@@ -1,4 +1,7 @@
-"""Gives a job the room that was evicted for it, ahead of all actions, or lets a dead claim go."""
+"""Places nominated jobs in the room that was evicted for them, before any action runs.
+
+A nomination that can no longer be met is released.
+"""
 
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
@@ -9,7 +12,7 @@ from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.quotas import breach
 from allotd.projections.state.jobs import Job
 
-# Checking a nomination goes over all that is on its nodes. This much of that takes about 50 ms.
+# Checking a nomination visits every task on its nodes, so one cycle visits only this many.
 _TASKS_PER_CYCLE = 10_000
 
 
@@ -46,7 +49,7 @@ def _take_up(cycle: Cycle, job: Job) -> None:
     if len(left) < len(requests):
         cycle.backlog.drop(job.id)
     elif not _is_still_possible(cycle, job, bindings, whole):
-        cycle.decide(job.id, JobReleased("the room that it claimed is no longer enough"))
+        cycle.decide(job.id, JobReleased("the room that it was nominated for is no longer enough"))
         cycle.backlog.drop(job.id)
 
 
@@ -62,7 +65,7 @@ def _place(cycle: Cycle, job: Job, bindings: list[Binding], whole: bool) -> bool
     fits = placing.take_exactly(cycle, bindings)
     cycle.table.rollback(savepoint)
     if fits:
-        # The table goes on counting this room as held, which it now is for good.
+        # The table already counts the nominated room as taken, and the placement keeps it so.
         for binding in bindings:
             cycle.taken_up.setdefault(binding.location.row, []).append(binding)
         queue.reserve(job, demand, -1, nominated=True)
@@ -71,7 +74,7 @@ def _place(cycle: Cycle, job: Job, bindings: list[Binding], whole: bool) -> bool
 
 
 def _ignore_reserved_room(cycle: Cycle, bindings: list[Binding], nominations_too: bool) -> None:
-    """Every claim on a node has its own victims, so none need wait for another's."""
+    """Each nomination on a node has its own victims, so none has to wait for another's."""
     for row in dict.fromkeys(binding.location.row for binding in bindings):
         for job, resources, devices in cycle.table.reserved[row]:
             if nominations_too or cycle.state.jobs[job].reservation:

@@ -18,9 +18,9 @@ from allotd.projections.state.queues import Queue
 
 
 def in_order(cycle: Cycle, wanted: ClassMask, usage: Usage) -> Iterator[EquivalenceClass]:
-    """The line whose turn it is, again and again, with shares recomputed each time.
+    """Yields the next class to serve, recomputing the shares each time.
 
-    The caller serves the line's head, or clears its place in `wanted`.
+    The caller either serves the class's oldest job, or clears the class in `wanted`.
     """
     indexes = np.flatnonzero(wanted)
     if not len(indexes):
@@ -40,7 +40,7 @@ def in_order(cycle: Cycle, wanted: ClassMask, usage: Usage) -> Iterator[Equivale
 
 
 class _Jobs:
-    """One queue's own lines. They are only sorted if the queue gets a turn."""
+    """One queue's own classes. They are sorted only if the queue gets a turn."""
 
     def __init__(self, cycle: Cycle, wanted: ClassMask, indexes: NDArray[np.intp]) -> None:
         self._cycle, self._wanted = cycle, wanted

@@ -1,4 +1,4 @@
-"""Placing the head of a line in free room, and remembering the lines that have none."""
+"""Places the oldest job of a class in free room, or marks the class as blocked."""
 
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
@@ -16,7 +16,9 @@ EFFORT_PER_TASK = 5
 
 
 def usable_reservations(cycle: Cycle, request: PlacementRequest) -> list[Job]:
-    """The jobs whose held room this party may use: its own, and a reservation that it outranks."""
+    """The jobs whose reserved room this request may use: its own, and a reservation that it
+    outranks.
+    """
     job = request.job
     own = [job] if job.reserved and (request.size > 1 or not job.reserved.is_nomination) else []
     reserver = cycle.reservers.get(job.queue)
@@ -26,7 +28,9 @@ def usable_reservations(cycle: Cycle, request: PlacementRequest) -> list[Job]:
 def find_bindings(
     cycle: Cycle, request: PlacementRequest, reservers: list[Job]
 ) -> list[Binding] | Breach | None:
-    """Seats for the party, taken from the table; or the limit in its way; or None for no room."""
+    """The request's bindings, taken from the table. Otherwise the quota that blocks it, or None if
+    there is no room.
+    """
     if not reservers:
         return _find_bindings(cycle, request)
     with cycle.released(reservers):
@@ -44,7 +48,8 @@ def place_head(
     lenders: tuple[str, ...] = (),
 ) -> None:
     job, group = eq_class.head()
-    # Room that this releases, and a gang's elastic tasks, must get their turns in the right order.
+    # The cycle halts, so that released room and a gang's elastic tasks are served in the right
+    # order.
     halt = bool(job.reserved) or (group is None and job.waiting > request.size)
     cycle.place(request, bindings, lenders, halt=halt)
     if group is None or not cycle.unplaced(job, group):
@@ -87,7 +92,8 @@ def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | B
         request, cycle.policy.choose, cycle.caches.dead_ends
     )
     if bindings is None and request.size > 1:
-        # Seating a mixed gang is a heuristic, which can miss the very slots that are held for it.
+        # Placing a gang of mixed tasks is a heuristic, which can miss the very slots that are
+        # reserved for it.
         reserved = own_slots(cycle, job)
         bindings = (
             reserved if len(reserved) == request.size and take_exactly(cycle, reserved) else None

@@ -1,6 +1,6 @@
-"""Holds room for a job that has waited `reserve_after`, so that smaller work can't starve it.
+"""Reserves room for a job that has waited `reserve_after`, so that smaller work can't starve it.
 
-A queue has one reservation at the most, and a node serves one.
+A queue has at most one reservation, and so does a node.
 """
 
 import math
@@ -92,7 +92,7 @@ class Reservations:
         )
         plan = next((each for each in plans if each is not None), None)
         if plan is None:
-            cycle.decide(job.id, JobReleased("no nodes can be held for it now"), halt=True)
+            cycle.decide(job.id, JobReleased("no nodes can be reserved for it now"), halt=True)
         elif (plan.slots, plan.starts and plan.starts.timestamp()) != (
             reserved.slots,
             reserved.starts,
@@ -104,7 +104,9 @@ class Reservations:
         return reserver.priority if reserver else -math.inf
 
     def _has_the_turn(self, job: Job) -> bool:
-        """If all queues reserved at once, freed room would go round them, not by weight."""
+        """Queues reserve in order of share. If all did at once, freed room would go to each in turn
+        and ignore their weights.
+        """
         cycle = self._cycle
         own = self._shares(cycle.queues[job.queue])
         for other in cycle.reservers.values():
@@ -145,8 +147,8 @@ class Reservations:
     def _plan(self, request: PlacementRequest, replaced: list[Job]) -> JobReserved | None:
         cycle, job, table = self._cycle, request.job, self._cycle.table
         if over := breach(cycle.queues[job.queue], job, request.demand, reserved=False):
-            # Nodes held for a job that its queue has no room for would only stand idle.
-            # So would room under the max, if the nodes that it needs are out of service.
+            # Nodes reserved for a job that its quota blocks would stand idle. So would room under
+            # the max, if the nodes that the job needs are out of service.
             return (
                 JobReserved(()) if over.is_queue_max and not needs_unready_node(request) else None
             )

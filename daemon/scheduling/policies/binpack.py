@@ -8,7 +8,7 @@ from allotd.projections.fit.task_classes import TaskClass
 
 class Binpack:
     def observe(self, task_class: TaskClass, count: int) -> None:
-        """What is to come makes no difference."""
+        """This policy does not use past submissions."""
 
     def choose(self, table: NodeTable, task_class: TaskClass, fitting: NodeMask) -> Location:
         return best_fit(table, task_class, fitting)

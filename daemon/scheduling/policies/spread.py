@@ -10,7 +10,7 @@ from allotd.projections.fit.task_classes import TaskClass
 
 class Spread:
     def observe(self, task_class: TaskClass, count: int) -> None:
-        """What is to come makes no difference."""
+        """This policy does not use past submissions."""
 
     def choose(self, table: NodeTable, task_class: TaskClass, fitting: NodeMask) -> Location:
         rows = np.flatnonzero(fitting)

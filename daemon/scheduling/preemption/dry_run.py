@@ -1,4 +1,4 @@
-"""The cluster as it would be if some tasks were gone, without touching the cycle's scratch."""
+"""The cluster as it would be if some tasks were evicted. It leaves the scratch table alone."""
 
 from collections import Counter
 
@@ -54,7 +54,7 @@ class NodeRoom:
         )
 
     def bears(self, task_class: TaskClass, location: Location) -> bool:
-        """Whether a task that already occupies this spot is short of nothing."""
+        """Whether a task that is already counted at this location has all that it needs."""
         need = self._table.need(task_class.resources)
         enough = all(self.free[column] >= 0 for column, _ in need if column not in (WHOLE, LARGEST))
         return enough and all(self.devices[device] >= 0 for device in location.devices)
@@ -71,7 +71,7 @@ class NodeRoom:
 
 
 class DryRun:
-    """Tasks are picked to go. With `whole_gangs`, a pick that breaks a gang takes all of it."""
+    """Collects victims. With `whole_gangs`, a victim that breaks a gang takes the whole gang."""
 
     def __init__(self, cycle: Cycle, whole_gangs: bool) -> None:
         self._cycle, self._whole_gangs = cycle, whole_gangs
@@ -87,7 +87,7 @@ class DryRun:
 
     @property
     def is_spent(self) -> bool:
-        """Whether it is too late for refinements."""
+        """Whether so much effort is spent that optional refinements are skipped."""
         return self._moves > _MOST_MOVES * 0.75
 
     def spend(self, moves: int) -> None:
@@ -114,7 +114,7 @@ class DryRun:
         self._propagate(job, allocation, 1)
 
     def unpick(self, allocation: Allocation) -> list[Allocation]:
-        """Returns what stays after all."""
+        """Returns the tasks that are no longer victims."""
         job = self.job_of(allocation)
         del self.picks[job.id][allocation.id]
         return self._propagate(job, allocation, -1)
@@ -147,7 +147,7 @@ class DryRun:
         return self._picks_by_group[job.id]
 
     def breach(self, job: Job, demand: Totals, *, nominated: bool = False) -> Breach | None:
-        """The first limit that `demand` would pass once all that goes is gone.
+        """The first quota that `demand` would exceed once the victims are gone.
 
         If it is `nominated` already, it is among the nominations that count as used.
         """
@@ -162,7 +162,9 @@ class DryRun:
         return None
 
     def _propagate(self, job: Job, changed: Allocation, sign: int) -> list[Allocation]:
-        """Returns what has moved, in the direction of `sign`."""
+        """Returns the tasks that became victims, or with a negative `sign` those that no longer
+        are.
+        """
         picks, moving = self.picks[job.id], [changed]
         gone = self.gone.setdefault(job.id, {})
         self._lost_by_group(job)[changed.task] += sign

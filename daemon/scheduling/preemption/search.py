@@ -1,4 +1,4 @@
-"""Finds the fewest and least costly tasks whose room would seat a waiting party."""
+"""Finds the fewest and least costly victims whose room would fit a placement request."""
 
 import math
 from collections import Counter
@@ -37,16 +37,16 @@ Cost = tuple[float, ...]
 
 
 class VictimFilter(NamedTuple):
-    """Whose room may be had. The arrays have an entry for each of the cycle's occupants."""
+    """Which running tasks may be victims. The arrays have an entry for each running task."""
 
     purpose: str
     takeable: TaskMask
     tier: Floats
     """Lower tiers go first."""
     permits: Callable[[DryRun, Job], bool] = lambda dry_run, job: True
-    """Whether the trial, which has just taken from this job, still keeps the rules."""
+    """Whether the dry run still keeps the rules, after it took a victim from this job."""
     evicting: bool = True
-    """Otherwise the tasks are only waited for, so no gang breaks and no limit is freed."""
+    """If false, the tasks are only waited for, so no gang breaks and no quota is freed."""
 
 
 class PreemptionPlan(NamedTuple):
@@ -62,7 +62,7 @@ def plan_preemption(
     among: NodeMask | None = None,
     first: NodeMask | None = None,
 ) -> PreemptionPlan | None:
-    """The cheapest way found to seat the party `among` some nodes. Ties go to those `first`."""
+    """The cheapest plan found to place the request `among` some nodes. Ties go to those `first`."""
     running, began = cycle.running, cycle.effort
     free = cycle.table.free + running.by_node(running.facts.leaving)
     takeable = running.by_node(victim_filter.takeable)
@@ -168,7 +168,9 @@ class _Search:
         return location
 
     def _candidates(self, task_class: TaskClass, allowed: NodeMask) -> NDArray[np.intp]:
-        """Nodes that could be cleared enough: first those that need not be, then the likeliest."""
+        """The nodes where evictions could make enough room: first those that need none, then the
+        likeliest.
+        """
         need = [
             (c, n)
             for c, n in self._cycle.table.need(task_class.resources)
@@ -251,7 +253,9 @@ class _Search:
                 yield cost, picks
 
     def _orders(self, tasks: list[Allocation], room: NodeRoom | None) -> Iterator[list[Allocation]]:
-        """Cheapest first; largest first within a tier; and one device at a time."""
+        """The orders to try victims in: cheapest first, largest first within a tier, and one device
+        at a time.
+        """
         dry_run, capacity = self._dry_run, self._cycle.state.capacity
         tasks = sorted(tasks, key=lambda each: (-each.started, -(each.index or 0), each.id))
         rank, seen = {}, Counter[str]()
@@ -275,9 +279,10 @@ class _Search:
     def _take_until(
         self, enough: Callable[[], bool], order: list[Allocation]
     ) -> list[Allocation] | None:
-        """Pick in this order until it is enough, then give back all that can be spared."""
+        """Pick victims in this order until there is room, then spare those not needed."""
         dry_run = self._dry_run
-        # A pick that turns out needless must not use up what the rules allow, so first try freely.
+        # The first try ignores the rules, since a victim that is later spared must not use up what
+        # they allow.
         for careful in (False, True):
             picks = []
             for allocation in order:

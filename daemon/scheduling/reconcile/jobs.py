@@ -101,7 +101,7 @@ def _last_failure(cycle: Cycle, job: Job) -> str:
 
 def _stop_all(cycle: Cycle, job: Job, decision: Data) -> None:
     live = job.counts["starting"] + job.counts["running"]
-    # The fold marks so many tasks as stopping faster than the cycle could, so wait for it.
+    # For so many tasks the fold marks them as stopping faster than the cycle could, so wait for it.
     is_large = live > EFFORT_PER_STEP
     cycle.decide(job.id, decision, halt=is_large or job.reserved is not None)
     cycle.backlog.drop(job.id)

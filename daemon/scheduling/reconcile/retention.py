@@ -27,7 +27,8 @@ class Archiver:
             job = state.jobs.get(id)
             if job and job.finished is not None:
                 busy = job.counts["starting"] or job.counts["running"] or job.counts["leaving"]
-                # Imported history finished long ago, and would leave as soon as it came.
+                # Imported history finished long ago, and would otherwise be archived as soon as it
+                # arrived.
                 since = max(job.finished, job.submission.recorded)
                 self._jobs.set(id, math.inf if busy else min(since, cycle.now))
         for id in changes.allocations:

@@ -70,7 +70,8 @@ class Lease:
             try:
                 epoch = await connection.fetchval(_CLAIM, after, self._url, self.seconds, early)
             except asyncpg.LockNotAvailableError:
-                # Whoever holds the row froze with a commit half sent. Ending that undoes it.
+                # The row is held by a daemon that froze in mid-commit. Ending its session rolls
+                # that back.
                 await connection.execute(_EVICT, after)
                 return False
             await connection.execute("RESET lock_timeout")

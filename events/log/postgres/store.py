@@ -28,7 +28,8 @@ STANDBY_SECONDS = 5.0
 _LAST_SEQ = 2**63 - 1
 _MIGRATION_LOCK = int.from_bytes(b"allotd")
 
-# One statement is one transaction, so the head row is not held while a daemon thinks or freezes.
+# Each append is a single statement, so the head row is never locked while a daemon is slow or
+# frozen.
 _APPEND = f"""
     WITH moved AS (
         UPDATE allotd_head SET seq = seq + cardinality($3::text[])
@@ -42,8 +43,8 @@ _APPEND = f"""
     SELECT seq, pg_notify('{WAKE_UP}', '') FROM moved
 """
 _HEAD = "SELECT seq, current_setting('synchronous_standby_names') <> '' FROM allotd_head"
-# A standby that confirms this commit has all before it. The message is there because only a commit
-# that wrote to the WAL waits. Unlike a row it takes no lock, and needs no right to write.
+# A standby that confirms this commit has all earlier ones. The message is there because only a
+# commit that wrote to the WAL waits. Unlike a row it takes no lock, and needs no right to write.
 _CONFIRMED_HEAD = "SELECT seq, pg_logical_emit_message(true, 'allotd', '') FROM allotd_head"
 # OFFSET 0 keeps this one index probe for each key, whatever the planner believes.
 _LOGGED = """

@@ -18,16 +18,16 @@ BUILT_IN_NAMES = {
 _MEANT = BUILT_IN_NAMES | {"nvidia.com/gpu": "gpu", "vcore": "cpu", "ephemeral-storage": "disk"}
 
 
-def slips(value: object, path: Path = ()) -> Iterator[tuple[str, Path]]:
-    """Each one in a config or a job, with the path to it."""
+def lint_warnings(value: object, path: Path = ()) -> Iterator[tuple[str, Path]]:
+    """The warnings for a config or a job, each with the path that it is about."""
     if isinstance(value, Resources):
         yield from _in_resources(value, path)
     elif isinstance(value, tuple):
         for position, item in enumerate(value):
-            yield from slips(item, (*path, position))
+            yield from lint_warnings(item, (*path, position))
     elif isinstance(value, Struct):
         for field in value.__struct_fields__:
-            yield from slips(getattr(value, field), (*path, field))
+            yield from lint_warnings(getattr(value, field), (*path, field))
     if isinstance(value, Task) and len(value.command or ()) == 1:
         [program] = value.command or ()
         if " " in program.strip() and not program.startswith(("/", ".")):

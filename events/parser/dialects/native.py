@@ -13,7 +13,7 @@ from allotd.events.config import Config
 from allotd.events.data import DAEMON, Decision, check_name
 from allotd.events.envelope import Event, decode_event
 from allotd.events.errors import Refusal
-from allotd.events.parser.dialects.lint import slips
+from allotd.events.parser.dialects.lint import lint_warnings
 from allotd.events.parser.dialects.settings import checked_config
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.text.documents import Document, Path
@@ -26,7 +26,7 @@ _CONFIG_KEYS = set(Config.__struct_fields__)
 
 def config_in(document: Document, reading: Reading) -> Config:
     config = checked_config(document.convert(document.fields, Config), document)
-    _warn_of_slips(config, document, (), reading)
+    _warn_of_lint(config, document, (), reading)
     return config
 
 
@@ -50,13 +50,13 @@ def read_jobs(document: Document, reading: Reading) -> Iterator[Entry]:
         name = (
             name or f"{PurePath(document.file).stem[:200].replace(' ', '-')}-{reading.suffix(job)}"
         )
-        _warn_of_slips(job, document, path, reading)
+        _warn_of_lint(job, document, path, reading)
         line = document.line if document.is_json else document.line_of(*path)
         yield Entry([Event(name, job)], document.file, line)
 
 
-def _warn_of_slips(value: object, document: Document, path: Path, reading: Reading) -> None:
-    for cause, inner in slips(value):
+def _warn_of_lint(value: object, document: Document, path: Path, reading: Reading) -> None:
+    for cause, inner in lint_warnings(value):
         if reading.is_news(cause):
             # A job with one group of tasks may hold that group's keys itself.
             lines = (document.line_of(*path, *steps) for steps in (inner, inner[2:]))

@@ -10,7 +10,7 @@ from allotd.events.errors import Invalid
 from allotd.events.parser.errors import quoted
 
 _LONGEST = 80
-# The parser fills what is missing from a default. Two unlike defaults show whether it did.
+# The parser fills missing fields from a default. Parsing with two defaults shows whether it did.
 _DEFAULTS = datetime(2000, 1, 1), datetime(2004, 3, 3)  # noqa: DTZ001
 
 
@@ -30,8 +30,8 @@ def _parse(text: str) -> datetime:
     if len(text) > _LONGEST or text.isdecimal() or re.search(r"(?i)(utc|gmt|z)[+-]", text):
         raise ValueError
     with suppress(ValueError):
-        return datetime.fromisoformat(text)  # The usual case, and fifty times as fast.
-    # With dots the day comes first. With other marks custom differs, so both orders are tried.
+        return datetime.fromisoformat(text)  # The usual case, and much faster.
+    # With dots the day comes first. With other separators usage differs, so both orders are tried.
     orders = bool(re.match(r"\d\d?\.", text)), not re.match(r"\d{4}", text)
     one, other = (
         parser.parse(text.upper(), default=default, dayfirst=dayfirst, tzinfos=_offset)

@@ -90,12 +90,12 @@ class Document:
     def convert(self, value: Any, kind: type[T], *path: str | int) -> T:
         """A value taken from the document at `path`, as a `kind`."""
         if self.is_json:
-            try:  # Programs write JSON that needs no settling, and there may be gigabytes of it.
+            try:  # JSON that a program wrote needs no coercion, and there may be gigabytes of it.
                 return codec.convert(value, kind)
             except (Invalid, RecursionError):
                 pass
         try:
-            return codec.convert(self._settle(value, _describe(kind), path), kind)
+            return codec.convert(self._coerce(value, _describe(kind), path), kind)
         except ParseError:
             raise
         except Invalid as error:
@@ -105,7 +105,7 @@ class Document:
 
     @contextlib.contextmanager
     def blamed(self, *path: str | int) -> Iterator[None]:
-        """Gives this document's place to whatever is found invalid within the block."""
+        """Adds this document's file and line to any error that is raised within the block."""
         try:
             yield
         except ParseError:
@@ -131,7 +131,7 @@ class Document:
             value, line = value[step], value.lines[step] + offset
         return line
 
-    def _settle(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
+    def _coerce(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
         """Gives each scalar the type that its field wants. An empty field counts as absent."""
         options = wanted.types if isinstance(wanted, inspect.UnionType) else (wanted,)
         kinds = set(map(type, options))
@@ -141,21 +141,21 @@ class Document:
             return int(value)
         if isinstance(value, list):
             item = next((o.item_type for o in options if hasattr(o, "item_type")), _ANY)
-            return [self._settle(inner, item, (*path, n)) for n, inner in enumerate(value)]
+            return [self._coerce(inner, item, (*path, n)) for n, inner in enumerate(value)]
         if not isinstance(value, dict):
             return value
         for option in options:
             if isinstance(option, inspect.StructType):
                 known = {field.encode_name: field.type for field in option.fields}
                 return {
-                    key: self._settle(inner, known[key], (*path, key)) if key in known else inner
+                    key: self._coerce(inner, known[key], (*path, key)) if key in known else inner
                     for key, inner in value.items()
                     if inner is not None or key not in known
                 }
         item = next((getattr(o, "value_type", o) for o in options if isinstance(o, _MAPS)), _ANY)
-        return {key: self._settle_member(inner, item, (*path, key)) for key, inner in value.items()}
+        return {key: self._coerce_member(inner, item, (*path, key)) for key, inner in value.items()}
 
-    def _settle_member(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
+    def _coerce_member(self, value: Any, wanted: inspect.Type, path: Path) -> Any:
         """msgspec does not say under which key of a map it found a fault."""
         options = wanted.types if isinstance(wanted, inspect.UnionType) else (wanted,)
         kinds = set(map(type, options))
@@ -163,7 +163,7 @@ class Document:
             raise self.error(f'`{dotted(path)}` has no value; write "" for an empty one', *path)
         if kinds == {inspect.StrType} and not isinstance(value, str):
             raise self.error(f"`{dotted(path)}` must be text; put its value in quotes", *path)
-        return self._settle(value, wanted, path)
+        return self._coerce(value, wanted, path)
 
     def _settle_scalar(self, text: str, options: tuple[inspect.Type, ...], path: Path) -> Any:
         kinds = set(map(type, options))

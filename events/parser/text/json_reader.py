@@ -128,7 +128,7 @@ class _Reader:
                 if "\\u" in text and _SURROGATE.search(text):
                     json.dumps(value, ensure_ascii=False).encode()
             except json.JSONDecodeError as error:
-                # No token spans lines, so a fault on a finished line is not for want of more text.
+                # No token spans lines, so an error on a complete line can't be due to missing text.
                 if self._text.find("\n", error.pos) < 0 and self._more():
                     continue
                 line = self._line + self._text.count("\n", self._at, error.pos)

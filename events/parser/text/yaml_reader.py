@@ -1,4 +1,4 @@
-"""YAML without its surprises: no scalar is given a type until the field that it fills is known."""
+"""Reads YAML without implicit typing: a scalar gets its type from the field that it fills."""
 
 import re
 from collections.abc import Callable, Iterator

@@ -12,22 +12,24 @@ from allotd.daemon.scheduling.policies.lookahead.devices import dead_shares, rem
 from allotd.daemon.scheduling.policies.lookahead.mix import WINDOW_TASKS, Mix, Submissions
 from allotd.daemon.scheduling.policies.lookahead.waste import Waste, scarcity, stranded
 from allotd.events.quantities import Resources
+from allotd.projections.constraints.nodes import Selector
 from allotd.projections.fit.best_fit import best_fit
 from allotd.projections.fit.live_table import LiveTable
 from allotd.projections.fit.node_table import Location
-from allotd.projections.fit.task_classes import Constraint, TaskClass
+from allotd.projections.fit.scratch_table import ScratchTable
+from allotd.projections.fit.task_classes import NodeConstraints, TaskClass
 from tests.packing import INVENTED, Packer, gpu_of, machine, offered
 
 
 def task_class(model=None, **resources):
-    selector = (("model", (model,)),) if model else ()
-    return TaskClass(Resources.of(resources), Constraint(selector, (), False, None), None)
+    selector = (Selector("model", (model,)),) if model else ()
+    return TaskClass(Resources.of(resources), NodeConstraints(selector))
 
 
 def table_of(*machines):
     table = LiveTable(Packer({f"n{row}": each for row, each in enumerate(machines)}).state)
     table.sync()
-    return table
+    return ScratchTable(table)
 
 
 def expecting(*task_classes):
@@ -38,7 +40,7 @@ def expecting(*task_classes):
 
 
 def fitting(table, task):
-    return table.fitting(task, table.allowed(task.constraint))
+    return table.fitting(task, table.allowed(task.node_constraints))
 
 
 def chosen(lookahead, table, task):

@@ -2,14 +2,14 @@
 
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.daemon.scheduling.policies.binpack import Binpack
-from allotd.projections.fit.node_table import Spot
+from allotd.projections.fit.node_table import Location
 from tests.harness import config, job, node, until
 
 
 async def test_an_illegal_placement_is_dropped_loudly_and_writes_go_on(cluster, monkeypatch):
     class Reckless(Binpack):
-        def choose(self, table, shape, fitting):
-            return Spot(table.rows["small"], ())
+        def choose(self, table, task_class, fitting):
+            return Location(table.rows["small"], ())
 
     monkeypatch.setitem(POLICIES, "binpack", Reckless)
     await cluster.step(config(placement="binpack"), node("small", cpu=1), node("big", cpu=4))

@@ -14,7 +14,7 @@ export async function job({ id, params, known, past, time, me, refresh }) {
     get("allocations", { ...known, job: id, limit: LISTED }),
     daemonTimes(),
   ]);
-  const story = await storyOf(job, page.items);
+  const lines = await historyOf(job, page.items);
   const mine = me.role === "admin" || (me.role === "submitter" && me.name === job.owner);
   const cancel = async () => {
     if (!confirm(`Cancel ${id}, and stop its tasks?`)) return;
@@ -34,24 +34,24 @@ export async function job({ id, params, known, past, time, me, refresh }) {
     h("div.grid",
       card(["Details", h("a", { href: link("events", null, { subject: id }) }, "Its events")], details(job)),
       job.tasks.slice(0, 20).map(task)),
-    history(id, story, time),
+    history(id, lines, time),
   ];
 }
 
-let told = {};
+let cached = {};
 
-/** A story is read from the log, so it is asked for again only when the job has changed. */
-async function storyOf(job, allocations) {
+/** A history is read from the log, so it is asked for again only when the job has changed. */
+async function historyOf(job, allocations) {
   const version = JSON.stringify([job, allocations.map(({ id, status }) => [id, status])]);
-  if (told.version !== version) told = { story: await get(["history", job.id], { kind: "job", limit: LISTED }), version };
-  return told.story;
+  if (cached.version !== version) cached = { lines: await get(["history", job.id], { kind: "job", limit: LISTED }), version };
+  return cached.lines;
 }
 
 function history(id, { items, next }, until) {
   return card("History",
     table({
       Recorded: ({ seq, recorded }) => h("a.muted", { href: changed({ at: seq, effective: null }), title: "Go back to this moment" }, when(recorded)),
-      "What happened*": (line) => h("span.told", lateness(line), line.subject !== id && h("span.muted", line.subject, " "), line.text),
+      "What happened*": (line) => h("span.cached", lateness(line), line.subject !== id && h("span.muted", line.subject, " "), line.text),
     }, items.filter((line) => !until || between(line.recorded, until) >= 0)),
     next != null && nothing(["Only the first events are shown. ", h("code", "allotd history"), " tells all of it."]));
 }

@@ -31,7 +31,7 @@ export async function queues({ params, known }) {
       mark("fair", "▽", fair(queue)),
       mark("max", "", max(queue)));
   };
-  const standing = (queue) => {
+  const shareStatus = (queue) => {
     const [used, wanted, promised] = [queue.allocated, queue.pending, queue.guarantee].map((map) => of(map, resource));
     if (wanted && used < promised) return badge("pending", "below guarantee");
     if (max(queue) !== null && used >= max(queue)) return badge("stopping", used > max(queue) ? "over max" : "at max");
@@ -53,7 +53,7 @@ export async function queues({ params, known }) {
         "Waiting#": (queue) => figure(of(queue.pending, resource)),
         "Weight#": (queue) => number(queue.weight),
         "Dominant share#": (queue) => percent(queue.dominant_share),
-        "": standing,
+        "": shareStatus,
       }, below(null))),
     items.length === 1 && nextStep("All work shares one queue", ["allotd config queues.yaml", "gives teams their own, with weights, guarantees and limits"]),
   ];

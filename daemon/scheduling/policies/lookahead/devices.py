@@ -10,10 +10,11 @@ from allotd.events.quantities import WHOLE_GPU
 
 Floats = NDArray[np.float64]
 
-# The odds that the work ends before the next task comes. So room that only rare tasks can use
-# counts as mostly dead.
+# The odds that no further task comes. They make room that only rare tasks can use count as mostly
+# wasted.
 _ODDS_OF_ENDING = 0.02
-# Small tasks can use what large ones can't, so that is only partly lost.
+# Small tasks can use the GPUs that large ones leave over, so only this part of them counts as
+# wasted.
 _WEIGHT_OF_REMAINDERS = 0.1
 
 
@@ -25,7 +26,8 @@ def dead_shares(sizes: dict[int, float]) -> Floats:
         uses[share] = uses.get(share, 0) + demand / share
     shares, odds = np.array(list(uses)), np.array(list(uses.values())) / math.fsum(uses.values())
     dead = np.arange(WHOLE_GPU + 1) / WHOLE_GPU
-    # Within a stretch as long as the smallest share, no entry depends on another.
+    # Entries less than the smallest share apart do not depend on each other, so they are computed
+    # together.
     least = min(uses)
     for start in range(least, WHOLE_GPU + 1, least):
         free = np.arange(start, min(start + least, WHOLE_GPU + 1))

@@ -10,7 +10,7 @@ from allotd.projections.fit.node_table import NodeTable
 from allotd.projections.fit.task_classes import NodeConstraints, TaskClass
 
 WINDOW_TASKS = 8192
-# One large array is not all of the future.
+# One job counts for at most this many tasks, so that a large array does not displace the mix.
 MOST_OF_ONE_GROUP = WINDOW_TASKS // 8
 # A smaller change in the mix is noise, and not worth scoring every node again.
 _TOLERANCE = 0.05
@@ -94,7 +94,7 @@ class Submissions:
 
 
 def _for_any_user(constraints: NodeConstraints) -> NodeConstraints:
-    """Otherwise each user's work would count as a kind of its own."""
+    """Drop the constraint on the user, or each user's work would count as a separate class."""
     return NodeConstraints(tuple(each for each in constraints.all if not isinstance(each, RunsAs)))
 
 

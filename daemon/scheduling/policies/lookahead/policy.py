@@ -56,7 +56,7 @@ class Lookahead:
         return Location(row, pick_devices(task_class, devices))
 
     def _catch_up(self, table: NodeTable) -> Waste | None:
-        """Follow the mix and the table. None while there is no GPU work to look ahead to."""
+        """Update the scores for a new mix or table. None while no task has asked for a GPU."""
         mix = self._submissions.mix(table)
         if mix is None:
             return None
@@ -69,7 +69,7 @@ class Lookahead:
         return self._waste
 
     def _scores_for(self, waste: Waste, resources: Resources, rows: int) -> Scores:
-        """Those used longest ago are forgotten first."""
+        """A cache of scores by task size, which drops the least recently used."""
         scores = self._scores.pop(resources, None)
         if scores is None:
             if len(self._scores) > min(REMEMBERED_SIZES, REMEMBERED_SCORES // rows):

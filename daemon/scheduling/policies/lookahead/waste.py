@@ -14,7 +14,8 @@ from allotd.projections.fit.node_table import GPU, MEMORY, WHOLE, NodeTable
 # the mix does, and it can send only some of the work without GPUs elsewhere.
 _UNSTEERED_VARIANCE = 0.3
 _UNSTEERED_WORK_WITHOUT_GPU = 0.5
-# If every node looked short, one dead share would seem no worse than one that is stranded.
+# This is capped, or with every node short of a resource, fragmenting a GPU would seem to cost
+# nothing.
 _MOST_OF_SUPPLY = 0.85
 _WEIGHT_OF_SCARCITY = 0.1
 _TIE_BREAK = 1e-6
@@ -43,7 +44,7 @@ class Waste:
         self._per_gpu = self._scarcity = np.zeros(0)
 
     def survey(self, table: NodeTable) -> bool:
-        """Take in the cluster's make-up. Tells whether that changed any score."""
+        """Read the cluster's layout, and return whether that changed any score."""
         former_names, former_per_gpu, former_scarcity = self._names, self._per_gpu, self._scarcity
         self._names = [name for name in self.mix.per_gpu if name in table.columns]
         self._columns = np.array([table.columns[name] for name in self._names], np.intp)
@@ -128,10 +129,10 @@ def _supplies_per_gpu(table: NodeTable, columns: NDArray[np.intp]) -> list[float
     return list(totals[columns] / max(totals[WHOLE], 1))
 
 
-def _needed_per_gpu(appetite: DemandPerGpu, supply: float) -> float:
+def _needed_per_gpu(per_gpu_demand: DemandPerGpu, supply: float) -> float:
     """What a GPU's own tasks use, and what tasks without GPUs will take from beside it."""
-    with_others = appetite.mean + _UNSTEERED_WORK_WITHOUT_GPU * appetite.without_gpu
-    return max(appetite.mean, min(with_others, _MOST_OF_SUPPLY * supply))
+    with_others = per_gpu_demand.mean + _UNSTEERED_WORK_WITHOUT_GPU * per_gpu_demand.without_gpu
+    return max(per_gpu_demand.mean, min(with_others, _MOST_OF_SUPPLY * supply))
 
 
 def _column(values: list[float]) -> Floats:

@@ -27,7 +27,9 @@ _STATIC = "kubernetes.io/config.mirror"
 
 
 class Mirror:
-    """Most updates change nothing that allotd keeps, so the last word on each object is noted."""
+    """Most updates change nothing that allotd keeps, so each object's last state is kept to
+    compare.
+    """
 
     def __init__(self, reading: Reading) -> None:
         self._reading = reading

@@ -12,7 +12,7 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.parser.dialects.slurm import values
 from allotd.events.parser.dialects.slurm.directives import Directives
-from allotd.events.parser.dialects.slurm.shape import task_class_of
+from allotd.events.parser.dialects.slurm.shape import shape_of
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.source import Source
@@ -49,7 +49,7 @@ class _Script:
         if 0 < at_once < len(indices):
             cause = f"to keep to {at_once} at once, each task waits for an earlier one to succeed"
             self._options.warn(f"--array: {cause}", "array")
-        shape, selector = task_class_of(self._options), self._selector()
+        shape, selector = shape_of(self._options), self._selector()
         command, queue, exported = self._command(file.name), self._queue(), self._exported()
         after = self._options.get("dependency", _dependencies) or ()
         workdir = Path(self._options.get("chdir", str) or ".").absolute()

@@ -22,7 +22,7 @@ class Shape(NamedTuple):
     env: dict[str, str]
 
 
-def task_class_of(options: Directives) -> Shape:
+def shape_of(options: Directives) -> Shape:
     options.only_one_of("mem", "mem-per-cpu", "mem-per-gpu")
     options.only_one_of("cpus-per-task", "cpus-per-gpu")
     tasks, per_node = options.get("ntasks", _positive), options.get("ntasks-per-node", _positive)
