@@ -92,7 +92,7 @@ class AgentProcess:
         self.remote, self.data, self.node = remote, Path(data), node
         self.process = self.token = None
         self._flags = (*(QUIET_NODE if quiet else ()), *flags)
-        self._program, self._popen = program, popen
+        self.program, self._popen = program, popen
         self._log = self.data / f"{node}.log"
 
     async def __aenter__(self):
@@ -115,7 +115,7 @@ class AgentProcess:
 
     def start(self):
         self.data.mkdir(exist_ok=True)
-        command = [*self._program, "agent", "--node", self.node, "--data", self.data, *self._flags]
+        command = [*self.program, "agent", "--node", self.node, "--data", self.data, *self._flags]
         env = environment(self.remote, ALLOTD_TOKEN=self.token, AGENTS_SECRET="hush")
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(command, env=env, stderr=log, **self._popen)

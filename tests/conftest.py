@@ -10,7 +10,7 @@ from tests.replay import check_replay
 
 @pytest.fixture
 async def cluster(tmp_path):
-    """A daemon in this process, whose books must add up at the end."""
+    """A daemon in this process, whose totals must add up at the end."""
     async with Cluster(tmp_path / "data") as cluster:
         yield cluster
         validate(cluster.state)

@@ -195,7 +195,7 @@ class Cluster(Remote):
         await self.start(**settings)
 
     async def settle(self, timeout=20):
-        """Wait until the scheduler has nothing to do, and recount the books."""
+        """Wait until the scheduler has nothing to do, and recount its totals."""
         cluster = await super().settle(timeout)
         validate(self.state)
         return cluster

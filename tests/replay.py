@@ -12,7 +12,7 @@ MOVES = {"nodes": NODE_MOVES, "allocations": ALLOCATION_MOVES, "jobs": JOB_MOVES
 
 
 def apply_checked(state, record):
-    """A decision must be legal, each status must move by its table, and the books must add up."""
+    """A decision must be legal, each status must move by its table, and the totals must add up."""
     assert violations(state, record) == [], record
     before = {kind: _statuses(state, kind) for kind in MOVES}
     outcome = state.apply(record)

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import UNSET
 from msgspec.structs import asdict, replace
 
+from allotd.api.http.versions import first_edition_task
 from allotd.events import codec
-from allotd.events.commands import Task
 from allotd.projections.views.assignments import Assignment, Assignments, compact
 
 
@@ -33,13 +33,8 @@ def _array(values: Iterable[object]) -> Iterator[bytes]:
 
 
 def _released(item: Assignment) -> Assignment:
-    if item.spec is None or item.spec.entrypoint is None:
+    if item.spec is None:
         return item
-    return replace(item, spec=_without_entrypoint(item.spec))
-
-
-def _without_entrypoint(spec: Task) -> Task | None:
-    """An agent of 0.1.0 can't replace an image's entrypoint, and must not run something else
-    instead.
-    """
-    return None if spec.image else replace(spec, entrypoint=None, command=spec.arguments)
+    # An agent of 0.1.0 can't replace an image's entrypoint, and must not run something else.
+    runnable = not (item.spec.image and item.spec.entrypoint is not None)
+    return replace(item, spec=first_edition_task(item.spec) if runnable else None)

@@ -1,11 +1,32 @@
-"""Which edition of the API a caller reads."""
+"""Which edition of the API a caller reads, and answers cut down to what the first one knows.
+
+The client and the agent of 0.1.0 refuse an unknown field in a task or a config.
+"""
 
 import re
+from functools import cache
+from typing import Any, TypeVar
 
 from aiohttp import web
+from msgspec.structs import asdict, fields, replace
 
+from allotd.events.commands import Task
+from allotd.events.config import Config, QueueConfig
 from allotd.events.errors import Invalid
 from allotd.events.versions import API_VERSION, VERSION_HEADER
+from allotd.projections.views import JobView, Page
+
+S = TypeVar("S", Task, QueueConfig, Config)
+
+# These lists never grow, so a new field is left out without any change here.
+_FIRST_FIELDS: dict[type, str] = {
+    Task: """resources name count min_available command image env env_file workdir output
+        selector tolerations max_per_node""",
+    QueueConfig: """name weight guarantee max user_max non_preemptible_max submitters max_priority
+        default_time_limit max_time_limit queues""",
+    Config: """actions placement preemption_delay reserve_after node_timeout retry_backoff
+        retention queues""",
+}
 
 
 def caller_version(request: web.Request) -> int:
@@ -13,3 +34,43 @@ def caller_version(request: web.Request) -> int:
     if not re.fullmatch("[1-9][0-9]{0,5}", said):
         raise Invalid(f"the header {VERSION_HEADER} takes a whole number, such as {API_VERSION}")
     return int(said)
+
+
+def first_edition(answer: object) -> object:
+    match answer:
+        case Page(items=[JobView(), *_]):
+            return Page([first_edition(job) for job in answer.items], answer.next)
+        case JobView():
+            return replace(answer, tasks=tuple(map(first_edition_task, answer.tasks)))
+    return answer
+
+
+def first_edition_task(task: Task) -> Task:
+    if task.entrypoint is not None and not task.image:
+        task = replace(task, command=task.arguments)
+    return _without_later_fields(task)
+
+
+def first_edition_config(config: Config) -> dict[str, Any]:
+    """With its defaults spelled out."""
+    known = _FIRST_FIELDS[Config].split()
+    settings = asdict(config) | {"queues": _first_edition_queues(config.queues)}
+    return {key: settings[key] for key in known}
+
+
+def _first_edition_queues(queues: tuple[QueueConfig, ...]) -> tuple[QueueConfig, ...]:
+    return tuple(
+        replace(_without_later_fields(queue), queues=_first_edition_queues(queue.queues))
+        for queue in queues
+    )
+
+
+def _without_later_fields(struct: S) -> S:
+    """A field that has its default is not encoded."""
+    return replace(struct, **_later_defaults(type(struct)))
+
+
+@cache
+def _later_defaults(kind: type[Task | QueueConfig | Config]) -> dict[str, Any]:
+    known = _FIRST_FIELDS[kind].split()
+    return {field.name: field.default for field in fields(kind) if field.name not in known}

@@ -56,7 +56,7 @@ async def told(request, tmp_path, monkeypatch):
 
 
 async def test_a_job(told):
-    story = [
+    history_lines = [
         "low submitted by ada to queue default: 2 tasks of 8 cpu",
         "low admitted",
         "low placed: low/0 on n1; low/1 on n2",
@@ -66,8 +66,8 @@ async def test_a_job(told):
         "low/0 stopped +1800",
         "low cancelled by ada",
     ]
-    assert await told("low") == story
-    assert await told("low", limit=3) == story
+    assert await told("low") == history_lines
+    assert await told("low", limit=3) == history_lines
 
 
 async def test_an_archived_job_with_its_victim(told):

@@ -1,4 +1,4 @@
-"""Any order and repetition of the same facts gives the books of a plain model."""
+"""Any order and repetition of the same facts gives the state of a plain model."""
 
 import math
 import os

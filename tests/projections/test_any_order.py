@@ -1,4 +1,4 @@
-"""Worked cases of the books, over HTTP: step by step, in every order, and after a restart."""
+"""Worked cases of the state, over HTTP: step by step, in every order, and after a restart."""
 
 import time
 from itertools import permutations

@@ -189,7 +189,7 @@ def test_archived_work_leaves_memory():
 
 @pytest.mark.parametrize("seed", range(30))
 def test_it_is_the_area_under_what_the_books_charged(seed):
-    """Facts fall on whole hours, so the books of each hour, added up, are the answer."""
+    """Facts fall on whole hours, so the totals of each hour, added up, are the answer."""
     chance = random.Random(seed)
     events = [registered(-1, node) for node in "xy"] + [submitted(0, "j")]
     for node in "xy":

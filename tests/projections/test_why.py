@@ -173,5 +173,5 @@ async def test_history_says_that_a_command_after_the_end_had_no_effect(cluster):
         "admin asked to stop it, which had no effect: it had already ended",
     ]
     assert [line["text"] for line in await cluster.items("/v1/history")][-5:] == told
-    story = [line["text"] for line in await cluster.items("/v1/history/done")]
-    assert story[-3:] == [told[0], *told[3:]]
+    history_lines = [line["text"] for line in await cluster.items("/v1/history/done")]
+    assert history_lines[-3:] == [told[0], *told[3:]]

@@ -27,7 +27,7 @@ export const token = {
 /** `parts` are the path below /v1, which are encoded here. */
 export async function request(parts, query = {}, options = {}) {
   const path = [parts].flat().map(encodeURIComponent).join("/");
-  const headers = { Authorization: `Bearer ${encodeURIComponent(token.get())}` };
+  const headers = { Authorization: `Bearer ${encodeURIComponent(token.get())}`, "Allotd-Version": "2" };
   const response = await fetch(`v1/${path}${queryString(query)}`, { headers, ...options });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: response.statusText }));

@@ -29,7 +29,7 @@ async def reads(server):
 
 
 def overfull(nodes, allocations):
-    """Summed from the allocations, so that a fault in the nodes' own books can't hide one."""
+    """Summed from the allocations, so that a fault in the nodes' own totals can't hide one."""
     free = Counter()
     for node in nodes:
         free.update({(node["id"], name): round(n * 1000) for name, n in node["capacity"].items()})

@@ -63,7 +63,7 @@ def fold(records):
     return state
 
 
-def books(state):
+def views_of(state):
     """All that a reader sees of nodes and allocations."""
     return codec.to_plain(
         {

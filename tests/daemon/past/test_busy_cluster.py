@@ -13,7 +13,7 @@ from allotd.events.as_of import AsOf
 from allotd.events.log.cache import CACHE_FOLDER
 from allotd.events.log.checkpoint import Verifier
 from tests.daemon.past.busy import Busy, lists
-from tests.daemon.past.logs import books
+from tests.daemon.past.logs import views_of
 from tests.harness import path, stamp
 
 SEEDS = range(1, 1 + int(os.getenv("ALLOTD_TEST_SEEDS", "1")))
@@ -42,7 +42,7 @@ async def test_the_log_tells_it_all(busy, cluster, tmp_path):
     assert any("archived" in each for each in records)
     await it_verifies(cluster, file)
     await the_past_is_what_was_shown(busy, file)
-    await stories_are_whole(busy, records)
+    await histories_are_whole(busy, records)
     await usage_is_the_area_under_what_was_true(cluster, records)
     await it_outlives_restarts(busy)
 
@@ -65,12 +65,12 @@ async def the_past_is_what_was_shown(busy, file):
         effective = stamp(then + 2)
         for moment in ({"at": seq}, {"effective": effective}, {"at": seq, "effective": effective}):
             parsed = AsOf(moment.get("at"), then + 2 if "effective" in moment else None)
-            replayed = books(await offline.replay(file, parsed))["allocations"]
+            replayed = views_of(await offline.replay(file, parsed))["allocations"]
             served = await cluster.items("/v1/allocations", **moment)
             assert {each["id"]: each for each in served} == replayed
 
 
-async def stories_are_whole(busy, records):
+async def histories_are_whole(busy, records):
     for id in busy.jobs:
         own = {id, *(attempt for attempt, job in busy.attempts.items() if job == id)}
         expected = {
@@ -79,9 +79,9 @@ async def stories_are_whole(busy, records):
             if (each["subject"] in own or each["data"].get("by") == id)
             and each["type"] != "allocation.archived"
         }
-        story = await busy.cluster.items(path("history", id))
-        assert expected <= {line["seq"] for line in story}
-        for line in story:
+        history_lines = await busy.cluster.items(path("history", id))
+        assert expected <= {line["seq"] for line in history_lines}
+        for line in history_lines:
             delay = instant(line["recorded"]) - instant(line["time"])
             assert line["late"] == (pytest.approx(delay, abs=0.01) if delay >= 1 else None)
             assert not line["text"].endswith(line["type"])

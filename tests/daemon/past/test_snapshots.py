@@ -9,7 +9,7 @@ from allotd.daemon.past.forking import in_fork
 from allotd.daemon.past.keeper import Past
 from allotd.daemon.writer import Writer
 from allotd.events.log.memory import MemoryStore
-from tests.daemon.past.logs import books, entries_of, fold, late_facts
+from tests.daemon.past.logs import entries_of, fold, late_facts, views_of
 from tests.harness import until
 
 RECORDS = late_facts(230)
@@ -32,15 +32,15 @@ async def store(tmp_path):
 
 
 async def restart(store, folder):
-    """The `seq` that a daemon starts from, and the books that it reaches."""
+    """The `seq` that a daemon starts from, and the state that it reaches."""
     writer = Writer(store, await Past(store, folder).recover())
     start = writer.state.seq
     await writer.catch_up()
-    return start, books(writer.state)
+    return start, views_of(writer.state)
 
 
 async def test_a_restart_goes_on_from_the_latest(store, tmp_path):
-    assert await restart(store, tmp_path) == (200, books(fold(RECORDS)))
+    assert await restart(store, tmp_path) == (200, views_of(fold(RECORDS)))
 
 
 @pytest.mark.parametrize(
@@ -54,28 +54,28 @@ async def test_a_restart_goes_on_from_the_latest(store, tmp_path):
 async def test_a_damaged_one_is_dropped(store, tmp_path, damage):
     latest = tmp_path / "cache/200.state"
     latest.write_bytes(damage(latest.read_bytes()))
-    assert await restart(store, tmp_path) == (100, books(fold(RECORDS)))
+    assert await restart(store, tmp_path) == (100, views_of(fold(RECORDS)))
     assert not latest.exists()
 
 
 async def test_one_under_another_name_is_dropped(store, tmp_path):
     (tmp_path / "cache/100.state").replace(tmp_path / "cache/200.state")
-    assert await restart(store, tmp_path) == (0, books(fold(RECORDS)))
+    assert await restart(store, tmp_path) == (0, views_of(fold(RECORDS)))
 
 
 async def test_those_of_other_code_are_dropped(store, tmp_path, monkeypatch):
     monkeypatch.setattr("allotd.daemon.past.snapshots.code_fingerprint", lambda: b"other")
-    assert await restart(store, tmp_path) == (0, books(fold(RECORDS)))
+    assert await restart(store, tmp_path) == (0, views_of(fold(RECORDS)))
 
 
 async def test_those_of_another_log_are_dropped(store, tmp_path):
     other = late_facts(230, seed=1)
-    assert await restart(await store_of(other), tmp_path) == (0, books(fold(other)))
+    assert await restart(await store_of(other), tmp_path) == (0, views_of(fold(other)))
 
 
 async def test_one_past_a_restored_logs_end_is_not_used(store, tmp_path):
     shorter = RECORDS[:150]
-    assert await restart(await store_of(shorter), tmp_path) == (100, books(fold(shorter)))
+    assert await restart(await store_of(shorter), tmp_path) == (100, views_of(fold(shorter)))
 
 
 async def test_they_follow_a_writer_without_holding_it(tmp_path):
@@ -88,7 +88,7 @@ async def test_they_follow_a_writer_without_holding_it(tmp_path):
     await until(lambda: (tmp_path / "cache/100.state").exists() and not past.tiles.lags(120))
     await past.close()
     saved = await Past(store, tmp_path).recover()
-    assert (saved.seq, books(saved)) == (100, books(fold(RECORDS[:100])))
+    assert (saved.seq, views_of(saved)) == (100, views_of(fold(RECORDS[:100])))
 
 
 async def test_a_cache_that_cannot_be_written_stops_nothing(tmp_path):

@@ -11,7 +11,7 @@ from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegiste
 from allotd.events.log.memory import MemoryStore
 from allotd.events.record import Archived
 from allotd.projections.state.validate import validate
-from tests.daemon.past.logs import START, books, cpu, entries_of, fold, late_facts, record
+from tests.daemon.past.logs import START, cpu, entries_of, fold, late_facts, record, views_of
 
 SIZE = 300
 RECORDS = late_facts(SIZE)
@@ -35,7 +35,7 @@ class Log:
     async def both(self, at=None, effective=None):
         state = await self.online(at, effective)
         replayed = await offline.replay(self.export, AsOf(at, effective))
-        assert (state.seq, books(state)) == (replayed.seq, books(replayed))
+        assert (state.seq, views_of(state)) == (replayed.seq, views_of(replayed))
         validate(state)
         return state
 
@@ -50,7 +50,7 @@ async def log(tmp_path):
 async def test_any_seq_gives_what_was_known_then(log, tmp_path):
     for seq in [SIZE, *range(0, SIZE, 7)]:
         state = await log.both(at=seq)
-        assert (state.seq, books(state)) == (seq, books(fold(RECORDS[:seq])))
+        assert (state.seq, views_of(state)) == (seq, views_of(fold(RECORDS[:seq])))
     assert len(list(tmp_path.glob("cache/*.state"))) >= 3
 
 
@@ -63,7 +63,7 @@ async def test_a_time_means_the_last_seq_recorded_by_then(log, offset, seq):
 async def test_effective_gives_what_had_happened_by_then(log, known):
     for offset in range(-100, SIZE + 40, 11):
         happened = [each for each in RECORDS[:known] if each.time <= START + offset]
-        assert books(await log.both(known, START + offset)) == books(fold(happened))
+        assert views_of(await log.both(known, START + offset)) == views_of(fold(happened))
 
 
 async def test_a_late_fact_corrects_what_was_true_but_not_what_was_known(log):

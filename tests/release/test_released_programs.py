@@ -1,0 +1,52 @@
+"""The agent, commands and client of each release, against this daemon and this agent."""
+
+import json
+
+import pytest
+
+from tests.agents import AgentProcess, allotd, environment, reaches, shell_job, waiting_for
+from tests.harness import event, until
+from tests.processes import ALLOTD
+from tests.release.released import WHEELS, Release
+
+
+@pytest.fixture(params=WHEELS, ids=lambda wheel: wheel.name.split("-")[1])
+def release(request, tmp_path):
+    return Release(request.param, tmp_path / "release")
+
+
+async def test_it_is_the_released_code_that_runs(release, cluster):
+    source = "from allotd.events.commands import Task; print(Task.__struct_fields__)"
+    fields = await release.script(cluster, source)
+    assert "command" in fields
+    assert "entrypoint" not in fields
+
+
+async def test_this_agent_adopts_the_tasks_of_a_released_one(release, cluster, tmp_path, public):
+    script = f"echo before; echo >> {public}/starts; {waiting_for(public / 'go')}; echo after"
+    async with AgentProcess(cluster, tmp_path / "agent", "n1", program=release.program) as agent:
+        await cluster.post(shell_job("ends", script), shell_job("stopped", "sleep 600"))
+        await reaches(cluster, "ends", "running")
+        await reaches(cluster, "stopped", "running")
+        await agent.kill()
+        agent.program = (ALLOTD,)
+        agent.start()
+        await until(lambda: "agent.version" in cluster.state.nodes["n1"].labels)
+
+        await cluster.post(event("job.cancelled", "stopped"))
+        (public / "go").touch()
+        (task,) = await reaches(cluster, "ends", "succeeded")
+        assert (task["exit_code"], (public / "starts").read_text()) == (0, "\n")
+        assert await allotd("logs", "ends", env=environment(cluster)) == (0, "before\nafter\n", "")
+        await until(lambda: not cluster.state.jobs["stopped"].active)
+
+
+async def test_released_commands_read_a_job_with_later_fields(release, cluster, tmp_path):
+    async with AgentProcess(cluster, tmp_path / "agent", "n1", program=release.program):
+        task = {"resources": {}, "entrypoint": ["echo"], "command": ["hello"]}
+        await cluster.post(event("job.submitted", "new", {"tasks": [task]}))
+        await reaches(cluster, "new", "succeeded")
+        (job,) = json.loads(await release.allotd(cluster, "jobs", "--json"))
+        assert job["tasks"][0]["command"] == ["echo", "hello"]
+        assert "succeeded" in await release.allotd(cluster, "jobs", "new")
+        assert await release.allotd(cluster, "logs", "new") == "hello\n"
