@@ -36,6 +36,7 @@ class QueueConfig(Strict, frozen=True):
     default_time_limit: Duration | None = None
     max_time_limit: Duration | None = None
     queues: tuple["QueueConfig", ...] = ()
+    users: dict[Name, Resources] | None = None
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""

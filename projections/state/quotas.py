@@ -146,6 +146,16 @@ class UserMax(Quota, eq=False):
     TITLE = "max for one user"
     SUBJECT = "user {}"
 
+    @classmethod
+    def is_set(cls, spec: QueueConfig) -> bool:
+        return bool(spec.user_max or spec.users)
+
+    @classmethod
+    def limit_of(cls, spec: QueueConfig, scope: str) -> Amounts:
+        """An entry in `users` overrides only the resources that it names."""
+        own = spec.users.get(scope) if spec.users else None
+        return {**spec.user_max.units, **own.units} if own else spec.user_max.units
+
     @staticmethod
     def scope_of(job: Job) -> str:
         return job.account

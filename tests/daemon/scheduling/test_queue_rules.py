@@ -195,3 +195,28 @@ async def test_a_late_task_of_a_dropped_queue_is_charged_to_it_if_it_returns(aud
     assert await held_by(audited, "lab") == 1
     await stop_victims(audited)
     assert await status(audited, "next") == "scheduled"
+
+
+@BOTH_GATES
+async def test_users_overrides_user_max_in_the_resources_that_it_names(audited, actions):
+    users = {"ada": {"cpu": 5}, "bob": {"cpu": 1}, "eve": {"cpu": 0}}
+    queues = lab(user_max={"cpu": 2, "gpu": 4}, users=users)
+    await audited.step(config(actions=actions, queues=queues), node("n1", cpu=99, gpu=99))
+    for name in ("ada", "bob", "eve", "joe"):
+        token = await audited.issue(name, "submitter")
+        await audited.step(job(name, {"cpu": 1, "gpu": 1}, 9, queue="lab.vision"), token=token)
+    running = {name: len(await active(audited, job=name)) for name in (*users, "joe")}
+    assert running == {"ada": 4, "bob": 1, "eve": 0, "joe": 2}
+    numbers = (await why(audited, "bob"))["numbers"]
+    assert (numbers["limit"], numbers["user"], numbers["max"]) == ("user_max", "bob", 1)
+    assert (await why(audited, "eve"))["never"]
+
+
+async def test_users_binds_without_a_user_max_and_follows_the_config(audited):
+    await audited.step(config(queues=lab(users={"ada": CPU})), node("n1", cpu=9))
+    for name in ("ada", "bob"):
+        token = await audited.issue(name, "submitter")
+        await audited.step(job(name, CPU, 3, queue="lab"), token=token)
+    assert [len(await active(audited, job=name)) for name in ("ada", "bob")] == [1, 3]
+    await audited.step(config(queues=lab(users={"ada": {"cpu": 2}})))
+    assert len(await active(audited, job="ada")) == 2
