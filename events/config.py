@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from allotd.events import limits
-from allotd.events.data import Command, Name, Priority, Strict
+from allotd.events.data import Command, Count, Name, Priority, Strict
 from allotd.events.errors import Invalid
 from allotd.events.quantities import NOTHING, Resources, describe
 from allotd.events.times import Duration
@@ -37,6 +37,7 @@ class QueueConfig(Strict, frozen=True):
     max_time_limit: Duration | None = None
     queues: tuple["QueueConfig", ...] = ()
     users: dict[Name, Resources] | None = None
+    user_max_jobs: Count | None = None
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""

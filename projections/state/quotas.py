@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple, Self
 from msgspec import Struct
 
 from allotd.events.config import QueueConfig
-from allotd.events.quantities import describe
+from allotd.events.quantities import describe, scale
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.totals import Totals, add, add_under
 
@@ -161,6 +161,77 @@ class UserMax(Quota, eq=False):
         return job.account
 
 
+_JOBS = "jobs"
+_ONE_JOB = {_JOBS: scale(_JOBS)}
+
+
+class JobCount(ScopeUsage, eq=False):
+    """Counts jobs in place of resources. A job runs while any of its tasks takes room."""
+
+    running: dict[str, int] = {}
+    """The priority that each running job is counted at."""
+    nominees: set[str] = set()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.by_priority or self.nominees)
+
+    def cost(self, job: Job, demand: Amounts) -> Amounts:
+        return {} if job.id in self.running else _ONE_JOB
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin.running, twin.nominees = self.running.copy(), self.nominees.copy()
+        return twin
+
+    def charge(self, job: Job, units: Amounts, sign: int) -> None:
+        self._count(job, -1)
+        if sign > 0:
+            self.running[job.id] = job.priority
+        elif not job.active:
+            self.running.pop(job.id, None)
+        self._count(job, 1)
+
+    def commit(self, job: Job, units: Amounts, sign: int) -> None:
+        super().commit(job, _ONE_JOB, sign)
+
+    def mark_leaving(self, job: Job, units: Amounts, sign: int) -> None:
+        """A job keeps its place until its last task has ended."""
+
+    def nominate(self, job: Job, units: Amounts, sign: int) -> None:
+        self._count(job, -1)
+        (self.nominees.add if sign > 0 else self.nominees.discard)(job.id)
+        self._count(job, 1)
+
+    def _count(self, job: Job, sign: int) -> None:
+        if job.id in self.running:
+            add(self.allocated, _ONE_JOB, sign)
+            add_under(self.by_priority, self.running[job.id], _ONE_JOB, sign)
+        elif job.id in self.nominees:
+            super().nominate(job, _ONE_JOB, sign)
+
+
+class UserMaxJobs(Quota, eq=False):
+    KEY = "user_max_jobs"
+    TITLE = "max for one user"
+    SUBJECT = "user {}"
+    EVICTS = False
+    USAGE = JobCount
+
+    @classmethod
+    def limit_of(cls, spec: QueueConfig, scope: str) -> Amounts:
+        return {} if spec.user_max_jobs is None else {_JOBS: spec.user_max_jobs * scale(_JOBS)}
+
+    @staticmethod
+    def scope_of(job: Job) -> str:
+        return job.account
+
+    @staticmethod
+    def describe(resource: str, units: int) -> str:
+        jobs = units // scale(_JOBS)
+        return f"{jobs} running job{'s' * (jobs != 1)}"
+
+
 class NonPreemptibleMax(Quota, eq=False):
     KEY = "non_preemptible_max"
     TITLE = "max for non-preemptible work"
@@ -172,4 +243,4 @@ class NonPreemptibleMax(Quota, eq=False):
         return None if job.spec.preemptible else ""
 
 
-SCOPED_QUOTAS: tuple[type[Quota], ...] = (UserMax, NonPreemptibleMax)
+SCOPED_QUOTAS: tuple[type[Quota], ...] = (UserMax, UserMaxJobs, NonPreemptibleMax)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.agents import AgentProcess, allotd, environment, reaches, shell_job, waiting_for
-from tests.harness import event, until
+from tests.harness import config, event, until
 from tests.processes import ALLOTD
 from tests.release.released import WHEELS, Release
 
@@ -50,3 +50,12 @@ async def test_released_commands_read_a_job_with_later_fields(release, cluster, 
         assert job["tasks"][0]["command"] == ["echo", "hello"]
         assert "succeeded" in await release.allotd(cluster, "jobs", "new")
         assert await release.allotd(cluster, "logs", "new") == "hello\n"
+
+
+async def test_released_commands_read_a_config_with_later_fields(release, cluster):
+    later = {"users": {"ada": {"gpu": 1}}, "user_max_jobs": 2}
+    await cluster.step(config(queues=[{"name": "a", "queues": [{"name": "b", **later}]}]))
+    read = json.loads(await release.allotd(cluster, "config", "--json"))
+    assert read["queues"] == [{"name": "a", "queues": [{"name": "b"}]}]
+    _, out, _ = await allotd("config", "--json", env=environment(cluster))
+    assert json.loads(out)["queues"][0]["queues"] == [{"name": "b", **later}]

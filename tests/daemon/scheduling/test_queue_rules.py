@@ -220,3 +220,52 @@ async def test_users_binds_without_a_user_max_and_follows_the_config(audited):
     assert [len(await active(audited, job=name)) for name in ("ada", "bob")] == [1, 3]
     await audited.step(config(queues=lab(users={"ada": {"cpu": 2}})))
     assert len(await active(audited, job="ada")) == 2
+
+
+async def running_jobs(cluster):
+    return sorted({each["job"] for each in await active(cluster)})
+
+
+@BOTH_GATES
+async def test_user_max_jobs_counts_jobs_whatever_their_size(audited, actions):
+    await audited.step(config(actions=actions, queues=lab(user_max_jobs=2)), node("n1", cpu=99))
+    for name in ("ada", "bob"):
+        jobs = [job(f"{name}1", CPU, 5, queue="lab"), job(f"{name}2", {}, queue="lab.vision")]
+        jobs += (job(f"{name}{n}", CPU, queue="lab") for n in (3, 4))
+        await audited.step(*jobs, token=await audited.issue(name, "submitter"))
+    assert len(await running_jobs(audited)) == 4
+    assert len(await active(audited, job="ada1")) == 5
+    waiting = await why(audited, "ada4")
+    assert (waiting["reason"], waiting["numbers"]["limit"]) == ("queue_max", "user_max_jobs")
+    assert "user ada holds 2 running jobs in queue lab" in waiting["message"]
+    await finish(audited, "ada1")
+    assert await running_jobs(audited) == ["ada2", "ada3", "bob1", "bob2"]
+
+
+@BOTH_GATES
+async def test_a_running_job_goes_on_placing_tasks_at_user_max_jobs(audited, actions):
+    await audited.step(config(actions=actions, queues=lab(user_max_jobs=1)), node("n1", cpu=2))
+    await audited.step(
+        job("array", CPU, 4, queue="lab"), job("next", CPU, queue="lab", priority=-1)
+    )
+    await audited.step(event("job.updated", "next", {"priority": 1}), node("n2", cpu=9))
+    assert [each["job"] for each in await active(audited)] == ["array"] * 4
+
+
+async def test_a_nomination_keeps_its_place_under_user_max_jobs(audited):
+    queues = lab(user_max_jobs=1)
+    rules = config(actions=["allocate", "preempt"], preemption_delay=0, queues=queues)
+    await audited.step(rules, node("n1", cpu=1))
+    await audited.step(job("low", CPU, queue="lab"), token=await audited.issue("bob", "submitter"))
+    await audited.step(job("urgent", CPU, queue="lab", priority=1))
+    await audited.step(job("free", {}, queue="lab"))
+    await stop_victims(audited)
+    assert await running_jobs(audited) == ["urgent"]
+
+
+async def test_no_job_can_ever_start_under_a_user_max_jobs_of_zero(audited):
+    await audited.step(config(queues=lab(user_max_jobs=0)), node("n1", cpu=1))
+    await audited.step(job("j", CPU, queue="lab"))
+    assert (await why(audited, "j"))["never"]
+    await audited.step(config(queues=lab(user_max_jobs=1)))
+    assert await running_jobs(audited) == ["j"]

@@ -25,6 +25,10 @@ def some_config(random, actions):
             spec["max"] = {resource: 8 if "queues" in more else random.randint(4, 8)}
         if random.random() < 0.1:
             spec[random.choice(["user_max", "non_preemptible_max"])] = {resource: 4}
+        if random.random() < 0.1:
+            spec["users"] = {"ada": {resource: random.choice([4, 8])}}
+        if random.random() < 0.2:
+            spec["user_max_jobs"] = random.randint(1, 3)
         return spec
 
     return config(
@@ -58,6 +62,7 @@ def some_job(random, name):
         "min_available": random.choice([1, "all", random.randint(1, total)]),
         "preemptible": random.random() > 0.15,
         "retries": 1,
+        "user": random.choice([None, "ada"]),
         "time_limit": random.choice(["never", 30, 500]),
         "within": random.choice([None] * 6 + ["rack"]),
     }
