@@ -53,7 +53,9 @@ class Reservations:
         wanted = self._overdue & (backlog.facts.priority > backlog.by_queue(self._reserved_at))
         for eq_class in in_order(cycle, wanted, _allocated_or_reserved):
             request = cycle.request(eq_class)
-            if not (request.job.reserved or cycle.is_infeasible(eq_class)):
+            # A reservation would replace the nomination, and waste its evictions.
+            has_room = request.job.reserved or request.job.id in cycle.nominations
+            if not (has_room or cycle.is_infeasible(eq_class)):
                 if untried[eq_class.index]:
                     return
                 if not self._has_the_turn(request.job):
