@@ -36,6 +36,10 @@ class Backend(Protocol):
     def store(self) -> Store: ...
 
     @property
+    def is_leader(self) -> bool:
+        """This daemon writes the log."""
+
+    @property
     def settled(self) -> bool:
         """The scheduler has seen this state, and has nothing to do now."""
 

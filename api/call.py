@@ -1,12 +1,13 @@
 """What a route is given."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
 from allotd.api.agents.polls import Agents
+from allotd.api.attachments import Sidecar
 from allotd.api.auth.callers import Caller
 from allotd.api.backend import Backend, Past
 from allotd.api.http.bodies import BodyReader
@@ -15,19 +16,27 @@ from allotd.api.http.throttle import Throttle
 from allotd.api.metrics import Metrics
 from allotd.api.queries.explaining import Explainers
 from allotd.api.queries.feed import Feed
+from allotd.api.queries.index.follower import Index
 from allotd.events import limits
+from allotd.events.commands import JobSubmitted
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event
-from allotd.events.errors import Unauthenticated
+from allotd.events.errors import Forbidden, Unauthenticated
+from allotd.events.log.sidecar import Database
 from allotd.events.record import Receipt, Record
+from allotd.projections.checks.permissions import is_valid
 
 
 class Services:
     """What all requests share, once the state is rebuilt."""
 
-    def __init__(self, backend: Backend, past: Past) -> None:
+    def __init__(self, backend: Backend, past: Past, sidecar: Database, index: Index) -> None:
         self.backend = backend
         self.past = past
+        self.sidecar = Sidecar(backend, sidecar)
+        self.index = index
+        self.forwards: set[Hashable] = set()
+        """Who has lately been logged as reaching which port."""
         self.bodies = BodyReader()
         self.throttle = Throttle()
         self.feed = Feed(backend)
@@ -38,6 +47,7 @@ class Services:
         self.explainers = Explainers(backend)
 
     def close(self) -> None:
+        self.sidecar.close()
         self.feed.close()
         self.agents.close()
         self.explainers.close()
@@ -62,12 +72,19 @@ class Call:
         return body
 
     async def submit(self, events: Sequence[Event], size: int = 0) -> Receipt:
-        return await self.backend.submit(events, self.caller.name, size, self.token)
+        name = self.caller.name
+        if not any(isinstance(e.data, JobSubmitted) and e.data.attachments() for e in events):
+            return await self.backend.submit(events, name, size, self.token)
+        async with self.services.sidecar.checked(name, events):
+            return await self.backend.submit(events, name, size, self.token)
+
+    def check_node(self, node: str) -> None:
+        if self.caller.node not in (None, node):
+            raise Forbidden(f"this token is for the node {self.caller.node}, not {node}")
 
     def still_authorised(self) -> bool:
         """A token may be revoked, and its name issued again, whenever a request waits."""
-        current = self.backend.state.tokens.get(self.token.subject)
-        return current is not None and current.seq == self.token.seq
+        return is_valid(self.backend.state, self.token)
 
     def confirm_token(self) -> None:
         if not self.still_authorised():

@@ -19,6 +19,7 @@ import structlog
 
 from allotd.api.app import Api
 from allotd.api.call import Services
+from allotd.api.queries.index.follower import Index
 from allotd.daemon import bootstrap
 from allotd.daemon.listening import listening, load_certificate
 from allotd.daemon.local import LISTEN_FILE, URL_FILE
@@ -28,7 +29,9 @@ from allotd.daemon.signals import until_signalled
 from allotd.daemon.writer import Writer
 from allotd.daemon.writer.clock import Seconds, uptime
 from allotd.events.log import Store, open_store
+from allotd.events.log.cache import CACHE_FOLDER
 from allotd.events.log.folder import write_whole
+from allotd.events.log.sidecar import open_database
 from allotd.events.parser import read_config
 
 if TYPE_CHECKING:
@@ -44,6 +47,7 @@ _ALLOCATIONS_PER_COLLECTION = 20_000
 class Daemon:
     url: str
     writer: Writer
+    services: Services
     _writing: asyncio.Task[None]
 
     async def wait(self) -> None:
@@ -81,10 +85,12 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
         start = bootstrap.Start(writer, settings.data, config, settings.new_admin_token)
         await (start.write() if isinstance(runner, Writer) else runner.start_up(start))
 
-        api.open(Services(writer, past))
+        sidecar = await stack.enter_async_context(open_database(store))
+        index = await stack.enter_async_context(Index(writer, settings.data / CACHE_FOLDER))
+        api.open(services := Services(writer, past, sidecar, index))
         stack.callback(api.close)
         log.info("ready", url=url, seq=writer.state.seq)
-        yield Daemon(url, writer, writing)
+        yield Daemon(url, writer, services, writing)
 
 
 def _membership(

@@ -6,6 +6,7 @@ import msgspec
 
 from allotd.events.errors import Invalid
 from allotd.events.quantities import Resources
+from allotd.events.signals import SignalName
 from allotd.events.times import Deadline, Duration
 
 T = TypeVar("T")
@@ -22,6 +23,8 @@ def decode_hook(kind: type, value: Any) -> object:
         return Duration.of(value)
     if kind is Deadline:
         return Deadline(value)
+    if kind is SignalName:
+        return SignalName.of(value)
     raise NotImplementedError(kind)
 
 
@@ -32,6 +35,8 @@ def encode_hook(value: object) -> object:
         return value.plain
     if isinstance(value, Deadline):
         return value.given
+    if isinstance(value, SignalName):
+        return str(value)
     raise NotImplementedError(type(value))
 
 
@@ -44,6 +49,8 @@ def schema_hook(kind: type) -> dict[str, Any]:
         return {**number_or_text, "description": "Seconds, or a string such as 90s, 2h or never"}
     if kind is Deadline:
         return {**number_or_text, "description": "A duration from now, or an RFC 3339 time"}
+    if kind is SignalName:
+        return {"type": "string", "description": "A Unix signal, such as TERM or USR1"}
     raise NotImplementedError(kind)
 
 

@@ -11,6 +11,7 @@ from allotd.events.times import Time
 JobOutcome = Literal["succeeded", "failed", "cancelled"]
 EvictionRule = Literal["priority", "guarantee", "fair_share"]
 Disruption = Literal["lost", "node_fault"]
+StopCause = Literal["failed", "time_limit", "lost", "evicted", "dependency"]
 Role = Literal["admin", "viewer", "submitter", "auditor", "agent"]
 
 RULES = 2
@@ -98,12 +99,13 @@ class JobRetrying(Decision, frozen=True):
 
 
 class JobRequeued(Decision, frozen=True):
-    """A gang fell below its minimum. Its other members are stopped, and it waits again whole."""
+    """A gang fell below its minimum or `timed_out`. It is stopped, and waits again whole."""
 
     TYPE = "job.requeued"
     ABOUT = "job"
 
     message: str
+    timed_out: bool = False
 
 
 class JobHeld(Decision, frozen=True):
@@ -123,6 +125,7 @@ class JobFinished(Decision, frozen=True):
 
     status: JobOutcome
     message: str | None = None
+    cause: StopCause | None = None
 
 
 class JobArchived(Decision, frozen=True):
@@ -140,6 +143,10 @@ class JobArchived(Decision, frozen=True):
     failures: int = 0
     user: str | None = None
     allocations: tuple[str, ...] = ()
+    cause: StopCause | None = None
+    cancelled: str | None = None
+    succeeded: int | None = None
+    failed: int = 0
 
 
 class AllocationPreempted(Decision, frozen=True):
@@ -158,7 +165,30 @@ class AllocationDismissed(Decision, frozen=True):
     TYPE = "allocation.dismissed"
     ABOUT = "allocation"
 
-    reason: Literal["surplus", "drain"]
+    reason: Literal["surplus", "drain", "time_limit"]
+
+
+class AllocationWarned(Decision, frozen=True):
+    """A task gets its job's `warning`, since its time limit is near."""
+
+    TYPE = "allocation.warned"
+    ABOUT = "allocation"
+
+
+class AllocationRetried(Decision, frozen=True):
+    """A failed task of an array has waited out its backoff, and may run again."""
+
+    TYPE = "allocation.retried"
+    ABOUT = "allocation"
+
+
+class AllocationGivenUp(Decision, frozen=True):
+    """A task of an array has failed for good, and is stopped if it runs. The others go on."""
+
+    TYPE = "allocation.given_up"
+    ABOUT = "allocation"
+
+    cause: Literal["failed", "time_limit", "lost"]
 
 
 class AllocationArchived(Decision, frozen=True):
@@ -178,6 +208,12 @@ class AllocationArchived(Decision, frozen=True):
     ended: Time | None = None
     exit_code: int | None = None
     message: str | None = None
+    cause: str | None = None
+    restarts: int = 0
+    cpu_seconds: float | None = None
+    peak_memory: float | None = None
+    gpu_seconds: float | None = None
+    peak_gpu_memory: float | None = None
 
     @property
     def final(self) -> bool:

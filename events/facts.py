@@ -12,6 +12,7 @@ from allotd.events.times import Duration
 
 Device = Annotated[int, msgspec.Meta(ge=0, lt=limits.NODE_GPUS)]
 ExitCode = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
+Measure = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 Outcome = Literal["succeeded", "failed", "stopped"]
 
 GPU_MODEL_LABEL = "gpu.model"
@@ -111,7 +112,7 @@ class AllocationStatus(Fact, frozen=True):
 
 
 class AllocationEnded(Fact, frozen=True):
-    """An allocation is over, for good."""
+    """An allocation is over, for good. `gpu_seconds` is the time that its GPUs were busy."""
 
     TYPE = "allocation.ended"
     ABOUT = "allocation"
@@ -120,6 +121,19 @@ class AllocationEnded(Fact, frozen=True):
     exit_code: ExitCode | None = None
     message: str | None = None
     reason: Name | None = None
+    cpu_seconds: Measure | None = None
+    peak_memory: Measure | None = None
+    gpu_seconds: Measure | None = None
+    peak_gpu_memory: Measure | None = None
+
+
+class JobTokenIssued(Fact, frozen=True):
+    """An agent made a job token for a task. Only its SHA-256 leaves the node."""
+
+    TYPE = "allocation.token_issued"
+    ABOUT = "allocation"
+
+    sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 
 
 def _check_node(capacity: Resources | None, heartbeat: Duration | None) -> None:

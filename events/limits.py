@@ -27,6 +27,20 @@ PAGE_BYTES = 16 * 2**20
 FUTURE_SECONDS = 300
 DURATION_SECONDS = 100 * 365 * 86_400
 RETRY_BACKOFF_SECONDS = 300
+GRACE_SECONDS = 3600
+"""The longest `grace` in a queue that sets no `max_grace`."""
+BATCH_INDICES = 200_000
+"""How many tasks the `indices` of one batch's commands may name."""
+ATTACHMENT_BYTES = 256 * 2**20
+SMALL_ATTACHMENT_BYTES = 4 * 2**20
+"""For an environment or a script."""
+ATTACHMENT_BYTES_PER_TOKEN = 4 * 2**30
+UNPACKED_BYTES = 2 * 2**30
+UNPACKED_FILES = 100_000
+TAIL_BYTES = 64 * 2**10
+TAIL_SECONDS = 30 * 86_400
+ALL_TAILS_BYTES = 2**30
+STREAMS_PER_TOKEN = 4096
 FAILED_STARTS = 3
 """A node on which this many tasks in a row fail to start is cordoned."""
 DISRUPTIONS = 5

@@ -100,6 +100,8 @@ class Resources(Mapping[str, int]):
 
     __slots__ = ("_hash", "gpu", "numbers", "units")
 
+    exclusive = False
+
     def __init__(self, units: Mapping[str, int]) -> None:
         self.units = dict(sorted(units.items()))
         self.numbers = to_numbers(units)
@@ -134,13 +136,21 @@ class Resources(Mapping[str, int]):
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Resources) and self.units == other.units)
+        return self is other or (type(other) is type(self) and self.units == other.units)
 
     def __reduce__(self) -> tuple[type[Self], tuple[dict[str, int]]]:
         return type(self), (self.units,)
 
     def __repr__(self) -> str:
         return f"Resources.of({self.numbers})"
+
+
+class WholeNode(Resources):
+    """The amounts of a task that shares its node with no other."""
+
+    __slots__ = ()
+
+    exclusive = True
 
 
 @lru_cache(maxsize=16_384, typed=True)

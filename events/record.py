@@ -31,6 +31,8 @@ class Archived(msgspec.Struct, omit_defaults=True, frozen=True):
     allocation: bool = False
     jobs: dict[str, JobOutcome] = {}
     nodes: dict[str, Removal] = {}
+    unstarted: tuple[str, ...] = ()
+    """Those of the `jobs` that ended without ever running."""
 
 
 class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
@@ -45,6 +47,8 @@ class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
     principal: str
     data: D
     archived: Archived | None = None
+    job_token: str | None = None
+    """The allocation whose job token posted it, in the name of the job's owner."""
 
     @property
     def type(self) -> str:
@@ -85,6 +89,7 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     principal: str
     data: msgspec.Raw
     archived: Archived | None = None
+    job_token: str | None = None
 
 
 decode_line = msgspec.json.Decoder(Line).decode
@@ -106,6 +111,7 @@ def decode_record(text: bytes) -> Record[Any]:
         line.principal,
         decode_data(line.data),
         line.archived,
+        line.job_token,
     )
 
 
@@ -124,6 +130,7 @@ def encode_record(
             record.principal,
             msgspec.Raw(verbatim or codec.encode(record.data)),
             record.archived,
+            record.job_token,
         )
     )
     return b"%b,%b" % (text[:-1], codec.encode(extensions)[1:]) if extensions else text

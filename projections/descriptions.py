@@ -13,6 +13,11 @@ from allotd.projections.state.disruptions import describe_disruptions
 Describe = Callable[[Record[Any]], str]
 """Says what happened, in words that follow the name of the subject."""
 
+_VERBS: dict[type, str] = {
+    commands.JobCancelled: "cancel",
+    commands.JobSignalled: "signal",
+    commands.RequeueRequested: "requeue",
+}
 _NAMED = 4
 _TEXT_CHARACTERS = 200
 
@@ -21,7 +26,16 @@ _EVICTIONS: dict[decisions.EvictionRule, str] = {
     "guarantee": "whose queue was below its guarantee",
     "fair_share": "whose queue was below its fair share",
 }
-_DISMISSALS = {"surplus": "its task has another attempt", "drain": "its node is being drained"}
+_DISMISSALS = {
+    "surplus": "its task has another attempt",
+    "drain": "its node is being drained",
+    "time_limit": "it reached its time limit, and will run again",
+}
+_GIVING_UP = {
+    "failed": "it has no retry left",
+    "time_limit": "it ran past its time limit",
+    "lost": "it was lost with its node",
+}
 
 
 def fixed(text: str) -> Describe:
@@ -83,6 +97,29 @@ def allocation_preempted(record: Record[decisions.AllocationPreempted]) -> str:
 
 def allocation_dismissed(record: Record[decisions.AllocationDismissed]) -> str:
     return f"told to stop: {_DISMISSALS[record.data.reason]}"
+
+
+def allocation_given_up(record: Record[decisions.AllocationGivenUp]) -> str:
+    return f"its task failed for good: {_GIVING_UP[record.data.cause]}"
+
+
+def allocation_entered(record: Record[commands.AllocationEntered]) -> str:
+    data = record.data
+    if data.command:
+        return f"{record.principal} ran {_cut(shlex.join(data.command))} in it"
+    return f"{record.principal} " + (f"reached its port {data.port}" if data.port else "attached")
+
+
+def job_cancelled(record: Record[commands.JobCancelled]) -> str:
+    return f"cancelled by {record.principal}{_only(record.data)}"
+
+
+def job_signalled(record: Record[commands.JobSignalled]) -> str:
+    return f"sent {record.data.signal} by {record.principal}{_only(record.data)}"
+
+
+def requeue_requested(record: Record[commands.RequeueRequested]) -> str:
+    return f"requeued by {record.principal}{_only(record.data)}"
 
 
 def job_submitted(record: Record[commands.JobSubmitted]) -> str:
@@ -147,8 +184,11 @@ def rules_adopted(record: Record[decisions.RulesAdopted]) -> str:
 def _request(command: Record[Any]) -> str:
     if isinstance(command.data, commands.StopRequested):
         return f"{command.principal} asked to {command.data.signal} it"
-    verb = "cancel" if isinstance(command.data, commands.JobCancelled) else "change"
-    return f"{command.principal} asked to {verb} it"
+    return f"{command.principal} asked to {_VERBS.get(type(command.data), 'change')} it"
+
+
+def _only(command: commands.TasksCommand) -> str:
+    return f", for the tasks {_cut(command.indices)}" if command.indices else ""
 
 
 def _ended(data: object) -> str:
@@ -166,11 +206,20 @@ def _spec(job: commands.JobSubmitted) -> str:
         return f"{size} ({_cut(shlex.join(task.command))})" if task.command else size
 
     return _join(
+        job.name and f"named {job.name}",
         _some(map(group, job.tasks), "; "),
+        job.on_failure == "continue" and "as an array",
+        job.max_running and f"at most {job.max_running} running",
         job.min_available != 1 and f"{job.min_available} at once",
         job.priority and f"priority {job.priority}",
         job.time_limit and f"time limit {describe_duration(job.time_limit)}",
+        job.on_timeout == "requeue" and f"up to {job.max_restarts} restarts",
+        job.warning and f"{job.warning.signal} {describe_duration(job.warning.before)} before it",
+        job.on_evicted == "fail" and "not to run again if evicted",
         job.after and f"after {_some(job.after)}",
+        job.after_any and f"after any end of {_some(job.after_any)}",
+        job.after_failed and f"after a failure of {_some(job.after_failed)}",
+        job.after_started and f"after the start of {_some(job.after_started)}",
         job.held and "held",
     )
 

@@ -10,10 +10,11 @@ from allotd.projections import descriptions as say
 from allotd.projections.audit import cluster as cluster_audit
 from allotd.projections.audit import constraints, evictions, placements
 from allotd.projections.audit import jobs as job_audit
+from allotd.projections.audit import tasks as task_audit
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.checks import permissions as may
 from allotd.projections.checks.commands import CommandChecker as Checker
-from allotd.projections.folds import allocations, clock, cluster, jobs, nodes
+from allotd.projections.folds import allocations, clock, cluster, jobs, nodes, tasks
 
 Check = Callable[[Checker, Record[Any]], None]
 Audit = Callable[[PendingState, Record[Any]], Iterable[str]]
@@ -55,6 +56,12 @@ EVENT_TYPES: dict[type, EventType] = {
     facts.AllocationEnded: EventType(
         allocations.ended, say.allocation_ended, may.ALLOCATIONS_AGENT, Checker.allocation_ended
     ),
+    facts.JobTokenIssued: EventType(
+        tasks.token_issued,
+        say.fixed("given a job token"),
+        may.ALLOCATIONS_AGENT,
+        Checker.always_valid,
+    ),
     commands.JobSubmitted: EventType(
         jobs.submitted, say.job_submitted, may.SUBMITTER, Checker.job_submitted
     ),
@@ -63,9 +70,21 @@ EVENT_TYPES: dict[type, EventType] = {
     ),
     commands.JobCancelled: EventType(
         jobs.while_open(jobs.cancelled),
-        say.fixed("cancelled by {}"),
+        say.job_cancelled,
         may.JOBS_OWNER,
         Checker.job_cancelled,
+    ),
+    commands.JobSignalled: EventType(
+        jobs.while_open(tasks.signalled), say.job_signalled, may.JOBS_OWNER, Checker.job_signalled
+    ),
+    commands.RequeueRequested: EventType(
+        jobs.while_open(jobs.requeue_requested),
+        say.requeue_requested,
+        may.JOBS_OWNER,
+        Checker.tasks_exist,
+    ),
+    commands.AllocationEntered: EventType(
+        tasks.entered, say.allocation_entered, may.TASKS_OWNER, Checker.allocation_exists
     ),
     commands.StopRequested: EventType(
         allocations.stop_requested, say.stop_requested, may.TASKS_OWNER, Checker.allocation_exists
@@ -153,6 +172,15 @@ EVENT_TYPES: dict[type, EventType] = {
     ),
     decisions.AllocationDismissed: _decision(
         allocations.dismissed, say.allocation_dismissed, evictions.dismissal_has_a_cause
+    ),
+    decisions.AllocationWarned: _decision(
+        tasks.warned, say.fixed("warned that its time limit is near"), task_audit.warning_is_due
+    ),
+    decisions.AllocationRetried: _decision(
+        tasks.retried, say.fixed("its task may run again"), task_audit.has_a_retry
+    ),
+    decisions.AllocationGivenUp: _decision(
+        tasks.given_up, say.allocation_given_up, task_audit.has_no_retry
     ),
     decisions.AllocationArchived: _decision(
         allocations.archived, say.fixed("archived"), cluster_audit.allocation_is_over

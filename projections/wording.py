@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Collection, Mapping
 
+from allotd.events.commands import Dependency
 from allotd.events.quantities import describe
 
 _NAMED = 8
@@ -28,3 +29,11 @@ def some(names: Collection[str], separator: str = ", ") -> str:
 def _abridged(first: list[str], total: int, separator: str) -> str:
     more = f" and {total - len(first):,} more" if total > len(first) else ""
     return separator.join(first) + more
+
+
+AWAITED: dict[Dependency, str] = {
+    "after": "succeed",
+    "after_any": "end",
+    "after_failed": "fail",
+    "after_started": "start",
+}

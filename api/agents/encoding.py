@@ -35,6 +35,10 @@ def _array(values: Iterable[object]) -> Iterator[bytes]:
 def _released(item: Assignment) -> Assignment:
     if item.spec is None:
         return item
-    # An agent of 0.1.0 can't replace an image's entrypoint, and must not run something else.
-    runnable = not (item.spec.image and item.spec.entrypoint is not None)
-    return replace(item, spec=first_edition_task(item.spec) if runnable else None)
+    # An agent of 0.1.0 must not run something other than what was asked for.
+    if item.spec.needs_later_agent:
+        return replace(item, spec=None)
+    spec = first_edition_task(item.spec)
+    if item.restarts:
+        spec = replace(spec, env={**(spec.env or {}), "ALLOTD_RESTARTS": str(item.restarts)})
+    return replace(item, spec=spec)

@@ -1,13 +1,16 @@
 """The agents' waiting polls, and the reads of tasks' output that travel over them."""
 
 import asyncio
+import math
 import secrets
+import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
 from allotd.api.agents.identity import AgentIdentities
+from allotd.api.agents.switchboard import Switchboard
 from allotd.api.backend import Backend
 from allotd.events.errors import Overloaded, Unavailable
 from allotd.projections.views import assignments
@@ -40,30 +43,39 @@ class Agents:
         """Each node's waiting polls, and whether each is its agent's."""
         self._reads: dict[str, dict[str, _Read]] = {}
         self._readers: Counter[str] = Counter()
+        self.streams = Switchboard(self._wake)
+        self._last_poll: dict[str, float] = {}
         self._closed = False
         backend.listeners.append(self._committed)
 
     def close(self) -> None:
         self._closed = True
+        self.streams.close()
         self._backend.listeners.remove(self._committed)
         self._backend.state.unwatch(self._changes)
         for node in self._polls:
             self._wake(node)
 
     async def wait(self, node: str, version: str, seconds: float, *, is_agent: bool) -> None:
-        """Until the node's list differs from `version`, or its agent has output to read."""
+        """Until the node's list differs from `version`, or someone waits for its agent."""
         state, woken = self._backend.state, asyncio.Event()
         self._polls.setdefault(node, {})[woken] = is_agent
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(min(seconds, assignments.interval(state, node))):
                     while assignments.version(state, node) == version and not self._closed:
-                        if is_agent and self._untaken(node):
+                        if is_agent and (self._untaken(node) or self.streams.has_news(node)):
                             return
                         await woken.wait()
                         woken.clear()
         finally:
             _drop(self._polls, node, woken)
+            if is_agent and node in state.nodes:
+                self._last_poll[node] = time.monotonic()
+
+    def is_polling(self, node: str) -> bool:
+        between_polls = time.monotonic() - self._last_poll.get(node, -math.inf) < 1
+        return between_polls or any(self._polls.get(node, {}).values())
 
     def take_reads(self, node: str, *, afresh: bool) -> tuple[OutputRead, ...]:
         """An agent that starts `afresh` is also given those that the last one never answered."""
@@ -104,6 +116,8 @@ class Agents:
     def _committed(self, *_: object) -> None:
         for node in self._changes.take().nodes:
             self._wake(node)
+            if node not in self._backend.state.nodes:
+                self._last_poll.pop(node, None)
         if (timeout := self._backend.state.config.node_timeout) != self._timeout:
             # A poll that was held for the old timeout must not look like silence under a shorter
             # one.

@@ -8,6 +8,7 @@ import msgspec
 from allotd.events.decisions import Role, TokenIssued
 from allotd.events.errors import Unauthenticated
 from allotd.events.record import Record
+from allotd.projections.checks.permissions import find_job_token
 from allotd.projections.projection import Projection
 
 ADMINS: frozenset[Role] = frozenset({"admin"})
@@ -48,7 +49,8 @@ def authenticate(state: Projection, authorization: str | None) -> Record[TokenIs
     scheme, _, secret = (authorization or "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")
-    token = state.tokens_by_hash.get(digest(secret.strip()))
+    sha256 = digest(secret.strip())
+    token = state.tokens_by_hash.get(sha256) or find_job_token(state, sha256)
     if token is None:
         raise Unauthenticated("the token is unknown, or has been revoked")
     return token

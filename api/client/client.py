@@ -5,25 +5,32 @@ import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
+import msgspec.inspect
 
 from allotd.api.client import proxies
 from allotd.api.client.proxies import Quantities
+from allotd.api.client.streams import Stream
+from allotd.api.client.tolerance import known_part
 from allotd.api.client.transport import Transport, Unreachable, route
-from allotd.events import codec, facts
-from allotd.events.commands import JobCancelled, JobSubmitted
+from allotd.events import codec, facts, limits
+from allotd.events.commands import JobCancelled, JobSignalled, JobSubmitted, RequeueRequested
 from allotd.events.config import Config
 from allotd.events.data import Data
 from allotd.events.decisions import Role
 from allotd.events.envelope import Event, encode_events
+from allotd.events.errors import TooLarge, Unprocessable
 from allotd.events.record import Line, Receipt, Result
+from allotd.events.signals import Audience, SignalName
 from allotd.events.versions import AGENT_HEADER
 from allotd.projections import views
 from allotd.projections.views import Page
 from allotd.projections.views.assignments import Assignments, Output, OutputRead, expand
+from allotd.projections.views.streams import Closed, Open
 
 T = TypeVar("T")
 
@@ -34,12 +41,25 @@ Effective = datetime | str | None
 
 DEFAULT_URL = "http://127.0.0.1:7480"
 _PAGE_ITEMS = 1000
+_SLOWEST_BYTES_PER_SECOND = 100_000
 _decoder = cache(codec.decoder)
 
 
 class _Secret(msgspec.Struct):
     token: str
     warnings: tuple[str, ...] = ()
+
+
+class _Attachment(msgspec.Struct):
+    digest: str
+
+
+class NotEntered(Unprocessable):
+    """`code` is what a shell would exit with, if the command could not be run."""
+
+    def __init__(self, detail: str, code: int | None) -> None:
+        super().__init__(detail)
+        self.code = code
 
 
 class Client:
@@ -98,8 +118,43 @@ class Client:
         checked = spec if isinstance(spec, JobSubmitted) else codec.convert(spec, JobSubmitted)
         return await self.send(job, checked)
 
-    async def cancel(self, job: str) -> Result:
-        return await self.send(job, JobCancelled())
+    async def cancel(self, job: str, *, indices: str | None = None) -> Result:
+        return await self.send(job, JobCancelled(indices))
+
+    async def requeue(self, job: str, *, indices: str | None = None) -> Result:
+        return await self.send(job, RequeueRequested(indices))
+
+    async def signal(
+        self, job: str, signal: str, *, indices: str | None = None, to: Audience = "all"
+    ) -> Result:
+        return await self.send(job, JobSignalled(indices, signal=SignalName.of(signal), to=to))
+
+    async def upload(self, content: bytes) -> str:
+        """Store an attachment. Returns the digest by which a task names it."""
+        if len(content) > limits.ATTACHMENT_BYTES:
+            raise TooLarge(f"an attachment holds at most {limits.ATTACHMENT_BYTES // 2**20} MiB")
+        path, wait = route("attachments"), len(content) / _SLOWEST_BYTES_PER_SECOND
+        answer = await self.transport.request("POST", path, body=content, wait=wait)
+        return self._decode(answer, _Attachment).digest
+
+    async def download(self, digest: str) -> AsyncIterator[bytes]:
+        path = route("attachments", digest)
+        for part in count():
+            if not (data := await self.transport.request("GET", path, {"part": part})):
+                return
+            yield data
+
+    async def enter(self, allocation: str, request: Open) -> Stream:
+        """Start a step in a running task, attach to its command, or reach one of its ports."""
+        stream = Stream(await self.transport.connect(route("allocations", allocation, "stream")))
+        try:
+            await stream.send(request)
+            if isinstance(answer := await stream.read(), Closed):
+                raise NotEntered(answer.error or "it was refused", answer.code)
+        except BaseException:
+            await stream.close()
+            raise
+        return stream
 
     async def get(self, kind: type[T], path: str, **query: object) -> T:
         """Any route that answers JSON. Make `path` with `route`."""
@@ -148,9 +203,19 @@ class Client:
         return await self.get(views.JobView, route("jobs", id), at=at)
 
     def jobs(
-        self, *, queue: str | None = None, status: str | None = None, at: At = None
+        self,
+        *,
+        queue: str | None = None,
+        status: str | None = None,
+        name: str | None = None,
+        user: str | None = None,
+        since: datetime | str | None = None,
+        until: datetime | str | None = None,
+        at: At = None,
     ) -> AsyncIterator[views.JobView]:
-        return self.items(views.JobView, route("jobs"), queue=queue, status=status, at=at)
+        """With `since`, archived jobs are found too."""
+        query = {"queue": queue, "status": status, "name": name, "user": user}
+        return self.items(views.JobView, route("jobs"), **query, since=since, until=until, at=at)
 
     async def why(self, job: str, *, at: At = None) -> views.WhyView:
         return await self.get(views.WhyView, route("jobs", job, "why"), at=at)
@@ -245,7 +310,11 @@ class Client:
 
     def _decode(self, answer: bytes, kind: type[T]) -> T:
         try:
-            decoded: T = _decoder(kind).decode(answer)  # type: ignore[arg-type]
+            try:
+                decoded: T = _decoder(kind).decode(answer)  # type: ignore[arg-type]
+            except msgspec.ValidationError:
+                known = known_part(msgspec.json.decode(answer), msgspec.inspect.type_info(kind))
+                decoded = _decoder(kind).decode(msgspec.json.encode(known))  # type: ignore[arg-type]
         except msgspec.DecodeError as error:
             cause = f"it is not allotd, or is a version that this one can't read ({error})"
             raise Unreachable(self.transport.url, cause) from None

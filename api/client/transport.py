@@ -13,6 +13,7 @@ import msgspec
 import tenacity
 from yarl import URL
 
+from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, Socket
 from allotd.events import errors
 from allotd.events.errors import Invalid, Overloaded, Refusal, Unavailable
 from allotd.events.versions import API_VERSION, VERSION_HEADER
@@ -81,6 +82,7 @@ class Transport:
         self.urls = parse_urls(urls)
         self.url = self.urls[0]
         self._headers = {"Authorization": f"Bearer {token}", VERSION_HEADER: str(API_VERSION)}
+        self.token, self.ca_file = token, ca_file
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
         self._timeout = timeout
         self.patience = patience
@@ -145,6 +147,27 @@ class Transport:
         )
         return await retrying(attempt)
 
+    async def connect(self, path: str) -> Socket:
+        """A WebSocket."""
+        for _ in range(2):
+            try:
+                async with asyncio.timeout(self._timeout):
+                    return await self._open_session().ws_connect(
+                        URL(self.url + path, encoded=True),
+                        heartbeat=HEARTBEAT_SECONDS,
+                        max_msg_size=FRAME_BYTES,
+                    )
+            except (aiohttp.ClientError, TimeoutError):
+                # A plain request finds a daemon that answers, and gives the cause of a refusal.
+                await self.request("GET", path)
+        raise Unreachable(self.url, "it takes no WebSocket; a proxy must pass `Upgrade` on")
+
+    def _open_session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
+            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
+        return self._session
+
     @asynccontextmanager
     async def _watching(self, url: str, wait: float) -> AsyncIterator[None]:
         """Leave a daemon that is frozen, which unlike a slow one does not answer /healthz."""
@@ -180,13 +203,10 @@ class Transport:
         wait: float,
         headers: Mapping[str, str] | None = None,
     ) -> tuple[aiohttp.ClientResponse, bytes]:
-        if self._session is None:
-            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
-            self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
         seconds = self._timeout + wait
         written = {WRITTEN: str(self.written)} if self.written else {}
         try:
-            async with self._session.request(
+            async with self._open_session().request(
                 method,
                 URL(url + target, encoded=True),
                 data=aiohttp.BytesPayload(body, content_type="application/json") if body else None,

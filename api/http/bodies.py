@@ -42,7 +42,7 @@ class BodyReader:
             body = request.content.read_nowait()
             _check_size(len(body), limit)
             return body
-        chunks = _arriving(request, limit)
+        chunks = arriving(request, limit)
         return await self._collect(
             chunks if encoding == "identity" else _inflated(chunks), token, limit
         )
@@ -81,7 +81,7 @@ def _check_size(size: int, limit: int) -> None:
         raise TooLarge(f"the request body is over the limit of {limit} bytes")
 
 
-async def _arriving(request: web.Request, limit: int) -> AsyncGenerator[bytes, None]:
+async def arriving(request: web.Request, limit: int) -> AsyncGenerator[bytes, None]:
     clock = asyncio.get_running_loop().time
     patience, size = GRACE_SECONDS, 0
     while not request.content.at_eof():

@@ -14,7 +14,8 @@ from allotd.events.commands import Task
 from allotd.events.config import Config, QueueConfig
 from allotd.events.errors import Invalid
 from allotd.events.versions import API_VERSION, VERSION_HEADER
-from allotd.projections.views import JobView, Page
+from allotd.projections.views import JobView, Page, Reason, WhyView
+from allotd.projections.views.summaries import JobRow
 
 S = TypeVar("S", Task, QueueConfig, Config)
 
@@ -27,6 +28,7 @@ _FIRST_FIELDS: dict[type, str] = {
     Config: """actions placement preemption_delay reserve_after node_timeout retry_backoff
         retention queues""",
 }
+_FIRST_REASONS: dict[Reason | None, Reason] = {"max_running": "queue_max", "not_before": "held"}
 
 
 def caller_version(request: web.Request) -> int:
@@ -42,6 +44,10 @@ def first_edition(answer: object) -> object:
             return Page([first_edition(job) for job in answer.items], answer.next)
         case JobView():
             return replace(answer, tasks=tuple(map(first_edition_task, answer.tasks)))
+        case Page(items=[JobRow(), *_]):
+            return Page([first_edition(row) for row in answer.items], answer.next)
+        case WhyView(reason=reason) | JobRow(reason=reason) if reason in _FIRST_REASONS:
+            return replace(answer, reason=_FIRST_REASONS[reason])
     return answer
 
 

@@ -6,13 +6,15 @@ from typing import TypeVar
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import Data
 from allotd.events.decisions import AllocationArchived, JobArchived, NodeArchived
+from allotd.events.indices import parse_indices
 from allotd.events.log import Store
-from allotd.events.record import Record, decode_record
-from allotd.events.times import to_datetime
+from allotd.events.log.reading import line_at
+from allotd.events.record import Record, decode_line, decode_record
 from allotd.projections.history.as_of import in_order
 from allotd.projections.projection import Projection
 from allotd.projections.state.nodes import Node
 from allotd.projections.views import AllocationView, JobView, TaskCounts
+from allotd.projections.views.entities import measures_of, submitted_fields
 
 D = TypeVar("D", bound=Data)
 
@@ -46,40 +48,61 @@ async def archived_attempts(store: Store, state: Projection, job: str) -> dict[s
 
 
 async def archived_job(store: Store, state: Projection, id: str) -> JobView | None:
-    record = (await latest(store, state, [id], JobArchived)).get(id)
-    if record is None:
-        return None
-    submission = (await latest(store, state, [id], JobSubmitted))[id]
-    spec, end = submission.data, record.data
-    total = succeeded = sum(task.count for task in spec.tasks)
-    if end.status != "succeeded":
+    return (await archived_jobs(store, state, [id])).get(id)
+
+
+async def archived_jobs(
+    store: Store, state: Projection, ids: Collection[str]
+) -> dict[str, JobView]:
+    ends = await latest(store, state, ids, JobArchived)
+    submissions = await latest(store, state, ends, JobSubmitted)
+    return {
+        id: await _job_view(store, state, submissions[id], end.data) for id, end in ends.items()
+    }
+
+
+async def _job_view(
+    store: Store, state: Projection, submission: Record[JobSubmitted], end: JobArchived
+) -> JobView:
+    total, succeeded = sum(task.count for task in submission.data.tasks), end.succeeded
+    if succeeded is None and end.status == "succeeded":
+        succeeded = total
+    elif succeeded is None:
         attempts = await archived_allocations(store, state, end.allocations)
         succeeded = sum(attempt.status == "succeeded" for attempt in attempts.values())
+    cancelled = len(parse_indices(end.cancelled)) if end.cancelled else 0
     return JobView(
-        id=id,
-        queue=spec.queue,
         status=end.status,
         message=end.message,
-        owner=submission.principal,
         user=end.user,
         allocated={},
         pending={},
-        counts=TaskCounts(total, 0, 0, succeeded),
+        counts=TaskCounts(total, 0, 0, succeeded, end.failed, cancelled),
         failures=end.failures,
-        tasks=spec.tasks,
         priority=end.priority,
-        min_available=spec.min_available,
-        preemptible=spec.preemptible,
         time_limit=end.time_limit,
-        retries=spec.retries,
-        after=spec.after,
-        on_lost=spec.on_lost,
-        within=spec.within,
         held=False,
-        submitted=to_datetime(submission.time),
         started=end.started,
         finished=end.finished,
+        cause=end.cause,
+        cancelled=end.cancelled,
+        **submitted_fields(submission),
     )
+
+
+async def job_numbered(store: Store, state: Projection, number: int) -> str | None:
+    """A job's number is the `seq` of its submission."""
+    line = await line_at(store, number) if number <= state.seq else b""
+    record = decode_line(line) if line else None
+    return record.subject if record and record.type == JobSubmitted.TYPE else None
+
+
+async def job_meant(store: Store, state: Projection, name: str) -> str:
+    """The id of the job with this id, or else with this number."""
+    is_number = name.isascii() and name.isdecimal() and len(name) < 16
+    if not is_number or name in state.jobs or await latest(store, state, [name], JobArchived):
+        return name
+    return await job_numbered(store, state, int(name)) or name
 
 
 async def archived_node(store: Store, state: Projection, id: str) -> Node | None:
@@ -103,4 +126,7 @@ def _allocation_view(id: str, last: AllocationArchived) -> AllocationView:
         ended=last.ended,
         exit_code=last.exit_code,
         message=last.message,
+        cause=last.cause,
+        restarts=last.restarts,
+        **measures_of(last),
     )

@@ -48,7 +48,7 @@ async def kinds_named(store: Store, state: Projection, id: str) -> list[Kind]:
     return [kind for kind, known in in_memory.items() if known or kind in logged]
 
 
-async def read_story(
+async def read_history(
     store: Store, state: Projection, kind: Kind, id: str
 ) -> AsyncGenerator[tuple[Record[Any], bytes]]:
     """The history's records with their lines, in the log's order, as far as `state` has read."""

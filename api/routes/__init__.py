@@ -2,6 +2,7 @@
 
 from allotd.api.routes import (
     assignments,
+    attachments,
     audit,
     clock,
     events,
@@ -9,6 +10,7 @@ from allotd.api.routes import (
     jobs,
     metrics,
     state,
+    streams,
     summaries,
     tokens,
     usage,
@@ -22,6 +24,8 @@ TABLE = (
     *events.routes,
     *tokens.routes,
     *assignments.routes,
+    *streams.routes,
+    *attachments.routes,
     *audit.routes,
     *history.routes,
     *usage.routes,

@@ -1,29 +1,34 @@
 """The agents' long poll, and tasks' output, which stays on its node until someone asks."""
 
+import time
 from typing import Annotated
 
 from aiohttp import web
-from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec import Meta, MsgspecError, Struct
+from msgspec.json import Decoder
+from msgspec.structs import astuple, replace
 
 from allotd.api.agents.encoding import encode_assignments
 from allotd.api.auth.callers import ADMINS
 from allotd.api.call import Call
 from allotd.api.http.paging import Limit, page_by_id
-from allotd.api.http.routing import Query, Routes
+from allotd.api.http.routing import JSON, Query, Routes
 from allotd.api.http.throttle import stream
 from allotd.api.http.versions import caller_version
 from allotd.api.queries.archive import archived_allocations, archived_job
+from allotd.events import limits
 from allotd.events.data import check_name
-from allotd.events.errors import Forbidden, NotFound, Unauthenticated
+from allotd.events.errors import Forbidden, Invalid, NotFound, Unauthenticated, Unavailable
 from allotd.events.versions import AGENT_HEADER
-from allotd.projections.views.assignments import Assignments, Output, assignments
+from allotd.projections.state.lifecycles import ACTIVE
+from allotd.projections.views.assignments import Assignments, Output, Tail, assignments
 
 routes = Routes()
 
 Wait = Annotated[float, Meta(ge=0, le=86_400)]
 
 _LONGEST_READ_SECONDS = 30
+_decode_tails = Decoder(Annotated[list[Tail], Meta(max_length=1000)]).decode
 
 
 class PollQuery(Query, frozen=True):
@@ -39,7 +44,7 @@ class OutputQuery(Query, frozen=True):
 
 
 class Passed(Struct):
-    """False if the reader had gone."""
+    """False if the reader had gone, or a tail was not of a task on the node."""
 
     passed: bool
 
@@ -62,7 +67,7 @@ async def get_assignments(call: Call, id: str, query: PollQuery) -> web.StreamRe
 
 
 async def poll(call: Call, id: str, query: PollQuery, agent: str | None) -> Assignments:
-    _check_node(call, id)
+    call.check_node(id)
     backend, agents = call.backend, call.services.agents
     is_agent = call.caller.role != "auditor"
     if is_agent:
@@ -75,19 +80,24 @@ async def poll(call: Call, id: str, query: PollQuery, agent: str | None) -> Assi
     if not call.still_authorised():
         raise Unauthenticated("the token has been revoked")
     reads = agents.take_reads(id, afresh=not query.version) if is_agent else ()
-    return _paged(replace(assignments(backend.state, id, backend.now()), reads=reads), query)
+    streams = agents.streams.take(id) if is_agent else ()
+    listing = assignments(backend.state, id, backend.now())
+    return _paged(replace(listing, reads=reads, streams=streams), query)
 
 
 @routes.post("/v1/nodes/{id}/reads/{read}", ADMINS | {"agent"})
 async def answer_read(call: Call, id: str, read: str, body: Output) -> Passed:
     """An agent's answer to one of the `reads` in its assignments."""
-    _check_node(call, id)
+    call.check_node(id)
     return Passed(call.services.agents.answer(id, read, body))
 
 
 @routes.get("/v1/allocations/{id}/output", ADMINS | {"submitter", "auditor"})
 async def get_output(call: Call, id: str, query: OutputQuery) -> Output:
-    """A piece of a task's output, fetched from its node. Waits up to `wait` seconds for one."""
+    """A piece of a task's output, fetched from its node. Waits up to `wait` seconds for one.
+
+    If the node does not answer, an ended task's last 64 KiB are given.
+    """
     state, store = call.backend.state, call.backend.store
     found = state.allocations.get(id) or (await archived_allocations(store, state, [id])).get(id)
     if found is None or found.job is None or found.node is None:
@@ -96,7 +106,43 @@ async def get_output(call: Call, id: str, query: OutputQuery) -> Output:
     if not call.caller.reads_whole(job.owner if job else ""):
         raise Forbidden(f"the job {found.job} is not {call.caller.name}'s")
     wait = min(query.wait, _LONGEST_READ_SECONDS)
-    return await call.services.agents.read(call.caller.name, found.node, id, query.offset, wait)
+    agents, ended = call.services.agents, found.status not in ACTIVE
+    if ended and not agents.is_polling(found.node) and (kept := await _kept(call, id, query)):
+        return kept
+    try:
+        output = await agents.read(call.caller.name, found.node, id, query.offset, wait)
+    except Unavailable:
+        if kept := await _kept(call, id, query):
+            return kept
+        raise
+    # The agent may have deleted the output, or forgotten the task.
+    if output.ended and not output.data and (kept := await _kept(call, id, query)) and kept.data:
+        return kept
+    return output
+
+
+async def _kept(call: Call, id: str, query: OutputQuery) -> Output | None:
+    if (tail := await call.services.sidecar.tails.get(id)) is None:
+        return None
+    start, data = tail
+    offset = max(query.offset, start)
+    return Output(data[offset - start :], offset, ended=True)
+
+
+@routes.post("/v1/nodes/{id}/tails", ADMINS | {"agent"}, accepts={JSON: list[Tail]})
+async def keep_tails(call: Call, id: str) -> Passed:
+    """The last 64 KiB of the output of tasks that have ended on a node, to keep beside the log."""
+    call.check_node(id)
+    try:
+        tails = _decode_tails(await call.body())
+    except (MsgspecError, RecursionError, UnicodeError) as error:
+        raise Invalid(str(error)[:500]) from None
+    if any(len(tail.data) > limits.TAIL_BYTES or not 0 <= tail.offset <= 2**53 for tail in tails):
+        raise Invalid(f"a tail has at most {limits.TAIL_BYTES} bytes, from an offset of 0 or more")
+    known = call.backend.state.allocations
+    own = [t for t in tails if (each := known.get(t.allocation)) and each.job and each.node == id]
+    await call.services.sidecar.tails.put([astuple(tail) for tail in own], time.time())
+    return Passed(len(own) == len(tails))
 
 
 def _paged(whole: Assignments, query: PollQuery) -> Assignments:
@@ -105,8 +151,3 @@ def _paged(whole: Assignments, query: PollQuery) -> Assignments:
     by_id = {item.id: item for item in whole.items}
     page = page_by_id(by_id, query.after, query.limit or len(by_id), lambda item: item)
     return replace(whole, items=tuple(page.items), next=page.next)
-
-
-def _check_node(call: Call, node: str) -> None:
-    if call.caller.node not in (None, node):
-        raise Forbidden(f"this token is for the node {call.caller.node}, not {node}")

@@ -11,7 +11,8 @@ from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Query, Routes
-from allotd.api.queries.history import Endings, kinds_named, read_story
+from allotd.api.queries.archive import job_meant
+from allotd.api.queries.history import Endings, kinds_named, read_history
 from allotd.api.routes.events import EventsQuery, page_of_events
 from allotd.events import codec, limits
 from allotd.events.decisions import JobPlaced
@@ -58,12 +59,15 @@ async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLin
     """
     store, state = call.backend.store, call.backend.state
     kinds = [query.kind] if query.kind else await kinds_named(store, state, id)
+    if query.kind == "job" or not kinds:
+        meant = await job_meant(store, state, id)
+        id, kinds = meant, ["job"] if meant != id else kinds
     if len(kinds) > 1:
         raise Conflict(f"{id} names more than one thing: give its `kind`, {' or '.join(kinds)}")
     items: list[StoryLine] = []
     size, known, endings = 0, False, Endings(store)
     for kind in kinds:
-        async with aclosing(read_story(store, state, kind, id)) as timeline:
+        async with aclosing(read_history(store, state, kind, id)) as timeline:
             async for record, line in timeline:
                 known = True
                 if len(items) == query.limit or size > limits.BODY_BYTES:

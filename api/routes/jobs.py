@@ -1,19 +1,22 @@
 """Reading jobs."""
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
-from operator import attrgetter
+import math
+import re
+from collections.abc import Iterable
 from typing import Annotated, get_args
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from allotd.api.auth.callers import READERS
 from allotd.api.auth.redaction import job_for
 from allotd.api.call import Call
-from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, V, page
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
 from allotd.api.http.routing import Routes
-from allotd.api.queries.archive import archived_job
+from allotd.api.queries.archive import archived_job, job_meant
+from allotd.api.queries.jobs import Search, all_jobs, live_jobs, number_of, numbered_jobs
 from allotd.api.routes.as_of import AtQuery, state_for
+from allotd.events.as_of import parse_instant
 from allotd.events.data import Name
 from allotd.events.errors import Invalid, NotFound
 from allotd.projections.explain.why import why_over
@@ -25,7 +28,6 @@ from allotd.projections.views import JobView, Page, WhyView, entities
 routes = Routes()
 
 _STATUSES = get_args(JobStatus)
-_seq = attrgetter("submission.seq")
 
 
 class JobsQuery(AtQuery, frozen=True):
@@ -35,21 +37,42 @@ class JobsQuery(AtQuery, frozen=True):
     queue: Annotated[str, Meta(description="This queue, and those below it")] | None = None
     status: Annotated[str, Meta(description=f"Some of {','.join(_STATUSES)}")] | None = None
     owner: Name | None = None
-    search: Annotated[Name, Meta(description="Part of the id, in any case")] | None = None
+    search: Annotated[Name, Meta(description="Part of the id or name, in any case")] | None = None
+    name: Annotated[Name, Meta(description="A job without a name is found by its id")] | None = None
+    user: Annotated[Name, Meta(description="The job's user, or else its owner")] | None = None
+    since: (
+        Annotated[str, Meta(description="Not finished by this time. Includes archived jobs")] | None
+    ) = None
+    until: Annotated[str, Meta(description="Submitted before this time")] | None = None
+
+
+class NumbersQuery(JobsQuery, frozen=True):
+    number: Annotated[str, Meta(description="Up to 100 numbers, with commas")] | None = None
 
 
 @routes.get("/v1/jobs", READERS)
-async def list_jobs(call: Call, query: JobsQuery) -> Page[JobView]:
-    """Jobs in the order of their submission. Archived ones are left out."""
+async def list_jobs(call: Call, query: NumbersQuery) -> Page[JobView]:
+    """Jobs in the order of their submission. Archived ones are found with `since` or `number`."""
     state = await state_for(call, query)
-    return page_of_jobs(
-        state, query, lambda job: job_for(call.caller, entities.job_view(state, job))
+
+    def view(job: Job | JobView) -> JobView:
+        return job_for(call.caller, entities.job_view(state, job) if isinstance(job, Job) else job)
+
+    if query.number is None:
+        return page(await search_jobs(call, state, query), query.limit, number_of, view)
+    if not re.fullmatch(r"[0-9]{1,15}(,[0-9]{1,15}){0,99}", query.number):
+        raise Invalid("`number` takes up to 100 whole numbers, with commas")
+    if replace(query, number=None, at=None, limit=DEFAULT_LIMIT) != NumbersQuery():
+        raise Invalid("`number` can't be combined with another filter")
+    numbers = sorted(set(map(int, query.number.split(","))))
+    return Page(
+        [view(job) for job in await numbered_jobs(call.backend.store, state, numbers)], None
     )
 
 
 @routes.get("/v1/jobs/{id}", READERS)
 async def get_job(call: Call, id: str, query: AtQuery) -> JobView:
-    """One job, even if it is archived."""
+    """One job, by its id or else its number, even if it is archived."""
     return job_for(call.caller, await find_job(call, await state_for(call, query), id))
 
 
@@ -57,17 +80,22 @@ async def get_job(call: Call, id: str, query: AtQuery) -> JobView:
 async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
     """Why a job waits, by the same filters that place it."""
     state = await state_for(call, query)
+    id = await job_meant(call.backend.store, state, id)
     if id not in state.jobs:
         job = await find_job(call, state, id)
         return why_over(job.id, job.status, job.message)
     return call.services.explainers.of(state).why(state.jobs[id])
 
 
-def page_of_jobs(state: Projection, query: JobsQuery, view: Callable[[Job], V]) -> Page[V]:
-    return page(_matching(_from_cursor(state, query), query), query.limit, _seq, view)
+async def search_jobs(call: Call, state: Projection, query: JobsQuery) -> Iterable[Job | JobView]:
+    search = search_of(query)
+    if query.since is None:
+        return live_jobs(state, search)
+    return await all_jobs(call.backend.store, call.services.index, state, search, query.limit + 1)
 
 
 async def find_job(call: Call, state: Projection, id: str) -> JobView:
+    id = await job_meant(call.backend.store, state, id)
     if id in state.jobs:
         return entities.job_view(state, state.jobs[id])
     if job := await archived_job(call.backend.store, state, id):
@@ -75,29 +103,13 @@ async def find_job(call: Call, state: Projection, id: str) -> JobView:
     raise NotFound(f"there is no job {id}")
 
 
-def _from_cursor(state: Projection, query: JobsQuery) -> Iterable[Job]:
-    # The state keeps jobs in the order of their submission.
-    jobs = state.jobs.values()
-    if query.after is None:
-        return jobs if query.order == "oldest" else reversed(jobs)
-    listed = list(jobs)
-    if query.order == "oldest":
-        return listed[bisect_right(listed, query.after, key=_seq) :]
-    return reversed(listed[: bisect_left(listed, query.after, key=_seq)])
-
-
-def _matching(jobs: Iterable[Job], query: JobsQuery) -> Iterable[Job]:
-    if query.status is not None:
-        statuses = set(query.status.split(","))
-        if not statuses.issubset(_STATUSES):
-            raise Invalid(f"`status` {query.status[:60]!r} is not among {', '.join(_STATUSES)}")
-        jobs = (job for job in jobs if job.status in statuses)
-    if query.search is not None:
-        text = query.search.lower()
-        jobs = (job for job in jobs if text in job.id.lower())
-    if query.owner is not None:
-        jobs = (job for job in jobs if job.owner == query.owner)
-    if query.queue is not None:
-        below = f"{query.queue}."
-        jobs = (job for job in jobs if f"{job.queue}.".startswith(below))
-    return jobs
+def search_of(query: JobsQuery) -> Search:
+    statuses = None if query.status is None else frozenset(query.status.split(","))
+    if query.status is not None and not (statuses and statuses.issubset(_STATUSES)):
+        raise Invalid(f"`status` {query.status[:60]!r} is not among {', '.join(_STATUSES)}")
+    since = -math.inf if query.since is None else parse_instant("since", query.since)
+    until = math.inf if query.until is None else parse_instant("until", query.until)
+    if since > until:
+        raise Invalid("`since` is after `until`")
+    names = query.queue, query.owner, query.user, query.name, query.search and query.search.lower()
+    return Search(statuses, *names, since, until, query.after, query.order == "newest")

@@ -5,14 +5,19 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq, page, page_by_id
 from allotd.api.http.routing import Routes
 from allotd.api.http.versions import caller_version, first_edition_config
-from allotd.api.queries.archive import archived_allocations, archived_attempts, archived_node
+from allotd.api.queries.archive import (
+    archived_allocations,
+    archived_attempts,
+    archived_node,
+    job_meant,
+)
 from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
 from allotd.events.config import Config
 from allotd.events.data import Name
@@ -90,6 +95,8 @@ async def get_node(call: Call, id: str, query: EffectiveQuery) -> views.NodeView
 async def list_allocations(call: Call, query: AllocationsQuery) -> Page[views.AllocationView]:
     """Allocations by id. Archived ones are listed only for their `job`."""
     state = await state_for(call, query)
+    if query.job and query.job not in state.attempts:
+        query = replace(query, job=await job_meant(call.backend.store, state, query.job))
     found: Mapping[str, Allocation | views.AllocationView] = _candidates(state, query)
     if query.job and query.job not in state.jobs:
         found = {**await archived_attempts(call.backend.store, state, query.job), **found}

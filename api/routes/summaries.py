@@ -1,6 +1,7 @@
 """The whole cluster at a glance. The dashboard is built on these."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Annotated
 
 from msgspec import Meta, Raw
@@ -9,13 +10,16 @@ from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Query, Routes
+from allotd.api.http.versions import caller_version, first_edition
 from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
-from allotd.api.routes.jobs import JobsQuery, page_of_jobs
+from allotd.api.routes.jobs import JobsQuery, search_jobs
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
 from allotd.projections.explain import reasons
 from allotd.projections.projection import Projection
+from allotd.projections.state.jobs import Job
 from allotd.projections.views import Page, summaries
+from allotd.projections.views.entities import job_view
 
 routes = Routes()
 
@@ -78,14 +82,19 @@ async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
 async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
     """A short page of jobs without their specs, each with the reason that it waits."""
 
-    def rows(state: Projection) -> Page[summaries.JobRow]:
-        found = page_of_jobs(state, query, lambda job: job.id)
-        jobs = [state.jobs[id] for id in found.items]
-        waits = reasons.reasons_of(call.services.explainers.of(state), jobs)
-        listed = [summaries.job_row(state, job, waits.get(job.id)) for job in jobs]
-        return Page(listed, found.next)
+    async def rows() -> object:
+        state = await state_for(call, query)
+        found = list(islice(await search_jobs(call, state, query), query.limit + 1))
+        shown = found[: query.limit]
+        live = [job for job in shown if isinstance(job, Job) and job.id in state.jobs]
+        waits = reasons.reasons_of(call.services.explainers.of(state), live)
+        views = (job_view(state, job) if isinstance(job, Job) else job for job in shown)
+        listed = [summaries.job_row(view, waits.get(view.id)) for view in views]
+        page = Page(listed, listed[-1].number if len(found) > query.limit else None)
+        return first_edition(page) if edition == 1 else page
 
-    return await _shared(call, query, query.stale, rows)
+    edition = caller_version(call.request)
+    return await call.services.answers.get((query, edition == 1), query.stale, rows)
 
 
 @routes.get("/v1/summary/trend", READERS, answer=summaries.TrendView)

@@ -1,6 +1,7 @@
 """Resource hours over a period."""
 
 from contextlib import aclosing
+from functools import partial
 from typing import Annotated, get_args
 
 from aiohttp import web
@@ -39,20 +40,23 @@ async def get_usage(call: Call, query: UsageQuery) -> web.StreamResponse:
 
     The answer names the `seq` that it used. The same query with that as `at` gives it again.
     """
-    question = await _question(call, query)
+    backend, services = call.backend, call.services
+    answer = measure(
+        backend.store, services.index, partial(_question, call, query), backend.state.seq
+    )
     response = web.StreamResponse(headers={"Content-Type": JSON})
-    async with call.services.metering, aclosing(measure(call.backend.store, question)) as chunks:
+    async with services.metering, aclosing(answer) as chunks:
         async for chunk in chunks:
             await response.prepare(call.request)
             await response.write(chunk)
     return response
 
 
-async def _question(call: Call, query: UsageQuery) -> Question:
+async def _question(call: Call, query: UsageQuery, head: int) -> Question:
     names = {name.strip().lower() for name in query.by.split(",")}
     if not names.issubset(_GROUPINGS):
         raise Invalid(f"`by` takes queue, user and job, with commas, not {query.by[:60]!r}")
-    head, now = call.backend.state.seq, call.backend.now()
+    now = call.backend.now()
     since = None if query.since is None else parse_instant("since", query.since)
     until = now if query.until == "now" else None
     if query.until not in (None, "now"):

@@ -6,6 +6,7 @@ import pwd
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 _ENV_FILE_BYTES = 2**20
 
@@ -56,8 +57,13 @@ class Account:
         with self._opening("workdir", folder):
             os.chdir(folder)
 
-    def open_output(self, path: str) -> int:
-        with self._opening("output", path):
+    def resolve(self, field: str, path: str) -> Path:
+        """Where a path really leads, if this user can reach it."""
+        with self._opening(field, path):
+            return Path(os.path.realpath(path, strict=True))
+
+    def open_output(self, path: str, field: str = "output") -> int:
+        with self._opening(field, path):
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
             return os.open(path, flags, 0o666)
 

@@ -49,6 +49,13 @@ def ran_out_of_memory(cgroup: Path) -> bool:
     return counts.get("oom_kill", "0") != "0"
 
 
+def peak_memory(cgroup: Path) -> int | None:
+    """Linux keeps it since 5.19."""
+    with suppress(OSError, ValueError):
+        return int((cgroup / "memory.peak").read_text())
+    return None
+
+
 def kill(cgroup: Path) -> None:
     _write_if_offered(cgroup / "cgroup.kill", 1)
 

@@ -14,6 +14,7 @@ from allotd.daemon.agent.folder import Container, Plan
 # podman would also take `dir:/path` and the like, and read that path with the agent's rights.
 _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
 _VARIABLE = re.compile(r"[^\s#]\S*")
+_HOSTS_OWN = {"PATH", "HOME", "PWD", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "TMPDIR"}
 _ENGINE_SECONDS = 30
 _ENGINES_OWN_ERRORS = (1, 125)
 # CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
@@ -41,16 +42,58 @@ def entrypoint_option(engine: str, program: str | None) -> str:
     return f"--entrypoint={program or ''}"
 
 
-def command(
-    plan: Plan, container: Container, account: Account, env: Mapping[str, str], env_file: Path
+def stdio_options(*, stdin: bool, terminal: bool) -> list[str]:
+    # The default keys would leave the container, and take Ctrl-P from its shell.
+    detach = ["--detach-keys=ctrl-@,ctrl-_,ctrl-@"] if terminal else []
+    return [*["--interactive"] * stdin, *["--tty"] * terminal, *detach]
+
+
+def mount_options(container: Container, account: Account, scratch: Path | None) -> list[str]:
+    """A job mounts only what the agent allows, and what its user could open anyway."""
+    options = [f"--volume={scratch}:{scratch}"] if scratch else []
+    for mount in container.mounts:
+        source = account.resolve("mount", mount.source)
+        allowing = [each for each in container.allowed_mounts if source.is_relative_to(each.source)]
+        if not allowing or not set(str(source)).isdisjoint(":,"):
+            allowed = ", ".join(each.source for each in container.allowed_mounts) or "no folder"
+            raise CannotStart(f"{mount.source} may not be mounted: this node allows {allowed}")
+        nearest = max(allowing, key=lambda each: len(each.source))
+        # A folder that holds a read-only one would make that writable.
+        inner = (
+            each for each in container.allowed_mounts if Path(each.source).is_relative_to(source)
+        )
+        read_only = mount.read_only or nearest.read_only or any(each.read_only for each in inner)
+        options.append(f"--volume={source}:{mount.target or mount.source}{':ro' * read_only}")
+    return options
+
+
+def passable(exported: Mapping[str, str]) -> dict[str, str]:
+    """An exported environment, less what describes the host and what an engine can't pass."""
+    return {k: v for k, v in exported.items() if k not in _HOSTS_OWN and _is_passable(k, v)}
+
+
+def step_command(
+    container: Container,
+    step: Sequence[str],
+    env: Mapping[str, str],
+    env_file: Path,
+    workdir: str | None,
+    options: list[str],
 ) -> list[str]:
-    """The engine runs with the agent's rights, so the task's variables reach it only in a file."""
+    _write_env(env, env_file)
+    folder = [f"--workdir={workdir}"] if workdir else []
+    own = [f"--env-file={env_file}", *folder, *options]
+    return [container.engine, "exec", *own, container.name, *step]
+
+
+def command(
+    plan: Plan, account: Account, env: Mapping[str, str], env_file: Path, options: list[str]
+) -> list[str]:
+    container = plan.container
+    assert container is not None
     if not _REFERENCE.fullmatch(container.image):
         raise CannotStart(f"{container.image!r} is not an image's name, such as python:3.12")
-    for name, value in env.items():
-        if not _VARIABLE.fullmatch(name) or "\n" in value or "\r" in value:
-            raise CannotStart(f"the variable {name!r} can't be passed to a container")
-    env_file.write_text("".join(f"{name}={value}\n" for name, value in env.items()), "utf-8")
+    _write_env(env, env_file)
     podman = Path(container.engine).name == "podman"
     return [
         container.engine,
@@ -69,9 +112,15 @@ def command(
         *([f"--shm-size={plan.memory}"] if plan.memory else []),
         *([f"--workdir={plan.workdir}"] if plan.workdir else []),
         *container.options,
+        *options,
         container.image,
         *plan.command,
     ]
+
+
+def send_signal(container: Container, signal: str) -> None:
+    """Its init passes it on to the task's first process."""
+    _ask(container.engine, "kill", f"--signal={signal}", container.name)
 
 
 def ran_out_of_memory(engine: str, name: str) -> bool:
@@ -91,6 +140,18 @@ def remove(engine: str, name: str) -> None:
     """A container is no child of ours, and outlives the command that started it."""
     _ask(engine, "kill", name)
     _ask(engine, "rm", "--force", "--volumes", name)
+
+
+def _write_env(env: Mapping[str, str], file: Path) -> None:
+    """The engine runs with the agent's rights, so the task's variables reach it only in a file."""
+    for name, value in env.items():
+        if not _is_passable(name, value):
+            raise CannotStart(f"the variable {name!r} can't be passed to a container")
+    file.write_text("".join(f"{name}={value}\n" for name, value in env.items()), "utf-8")
+
+
+def _is_passable(name: str, value: str) -> bool:
+    return bool(_VARIABLE.fullmatch(name)) and "\n" not in value and "\r" not in value
 
 
 def _ask(*command: str) -> bytes | None:

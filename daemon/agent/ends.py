@@ -1,5 +1,7 @@
 """Turns the way that a task stopped into the event that reports it."""
 
+from msgspec.structs import replace
+
 from allotd.daemon.agent.messages import Exited, Run
 from allotd.events.facts import NODE_FAULT, AllocationEnded
 from allotd.events.quantities import describe
@@ -22,7 +24,20 @@ def refusal(message: str) -> AllocationEnded:
 
 
 def after_exit(run: Run, exited: Exited, *, rebooted: bool) -> AllocationEnded:
+    """The kernel's peak is that of one process, and the agent's samples can miss a short one."""
+    return replace(
+        _how(run, exited, rebooted),
+        cpu_seconds=exited.cpu_seconds,
+        peak_memory=max(exited.peak_memory or 0, run.peak_memory) or None,
+        gpu_seconds=None if run.gpu_seconds is None else round(run.gpu_seconds, 1),
+        peak_gpu_memory=run.peak_gpu_memory or None,
+    )
+
+
+def _how(run: Run, exited: Exited, rebooted: bool) -> AllocationEnded:
     code = exited.code
+    if code is None and exited.interrupted == "agent":
+        return NEVER_STARTED
     if code is None:
         reason = NODE_FAULT if exited.node_fault else START_FAILED
         return AllocationEnded("failed", message=exited.message, reason=reason)

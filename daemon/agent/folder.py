@@ -9,18 +9,25 @@ from typing import TypeVar
 
 import msgspec
 
+from allotd.events.commands import Mount
+from allotd.events.signals import Audience
+
 T = TypeVar("T")
 
 ALIVE = "alive"
 """A FIFO that the supervisor holds open, so that its reader sees it start its task, and go."""
 CONTROL = "control"
 """A FIFO for STOP and KILL. The agent never signals a process id, which may have been reused."""
+SOCKET = "socket"
+"""Takes signals and steps. A supervisor of 0.1.0 has none."""
 BEGAN = "began"
 STARTED = "started"
 RESULT = "result"
 
-STOP, KILL = b"s", b"k"
+STOP, KILL, WARN = b"s", b"k", b"w"
+"""`WARN` is a stop that starts with the job's warning."""
 RUN_VARIABLE = "ALLOTD_RUN"
+STEP_VARIABLE = "ALLOTD_STEP"
 
 _OUTPUT = "output."
 
@@ -32,10 +39,15 @@ class Container(msgspec.Struct):
     name: str
     image: str
     options: list[str]
+    mounts: tuple[Mount, ...] = ()
+    allowed_mounts: tuple[Mount, ...] = ()
 
 
 class Plan(msgspec.Struct):
-    """How to run one task. `env_file` overrides `env`, and `fixed_env` overrides both."""
+    """How to run one task.
+
+    Each of the exported `environment`, `env`, `env_file` and `fixed_env` overrides those before it.
+    """
 
     command: list[str]
     user: str
@@ -50,6 +62,17 @@ class Plan(msgspec.Struct):
     memory: int
     grace: float
     output_limit: int
+    error: str | None = None
+    stop_signal: str = "TERM"
+    warning: tuple[str, Audience, float] | None = None
+    """A signal, who gets it, and how long before the stop signal."""
+    interactive: bool = False
+    idle: bool = False
+    attachments: dict[str, str] = {}
+    """The files that the agent has fetched, by the task's field."""
+    scratch: str | None = None
+    """A folder to make for the task's own files, and to delete when it ends."""
+    ca_file: str | None = None
 
 
 class Start(msgspec.Struct):
@@ -66,6 +89,8 @@ class Result(msgspec.Struct):
     interrupted: str | None = None
     message: str | None = None
     node_fault: bool = False
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
 
 
 def write(path: Path, value: object, *, durably: bool = False) -> None:
@@ -109,6 +134,16 @@ class OutputWriter:
                 written = file.write(data[: self._segment - used])
             self._written += written
             data = data[written:]
+
+
+def read_tail(folder: Path, limit: int) -> tuple[int, bytes]:
+    """The last of the output, and where that starts."""
+    if not (files := output_files(folder)):
+        return 0, b""
+    start, data = read_output(
+        folder, max(files[-1][0] + files[-1][1].stat().st_size - limit, 0), limit
+    )
+    return start, data + read_output(folder, start + len(data), limit - len(data))[1]
 
 
 def output_files(folder: Path) -> list[tuple[int, Path]]:

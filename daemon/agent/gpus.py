@@ -57,10 +57,19 @@ class Gpus:
                 self._warned.add(index)
         return dict(devices)
 
-    def busy(self) -> float:
-        """How many devices' worth of time was spent computing lately."""
-        percent = 0
+    def busy(self) -> dict[int, float]:
+        """The part of the time that each device spent computing lately, where NVML tells."""
+        parts = {}
+        for index, handle in enumerate(self._handles):
+            with suppress(pynvml.NVMLError):
+                parts[index] = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
+        return parts
+
+    def memory(self) -> dict[int, int]:
+        """The bytes that each process id has on all devices."""
+        used: dict[int, int] = defaultdict(int)
         for handle in self._handles:
             with suppress(pynvml.NVMLError):
-                percent += pynvml.nvmlDeviceGetUtilizationRates(handle).gpu
-        return percent / 100
+                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
+                    used[process.pid] += process.usedGpuMemory or 0
+        return used

@@ -28,6 +28,7 @@ from allotd.daemon.agent.messages import (
     Measured,
     Refused,
     Run,
+    SendSignal,
     Start,
     Started,
     Step,
@@ -92,6 +93,8 @@ class Agent:
         """The running tasks that the latest list does not have."""
         self._deferred: list[tuple[Assignment, int]] = []
         """What waits for one of them to end, with the `seq` of its list."""
+        self._signalled: list[Assignment] = []
+        self._gpus_measured_at: float | None = None
         self._usage: dict[str | None, tuple[float, Resources]] = {}
 
     def recover(self) -> Step:
@@ -150,6 +153,7 @@ class Agent:
             self.spool.add(self.node, self._registration, now)
         self._strays.listed(listing.foreign, now)
         listed = {assignment.id: assignment for assignment in listing.items}
+        self._signalled = [assignment for assignment in listing.items if assignment.signals]
         self._disown(listed)
         for assignment in listing.items:
             self._reconcile(assignment, listing.seq, now)
@@ -189,13 +193,25 @@ class Agent:
             else:
                 self._take_on(assignment, seq, now)
         elif status == "stopping":
-            self._effects.append(Stop(run, kill=assignment.signal == "kill"))
+            self._pass_signals(run, assignment)
+            warn = bool(assignment.stopping and assignment.stopping.warned)
+            self._effects.append(Stop(run, assignment.signal == "kill", warn))
         elif status == "lost" and not self.spool.holds(AllocationReported, id):
             self.spool.add(
                 id, AllocationReported(self.node, run.resources, devices=run.devices), now
             )
         elif status == "placed" and run.started and not self.spool.holds(AllocationStatus, id):
             self.spool.add(id, AllocationStatus("running"), now)
+        if (run := self.running.get(id)) and id not in self._disowned:
+            self._pass_signals(run, assignment)
+
+    def _pass_signals(self, run: Run, assignment: Assignment) -> None:
+        """Each is noted before it is sent, so none is sent twice."""
+        for order in assignment.signals if run.started else ():
+            if order.seq > run.signalled:
+                run.signalled = order.seq
+                self._save(run)
+                self._effects.append(SendSignal(run, order))
 
     def _must_wait(self, assignment: Assignment) -> bool:
         """Whether its room is still in use by a task that the daemon thought was gone."""
@@ -220,7 +236,7 @@ class Agent:
             self._end(run, ends.NEVER_STARTED, now)
         elif assignment.status != "placed":
             self._end(run, ends.UNKNOWN, now)
-        elif spec is None or not (spec.arguments or spec.image):
+        elif spec is None or not (spec.arguments or spec.image or spec.script or spec.idle):
             self._end(run, ends.refusal("the task has neither a `command` nor an `image`"), now)
         elif (user := self._users.run_as(assignment)) is None:
             refusal = f"this node runs only admins' jobs and those of {self._users.own}"
@@ -236,6 +252,9 @@ class Agent:
                 run.started = True
                 self._save(run)
                 self._tell(run, AllocationStatus("running", change.message), now - change.ago)
+                for assignment in self._signalled:
+                    if assignment.id == run.id and run.id not in self._disowned:
+                        self._pass_signals(run, assignment)
             case Exited():
                 self._end(run, ends.after_exit(run, change, rebooted=rebooted), now - change.ago)
             case Vanished() if rebooted or change.began or run.started:
@@ -247,16 +266,29 @@ class Agent:
         for id, use in measured.tasks.items():
             if (run := self.running.get(id)) is None or run.over_memory:
                 continue
+            run.peak_memory = max(run.peak_memory, use.get("memory", 0))
             if 0 < run.resources.get("memory", 0) < use.get("memory", 0):
                 run.over_memory = True
                 self._save(run)
                 self._effects.append(Stop(run, kill=True))
             elif run.started and self._worth_reporting(id, use, now):
                 self._tell(run, AllocationStatus("running", usage=use), now)
+        if measured.gpus:
+            self._count_gpus(measured.gpus, now)
         if measured.node and self._worth_reporting(None, measured.node, now):
             self.spool.add(self.node, NodeUpdated(usage=measured.node), now)
         if measured.strays is not None:
             self._strays.measured(measured.strays, now)
+
+    def _count_gpus(self, gpus: Mapping[str, tuple[float, int]], now: float) -> None:
+        """Each sample stands for the time since the last. A task's first one starts the count."""
+        since, self._gpus_measured_at = self._gpus_measured_at or now, now
+        for id, (busy, memory) in gpus.items():
+            if run := self.running.get(id):
+                counted = run.gpu_seconds
+                run.gpu_seconds = 0 if counted is None else counted + busy * (now - since)
+                run.peak_gpu_memory = max(run.peak_gpu_memory or 0, memory)
+                self._save(run)
 
     def _worth_reporting(self, id: str | None, use: Resources, now: float) -> bool:
         """Usage is only displayed, so it is reported seldom, and never while events are queued."""

@@ -5,6 +5,7 @@ from msgspec import Struct
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import Resources
+from allotd.events.signals import SignalOrder
 from allotd.projections.views.assignments import Assignment, Assignments
 
 Writes = dict[str, bytes | None]
@@ -26,6 +27,11 @@ class Run(Struct):
     was_lost: bool = False
     """The daemon once gave it up, and so may have given its room to another task."""
     end: AllocationEnded | None = None
+    signalled: int = 0
+    """The `seq` of the last signal that it was sent."""
+    peak_memory: int = 0
+    gpu_seconds: float | None = None
+    peak_gpu_memory: int | None = None
 
 
 class Started(Struct):
@@ -49,6 +55,8 @@ class Exited(Struct):
     interrupted: str | None = None
     message: str | None = None
     node_fault: bool = False
+    cpu_seconds: float | None = None
+    peak_memory: int | None = None
 
 
 class Vanished(Struct):
@@ -71,6 +79,8 @@ class Measured(Struct):
     tasks: dict[str, Resources]
     strays: dict[str, Stray] | None = None
     node: Resources | None = None
+    gpus: dict[str, tuple[float, int]] = {}
+    """For each task with GPUs: how many of them are busy, and its bytes of their memory."""
 
 
 class Delivered(Struct):
@@ -120,10 +130,16 @@ class Watch(Struct):
 
 
 class Stop(Struct):
-    """SIGTERM, and SIGKILL after the grace period or at once. It may be repeated."""
+    """Its stop signal, and SIGKILL after the grace period or at once. It may be repeated."""
 
     run: Run
     kill: bool = False
+    warn: bool = False
+
+
+class SendSignal(Struct):
+    run: Run
+    order: SignalOrder
 
 
 class Discard(Struct):
@@ -145,7 +161,7 @@ class SetAside(Struct):
     detail: str
 
 
-Effect = Start | Watch | Stop | Discard | Post | SetAside
+Effect = Start | Watch | Stop | SendSignal | Discard | Post | SetAside
 
 
 class Step(Struct):

@@ -2,13 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from allotd.daemon.agent import folder
 from allotd.daemon.agent.messages import Run
-from allotd.projections.views.assignments import Output, OutputRead
+from allotd.events import limits
+from allotd.projections.views.assignments import Output, OutputRead, Tail
 
 # In base64, this fits the daemon's limit on an answer.
 _PIECE_BYTES = 128 * 2**10
@@ -36,3 +37,12 @@ def trim(homes: Sequence[Path], limit: int) -> None:
             limit -= sum(sizes)
             if limit < 0 and any(sizes):
                 folder.drop_output(home)
+
+
+def tails(homes: Mapping[str, Path]) -> list[Tail]:
+    """Of those allocations that wrote anything."""
+    found = []
+    for id, home in homes.items():
+        with suppress(OSError):
+            found.append(Tail(id, *folder.read_tail(home, limits.TAIL_BYTES)))
+    return [tail for tail in found if tail.data]

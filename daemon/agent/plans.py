@@ -7,8 +7,10 @@ from msgspec import Struct
 
 from allotd.daemon.agent import containers
 from allotd.daemon.agent.folder import RUN_VARIABLE, Container, Plan
-from allotd.daemon.agent.messages import Start
-from allotd.projections.views.assignments import Gang
+from allotd.daemon.agent.messages import Run, Start
+from allotd.daemon.agent.scratch import CA_FILE
+from allotd.events.commands import Mount
+from allotd.projections.views.assignments import Gang, Stopping
 
 
 class TaskSettings(Struct, frozen=True):
@@ -23,9 +25,21 @@ class TaskSettings(Struct, frozen=True):
     engine: str | None = None
     cgroup: Path | None = None
     gpu_indices: tuple[int, ...] = ()
+    allowed_mounts: tuple[Mount, ...] = ()
+    scratch: Path = Path("/tmp")
+    ca_file: Path | None = None
 
 
-def make_plan(start: Start, settings: TaskSettings) -> Plan:
+def scratch_of(run: Run, settings: TaskSettings) -> Path:
+    return settings.scratch / f"allotd-{run.key}"
+
+
+def make_plan(
+    start: Start,
+    settings: TaskSettings,
+    attachments: dict[str, str] | None = None,
+    credentials: dict[str, str] | None = None,
+) -> Plan:
     run, assignment, spec = start.run, start.assignment, start.assignment.spec
     assert spec is not None
     container, command = None, list(spec.arguments)
@@ -35,13 +49,16 @@ def make_plan(start: Start, settings: TaskSettings) -> Plan:
         if spec.entrypoint is not None:
             program = command.pop(0) if spec.entrypoint else None
             options.append(containers.entrypoint_option(settings.engine, program))
-        container = Container(settings.engine, containers.name_of(run.key), spec.image, options)
+        name, mounts = containers.name_of(run.key), (spec.mounts, settings.allowed_mounts)
+        container = Container(settings.engine, name, spec.image, options, *mounts)
     # A container is given only its own devices, which it numbers from 0.
     visible = range(len(run.devices)) if container else run.devices
     index = str(assignment.index or 0)
     fixed_env = {
         RUN_VARIABLE: run.key,
         "ALLOTD_JOB": assignment.job,
+        "ALLOTD_JOB_NUMBER": str(assignment.number),
+        "ALLOTD_RESTARTS": str(assignment.restarts),
         "ALLOTD_TASK": assignment.task or "",
         "ALLOTD_TASK_INDEX": index,
         "ALLOTD_ALLOCATION": run.id,
@@ -49,9 +66,21 @@ def make_plan(start: Start, settings: TaskSettings) -> Plan:
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
         "CUDA_VISIBLE_DEVICES": ",".join(map(str, visible)),
     }
+    fixed_env |= credentials or {}
+    scratch = scratch_of(run, settings)
+    if ca_file := settings.ca_file if credentials else None:
+        fixed_env["ALLOTD_CA_FILE"] = str(scratch / CA_FILE)
+    if assignment.gang and assignment.gang.nodes:
+        fixed_env["ALLOTD_NODES"] = ",".join(assignment.gang.nodes)
+    stopping = assignment.stopping or Stopping()
+    grace = settings.grace if stopping.grace is None else stopping.grace
+    if assignment.stopping:
+        grace = min(grace, stopping.max_grace)
+    warning = stopping.warning
     gang_env = _gang_env(assignment.gang, len(run.devices)) if assignment.gang else {}
     # The letters are those of Slurm's file name patterns.
     fields = {"j": assignment.job, "a": index, "N": settings.node, "u": start.user}
+    fields |= {"number": str(assignment.number), "index": index}
     return Plan(
         command=command,
         user=start.user,
@@ -64,8 +93,18 @@ def make_plan(start: Start, settings: TaskSettings) -> Plan:
         cgroup=str(settings.cgroup / run.key) if settings.cgroup and not container else None,
         cores=run.resources.numbers.get("cpu", 0),
         memory=run.resources.get("memory", 0),
-        grace=settings.grace,
+        grace=grace,
         output_limit=settings.output_limit,
+        error=spec.error and _expand(spec.error, fields),
+        stop_signal=stopping.signal,
+        warning=(str(warning.signal), warning.to, min(float(warning.before), grace / 2))
+        if warning
+        else None,
+        interactive=spec.interactive,
+        idle=spec.idle,
+        attachments=attachments or {},
+        scratch=str(scratch) if spec.script or spec.upload or ca_file else None,
+        ca_file=str(ca_file) if ca_file else None,
     )
 
 
@@ -89,6 +128,11 @@ def _gang_env(gang: Gang, gpus: int) -> dict[str, str]:
 
 def _expand(pattern: str, fields: dict[str, str]) -> str:
     def value(match: re.Match[str]) -> str:
-        return "%" if match[1] == "%" else fields.get(match[1], match[0]).replace("/", "_")
+        if match["name"]:
+            return fields[match["name"]].zfill(int(match["width"] or 0))
+        letter = match["letter"]
+        return "%" if letter == "%" else fields.get(letter, match[0]).replace("/", "_")
 
-    return re.sub(r"%(.)", value, pattern)
+    return re.sub(
+        r"%(?:\{(?P<name>number|index)(?::(?P<width>\d\d?))?\}|(?P<letter>.))", value, pattern
+    )

@@ -47,7 +47,9 @@ class Sensor:
         trees = {pid: _descendants(pid, children) for pid in tasks}
         measured = Measured({run.id: self._task_use(run, trees[pid]) for pid, run in tasks.items()})
         if whole:
-            measured.node = self._node_use()
+            busy = self._gpus.busy() if self._devices else {}
+            measured.node = self._node_use(sum(busy.values()))
+            measured.gpus = self._gpu_use(tasks, trees, busy)
             if self._strays:
                 ours = [
                     *_descendants(os.getpid(), children),
@@ -65,13 +67,30 @@ class Sensor:
             memory = sum(map(_fair_memory, samples))
         return Resources({"cpu": self._millicores(samples), "memory": memory})
 
-    def _node_use(self) -> Resources:
+    def _gpu_use(
+        self,
+        tasks: Mapping[int, Run],
+        trees: Mapping[int, list[_Sample]],
+        busy: Mapping[int, float],
+    ) -> dict[str, tuple[float, int]]:
+        """NVML tells how busy a device is, so a task counts for no more than its share of one."""
+        told = {p: r for p, r in tasks.items() if r.devices and busy.keys() >= set(r.devices)}
+        memory = self._gpus.memory() if told else {}
+        return {
+            run.id: (
+                min(sum(busy[device] for device in run.devices), run.resources.gpu / 1000),
+                sum(memory.get(sample.process.pid, 0) for sample in trees[pid]),
+            )
+            for pid, run in told.items()
+        }
+
+    def _node_use(self, busy_gpus: float) -> Resources:
         memory = psutil.virtual_memory()
         use = {
             "cpu": round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1)),
             "memory": memory.total - memory.available,
         }
-        return Resources({**use, "gpu": round(self._gpus.busy() * 1000)} if self._devices else use)
+        return Resources({**use, "gpu": round(busy_gpus * 1000)} if self._devices else use)
 
     def _find_strays(
         self, samples: dict[int, _Sample], known: set[int], runs: Collection[Run]

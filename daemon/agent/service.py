@@ -12,8 +12,9 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from allotd.api.client import Client, Unreachable
-from allotd.daemon.agent import hardware, outputs
+from allotd.api.client import Client, Unreachable, route
+from allotd.api.client.streams import Stream
+from allotd.daemon.agent import hardware, outputs, streams
 from allotd.daemon.agent.journal import Journal
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.agent.messages import (
@@ -24,6 +25,8 @@ from allotd.daemon.agent.messages import (
     Exited,
     Post,
     Refused,
+    Run,
+    SendSignal,
     SetAside,
     Start,
     Step,
@@ -34,6 +37,7 @@ from allotd.daemon.agent.messages import (
 )
 from allotd.daemon.agent.plans import TaskSettings
 from allotd.daemon.agent.sensor import Sensor
+from allotd.daemon.agent.staging import Stager
 from allotd.daemon.agent.tasks import Tasks
 from allotd.daemon.agent.users import Users
 from allotd.events import codec
@@ -45,9 +49,10 @@ from allotd.events.errors import (
     Unauthenticated,
     Unavailable,
 )
-from allotd.events.facts import AGENT_ID_LABEL, AGENT_VERSION_LABEL, NodeRegistered
+from allotd.events.facts import AGENT_ID_LABEL, AGENT_VERSION_LABEL, AllocationEnded, NodeRegistered
 from allotd.events.versions import API_VERSION
-from allotd.projections.views.assignments import Assignments, Output, OutputRead
+from allotd.projections.views.assignments import Assignments, Output, OutputRead, StreamRequest
+from allotd.projections.views.streams import Closed, Open
 
 log = structlog.get_logger()
 
@@ -61,6 +66,7 @@ _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _MEMORY_CHECK_SECONDS = 1.0
 _TRIM_SECONDS = 60
+_TAILS_AT_ONCE = 64
 # Measuring slows down on a machine with many processes, to stay within these parts of a core.
 _MEMORY_CHECK_DUTY = 0.05
 _SURVEY_DUTY = 0.005
@@ -111,14 +117,16 @@ class _Service:
         )
         self._inbox: asyncio.Queue[Stimulus] = asyncio.Queue()
         self._tell = self._inbox.put_nowait
-        self._tasks = Tasks(settings.data / "runs", settings.tasks, self._tell, group)
+        self._tasks = Tasks(
+            settings.data / "runs", settings.tasks, Stager(client), self._tell, group
+        )
         self._booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         self._longest_backoff = _LONGEST_BACKOFF_SECONDS
         self._post_pauses = self._pauses()
 
     async def run(self) -> None:
         with closing(self._tasks):
-            self._tasks.keep_a_spare()
+            self._tasks.warm_up()
             self._carry_out([self._agent.recover()])
             # Strays are known before the node registers, so their room is never offered.
             await self._measure(whole=True)
@@ -141,6 +149,8 @@ class _Service:
                 log.info("task ended", allocation=stimulus.id, exit_code=code, cause=cause)
             for read in stimulus.reads if isinstance(stimulus, Assignments) else ():
                 self._group.create_task(self._answer(read))
+            for request in stimulus.streams if isinstance(stimulus, Assignments) else ():
+                self._group.create_task(self._serve(request))
 
     def _carry_out(self, steps: list[Step]) -> None:
         self._journal.commit({key: value for step in steps for key, value in step.writes.items()})
@@ -157,6 +167,8 @@ class _Service:
                 self._tasks.watch(effect.run)
             case Stop():
                 self._tasks.stop(effect)
+            case SendSignal():
+                self._tasks.send_signal(effect)
             case Discard():
                 self._tasks.discard(effect.run)
             case Post():
@@ -196,6 +208,7 @@ class _Service:
 
     async def _post(self, post: Post) -> None:
         try:
+            await self._post_tails(post)
             await self._client.post(post.events)
         except _PASSING:
             await asyncio.sleep(next(self._post_pauses))
@@ -206,6 +219,39 @@ class _Service:
         else:
             self._tell(Delivered())
         self._post_pauses = self._pauses()
+
+    async def _post_tails(self, post: Post) -> None:
+        """They go ahead of the ends, so whoever sees that a task has ended can read its tail."""
+        ids = [event.subject for event in post.events if isinstance(event.data, AllocationEnded)]
+        for start in range(0, len(ids), _TAILS_AT_ONCE):
+            runs = filter(None, map(self._agent.ended.get, ids[start : start + _TAILS_AT_ONCE]))
+            if tails := outputs.tails({run.id: self._tasks.folder_of(run) for run in runs}):
+                # An end must never be held up for the sake of its output.
+                with suppress(Refusal):
+                    path = route("nodes", self._node, "tails")
+                    await self._client.transport.request("POST", path, body=codec.encode(tails))
+
+    async def _serve(self, request: StreamRequest) -> None:
+        id, path = request.allocation, route("nodes", self._node, "streams", request.id)
+        # The caller is told by the daemon if this fails.
+        with suppress(Refusal, OSError):
+            async with Stream(await self._client.transport.connect(path)) as stream:
+                asked = await stream.read()
+                run = await self._once_started(id, stream)
+                if run is None or not isinstance(asked, Open):
+                    await stream.send(Closed(error=f"{id} is not running"))
+                elif asked.port:
+                    home = self._tasks.folder_of(run)
+                    await streams.serve_port(stream, asked.port, self._tasks.supervisors[id], home)
+                else:
+                    await streams.serve_step(stream, asked, self._tasks.folder_of(run))
+
+    async def _once_started(self, id: str, stream: Stream) -> Run | None:
+        while (run := self._agent.run_of(id)) and not (run.end or stream.ended.is_set()):
+            if id in self._tasks.supervisors:
+                return run
+            await asyncio.sleep(0.01)
+        return None
 
     def _pauses(self) -> Iterator[float]:
         """Never so long that a daemon which has come back would think the node lost."""

@@ -1,236 +1,254 @@
 """The parent of one task. It outlives the agent, keeps the output, and records the exit code.
 
-It is started ahead of need, in what will be the run's folder, and waits for a `Plan` on stdin.
 Orphans of the task become its children, so it knows when the last of them is gone.
 """
 
-import ctypes
+import math
 import os
+import resource
 import selectors
 import signal
+import socket
 import subprocess
-import sys
 import time
+import traceback
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
+import psutil
 
-from allotd.daemon.agent import cgroups, containers, folder
-from allotd.daemon.agent.account import Account, CannotStart
-from allotd.daemon.agent.folder import OutputWriter, Plan, Result
+from allotd.daemon.agent import cgroups, containers, control, folder, processes
+from allotd.daemon.agent.account import CannotStart
+from allotd.daemon.agent.capture import Capture
+from allotd.daemon.agent.folder import Plan, Result
+from allotd.daemon.agent.sandbox import Sandbox
+from allotd.daemon.agent.steps import Step
+from allotd.events import codec
+from allotd.events.signals import Audience
+from allotd.projections.views.streams import Closed, Open
 
-_PR_SET_PDEATHSIG = 1
-_PR_SET_CHILD_SUBREAPER = 36
+ATTACH_SECONDS = 60
 _KILL_AGAIN_SECONDS = 0.1
-_READ_BYTES = 2**16
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+_MOST_STEPS = 1024
 
-_prctl = ctypes.CDLL(None).prctl
+_decode_open = codec.decoder(Open).decode
 
 
 class Supervisor:
-    def __init__(self, plan: Plan, home: Path, control: int) -> None:
-        self._plan = plan
-        self._home = home
-        self._control = control
-        self._account = Account(plan.user)
-        self._cgroup = Path(plan.cgroup) if plan.cgroup else None
-        self._kept = OutputWriter(home, plan.output_limit)
-        self._copy: int | None = None
+    def __init__(self, sandbox: Sandbox, stops: int) -> None:
+        self._sandbox, self._plan, self._stops = sandbox, sandbox.plan, stops
+        self._signals = processes.signals_as_pipe(
+            signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
+        )
+        self._listener = control.listen(sandbox.home, folder.SOCKET)
+        self._main: int | None = None
+        """The process whose exit code is the task's."""
+        self._steps: set[int] = set()
         self._code: int | None = None
         self._interrupted: str | None = None
         self._message: str | None = None
-        self._kill_at: float | None = None
-        self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_: None)
+        self._attach_by = self._stop_at = self._kill_at = math.inf
 
     def start(self) -> str | None:
         """Start the task, and return what its owner should know about how."""
-        plan, account = self._plan, self._account
-        os.chdir("/")
-        remark = self._enter_default_folder()
-        if plan.workdir and not plan.container:
-            account.enter(plan.workdir)
-            remark = None
-        secrets = account.read_env_file(plan.env_file) if plan.env_file else {}
-        env = {**plan.env, **secrets, **plan.fixed_env}
-        self._copy = account.open_output(plan.output) if plan.output else None
-        if plan.container:
-            command = containers.command(plan, plan.container, account, env, self._home / "env")
-            env = dict(os.environ)
-            os.chdir(self._home)
-        else:
-            names = dict.fromkeys(("USER", "LOGNAME"), account.name)
-            env = {"PATH": _DEFAULT_PATH, "HOME": account.home, "LANG": "C.UTF-8", **names, **env}
-            command, env["PWD"] = plan.command, str(Path.cwd())
-        if self._cgroup:
-            cgroups.create(self._cgroup, plan.cores, plan.memory)
-        self._output, theirs = os.pipe()
-        # So that the task can open /dev/stdout again.
-        os.fchown(theirs, account.uid, -1)
         try:
-            self._task = subprocess.Popen(
-                command,
-                env=env,
-                stdin=subprocess.DEVNULL,
-                stdout=theirs,
-                stderr=theirs,
-                start_new_session=True,
-                preexec_fn=self._prepare_child,
-            )
-        except OSError as error:
-            if error.filename is None or plan.container:
-                raise
-            raise self._cannot_run(command[0], env, error) from None
+            remark = self._sandbox.prepare()
         finally:
-            os.close(theirs)
+            for path in self._plan.attachments.values():
+                Path(path).unlink(missing_ok=True)
+        self._capture = capture = Capture(self._sandbox)
+        try:
+            if self._plan.interactive:
+                self._attach_by = time.monotonic() + ATTACH_SECONDS
+            elif not self._plan.idle:
+                stdio = subprocess.DEVNULL, capture.stdout, capture.stderr
+                self._main = self._sandbox.start(stdio, {})
+        finally:
+            capture.close_tasks_ends()
         return remark
 
-    def _cannot_run(self, program: str, env: dict[str, str], error: OSError) -> CannotStart:
-        """With a shell's exit codes. A folder on the PATH that is closed is not the cause."""
-        with self._account.acting():
-            places = [Path(each, program) for each in os.get_exec_path(env)]
-            missing = "/" not in program and not any(map(os.path.exists, places))
-        cause = "it is not on the PATH" if missing else error.strerror
-        code = 127 if missing or isinstance(error, FileNotFoundError) else 126
-        return CannotStart(f"user {self._account.name} can't run {program!r}: {cause}", code)
-
-    def _enter_default_folder(self) -> str | None:
-        """PWD is where the job was submitted, which this node may lack."""
-        account, wanted = self._account, self._plan.env.get("PWD")
-        for candidate in filter(None, (wanted, account.home, "/tmp")):
-            with suppress(CannotStart):
-                account.enter(candidate)
-                if wanted in (None, candidate):
-                    return None
-                return f"it runs in {candidate}, as user {account.name} can't enter {wanted}"
-        return None
-
-    def _prepare_child(self) -> None:
-        for number in signal.valid_signals():
-            if signal.getsignal(number) == signal.SIG_IGN:
-                signal.signal(number, signal.SIG_DFL)
-        if self._cgroup:
-            cgroups.join(self._cgroup)
-        if not self._plan.container:
-            self._account.become()
-        _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
-
     def wait(self) -> Result:
-        os.set_blocking(self._output, False)
-        with selectors.DefaultSelector() as selector:
-            for descriptor in (self._output, self._control, self._signals):
-                selector.register(descriptor, selectors.EVENT_READ)
-            while self._reap():
+        with selectors.PollSelector() as selector:
+            for each in (*self._capture.pipes, self._stops, self._signals, self._listener.fileno()):
+                selector.register(each, selectors.EVENT_READ)
+            while self._reap() or self._code is None:
                 if self._code is not None:
                     self._stop(None)
-                ready = {key.fd for key, _ in selector.select(self._kill_if_due())}
-                if self._output in ready and not self._keep_output():
-                    selector.unregister(self._output)
+                ready = {key.fd for key, _ in selector.select(self._act_on_timers())}
+                for pipe in ready.intersection(self._capture.pipes):
+                    if not self._capture.take(pipe):
+                        selector.unregister(pipe)
                 if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
                     self._stop("system")
-                if self._control in ready:
-                    self._stop("agent", kill=folder.KILL in os.read(self._control, _READ_BYTES))
-        with suppress(BlockingIOError):
-            while self._keep_output():
-                pass
-        container = self._plan.container
+                if self._stops in ready:
+                    self._stop("agent", os.read(self._stops, 2**16))
+                if self._listener.fileno() in ready:
+                    self._answer()
+        self._capture.drain()
+        return self._result()
+
+    def _result(self) -> Result:
+        container, cgroup = self._plan.container, self._sandbox.cgroup
         if container and containers.engine_is_down(container.engine, self._code):
-            message = f"the node could not start it: {container.engine} does not work"
-            return Result(time.time(), None, message=message, node_fault=True)
+            fault = f"the node could not start it: {container.engine} does not work"
+            return Result(time.time(), None, message=fault, node_fault=True)
         if self._ran_out_of_memory():
             self._interrupted = "memory"
-        return Result(time.time(), self._code, self._interrupted, self._message)
+        message = self._capture.problem or self._message
+        result = Result(time.time(), self._code, self._interrupted, message)
+        # What a container uses is not counted for the command that started it.
+        if not container:
+            used = resource.getrusage(resource.RUSAGE_CHILDREN)
+            result.cpu_seconds = round(used.ru_utime + used.ru_stime, 3)
+            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or used.ru_maxrss * 1024
+        return result
 
-    def clean_up(self) -> None:
-        if self._cgroup:
-            cgroups.remove(self._cgroup)
-        if container := self._plan.container:
-            (self._home / "env").unlink(missing_ok=True)
-            containers.remove(container.engine, container.name)
+    def _answer(self) -> None:
+        with suppress(OSError), self._listener.accept()[0] as connection:
+            connection.settimeout(1)
+            text, files = control.receive(connection)
+            connection.settimeout(None)
+            if files:
+                with os.fdopen(files[0], "rb") as file:
+                    self._open(_decode_open(file.read()), connection)
+            elif text:
+                order = control.decode_order(text)
+                self._send(order.signal, order.to)
+
+    def _open(self, request: Open, connection: socket.socket) -> None:
+        if refusal := self._refusal(request):
+            control.send(connection, Closed(error=refusal))
+            return
+        if pid := os.fork():
+            self._steps.add(pid)
+            if not request.command:
+                self._main, self._attach_by = pid, math.inf
+            return
+        code = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            processes.die_with_parent()
+            # The agent takes the task for alive while anyone holds its FIFO.
+            self._listener.close()
+            os.closerange(3, connection.fileno())
+            os.closerange(connection.fileno() + 1, 2**20)
+            code = Step(self._sandbox, request, connection).run()
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(code)
+
+    def _refusal(self, request: Open) -> str | None:
+        if self._code is not None or (self._kill_at < math.inf and self._stop_at == math.inf):
+            return "the task is stopping"
+        if len(self._steps) >= _MOST_STEPS:
+            return f"a task runs at most {_MOST_STEPS} steps at once"
+        if not request.command and self._attach_by == math.inf:
+            return "the task is not `interactive`, or someone has attached to it already"
+        return None
 
     def _reap(self) -> bool:
         """Whether any of the task's processes is left."""
-        try:
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if reaped[0] == self._task.pid and self._code is None:
-                    code = self._task.returncode = os.waitstatus_to_exitcode(reaped[1])
-                    self._code = code if code >= 0 else 128 - code
-                    if code < 0:
-                        self._message = f"ended by signal {-code} ({signal.strsignal(-code)})"
-        except ChildProcessError:
-            return False
-        return True
+        ended, left = processes.reap()
+        self._steps -= ended.keys()
+        if self._main in ended and self._code is None:
+            code = ended[self._main or 0]
+            self._code = processes.as_a_shell_gives(code)
+            if code < 0:
+                self._message = f"ended by signal {-code} ({signal.strsignal(-code)})"
+        return left
 
-    def _stop(self, by: str | None, *, kill: bool = False) -> None:
+    def _stop(self, by: str | None, orders: bytes = b"") -> None:
         # At shutdown the task may be signalled just before we are.
         if by == "agent":
             self._reap()
         if self._code is None:
             self._interrupted = self._interrupted or by
-        if kill:
-            self._kill_at = 0
-        elif self._kill_at is None:
-            self._kill_at = time.monotonic() + self._plan.grace
-            self._signal_all(signal.SIGTERM)
+            self._code = None if self._main else 0
+        now, warning = time.monotonic(), self._plan.warning
+        if folder.KILL in orders:
+            self._stop_at = self._kill_at = 0
+        elif self._kill_at == math.inf:
+            self._stop_at, self._kill_at = now, now + self._plan.grace
+            if warning and folder.WARN in orders:
+                self._send(*warning[:2])
+                self._stop_at += warning[2]
+        elif by is None and self._stop_at < math.inf and not self._steps:
+            self._stop_at = now
 
-    def _kill_if_due(self) -> float | None:
-        """How long until it is to be called again."""
-        if self._kill_at is None:
-            return None
-        if (left := self._kill_at - time.monotonic()) > 0:
-            return left
-        if self._cgroup:
-            cgroups.kill(self._cgroup)
-        self._signal_all(signal.SIGKILL)
-        return _KILL_AGAIN_SECONDS
+    def _act_on_timers(self) -> float | None:
+        """Returns how long until it is to be called again."""
+        now = time.monotonic()
+        if now >= self._attach_by:
+            self._code, self._attach_by = 1, math.inf
+            self._message = f"nobody attached to it within {ATTACH_SECONDS} s"
+            return 0
+        if now >= self._stop_at:
+            self._stop_at = math.inf
+            self._send(self._plan.stop_signal, "all")
+            for step in self._steps:
+                os.kill(step, signal.SIGTERM)
+        if now >= self._kill_at:
+            if self._sandbox.cgroup:
+                cgroups.kill(self._sandbox.cgroup)
+            processes.send(signal.SIGKILL, *self._all())
+            return _KILL_AGAIN_SECONDS
+        if self._code is not None and not self._reap():
+            return 0
+        due = min(self._attach_by, self._stop_at, self._kill_at)
+        return None if due == math.inf else min(due - now, 86_400)
 
-    def _signal_all(self, number: int) -> None:
-        """The group's id is safe until its leader is reaped, and psutil checks any other id."""
-        # Imported late: most tasks end by themselves, and their supervisors then use less memory.
-        import psutil
+    def _send(self, name: str, to: Audience) -> None:
+        number, container = processes.number_of(name), self._plan.container
+        if container and name != "TERM":
+            # The engine's own processes must not get it, and would not pass it on.
+            if to != "steps":
+                containers.send_signal(container, name)
+            marks = (f"{self._sandbox.home.name}.{step}" for step in self._steps - {self._main})
+            for mark in marks if to != "main" else ():
+                processes.send(number, processes.marked(folder.STEP_VARIABLE, mark))
+        elif to == "all":
+            processes.send(number, *self._all())
+        elif to == "steps":
+            steps = self._steps - {self._main}
+            processes.send(number, (each for step in steps for each in processes.below(step)))
+        elif self._main in self._steps:
+            processes.send(number, psutil.Process(self._main).children())
+        elif self._main and self._code is None:
+            os.kill(self._main, number)
 
-        group = self._task.pid if self._code is None else None
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.Error, ProcessLookupError):
-                if os.getpgid(process.pid) != group:
-                    process.send_signal(number)
-        if group:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, number)
-
-    def _keep_output(self) -> bool:
-        """False at its end. A full disk loses output, but never stops the task."""
-        data = os.read(self._output, _READ_BYTES)
-        with suppress(OSError):
-            self._kept.write(data)
-        if self._copy is not None:
-            try:
-                with self._account.acting():
-                    rest = data
-                    while rest:
-                        rest = rest[os.write(self._copy, rest) :]
-            except OSError as error:
-                self._message = f"some output is missing from {self._plan.output}: {error.strerror}"
-        return bool(data)
+    def _all(self) -> tuple[list[psutil.Process], int | None]:
+        """The task's processes without its steps' parents, and the group of its first."""
+        leads = self._code is None and self._main not in self._steps
+        found = [each for each in processes.below(os.getpid()) if each.pid not in self._steps]
+        return found, self._main if leads else None
 
     def _ran_out_of_memory(self) -> bool:
         if self._code == 0:
             return False
         if container := self._plan.container:
             return containers.ran_out_of_memory(container.engine, container.name)
-        return self._cgroup is not None and cgroups.ran_out_of_memory(self._cgroup)
+        return self._sandbox.cgroup is not None and cgroups.ran_out_of_memory(self._sandbox.cgroup)
 
 
-def supervise(plan: Plan, home: Path, alive: int, control: int) -> Result:
-    supervisor = None
+def supervise(plan: Plan, home: Path, alive: int, stops: int) -> None:
+    processes.adopt_orphans()
+    result = _run(plan, home, alive, stops)
+    while home.exists():
+        # On a full disk, hold on to the exit code until there is room.
+        with suppress(OSError):
+            folder.write(home / folder.RESULT, result, durably=True)
+            return
+        time.sleep(1)
+
+
+def _run(plan: Plan, home: Path, alive: int, stops: int) -> Result:
+    sandbox = None
     try:
         try:
             (home / folder.BEGAN).touch()
-            supervisor = Supervisor(plan, home, control)
+            sandbox = Sandbox(plan, home)
+            supervisor = Supervisor(sandbox, stops)
             remark = supervisor.start()
         except CannotStart as error:
             return Result(time.time(), error.exit_code, message=str(error))
@@ -242,26 +260,5 @@ def supervise(plan: Plan, home: Path, alive: int, control: int) -> Result:
         os.write(alive, b".")
         return supervisor.wait()
     finally:
-        if supervisor:
-            supervisor.clean_up()
-
-
-def main() -> None:
-    alive, control = map(int, sys.argv[1:])
-    _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    try:
-        plan = msgspec.json.decode(sys.stdin.buffer.read(), type=Plan)
-    except msgspec.DecodeError:
-        return  # The agent went before it needed us.
-    home = Path.cwd()
-    result = supervise(plan, home, alive, control)
-    while home.exists():
-        # On a full disk, hold on to the exit code until there is room.
-        with suppress(OSError):
-            folder.write(home / folder.RESULT, result, durably=True)
-            return
-        time.sleep(1)
-
-
-if __name__ == "__main__":
-    main()
+        if sandbox:
+            sandbox.clean_up()

@@ -3,22 +3,36 @@
 import asyncio
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from io import FileIO
 from pathlib import Path
 
-import msgspec
 import psutil
+import structlog
+from msgspec.structs import astuple
 
-from allotd.daemon.agent import cgroups, containers, folder
-from allotd.daemon.agent.messages import Exited, Run, Start, Started, Stimulus, Stop, Vanished
-from allotd.daemon.agent.plans import TaskSettings, make_plan
+from allotd.daemon.agent import cgroups, containers, control, folder, processes, scratch
+from allotd.daemon.agent.descriptors import readable
+from allotd.daemon.agent.messages import (
+    Exited,
+    Run,
+    SendSignal,
+    Start,
+    Started,
+    Stimulus,
+    Stop,
+    Vanished,
+)
+from allotd.daemon.agent.plans import TaskSettings, make_plan, scratch_of
+from allotd.daemon.agent.staging import Stager
+from allotd.events.errors import Refusal
 
-_SPARE = "spare"
+log = structlog.get_logger()
 
 
 class Tasks:
@@ -28,109 +42,139 @@ class Tasks:
         self,
         runs: Path,
         settings: TaskSettings,
+        stager: Stager,
         tell: Callable[[Stimulus], None],
         group: asyncio.TaskGroup,
     ) -> None:
         self._runs = runs
         self._settings = settings
+        self._stager = stager
         self._tell = tell
         self._group = group
-        self._spare: subprocess.Popen[bytes] | None = None
+        self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._staging: dict[str, asyncio.Task[None]] = {}
         self.supervisors: dict[str, int] = {}
         """The process id of each started task's supervisor, to measure by and never to signal."""
 
     def folder_of(self, run: Run) -> Path:
         return self._runs / run.key
 
-    def keep_a_spare(self) -> None:
-        """Start a supervisor in advance, as Python's start-up is the slowest step of a launch."""
+    def warm_up(self) -> None:
         with suppress(OSError):
-            self._spare = self._spare or self._spawn()
+            self._to_launcher()
 
     def close(self) -> None:
-        if self._spare:
-            self._spare.communicate()
+        if self._launcher:
+            self._launcher[1].close()
+            self._launcher[0].wait()
+            self._launcher = None
 
     def start(self, start: Start) -> None:
         run, spec = start.run, start.assignment.spec
         if spec and spec.image and not self._settings.engine:
             self._tell(Exited(run.id, None, message="this node has neither podman nor docker"))
-            return
-        spare, self._spare = self._spare, None
-        try:
-            supervisor = spare if spare and spare.poll() is None else self._spawn()
-            (self._runs / _SPARE).rename(self.folder_of(run))
-            assert supervisor.stdin is not None
-            with supervisor.stdin as pipe:
-                pipe.write(msgspec.json.encode(make_plan(start, self._settings)))
-        except OSError as error:
-            message = f"the node could not start it: {error}"
-            self._tell(Exited(run.id, None, message=message, node_fault=True))
+        elif spec and (spec.token or spec.attachments):
+            self._staging[run.id] = self._group.create_task(self._stage(start))
         else:
-            self._group.create_task(self._follow(run, supervisor))
+            self._launch(start, {}, {})
 
     def watch(self, run: Run) -> None:
-        self._group.create_task(self._follow(run, None))
+        self._group.create_task(self._follow(run, launched=False))
 
     def stop(self, stop: Stop) -> None:
+        if staging := self._staging.pop(stop.run.id, None):
+            staging.cancel()
+            self._tell(Exited(stop.run.id, None, interrupted="agent"))
+            return
         # If nothing reads the FIFO the supervisor has gone, and `_follow` says so.
         with suppress(OSError):
             fifo = os.open(self.folder_of(stop.run) / folder.CONTROL, os.O_WRONLY | os.O_NONBLOCK)
-            with os.fdopen(fifo, "wb", buffering=0) as control:
-                control.write(folder.KILL if stop.kill else folder.STOP)
+            with os.fdopen(fifo, "wb", buffering=0) as stops:
+                stops.write(folder.KILL if stop.kill else folder.WARN if stop.warn else folder.STOP)
+
+    def send_signal(self, effect: SendSignal) -> None:
+        try:
+            with control.connect(self.folder_of(effect.run), folder.SOCKET) as connection:
+                control.send(connection, effect.order)
+        except OSError as error:
+            log.warning("a signal was not delivered", allocation=effect.run.id, cause=str(error))
 
     def discard(self, run: Run) -> None:
         shutil.rmtree(self.folder_of(run), ignore_errors=True)
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
-        home = self._runs / _SPARE
-        shutil.rmtree(home, ignore_errors=True)
-        home.mkdir(0o700, parents=True)
-        fifos = []
+    async def _stage(self, start: Start) -> None:
+        run = start.run
         try:
-            # It inherits the FIFOs open, so there is no moment when it runs but looks dead.
-            for name in (folder.ALIVE, folder.CONTROL):
-                os.mkfifo(home / name, 0o600)
-                fifos.append(os.open(home / name, os.O_RDWR))
-            with (home / "supervisor.log").open("wb") as log:
-                return subprocess.Popen(
-                    [sys.executable, "-Pm", f"{__package__}.supervisor", *map(str, fifos)],
-                    cwd=home,
+            self.folder_of(run).mkdir(0o700, parents=True)
+            files, env = await self._stager.stage(start.assignment, self.folder_of(run))
+        except BaseException as error:
+            self.discard(run)
+            if not isinstance(error, Refusal | OSError):
+                raise
+            message = f"its attachments or its token could not be had: {error}"
+            self._tell(Exited(run.id, None, message=message, node_fault=isinstance(error, OSError)))
+        else:
+            self._launch(start, files, env)
+        finally:
+            self._staging.pop(run.id, None)
+
+    def _launch(self, start: Start, files: dict[str, str], env: dict[str, str]) -> None:
+        run, home = start.run, self.folder_of(start.run)
+        try:
+            with ExitStack() as stack:
+                home.mkdir(0o700, parents=True, exist_ok=True)
+                plan = make_plan(start, self._settings, files, env)
+                descriptors = [stack.enter_context(control.in_memory_file(plan))]
+                # The FIFOs travel open, so there is no moment when it runs but looks dead.
+                for name in (folder.ALIVE, folder.CONTROL):
+                    os.mkfifo(home / name, 0o600)
+                    descriptors.append(os.open(home / name, os.O_RDWR))
+                    stack.callback(os.close, descriptors[-1])
+                socket.send_fds(self._to_launcher(), [bytes(home)], descriptors)
+        except OSError as error:
+            message = f"the node could not start it: {error}"
+            self._tell(Exited(run.id, None, message=message, node_fault=True))
+        else:
+            self._group.create_task(self._follow(run, launched=True))
+
+    def _to_launcher(self) -> socket.socket:
+        if self._launcher is None or self._launcher[0].poll() is not None:
+            self.close()
+            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            with theirs:
+                process = subprocess.Popen(
+                    [sys.executable, "-Pm", f"{__package__}.launcher", str(theirs.fileno())],
+                    cwd="/",
                     env={k: v for k, v in os.environ.items() if not k.startswith("ALLOTD_")},
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    pass_fds=fifos,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    pass_fds=[theirs.fileno()],
                     start_new_session=True,
                 )
-        finally:
-            for fifo in fifos:
-                os.close(fifo)
+            self._launcher = process, ours
+        return self._launcher[1]
 
-    async def _follow(self, run: Run, child: subprocess.Popen[bytes] | None) -> None:
+    async def _follow(self, run: Run, *, launched: bool) -> None:
         home = self.folder_of(run)
         with suppress(FileNotFoundError), _open_fifo(home / folder.ALIVE) as alive:
             self._notice_start(run)
             while (news := alive.read(16)) != b"":
                 if news:
                     self._notice_start(run)
-                    self.keep_a_spare()
-                await _readable(alive.fileno())
+                await readable(alive.fileno())
         self._notice_start(run)
         self.supervisors.pop(run.id, None)
         if result := folder.read(home / folder.RESULT, folder.Result):
-            how = result.interrupted, result.message, result.node_fault
-            self._tell(Exited(run.id, result.code, _ago(result.time), *how))
+            self._tell(Exited(run.id, result.code, _ago(result.time), *astuple(result)[2:]))
         elif (home / folder.BEGAN).exists():
             await asyncio.to_thread(self._kill_orphans, run)
             self._tell(Vanished(run.id))
-        elif child:
+        elif launched:
             message = f"its supervisor failed; see {home / 'supervisor.log'}"
             self._tell(Exited(run.id, None, message=message, node_fault=True))
         else:
             self._tell(Vanished(run.id, began=False))
-        if child:
-            await asyncio.to_thread(child.wait)
 
     def _notice_start(self, run: Run) -> None:
         if run.id in self.supervisors:
@@ -157,12 +201,11 @@ class Tasks:
                     orphan.kill()
         if settings.cgroup:
             cgroups.remove(settings.cgroup / run.key)
+        scratch.remove(scratch_of(run, settings))
 
 
 def run_of(process: psutil.Process) -> str | None:
-    with suppress(psutil.Error):
-        return process.environ().get(folder.RUN_VARIABLE)
-    return None
+    return processes.variable_of(process, folder.RUN_VARIABLE)
 
 
 def _ago(wall_time: float) -> float:
@@ -171,12 +214,3 @@ def _ago(wall_time: float) -> float:
 
 def _open_fifo(path: Path) -> FileIO:
     return FileIO(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
-
-
-async def _readable(descriptor: int) -> None:
-    loop, ready = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_reader(descriptor, ready.set)
-    try:
-        await ready.wait()
-    finally:
-        loop.remove_reader(descriptor)

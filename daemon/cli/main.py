@@ -11,7 +11,10 @@ LOOK = Group("Look", sort_key=2)
 OPERATE = Group("Operate", sort_key=3)
 DATA = Group("Import and audit", sort_key=4)
 
-RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"}
+RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"} | {
+    *("--interactive", "-i", "--tty", "-t", "--exclusive", "--upload", "--job-token"),
+    *("--export-env", "--export"),
+}
 
 app = App(
     name="allotd",
@@ -37,6 +40,12 @@ _command(WORK, "submit", "work:submit", "Submit the jobs in a YAML, JSON or #SBA
 _command(WORK, "logs", "logs:logs", "Show a job's output.")
 _command(WORK, "update", "work:update", "Change a job's priority or time limit, or hold it.")
 _command(WORK, "cancel", "work:cancel", "Cancel jobs, and stop their tasks.")
+_command(WORK, "wait", "work:wait", "Wait for jobs to end, and exit with their code.")
+_command(WORK, "exec", "enter:execute", "Run a command inside a running job.")
+_command(WORK, "forward", "enter:forward", "Reach a port of a running job.")
+_command(WORK, "signal", "work:send_signal", "Send a signal to a job's tasks.")
+_command(WORK, "requeue", "work:requeue", "Stop a job's tasks, and run them again.")
+_command(OPERATE, "notify", "notify:notify", "Tell people of ended jobs and lost nodes.")
 _command(LOOK, "jobs", "listings:jobs", "List jobs, or show one.")
 _command(LOOK, "why", "listings:why", "Say why a job waits.")
 _command(LOOK, "nodes", "listings:nodes", "List nodes, or show one.")

@@ -51,7 +51,7 @@ def _is_job(entry: Entry) -> bool:
 
 def _after(entry: Entry) -> tuple[str, ...]:
     job = entry.events[0].data
-    return job.after if isinstance(job, JobSubmitted) else ()
+    return tuple(id for _, id in job.dependencies()) if isinstance(job, JobSubmitted) else ()
 
 
 async def _exists(job: str, client: Client | None) -> bool:

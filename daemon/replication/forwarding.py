@@ -2,12 +2,14 @@
 
 import asyncio
 import ssl
+from typing import Any
 
 import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, relay
 from allotd.events.errors import Unavailable
 
 FORWARDED = "Allotd-Forwarded"
@@ -46,7 +48,7 @@ class Forwarder:
                 "Check its --peer-ca, and that the leader's certificate names its --advertise"
             ) from None
         except (aiohttp.ClientError, TimeoutError) as error:
-            if response.prepared:
+            if response.prepared or request.writer.output_size:
                 if request.transport:
                     # Abort the response, or the part that was sent would look complete.
                     request.transport.abort()
@@ -68,10 +70,13 @@ class Forwarder:
     ) -> web.StreamResponse:
         headers = _without(request.headers, hdrs.HOST, hdrs.EXPECT)
         headers[FORWARDED] = "1"
+        url = URL(leader + request.rel_url.raw_path_qs, encoded=True)
+        if socket := await self._relay_socket(request, url, headers):
+            return socket
         body = request.content
         async with self._session.request(
             request.method,
-            URL(leader + request.rel_url.raw_path_qs, encoded=True),
+            url,
             headers=headers,
             data=(body.read_nowait() or None) if body.is_eof() else body,
             allow_redirects=False,
@@ -85,6 +90,24 @@ class Forwarder:
             async for chunk in answer.content.iter_any():
                 await response.write(chunk)
             return response
+
+    async def _relay_socket(
+        self, request: web.Request, url: URL, headers: CIMultiDict[str]
+    ) -> web.WebSocketResponse | None:
+        """None unless both sides take a WebSocket. A plain request then gives the cause."""
+        limits: dict[str, Any] = {"heartbeat": HEARTBEAT_SECONDS, "max_msg_size": FRAME_BYTES}
+        socket = web.WebSocketResponse(**limits, compress=False, timeout=2)
+        if hdrs.UPGRADE not in request.headers or not socket.can_prepare(request):
+            return None
+        own = {k: v for k, v in headers.items() if not k.lower().startswith("sec-websocket")}
+        try:
+            leaders = await self._session.ws_connect(url, headers=own, **limits)
+        except aiohttp.WSServerHandshakeError:
+            return None
+        async with leaders:
+            await socket.prepare(request)
+            await relay(socket, leaders)
+        return socket
 
 
 def _without(headers: CIMultiDictProxy[str], *names: str) -> CIMultiDict[str]:

@@ -14,7 +14,13 @@ from allotd.events.errors import Invalid, Unavailable
 ROLE = "Allotd-Role"
 
 LEADERS_READS = frozenset(
-    ("/v1/nodes/{id}/assignments", "/v1/allocations/{id}/output", "/v1/jobs/{id}/why")
+    (
+        "/v1/nodes/{id}/assignments",
+        "/v1/allocations/{id}/output",
+        "/v1/jobs/{id}/why",
+        "/v1/allocations/{id}/stream",
+        "/v1/nodes/{id}/streams/{stream}",
+    )
 )
 """These use what is not in the log: heartbeats, waiting agents and the scheduler's plans."""
 

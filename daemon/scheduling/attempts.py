@@ -1,10 +1,13 @@
 """Gives each new attempt its allocation id and its task index."""
 
 from collections.abc import Iterator
-from itertools import count
+from heapq import merge
+from itertools import chain, count
 
 from allotd.events.decisions import Placement
+from allotd.projections.fit.exclusive import granted
 from allotd.projections.fit.gangs import Binding
+from allotd.projections.fit.node_table import NodeTable
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Group, Job
 
@@ -17,16 +20,15 @@ class AttemptNumbers:
         self._indexes: dict[tuple[str, str], Iterator[tuple[int, str | None]]] = {}
         self._next_numbers: dict[str, int] = {}
 
-    def placement(self, job: Job, binding: Binding, node: str) -> Placement:
-        group, task_class, (_, devices) = binding
-        index, replaces = self._next_index(job, job.groups[group])
-        id = self._new_id(job)
-        return Placement(id, group, index, node, task_class.resources, devices, replaces)
+    def placement(self, job: Job, binding: Binding, table: NodeTable) -> Placement:
+        index, replaces = self._next_index(job, job.groups[binding.group])
+        id, node = self._new_id(job), table.ids[binding.location.row]
+        return Placement(id, binding.group, index, node, *granted(table, binding), replaces)
 
     def _next_index(self, job: Job, group: Group) -> tuple[int, str | None]:
         """A task index to place, and the lost attempt that it replaces."""
         if group.task.count == 1 and not (group.taken or group.lost):
-            return 0, None
+            return group.indices[0], None
         key = (job.id, group.name)
         if key not in self._indexes:
             self._indexes[key] = _free_indexes(job, group)
@@ -42,7 +44,13 @@ class AttemptNumbers:
 
 
 def _free_indexes(job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
-    unused = (index for index in count() if index not in group.taken)
+    indices = group.indices
+    fresh = (indices[position] for position in range(group.first_fresh, len(indices)))
+    free = merge(sorted(group.freed), (index for index in fresh if index not in group.launches))
+    # Reports can leave a task waiting whose indexes are all taken.
+    unused = chain(
+        (i for i in free if i not in group.cancelled), count(indices[len(indices) - 1] + 1)
+    )
     if job.spec.on_lost == "retry":
         for id, lost in sorted(group.lost.items()):
             yield next(unused) if lost.index is None else lost.index, id

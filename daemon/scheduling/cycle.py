@@ -24,6 +24,7 @@ from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
 from allotd.projections.state.recent_use import share_of_new
+from allotd.projections.state.totals import total
 
 # Each step of a cycle stops after this much work, about 15 ms of it, so that requests are served
 # in between. It is counted, never timed, so the same input always gives the same decisions.
@@ -51,6 +52,7 @@ class Cycle:
         """The nominated slots that were placed in this cycle, by row."""
         self.stopping: dict[str, list[Allocation]] = {}
         self._halted = False
+        self._placed_by_job: Counter[str] = Counter()
         self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
         self._attempts = AttemptNumbers(self.state)
         self._recent_use: dict[str, float] = {}
@@ -179,12 +181,13 @@ class Cycle:
         job, placements = request.job, []
         for binding in bindings:
             row = binding.location.row
-            placements.append(self._attempts.placement(job, binding, self.table.ids[row]))
+            placements.append(self._attempts.placement(job, binding, self.table))
             self.placed[job.id, binding.group] += 1
             if request.gang_constraints:
                 request.peers.add(binding.group, row)
         self.decide(job.id, JobPlaced(tuple(placements), lenders), halt=halt)
-        demand = demand_of(bindings)
+        self._placed_by_job[job.id] += len(bindings)
+        demand = total(placement.resources.units for placement in placements)
         self.queues[job.queue].charge(job, demand, 1)
         used = self.recent_use(job.account)
         self._recent_use[job.account] = used + share_of_new(demand, self.state.capacity)
@@ -202,8 +205,12 @@ class Cycle:
         earlier = [(slot.task, self.table.rows[slot.node]) for slot in slots]
         return earlier + [(b.group, b.location.row) for b in self.nominations.get(job.id, ())]
 
-    def unplaced(self, job: Job, group: str) -> int:
-        return job.groups[group].waiting - self.placed[job.id, group]
+    def unplaced(self, job: Job, group: str) -> float:
+        return min(job.groups[group].waiting - self.placed[job.id, group], self.may_add(job))
+
+    def may_add(self, job: Job) -> float:
+        """How many more tasks its `max_running` allows."""
+        return job.may_add - self._placed_by_job[job.id]
 
     def slots(self, bindings: list[Binding]) -> tuple[Slot, ...]:
         ids = self.table.ids

@@ -16,7 +16,7 @@ from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 
-_WORK = (commands.JobSubmitted, commands.JobUpdated, commands.JobCancelled, decisions.TokenIssued)
+_WORK = (commands.JobSubmitted, commands.JobUpdated, commands.TasksCommand, decisions.TokenIssued)
 _OCCUPANCY = (facts.AllocationReported, facts.AllocationEnded)
 _ARCHIVING = (decisions.JobArchived, decisions.AllocationArchived)
 

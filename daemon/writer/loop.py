@@ -101,6 +101,10 @@ class Writer:
         await self._follow_requests[-1]
 
     @property
+    def is_leader(self) -> bool:
+        return self.leader_settled_at is None and not self._stopping
+
+    @property
     def settled(self) -> bool:
         """Whether the scheduler has seen the whole log, and has nothing to do now."""
         if self.leader_settled_at is not None:

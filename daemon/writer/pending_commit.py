@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from allotd.events import limits
 from allotd.events.config import CLUSTER
 from allotd.events.data import DAEMON
@@ -70,7 +72,7 @@ class PendingCommit:
             for event in events:
                 if token:
                     self._permissions.check(token, event, EVENT_TYPES[type(event.data)].permission)
-                results.append(self._add(event, principal))
+                results.append(self._add(event, principal, token.job_token if token else None))
             own = [each for each in self.records[start:] if each.principal == principal]
             self._budgets.charge(own, principal)
         except Refusal as refusal:
@@ -83,23 +85,27 @@ class PendingCommit:
         self._permissions.accept_batch()
         return results
 
-    def _add(self, event: Event, principal: str) -> Result:
+    def _add(self, event: Event, principal: str, job_token: str | None) -> Result:
         source = event.source or principal
         if event.id and (original := self._lookups.logged.get((source, event.id))):
             _check_repeat(event, original)
             return Result(original.id, original.seq, "duplicate")
         if event.time and (ahead := event.time.timestamp() - self._now) > limits.FUTURE_SECONDS:
             raise Invalid(f"`time` is {ahead:.0f} s ahead of the daemon's; the limit is 5 minutes")
-        record = self._append(event, source, principal)
+        record = self._append(event, source, principal, job_token)
         if check := EVENT_TYPES[type(event.data)].check:
             check(self._checker, record)
         if event.id:
             self._lookups.logged[source, event.id] = record
         return self.results[-1]
 
-    def _append(self, event: Event, source: str, principal: str) -> Record[Any]:
+    def _append(
+        self, event: Event, source: str, principal: str, job_token: str | None = None
+    ) -> Record[Any]:
         self._adopt_rules()
         record = self._record(event, source, principal)
+        if job_token:
+            record = replace(record, job_token=job_token)
         self._push(record, event)
         return record
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from allotd.events.errors import Conflict, Invalid
 from allotd.events.log.cache import clear_cache
-from allotd.events.log.exports import Stored, checked, read_copy
+from allotd.events.log.exports import SQLITE_MAGIC, Stored, checked, read_copy
 from allotd.events.log.folder import drafting, lock_folder
 from allotd.events.log.merkle import Frontier
 from allotd.events.log.opening import open_store
 from allotd.events.log.reading import pages
+from allotd.events.log.sidecar import copy_tables, open_database
 from allotd.events.log.sqlite import LOG_FILE, SqliteStore, log_exists
 from allotd.events.log.store import Entry, Store, closing_store
 
@@ -25,10 +26,13 @@ class Copied(NamedTuple):
 
 
 async def back_up(store: Store, target: Path) -> Copied:
-    """Copy the log as it stands now. Its daemon may go on writing."""
+    """Copy the log as it stands now, and what is beside it. Its daemon may go on writing."""
     _check_target(target)
     with drafting(target) as draft:
-        return await _fill(draft, checked(pages(store, 0, await store.head())))
+        copied = await _fill(draft, checked(pages(store, 0, await store.head())))
+        # After the records, so that it has the attachments of all their jobs.
+        await _copy_sidecar(store, draft)
+        return copied
 
 
 async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
@@ -40,13 +44,36 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
             _refuse_log_in(folder)
             clear_cache(folder)
             with drafting(folder / LOG_FILE) as draft:
-                return await _fill(draft, read_copy(source))
+                copied = await _fill(draft, read_copy(source))
+                await _restore_sidecar(source, folder / LOG_FILE)
+                return copied
     async with closing_store(await open_store(folder, url)) as store:
         if await store.head():
             raise Conflict("that store already holds a log, which a restore never overwrites")
         clear_cache(folder)
         async with cast("PostgresStore", store).all_or_nothing():
-            return await _append(store, read_copy(source))
+            copied = await _append(store, read_copy(source))
+            await _restore_sidecar(source, store)
+            return copied
+
+
+async def _restore_sidecar(source: Path, target: Store | Path) -> None:
+    if log := _sqlite_file(source):
+        await _copy_sidecar(log, target)
+
+
+def _sqlite_file(source: Path) -> Path | None:
+    """None for an export, which has only the records."""
+    log = source / LOG_FILE if source.is_dir() else source
+    if not log.is_file():
+        return None
+    with log.open("rb") as file:
+        return log if file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC else None
+
+
+async def _copy_sidecar(source: Store | Path, target: Store | Path) -> None:
+    async with open_database(source, read_only=True) as tables, open_database(target) as copies:
+        await copy_tables(tables, copies)
 
 
 def _check_target(target: Path) -> None:

@@ -2,7 +2,9 @@
 
 import secrets
 from collections.abc import Callable
+from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from allotd.events.commands import JobSubmitted
 from allotd.events.config import Config
@@ -12,6 +14,8 @@ from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import read_entries
 from allotd.events.parser.text.documents import read_documents
 from allotd.events.parser.text.source import Source
+
+T = TypeVar("T")
 
 
 def read_config(path: Path | str, warn: Callable[[str], None] = lambda _: None) -> Config:
@@ -25,6 +29,18 @@ def read_config(path: Path | str, warn: Callable[[str], None] = lambda _: None) 
     if second := next(documents, None):
         raise second.error("a config file holds one document, and a second starts here")
     return config
+
+
+def read_document(path: Path, kind: type[T], check: Callable[[T], None]) -> T:
+    """The one document of a YAML or JSON file."""
+    source = Source.open(path)
+    documents = list(islice(read_documents(source), 2))
+    if len(documents) != 1:
+        raise source.error("it must hold one YAML or JSON document")
+    value = documents[0].read(kind)
+    with documents[0].blamed():
+        check(value)
+    return value
 
 
 def read_jobs(

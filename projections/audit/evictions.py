@@ -9,6 +9,7 @@ from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.projections.audit.jobs import is_eligible, least_demand
 from allotd.projections.audit.pending import PendingState
+from allotd.projections.audit.tasks import has_a_restart, has_overrun
 from allotd.projections.fit.fair_share import ReclaimCheck, staying, within_guarantee
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
@@ -50,6 +51,9 @@ def dismissal_has_a_cause(
         group = job.group(allocation.task)
         if job.present(group.counts) <= group.task.count:
             yield f"group {group.name} of job {job.id} has no surplus task"
+    elif record.data.reason == "time_limit":
+        if not (has_overrun(job, allocation, record) and has_a_restart(job, allocation)):
+            yield f"{id} is within its time_limit, or has no restart left"
     elif state.nodes[allocation.node or ""].drain_deadline > record.recorded + TICK:
         yield f"node {allocation.node} is not past the deadline of a drain"
 

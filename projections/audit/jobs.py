@@ -7,7 +7,7 @@ from allotd.events import decisions, limits
 from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.state.jobs import Job
+from allotd.projections.state.jobs import Group, Job
 from allotd.projections.state.totals import Totals
 
 
@@ -67,7 +67,7 @@ def has_reserved_room(
 
 def has_a_retry(pending: PendingState, record: Record[decisions.JobRetrying]) -> Iterator[str]:
     job, retry = _job(pending, record), record.data
-    if not job.failures_answered < retry.failures == job.counts["failed"]:
+    if job.is_array or not job.failures_answered < retry.failures == job.counts["failed"]:
         yield f"job {job.id} has no failure {retry.failures} to answer"
     elif retry.failures > job.spec.retries:
         yield f"job {job.id} has used its {job.spec.retries} retries"
@@ -77,7 +77,13 @@ def has_a_retry(pending: PendingState, record: Record[decisions.JobRetrying]) ->
 
 def gang_is_broken(pending: PendingState, record: Record[decisions.JobRequeued]) -> Iterator[str]:
     job = _job(pending, record)
-    if not (job.launched and job.is_gang and job.below_minimum):
+    if record.data.timed_out:
+        spec, used = job.spec, job.timeouts.get(None, 0)
+        if not (job.is_gang and spec.on_timeout == "requeue" and used < spec.max_restarts):
+            yield f"job {job.id} is not a gang with a restart left"
+        if not _has_overrun(pending, job, record):
+            yield f"no task of job {job.id} has reached its time_limit"
+    elif not (job.launched and job.is_gang and job.below_minimum):
         yield f"job {job.id} is not a started gang below its minimum"
 
 
@@ -88,8 +94,8 @@ def is_disrupted(pending: PendingState, record: Record[decisions.JobHeld]) -> It
 
 def success_is_whole(pending: PendingState, record: Record[decisions.JobFinished]) -> Iterator[str]:
     job = _job(pending, record)
-    for group in job.groups.values() if record.data.status == "succeeded" else ():
-        if group.counts["succeeded"] < group.task.count:
+    for group in _deciding_groups(job) if record.data.status == "succeeded" else ():
+        if group.counts["succeeded"] + len(group.cancelled) < group.task.count:
             yield f"group {group.name} of job {job.id} has not succeeded"
 
 
@@ -97,17 +103,25 @@ def failure_has_a_cause(
     pending: PendingState, record: Record[decisions.JobFinished]
 ) -> Iterator[str]:
     job = _job(pending, record)
-    if record.data.status == "cancelled" and not job.failed_dependency:
-        yield f"no dependency of job {job.id} has failed"
-    if record.data.status == "failed":
-        latest_start = record.recorded + TICK - job.time_limit
-        attempts = pending.state.attempts.get(job.id, {}).values()
-        if not (
-            job.counts["failed"] > job.spec.retries
-            or (job.counts["lost"] and job.spec.on_lost == "fail")
-            or any(each.live and each.timed_from <= latest_start for each in attempts)
-        ):
-            yield f"job {job.id} is within its retries and its time_limit, and has no fatal loss"
+    if record.data.status == "cancelled":
+        whole = all(len(group.cancelled) == group.task.count for group in _deciding_groups(job))
+        if not (whole or job.failed_dependency):
+            yield f"no dependency of job {job.id} has failed"
+    elif record.data.status == "failed" and job.spec.on_failure == "continue":
+        if not job.counts["given_up"] or any(g.done < g.task.count for g in job.groups.values()):
+            yield f"job {job.id} has tasks left to run, or none that failed"
+    elif record.data.status == "failed" and not (
+        job.counts["failed"] > job.spec.retries
+        or (job.counts["lost"] and job.spec.on_lost == "fail")
+        or job.is_evicted_for_good
+        or (_has_overrun(pending, job, record) and _has_no_restart(job))
+    ):
+        yield f"job {job.id} is within its retries and its time_limit, and has no fatal loss"
+
+
+def _has_no_restart(job: Job) -> bool:
+    most = max(job.timeouts.values(), default=0)
+    return job.spec.on_timeout == "fail" or most >= job.spec.max_restarts
 
 
 def has_finished(pending: PendingState, record: Record[decisions.JobArchived]) -> Iterator[str]:
@@ -121,6 +135,16 @@ def summary_is_true(pending: PendingState, record: Record[decisions.JobArchived]
         yield f"job {job.id} {job.outcome}, and is archived as {record.data.status}"
     if any(each.active for each in pending.state.attempts_of(job.id)):
         yield f"job {job.id} still runs a task"
+
+
+def _deciding_groups(job: Job) -> list[Group]:
+    return [group for group in job.groups.values() if group.task.leader] or [*job.groups.values()]
+
+
+def _has_overrun(pending: PendingState, job: Job, record: Record[Any]) -> bool:
+    latest_start = record.recorded + TICK - job.time_limit
+    attempts = pending.state.attempts.get(job.id, {}).values()
+    return any(each.live and each.timed_from <= latest_start for each in attempts)
 
 
 def _job(pending: PendingState, record: Record[Any]) -> Job:

@@ -14,6 +14,8 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
 from allotd.projections.state.totals import Totals, add, total
 
+_STOPS = (decisions.AllocationPreempted, decisions.AllocationDismissed, decisions.AllocationGivenUp)
+
 
 @dataclass
 class NodeUse:
@@ -24,6 +26,7 @@ class NodeUse:
     tasks: Counter[tuple[str, str]] = field(default_factory=Counter)
     """By job and group."""
     count: int = 0
+    exclusive: bool = False
 
 
 class PendingState:
@@ -98,12 +101,13 @@ class PendingState:
         add(use.resources, resources.units)
         use.tasks[job, placement.task] += 1
         use.count += 1
+        use.exclusive |= self.state.jobs[job].group(placement.task).task.exclusive
         for device in placement.devices:
             use.devices[device] += resources.gpu // len(placement.devices)
 
     def _charge(self, record: Record[Any]) -> None:
         data, state = record.data, self.state
-        if isinstance(data, decisions.AllocationPreempted | decisions.AllocationDismissed):
+        if isinstance(data, _STOPS):
             self._stop(state.allocations[record.subject])
         job = state.jobs.get(record.subject) if data.ABOUT == "job" else None
         if job is None or job.queue not in self._queues:

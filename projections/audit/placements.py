@@ -31,8 +31,14 @@ def tasks_wait(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str
     if counts.total() < sum(named.values()) + others or any(counts[n] < named[n] for n in named):
         yield f"{counts.total()} tasks leave job {job.id} below its minimum of {job.minimum}"
     for placement in placements:
-        if placement.resources != job.group(placement.task).task.resources:
+        task, given = job.group(placement.task).task, placement.resources
+        enough = task.exclusive and all(given.get(n, 0) >= u for n, u in task.resources.items())
+        if not (enough or given == task.resources):
             yield f"{placement.id} is not the size that its task asks for"
+    if most := job.spec.max_running:
+        earlier = sum(pending.placed(job, name) for name in job.groups)
+        if job.active + earlier + len(placements) > most:
+            yield f"job {job.id} would pass its max_running of {most}"
 
 
 def room(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
@@ -49,7 +55,15 @@ def room(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
         if node is None or node.status != "ready" or id in pending.cordoned:
             yield f"node {id} is not ready"
             continue
-        yield from _node_has_room(node, pending.nodes.get(id, _UNUSED), here)
+        used = pending.nodes.get(id, _UNUSED)
+        yield from _node_has_room(node, used, here)
+        job, tasks = state.jobs[record.subject], node.tasks + used.count + len(here)
+        if tasks > 1 and (
+            node.exclusive_tasks
+            or used.exclusive
+            or any(job.group(each.task).task.exclusive for each in here)
+        ):
+            yield f"an exclusive task would share node {id}"
 
 
 def quotas(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
@@ -67,8 +81,10 @@ def quotas(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
 
 def retry_is_due(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     job = pending.state.jobs[record.subject]
-    if job.counts["failed"] > job.failures_answered or record.recorded + TICK < job.not_before:
-        yield f"job {job.id} has not waited out its retry backoff"
+    if job.has_unanswered_failure or record.recorded + TICK < job.not_before:
+        yield f"job {job.id} has not waited out its retry backoff, or its not_before"
+    if job.is_evicted_for_good:
+        yield f"job {job.id} was evicted, and may not run again"
 
 
 def indexes(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
@@ -83,7 +99,7 @@ def indexes(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
         earlier = pending.indexes.get((job.id, each.task), ())
         if taken or each.index in earlier or (each.task, each.index) in seen:
             yield f"task {each.index} of group {each.task} already has an attempt"
-        if not 0 <= each.index < group.task.count:
+        if each.index not in group.indices or each.index in group.cancelled:
             yield f"group {each.task} has no task {each.index}"
         seen.add((each.task, each.index))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from allotd.events import limits
-from allotd.events.commands import JobCancelled, JobSubmitted
+from allotd.events.commands import JobCancelled, JobSubmitted, TasksCommand
 from allotd.events.config import Config
 from allotd.events.data import Data, Fact
 from allotd.events.errors import Invalid, Overloaded, TooLarge
@@ -33,7 +33,14 @@ def effects(state: State, subject: str, data: Data) -> int:
             return len(node.allocations)
         case JobCancelled():
             return len(state.attempts.get(subject, ())) + len(state.dependants.get(subject, ()))
+        case TasksCommand():
+            return len(state.attempts.get(subject, ()))
     return 0
+
+
+def _goes_over_tasks(data: Data) -> bool:
+    """A job that is cancelled whole is passed over the next time."""
+    return isinstance(data, TasksCommand) and data != JobCancelled()
 
 
 class Budgets:
@@ -83,7 +90,7 @@ class Budgets:
             added += isinstance(record.data, JobSubmitted)
             if isinstance(record.data, AllocationReported):
                 reported[record.data.node] += 1
-            if isinstance(record.data, Config | NodeRemoved):
+            if isinstance(record.data, Config | NodeRemoved) or _goes_over_tasks(record.data):
                 key = type(record.data), record.subject
                 if key in seen:
                     own = added if isinstance(record.data, Config) else reported[record.subject]

@@ -4,18 +4,20 @@ from collections import ChainMap
 from itertools import chain, islice
 from typing import Any
 
-from allotd.events import commands, facts
+from allotd.events import commands, facts, limits
 from allotd.events.config import Config
 from allotd.events.decisions import JobPlaced, TokenIssued, TokenRevoked
-from allotd.events.errors import Conflict, Forbidden, NotFound, Unprocessable
+from allotd.events.errors import Conflict, Forbidden, NotFound, TooLarge, Unprocessable
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
 from allotd.projections.checks.lookups import Lookups
+from allotd.projections.constraints.nodes import is_old_agent
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, build_queues, longest_time_limit
 
 _QUEUES = ("queues", "")
+_INDICES = ("indices", "")
 
 
 class CommandChecker:
@@ -74,25 +76,52 @@ class CommandChecker:
         if queue is None:
             known = ", ".join(islice(self._queues, 20))
             raise Unprocessable(f"unknown `queue` {spec.queue[:300]!r}; there are {known}")
-        for dependency in spec.after:
+        for kind, dependency in spec.dependencies():
             if not self._job_exists(dependency):
-                raise Unprocessable(f"`after` names the unknown job {dependency!r}")
-        if names := self._bound_names(principal):
+                raise Unprocessable(f"`{kind}` names the unknown job {dependency!r}")
+        if names := self._bound_names(record):
             for ancestor in queue.lineage():
                 allowed = ancestor.spec.submitters
                 if allowed is not None and "*" not in allowed and names.isdisjoint(allowed):
                     raise Forbidden(f"{principal} is not among the submitters of {ancestor.path}")
-        self._check_limits(queue, spec, principal)
-        self._batch["job", id] = spec.queue
+        self._check_limits(queue, record)
+        self._batch["job", id], self._batch["spec", id] = spec.queue, spec
         self._count_open(spec.queue, 1)
 
     def job_updated(self, record: Record[commands.JobUpdated]) -> None:
         if queue := self._queues.get(self._queue_of(record.subject)):
-            self._check_limits(queue, record.data, record.principal)
+            self._check_limits(queue, record)
         if record.data.time_limit and (job := self._state.jobs.get(record.subject)):
             self._check_loans(job, record.data.time_limit)
 
+    def tasks_exist(self, record: Record[commands.TasksCommand]) -> None:
+        self._queue_of(record.subject)
+        job, chosen = self._state.jobs.get(record.subject), record.data.chosen
+        spec = job.spec if job else self._ahead.get(("spec", record.subject))
+        if spec is None or chosen is None:
+            return
+        self._batch[_INDICES] = named = self._batch.get(_INDICES, 0) + len(chosen) * len(spec.tasks)
+        if named > limits.BATCH_INDICES:
+            raise TooLarge(f"the batch's `indices` name over {limits.BATCH_INDICES} tasks")
+        groups = [task.all_indices for task in spec.tasks]
+        for index in chosen:
+            if not any(index in indices for indices in groups):
+                raise Unprocessable(f"job {record.subject} has no task with the index {index}")
+        together = spec.min_available != 1 or any(task.min_available for task in spec.tasks)
+        if together and not isinstance(record.data, commands.JobSignalled):
+            raise Unprocessable(f"job {record.subject} is a gang, so leave out `indices`")
+
+    def job_signalled(self, record: Record[commands.JobSignalled]) -> None:
+        self.tasks_exist(record)
+        attempts = self._state.attempts.get(record.subject, {}).values()
+        for node in {each.node or "" for each in attempts if each.active}:
+            if is_old_agent(self._state.nodes[node].labels):
+                raise Unprocessable(f"the agent of node {node} is too old to send signals")
+
     def job_cancelled(self, record: Record[commands.JobCancelled]) -> None:
+        if record.data.indices is not None:
+            self.tasks_exist(record)
+            return
         path, job = self._queue_of(record.subject), self._state.jobs.get(record.subject)
         if path and not (job and job.outcome) and ("cancelled", record.subject) not in self._ahead:
             self._count_open(path, -1)
@@ -151,12 +180,13 @@ class CommandChecker:
         return job.queue if job else str(self._ahead.get(("job", id), ""))
 
     def _check_limits(
-        self, queue: Queue, asked: commands.JobSubmitted | commands.JobUpdated, principal: str
+        self, queue: Queue, record: Record[commands.JobSubmitted | commands.JobUpdated]
     ) -> None:
+        asked = record.data
         if asked.time_limit and asked.time_limit > (longest := longest_time_limit(queue)):
             most = describe_duration(longest)
             raise Unprocessable(f"`time_limit` is over the {most} that queue {queue.path} allows")
-        if asked.priority is not None and self._bound_names(principal):
+        if asked.priority is not None and self._bound_names(record):
             for ancestor in queue.lineage():
                 highest = ancestor.spec.max_priority
                 if highest is not None and asked.priority > highest:
@@ -174,9 +204,11 @@ class CommandChecker:
                     f"job {job.id} runs in room that is reserved for job {id}"
                 )
 
-    def _bound_names(self, principal: str) -> set[str]:
+    def _bound_names(self, record: Record[Any]) -> set[str]:
         """The names that a queue's lists of users can match for this caller. An admin is exempt."""
+        principal = record.principal
         token = self._state.tokens.get(principal)
         if token is None:
             return {principal}
-        return set() if token.data.role == "admin" else {principal, token.data.user or principal}
+        exempt = token.data.role == "admin" and not record.job_token
+        return set() if exempt else {principal, token.data.user or principal}

@@ -20,6 +20,7 @@ from allotd.events.record import Archived, Record, Removal
 class Lookups:
     logged: dict[tuple[str, str], Record[Any]] = field(default_factory=dict)
     jobs: dict[str, JobOutcome] = field(default_factory=dict)
+    unstarted: set[str] = field(default_factory=set)
     allocations: set[str] = field(default_factory=set)
     summaries: dict[str, AllocationArchived] = field(default_factory=dict)
     nodes: dict[str, Removal] = field(default_factory=dict)
@@ -29,6 +30,8 @@ class Lookups:
     def learn(self, subject: str, data: Data) -> None:
         if isinstance(data, JobArchived):
             self.jobs[subject] = data.status
+            if data.started is None:
+                self.unstarted.add(subject)
         elif isinstance(data, AllocationArchived):
             self.summaries[subject] = data
             if data.final:
@@ -45,7 +48,8 @@ class Lookups:
         gone = event.data.ABOUT == "allocation" and event.subject in self.allocations
         jobs = {job: self.jobs[job] for job in other_jobs_named(event.data) if job in self.jobs}
         nodes = {node: self.nodes[node] for node in nodes_named(event) if node in self.nodes}
-        return Archived(gone, jobs, nodes) if gone or jobs or nodes else None
+        unstarted = tuple(job for job in jobs if job in self.unstarted)
+        return Archived(gone, jobs, nodes, unstarted) if gone or jobs or nodes else None
 
 
 def nodes_named(event: Event) -> tuple[str, ...]:
@@ -56,5 +60,5 @@ def nodes_named(event: Event) -> tuple[str, ...]:
 
 def other_jobs_named(data: Data) -> tuple[str, ...]:
     if isinstance(data, JobSubmitted):
-        return data.after
+        return tuple(job for _, job in data.dependencies())
     return (data.job,) if isinstance(data, AllocationReported) and data.job else ()

@@ -4,23 +4,48 @@ from collections import ChainMap
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import DAEMON
 from allotd.events.decisions import JobPlaced, Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Forbidden, Unauthenticated, Unprocessable
-from allotd.events.facts import AllocationReported
+from allotd.events.facts import AllocationEnded, AllocationReported
 from allotd.events.record import Record
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.state.cluster import State
 
 Token = Record[TokenIssued]
-"""The record that issued a token. A name can be issued again, so the name alone is not enough."""
+"""The record that issued a token. A name can be issued again, so the name alone is not enough.
+
+For a job token it is that of the job's owner, with a submitter's role and `job_token` set.
+"""
 
 _WRONG_ROLE = {
     "agent": "may post facts, and {} is a command",
     "submitter": "may submit and change jobs, but not post {}",
 }
+
+
+def is_valid(state: State, token: Token) -> bool:
+    current = state.tokens.get(token.subject)
+    if current is None or current.seq != token.seq:
+        return False
+    if token.job_token is None:
+        return True
+    allocation = state.allocations.get(token.job_token)
+    return allocation is not None and allocation.active
+
+
+def find_job_token(state: State, sha256: str) -> Token | None:
+    allocation = state.allocations.get(state.job_tokens.get(sha256, ""))
+    job = state.jobs.get(allocation.job or "") if allocation and allocation.active else None
+    owners = state.tokens.get(job.owner) if job else None
+    if not (allocation and job and owners and owners.seq == job.token_seq):
+        return None
+    issued = TokenIssued("submitter", sha256, user=job.user)
+    return replace(owners, data=issued, job_token=allocation.id)
 
 
 class _Ownership(NamedTuple):
@@ -45,8 +70,8 @@ class Permissions:
         self._batch.clear()
         if token is None:
             return
-        current = self._state.tokens.get(token.subject)
-        if not current or current.seq != token.seq or ("revoked", token.subject) in self._ahead:
+        ahead = ("revoked", token.subject), ("ended", token.job_token or "")
+        if not is_valid(self._state, token) or any(key in self._ahead for key in ahead):
             raise Unauthenticated("the token has been revoked")
 
     def accept_batch(self) -> None:
@@ -64,6 +89,8 @@ class Permissions:
                 self._batch["ownership", each.id] = _Ownership(
                     subject, each.task, (each.node, each.node)
                 )
+        elif isinstance(data, AllocationEnded):
+            self._batch["ended", subject] = True
         elif isinstance(data, TokenRevoked):
             self._batch["revoked", subject] = True
 

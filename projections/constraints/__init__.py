@@ -8,6 +8,7 @@ from allotd.projections.constraints.gangs import MaxPerNode, Within
 from allotd.projections.constraints.nodes import (
     AgentVersion,
     ContainerEngine,
+    NodeNames,
     RunsAs,
     Selector,
     Tolerations,
@@ -16,6 +17,7 @@ from allotd.projections.constraints.nodes import (
 # `why` blames the first of these that a node fails.
 CONSTRAINTS: tuple[type[Constraint], ...] = (
     Selector,
+    NodeNames,
     Tolerations,
     ContainerEngine,
     AgentVersion,

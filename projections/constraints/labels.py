@@ -27,6 +27,7 @@ class Domains(NamedTuple):
 class LabelIndex:
     def __init__(self) -> None:
         self.size = 0
+        self.rows_by_name: dict[str, int] = {}
         self.rows_by_taint: dict[str, set[int]] = {}
         self._rows_by_label: dict[str, dict[str, set[int]]] = {}
         self._domains: dict[str, Domains] = {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Self
 
+from allotd.events.codec import to_plain
 from allotd.events.commands import Task
 from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.selectors import allows, matching
@@ -50,6 +51,42 @@ class Selector(NodeConstraint, frozen=True):
         for label, values in (placed.task.selector or {}).items():
             if not allows(label, values, placed.node.labels.get(label)):
                 yield f"node {placed.node.id} does not match the selector of {placed.name}"
+
+
+class NodeNames(NodeConstraint, frozen=True):
+    """A task's `nodes` and `exclude`."""
+
+    NAME = "node_name"
+
+    only: frozenset[str] | None
+    excluded: frozenset[str]
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        if not (task.nodes or task.exclude):
+            return ()
+        return (cls(frozenset(task.nodes) if task.nodes else None, frozenset(task.exclude)),)
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        def named(names: frozenset[str]) -> NodeMask:
+            rows = labels.rows_by_name
+            return labels.mask([[rows[name] for name in names if name in rows]])
+
+        return named(self.only - self.excluded) if self.only else ~named(self.excluded)
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        if self.only and (left := self.only - self.excluded):
+            problem = f"it asks for the nodes {some(left)}, and no {which} has such a name"
+        else:
+            problem = f"it excludes every {which} that it could use"
+        change = "such a node joins, or the job is submitted with other `nodes` or `exclude`"
+        return Obstacle(problem, change, {"filter": self.NAME})
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        task, id = placed.task, placed.node.id
+        if id in task.exclude or (task.nodes and id not in task.nodes):
+            yield f"the `nodes` or `exclude` of {placed.name} rule out node {id}"
 
 
 class Tolerations(NodeConstraint, frozen=True):
@@ -121,7 +158,9 @@ class AgentVersion(NodeConstraint, frozen=True):
 
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:
-        return (cls(2),) if task.image and task.entrypoint is not None else ()
+        spec = job.spec
+        stops = spec.stop_signal or spec.warning or spec.grace is not None
+        return (cls(2),) if stops or task.needs_later_agent else ()
 
     def filter(self, labels: LabelIndex) -> NodeMask:
         agents = labels.mask(labels.rows_by_value(ENGINE_LABEL).values())
@@ -136,8 +175,11 @@ class AgentVersion(NodeConstraint, frozen=True):
     @staticmethod
     def audit(placed: Placed) -> Iterator[str]:
         task, labels = placed.task, placed.node.labels
-        needs_new = task.image and task.entrypoint is not None and ENGINE_LABEL in labels
-        if needs_new and _edition(labels.get(AGENT_VERSION_LABEL, "")) < 2:
+        if not is_old_agent(labels):
+            return
+        fields = ["error", "mounts", "environment", "script", "upload", "token", "interactive"]
+        fields += ["idle", "stop_signal", "grace", "warning", "entrypoint" if task.image else ""]
+        if not (to_plain(task) | to_plain(placed.job.spec)).keys().isdisjoint(fields):
             yield f"the agent of node {placed.node.id} is too old for {placed.name}"
 
 
@@ -151,7 +193,7 @@ class RunsAs(NodeConstraint, frozen=True):
 
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:
-        return () if job.by_admin else (cls(job.user or ""),)
+        return () if job.by_admin else (cls(job.user or job.host_user or ""),)
 
     def filter(self, labels: LabelIndex) -> NodeMask:
         private = labels.rows_by_value(ONLY_USER_LABEL).items()
@@ -169,8 +211,12 @@ class RunsAs(NodeConstraint, frozen=True):
     @staticmethod
     def audit(placed: Placed) -> Iterator[str]:
         job, user = placed.job, placed.node.labels.get(ONLY_USER_LABEL)
-        if user is not None and not job.by_admin and user != (job.user or ""):
+        if user is not None and not job.by_admin and user != (job.user or job.host_user or ""):
             yield f"node {placed.node.id} runs only the jobs of {user}"
+
+
+def is_old_agent(labels: dict[str, str]) -> bool:
+    return ENGINE_LABEL in labels and _edition(labels.get(AGENT_VERSION_LABEL, "")) < 2
 
 
 def describe_labels(nodes: Iterable[Node]) -> str:

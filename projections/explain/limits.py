@@ -15,6 +15,7 @@ from allotd.projections.fit.waiting import requests_of
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import copy_queues
 from allotd.projections.state.quotas import Breach
+from allotd.projections.state.totals import Totals
 
 # This bounds the work of one answer. Admitted jobs beyond this many kinds are assumed to be
 # schedulable.
@@ -27,9 +28,9 @@ class Limits:
     def __init__(self, table: ScratchTable, now: float) -> None:
         self._table, self._state, self._now = table, table.state, now
 
-    def in_the_way(self, request: PlacementRequest, usable: list[Job]) -> Cause | None:
-        """The quota that blocks the request, which may use the reservations of `usable`."""
-        job, state, demand = request.job, self._state, request.demand
+    def in_the_way(self, job: Job, demand: Totals, usable: list[Job]) -> Cause | None:
+        """The quota that blocks `demand`, for a job that may use the reservations of `usable`."""
+        state = self._state
         queue = state.queues[job.queue]
         if found := quotas.breach(queue, job, demand, reserved=False):
             return _over(found, "holds")

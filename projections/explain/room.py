@@ -6,7 +6,7 @@ from allotd.events.quantities import WHOLE_GPU, describe, to_number, to_numbers
 from allotd.projections.constraints.labels import Ints, NodeMask
 from allotd.projections.explain.cause import Cause
 from allotd.projections.fit.feasibility import most_that_fit
-from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, UNKNOWN, WHOLE, NodeTable
+from allotd.projections.fit.node_table import GPU, LARGEST, SHARES, TASKS, UNKNOWN, WHOLE, NodeTable
 from allotd.projections.fit.requests import GroupRequest, PlacementRequest
 from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.views import NearestMiss
@@ -61,6 +61,11 @@ def _no_node(table: NodeTable, part: GroupRequest) -> Cause:
     allowed = table.allowed(part.task_class.node_constraints)
     if not allowed.any():
         return Cause("resources", "Every node that it may use is cordoned, draining or lost")
+    shares = dict(table.need(wants))[SHARES]
+    if not (table.free[SHARES][allowed] >= shares).any():
+        if wants.exclusive:
+            return Cause("resources", "It wants a whole node, and each that it may use has a task")
+        return Cause("resources", "Every node that it may use is taken whole by an exclusive task")
     free = {
         name: table.free[table.columns[name]][allowed].clip(min=0) for name in wants if wants[name]
     }
@@ -134,6 +139,7 @@ def with_nodes(
         status = table.state.nodes[table.ids[row]].status
         counts[status], left[row] = counts.get(status, 0) + 1, False
     rule_out("max_tasks", free[TASKS] > 0)
+    rule_out("exclusive", free[SHARES] >= dict(table.need(task_class.resources))[SHARES])
     candidates = np.flatnonzero(left)
     short = {}
     for name in sorted(task_class.resources, key=lambda each: each != "gpu"):

@@ -6,8 +6,9 @@ from allotd.projections.explain.cause import Cause
 from allotd.projections.explain.limits import Limits
 from allotd.projections.explain.never import never_starts
 from allotd.projections.fit.best_fit import best_fit
+from allotd.projections.fit.exclusive import granted_demand
 from allotd.projections.fit.feasibility import needs_unready_node
-from allotd.projections.fit.gangs import bind_now
+from allotd.projections.fit.gangs import Binding, bind_now
 from allotd.projections.fit.node_table import NodeTable
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
@@ -17,7 +18,7 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.views import WhyView
 from allotd.projections.views.entities import eviction_view
-from allotd.projections.wording import count, some
+from allotd.projections.wording import AWAITED, count, some
 
 _GROUPS_EXAMINED = 16
 _RULE_WORDS = {
@@ -48,6 +49,7 @@ class Explainer:
                 f" It was evicted to make room for {evicted.by}, {_RULE_WORDS[evicted.rule]}."
             )
         starts = job.reserved.starts if job.reserved else None
+        starts = job.not_before if cause.reason == "not_before" else starts
         return WhyView(
             job=job.id,
             status=job.status,
@@ -92,17 +94,27 @@ class _Diagnosis:
         if job.held:
             return Cause("held", "It is on hold until someone releases it")
         if job.blockers:
-            first = next(iter(job.blockers))
+            kind, first = next(iter(job.blockers))
             more = f" and {count(len(job.blockers) - 1, 'other')}" if len(job.blockers) > 1 else ""
-            return Cause("dependency", f"It waits for job {first}{more} to succeed", {"job": first})
+            message = f"It waits for job {first}{more} to {AWAITED[kind]}"
+            return Cause("dependency", message, {"job": first})
+        if job.not_before > self._now and not job.failures_answered:
+            left, at = job.not_before - self._now, f"{to_datetime(job.not_before):%F %T} UTC"
+            message = f"It may not start before {at}, in {describe_duration(left)}"
+            return Cause("not_before", message, {"seconds": round(left, 3)})
         return None
 
     def _passing(self) -> Cause:
         job = self._job
         groups = requests_of(job)
+        if job.waiting and not job.may_add:
+            message = f"It runs {count(job.active, 'task')}, which is its max_running"
+            return Cause("max_running", message, {"max": job.spec.max_running or 0})
         if stopping := job.counts["leaving"] if not groups and not job.held else 0:
             return Cause("resources", f"It waits for {count(stopping, 'task')} of its own to stop")
         if not job.waiting:
+            if job.is_array and (failed := job.counts["failed"]):
+                return Cause("held", f"It will retry {count(failed, 'failed task')} shortly")
             if lost := job.counts["lost"]:
                 return Cause(None, f"It waits for {count(lost, 'lost task')} to return")
             return Cause(None, "It is not waiting")
@@ -127,31 +139,33 @@ class _Diagnosis:
             return room.out_of_service(request)
         reservers = reservers_in(self._state).values()
         usable = outranked_by(job, reservers) + ([job] if job.reserved else [])
-        if limited := self._limits.in_the_way(request, usable):
+        if limited := self._limits.in_the_way(job, request.demand, usable):
             return limited
         savepoint = table.savepoint()
         table.release(each.id for each in usable)
         try:
-            if not self._fitting_rows(request):
+            if not (bindings := self._bindings(request)):
                 return self._reserved(request, usable) or room.short_of_room(request)
+            if limited := self._limits.in_the_way(job, granted_demand(table, bindings), usable):
+                return limited
         finally:
             table.rollback(savepoint)
         if "allocate" in self._state.config.actions:
             return Cause(None, "It fits, and is about to be placed")
         return Cause(None, "It fits, but the config has no `allocate` action")
 
-    def _fitting_rows(self, request: PlacementRequest) -> list[int]:
+    def _bindings(self, request: PlacementRequest) -> list[Binding]:
         savepoint = self._table.savepoint()
         bindings = bind_now(request, best_fit, {}) or []
         self._table.rollback(savepoint)
-        return [binding.location.row for binding in bindings]
+        return bindings
 
     def _reserved(self, request: PlacementRequest, usable: list[Job]) -> Cause | None:
         table, released = self._table, {each.id for each in usable}
         others = [id for id in self._state.reserving if id not in released]
         savepoint = table.savepoint()
         table.release(others)
-        rows = self._fitting_rows(request) if others else []
+        rows = [binding.location.row for binding in self._bindings(request)] if others else []
         table.rollback(savepoint)
         reservers = [
             k.job for row in rows for k in table.reserved.get(row, ()) if k.job not in released

@@ -135,7 +135,8 @@ def _take_location(
     fitting = table.fitting(task_class, allowed)
     if not np.count_nonzero(fitting):  # Several times faster than `any`.
         return None
-    location = choose(table, task_class, fitting)
+    # It will take the whole node, so the smallest one wastes least.
+    location = (best_fit if task_class.resources.exclusive else choose)(table, task_class, fitting)
     table.take(task_class.resources, location)
     return location
 

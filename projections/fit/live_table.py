@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.fit.node_table import GPU, NodeTable, ReservedSlot
+from allotd.projections.fit.node_table import ALL_SHARES, GPU, NodeTable, ReservedSlot
 from allotd.projections.state.cluster import State
 from allotd.projections.state.devices import spread
 from allotd.projections.state.jobs import ReservedRoom
@@ -85,7 +85,7 @@ class LiveTable(NodeTable):
             if self._reserved_by.get(id) is not reserved:
                 for slot in reserved.slots:
                     self._stale[slot.node] = None
-                    resources = self.state.jobs[id].groups[slot.task].task.resources
+                    resources = self.state.jobs[id].groups[slot.task].footprint
                     slots = self.reserved.setdefault(self._row(slot.node), [])
                     slots.append(ReservedSlot(id, resources, slot.devices))
         self._reserved_by = current
@@ -121,11 +121,12 @@ class LiveTable(NodeTable):
         row = self.rows[node.id]
         if former := self._described[row]:
             self.labels.remove(row, former.labels, former.taints)
+        self.labels.rows_by_name[node.id] = row
         self.labels.add(row, node.labels, node.taints)
         self._described[row] = _Description.of(node)
         self.exists[row], self.ready[row] = node.exists, node.status == "ready"
         gpus = node.capacity.gpu // WHOLE_GPU
-        capacity = [node.max_tasks, gpus, min(gpus, 1) * WHOLE_GPU, 0]
+        capacity = [node.max_tasks, gpus, min(gpus, 1) * WHOLE_GPU, 0, ALL_SHARES]
         self.capacity[:, row] = capacity + [node.capacity.get(name, 0) for name in self.columns]
 
     def _recount(self, node: Node) -> bool:
@@ -146,7 +147,9 @@ class LiveTable(NodeTable):
                 if device < len(devices):
                     devices[device] -= size
         tasks = node.max_tasks - node.tasks - len(slots)
-        free = [tasks, devices.count(WHOLE_GPU), max(devices), 0, *left]
+        exclusive = node.exclusive_tasks + sum(slot.resources.exclusive for slot in slots)
+        shares = ALL_SHARES - node.tasks - len(slots) - exclusive * (ALL_SHARES - 1)
+        free = [tasks, devices.count(WHOLE_GPU), max(devices), 0, shares, *left]
         if min(left) < _FLOOR:
             free = [max(units, _FLOOR) for units in free]
         grew = any(map(int.__gt__, free, self.free[:, row].tolist()))

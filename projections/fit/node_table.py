@@ -16,9 +16,11 @@ from allotd.projections.fit.task_classes import NodeConstraints, TaskClass
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 
-# The first four columns are not resources, but are compared like them: how many more tasks a node
-# takes, its wholly free GPUs, its largest free share of one GPU, and any resource that no node has.
-TASKS, WHOLE, LARGEST, UNKNOWN, GPU, CPU, MEMORY = range(7)
+# The first five columns are not resources, but are compared like them: how many more tasks a node
+# takes, its wholly free GPUs, its largest free share of one GPU, any resource that no node has, and
+# its shares. A task takes one share, and an exclusive task takes all of them.
+TASKS, WHOLE, LARGEST, UNKNOWN, SHARES, GPU, CPU, MEMORY = range(8)
+ALL_SHARES = 2**31
 _CACHED_CELLS = 2**24
 
 
@@ -68,7 +70,8 @@ class NodeTable:
         if need is None:
             if len(self._needs) > 100_000:
                 self._needs.clear()
-            need = self._needs[resources] = [(TASKS, 1), *self.in_columns(resources)]
+            shares = SHARES, ALL_SHARES if resources.exclusive else 1
+            need = self._needs[resources] = [(TASKS, 1), shares, *self.in_columns(resources)]
             if resources.gpu:
                 need.append((LARGEST, min(resources.gpu, WHOLE_GPU)))
             if resources.gpu >= WHOLE_GPU:

@@ -69,6 +69,10 @@ class PlacementRequest:
         self.unfinished = False
         """A search ran out of effort, so its failure does not mean that there is no room."""
 
+    @property
+    def is_exclusive(self) -> bool:
+        return any(part.task_class.resources.exclusive for part in self.parts)
+
     @cached_property
     def peers(self) -> JobPeers:
         return JobPeers(self.table, self.job)

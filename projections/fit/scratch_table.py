@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.constraints.labels import Ints
-from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, WHOLE, Location, NodeTable
+from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location, NodeTable
 from allotd.projections.state.devices import spread
 
 
@@ -25,7 +25,7 @@ class ScratchTable(NodeTable):
         self.versions[row] = self._next_version()
         free[TASKS] -= sign
         for column, units in self.need(resources):
-            if column >= GPU:
+            if column >= SHARES:
                 free[column] -= sign * units
         if location.devices:
             left = devices.tolist()
@@ -40,7 +40,7 @@ class ScratchTable(NodeTable):
         for job in map(self.state.jobs.__getitem__, jobs):
             for slot in job.reserved.slots if job.reserved else ():
                 location = Location(self.rows[slot.node], slot.devices)
-                self.take(job.groups[slot.task].task.resources, location, -1)
+                self.take(job.groups[slot.task].footprint, location, -1)
 
     @contextmanager
     def without(self, rows: list[int]) -> Iterator[None]:

@@ -37,7 +37,7 @@ def task_class_of(job: Job, group: Group) -> TaskClass:
     task_class: TaskClass | None = group.cached_task_class
     if task_class is None:
         constraints = [each for kind in CONSTRAINTS for each in kind.of(job, group.task)]
-        task_class = group.cached_task_class = _interned(group.task.resources, *constraints)
+        task_class = group.cached_task_class = _interned(group.footprint, *constraints)
     return task_class
 
 

@@ -21,15 +21,16 @@ def requests_of(job: Job) -> list[str | None]:
     counts = job.counts
     if not job.waiting or job.held or job.blockers or job.failed_dependency:
         return []
-    if counts["failed"] > job.failures_answered or (counts["lost"] and job.spec.on_lost == "fail"):
+    if job.has_unanswered_failure or job.has_fatal_loss or job.is_evicted_for_good:
         return []
-    if job.disruptions.exhausted:
+    if job.disruptions.exhausted or not job.may_add:
         return []
     if job.total == 1:
         return [*job.groups]
     named, others = job.shortfall()
     if job.is_gang and (named or others):
-        return [] if job.launched or counts["leaving"] else [None]
+        too_many = sum(named.values()) + others > job.may_add
+        return [] if job.launched or counts["leaving"] or too_many else [None]
     return [name for name in named or job.groups if job.groups[name].waiting]
 
 

@@ -8,7 +8,7 @@ from allotd.events.data import Data
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, Disruption
 from allotd.events.facts import NODE_FAULT, AllocationEnded, AllocationReported, AllocationStatus
 from allotd.events.record import Applied, Record
-from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.allocations import Allocation, Verdict
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import Node
 
@@ -98,8 +98,19 @@ def preempted(state: State, record: Record[AllocationPreempted]) -> Applied:
 
 
 def dismissed(state: State, record: Record[Data]) -> Applied:
-    if allocation := state.allocations.get(record.subject):
-        dismiss(state, allocation, record)
+    allocation = state.allocations.get(record.subject)
+    if allocation is None or allocation.dismissal:
+        return "applied"
+    dismiss(state, allocation, record)
+    job = state.jobs.get(allocation.job or "")
+    if job and allocation.cause == "time_limit":
+        key = job.key_of(allocation)
+        job.timeouts[key] = job.timeouts.get(key, 0) + 1
+    elif job and allocation.is_evicted and job.spec.on_evicted == "fail":
+        if job.is_array:
+            conclude(state, allocation, "given_up", record)
+        else:
+            job.is_evicted_for_good = True
     return "applied"
 
 
@@ -118,12 +129,20 @@ def dismiss(state: State, allocation: Allocation, decision: Record[Data]) -> Non
         state.recompute_allocation(allocation)
 
 
+def conclude(
+    state: State, allocation: Allocation, verdict: Verdict | None, cause: Record[Data]
+) -> None:
+    """Settle how an attempt counts, and stop it if it has not ended."""
+    allocation.verdict = verdict
+    if not allocation.end:
+        allocation.dismissal = allocation.dismissal or cause
+    state.recompute_allocation(allocation)
+
+
 def disrupt(state: State, allocation: Allocation, cause: Disruption) -> None:
     job = state.jobs.get(allocation.job or "")
-    placed, placement = allocation.placed, allocation.placement
-    if job and placed and placement:
-        task = None if job.is_gang else (placement.task, placement.index)
-        job.disruptions.note(cause, task, placed.seq, state.seq)
+    if job and allocation.placed:
+        job.disruptions.note(cause, job.key_of(allocation), allocation.placed.seq, state.seq)
 
 
 def find_or_add(state: State, id: str) -> Allocation:

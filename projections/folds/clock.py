@@ -1,5 +1,6 @@
 """The fold of a step of the daemon's clock. Timers keep the time that they had left."""
 
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
@@ -15,8 +16,11 @@ from allotd.projections.state.cluster import State
 def stepped(state: State, record: Record[ClockStepped]) -> Applied:
     seconds = record.data.seconds
     for job in state.jobs.values():
-        job.queued_at += seconds
-        job.not_before += seconds if job.not_before else 0
+        start = job.spec.not_before
+        # A date stays what it is, whatever the clock does.
+        if not (start and isinstance(start.given, datetime) and start.instant(0) == job.not_before):
+            job.queued_at += seconds
+            job.not_before += seconds if job.not_before else 0
         job.eviction_streak = 0
         job.borrowed = {lender: time + seconds for lender, time in job.borrowed.items()}
     for allocation in state.allocations.values():

@@ -6,16 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 from allotd.events import decisions
-from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated
+from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated, RequeueRequested
+from allotd.events.data import Data
 from allotd.events.decisions import JobOutcome, Placement, Slot
+from allotd.events.facts import ONLY_USER_LABEL
+from allotd.events.indices import parse_indices
 from allotd.events.record import Applied, Record
+from allotd.projections.folds import tasks
 from allotd.projections.folds.allocations import Fold, dismiss, find_or_add
+from allotd.projections.folds.dependencies import depend, release_dependants
 from allotd.projections.state.cluster import State
 from allotd.projections.state.disruptions import Disruptions
 from allotd.projections.state.footprints import excess_bytes
 from allotd.projections.state.jobs import NO_TASKS, Group, Job, ReservedRoom
 from allotd.projections.state.queues import default_time_limit
-from allotd.projections.state.totals import total
+from allotd.projections.state.totals import add, total
 
 
 def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
@@ -27,8 +32,9 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
     state.footprints.count_unarchived(job.owner, job.excess_bytes, 1)
     if queue := state.queues.get(job.queue):
         queue.open_jobs += 1
-    for dependency in job.spec.after:
-        _depend(state, job, dependency)
+    for kind, dependency in job.spec.dependencies():
+        depend(state, job, kind, dependency)
+    add(state.attachments, dict.fromkeys(job.spec.attachments(), 1))
     for allocation in state.attempts_of(job.id):
         allocation.task = job.group(allocation.task).name
         state.count_attempt(job, allocation, 1)
@@ -57,10 +63,21 @@ def held(state: State, job: Job, record: Record[decisions.JobHeld]) -> None:
 
 
 def cancelled(state: State, job: Job, record: Record[JobCancelled]) -> None:
-    _finish(state, job, "cancelled", f"{record.principal} asked for it", record.time)
+    if record.data.indices is None:
+        _finish(state, job, "cancelled", f"{record.principal} asked for it", record.time)
+    else:
+        tasks.cancelled(state, job, record)
+
+
+def requeue_requested(state: State, job: Job, record: Record[RequeueRequested]) -> None:
+    if job.is_gang:
+        _requeue_gang(state, job, record, f"{record.principal} requeued it")
+    else:
+        tasks.requeue_requested(state, job, record)
 
 
 def finished(state: State, job: Job, record: Record[decisions.JobFinished]) -> None:
+    job.cause = record.data.cause
     _finish(state, job, record.data.status, record.data.message, record.time)
 
 
@@ -82,7 +99,15 @@ def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
             dismiss(state, state.allocations[placement.replaces], record)
         allocation = find_or_add(state, placement.id)
         allocation.placed, allocation.placement, allocation.started = record, placement, record.time
+        group = job.group(placement.task)
+        allocation.restarts = group.launches.get(placement.index, 0)
+        group.launches[placement.index] = allocation.restarts + 1
+        if group.task.count > 1:
+            group.pass_used_indexes()
+        allocation.exclusive = group.task.exclusive
         state.recompute_allocation(allocation)
+        if placement.index not in group.taken:
+            group.freed[placement.index] = None
     if job.reserved:
         slots = (
             _unused(job, job.reserved.slots, record.data.allocations) if keeps_nomination else ()
@@ -120,7 +145,13 @@ def retrying(state: State, job: Job, record: Record[decisions.JobRetrying]) -> N
 
 
 def requeued(state: State, job: Job, record: Record[decisions.JobRequeued]) -> None:
-    job.launched, job.message = False, record.data.message
+    if record.data.timed_out:
+        job.timeouts[None] = job.timeouts.get(None, 0) + 1
+    _requeue_gang(state, job, record, record.data.message)
+
+
+def _requeue_gang(state: State, job: Job, record: Record[Data], message: str) -> None:
+    job.launched, job.message = False, message
     state.set_reserved(job, None)
     for allocation in state.attempts_of(job.id):
         if allocation.attempt_state != "failed":
@@ -137,46 +168,47 @@ def archived(state: State, record: Record[decisions.JobArchived]) -> Applied:
     state.recompute_job(job)
     state.job_counts[job.status] -= 1
     state.footprints.count_unarchived(job.owner, job.excess_bytes, -1)
+    add(state.attachments, dict.fromkeys(job.spec.attachments(), 1), -1)
     del state.jobs[job.id]
     return "applied"
 
 
 def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
     spec, token = record.data, state.tokens.get(record.principal)
-    groups, tasks, least = {}, 0, 0
+    groups, count, least = {}, 0, 0
     for name, task in zip(spec.task_names(), spec.tasks, strict=True):
         groups[name] = Group(name, task, NO_TASKS.copy())
-        tasks += task.count
+        if task.indices is not None:
+            groups[name].cached_indices = parse_indices(task.indices)
+        count += task.count
         least += task.min_available
     queue = state.queues.get(spec.queue)
+    not_before = spec.not_before.instant(record.recorded) if spec.not_before else 0
+    is_admins = token.data.role == "admin" if token else state.rules < 2
     return Job(
         id=record.subject,
         submission=record,
         user=spec.user or (token.data.user if token else None),
-        by_admin=token.data.role == "admin" if token else state.rules < 2,
+        by_admin=is_admins and not record.job_token,
         groups=groups,
-        total=tasks,
-        minimum=tasks if spec.min_available == "all" else max(spec.min_available, least),
+        total=count,
+        minimum=count if spec.min_available == "all" else max(spec.min_available, least),
         priority=spec.priority,
         time_limit=float(spec.time_limit or (default_time_limit(queue) if queue else math.inf)),
         held=spec.held,
         counts=NO_TASKS.copy(),
-        queued_at=record.recorded,
+        queued_at=max(record.recorded, not_before),
+        not_before=not_before,
+        token_seq=token.seq if token else 0,
+        host_user=_host_user(state, record.job_token) if record.job_token else None,
         excess_bytes=excess_bytes(spec),
     )
 
 
-def _depend(state: State, job: Job, dependency: str) -> None:
-    archive = job.submission.archived
-    if dependency in state.jobs:
-        outcome = state.jobs[dependency].outcome
-    else:
-        outcome = archive.jobs.get(dependency) if archive else None
-    if outcome is None:
-        job.blockers[dependency] = None
-        state.dependants.setdefault(dependency, []).append(job.id)
-    elif outcome != "succeeded":
-        job.failed_dependency = dependency
+def _host_user(state: State, allocation_id: str) -> str | None:
+    allocation = state.allocations.get(allocation_id)
+    node = state.nodes.get(allocation.node or "") if allocation else None
+    return node.labels.get(ONLY_USER_LABEL) if node else None
 
 
 def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, time: float) -> None:
@@ -192,20 +224,15 @@ def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, ti
     for group in job.groups.values():
         state.recompute_group(job, group)
     state.stop_attempts(job)
-    for id in state.dependants.pop(job.id, ()):
-        if dependant := state.jobs.get(id):
-            dependant.blockers.pop(job.id, None)
-            if outcome != "succeeded":
-                dependant.failed_dependency = dependant.failed_dependency or job.id
-            state.recompute_job(dependant)
+    release_dependants(state, job, outcome)
 
 
 def _reserved_room(
     job: Job, is_nomination: bool, slots: tuple[Slot, ...], *times: Any
 ) -> ReservedRoom:
-    tasks = Counter(job.group(slot.task).name for slot in slots) if slots else job.next_tasks()
+    counts = Counter(job.group(slot.task).name for slot in slots) if slots else job.next_tasks()
     return ReservedRoom(
-        is_nomination, slots, {} if job.status == "pending" else job.demand(tasks), *times
+        is_nomination, slots, {} if job.status == "pending" else job.demand(counts), *times
     )
 
 

@@ -18,7 +18,7 @@ def rank(record: Record[Any]) -> Rank:
     return record.time, record.source, record.id
 
 
-class _Life(Struct, gc=False):
+class Life(Struct, gc=False):
     registered: Rank = (-math.inf, "", "")
     removals: list[Rank] = []
     loss_times: list[float] = []
@@ -29,10 +29,10 @@ class Outages:
     TYPES = (NodeRegistered, NodeRemoved, NodeLost)
 
     def __init__(self) -> None:
-        self._lives: dict[str, _Life] = {}
+        self.lives: dict[str, Life] = {}
 
     def apply(self, record: Record[NodeRegistered | NodeRemoved | NodeLost]) -> None:
-        life = self._lives.setdefault(record.subject, _Life())
+        life = self.lives.setdefault(record.subject, Life())
         if isinstance(record.data, NodeRegistered):
             life.registered = max(life.registered, rank(record))
         elif isinstance(record.data, NodeRemoved):
@@ -45,7 +45,7 @@ class Outages:
         """When the node lost an allocation that this record put there. A fact that stays parked
         never held one.
         """
-        life = self._lives.get(node)
+        life = self.lives.get(node)
         if life is None or life.registered[0] == -math.inf:
             return time
         removal = bisect_left(life.removals, (time,))

@@ -18,11 +18,13 @@ LATE_SECONDS = 1.0
 
 NODE_DISRUPTIONS = (decisions.NodeLost, facts.NodeRemoved, commands.NodeDrained)
 """The events of a node that affect its allocations."""
-_JOB_DISRUPTIONS = (commands.JobCancelled, decisions.JobFinished, decisions.JobRequeued)
+_JOB_DISRUPTIONS = (commands.TasksCommand, decisions.JobFinished, decisions.JobRequeued)
 _JOB_ENDINGS = (decisions.JobFinished.TYPE, commands.JobCancelled.TYPE)
 NO_EFFECT_AFTER = {
     commands.JobCancelled.TYPE: _JOB_ENDINGS,
     commands.JobUpdated.TYPE: _JOB_ENDINGS,
+    commands.JobSignalled.TYPE: _JOB_ENDINGS,
+    commands.RequeueRequested.TYPE: _JOB_ENDINGS,
     commands.StopRequested.TYPE: (facts.AllocationEnded.TYPE,),
 }
 """The commands that have no effect once the log has one of these types about their subject."""
@@ -57,6 +59,7 @@ class Timeline:
         self.subjects = {id, *self.allocations}
         """A record can belong only if it has one of these subjects, or mentions the `id`."""
         self._job: str | None = None
+        self._index: int | None = None
         self._nodes: dict[str, str] = {}
         self._reported: dict[str, float] = {}
         self._residents: Counter[str] = Counter()
@@ -75,6 +78,9 @@ class Timeline:
         if isinstance(data, NODE_DISRUPTIONS) and self.kind != "node":
             return record if self._residents[record.subject] else None
         if isinstance(data, _JOB_DISRUPTIONS) and self.kind == "allocation":
+            chosen = data.chosen if isinstance(data, commands.TasksCommand) else None
+            if chosen and self._index not in chosen:
+                return None
             return record if record.subject == self._job and self._nodes.get(self.id) else None
         return None
 
@@ -84,6 +90,7 @@ class Timeline:
             names = {"job": record.subject, "node": each.node, "allocation": each.id}
             if names[self.kind] == self.id:
                 self._arrive(each.id, each.node, record.subject)
+                self._index = each.index
                 ours.append(each)
             elif self.kind == "allocation" and each.replaces == self.id:
                 ours.append(each)

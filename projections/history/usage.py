@@ -8,24 +8,27 @@ allocation when it is archived, and keeps only the live ones with their reports.
 Sums are whole units times whole microseconds, so their order can't change them.
 """
 
-import math
-from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from allotd.events.commands import JobSubmitted
 from allotd.events.decisions import AllocationArchived, JobArchived, JobPlaced, TokenIssued
 from allotd.events.facts import AllocationEnded, AllocationReported
-from allotd.events.quantities import GPU, WHOLE_GPU, Resources, scale
+from allotd.events.quantities import WHOLE_GPU, scale
 from allotd.events.record import Record
-from allotd.projections.history.outages import Outages, Rank, rank
+from allotd.projections.history.outages import Outages
+from allotd.projections.history.stays import Timeline, allocations_in, microseconds
+from allotd.projections.state.totals import Totals, add
 
 Grouping = Literal["queue", "user", "job"]
 
-_MICROSECONDS = 1_000_000
-_UNITS = {"cpu": scale("cpu"), "memory": 2**30, GPU: WHOLE_GPU}
+Key = tuple[str | None, str | None, str | None]
+"""A queue, a user and a job."""
+
+_UNITS = scale("cpu"), 2**30, WHOLE_GPU
 
 
 class Question(Struct, frozen=True):
@@ -51,14 +54,19 @@ class UsageRow(Hours, frozen=True):
     queue: str | None
     user: str | None
     job: str | None
+    idle: Hours | UnsetType = UNSET
 
 
 class UsageView(Question, frozen=True, kw_only=True):
-    """`foreign` is what belongs to no job. It is not part of `total`, and no filter narrows it."""
+    """`foreign` is what belongs to no job. It is not part of `total`, and no filter narrows it.
+
+    `idle` is the part that ended tasks were given and did not use. It is absent if there is none.
+    """
 
     items: list[UsageRow]
     total: Hours
     foreign: Hours
+    idle: Hours | UnsetType = UNSET
 
 
 class Corrections:
@@ -78,34 +86,6 @@ class Corrections:
                 self.reopened_allocations.add(record.subject)
 
 
-class _Stay(NamedTuple):
-    """From this record's time on, the allocation was here and this large."""
-
-    rank: Rank
-    seq: int
-    node: str
-    resources: Resources
-
-
-class _Timeline(Struct, gc=False):
-    placement: _Stay | None = None
-    reports: list[_Stay] = []
-    end: float = math.inf
-    job: str | None = None
-    tied_by: Rank = (-math.inf, "", "")
-
-    def stays(self) -> list[_Stay]:
-        """In order of time. A report outranks the placement, so that counts only before any."""
-        reports = sorted(self.reports)
-        if self.placement and (not reports or self.placement.rank < reports[0].rank):
-            return [self.placement, *reports]
-        return reports
-
-
-_Key = tuple[str | None, str | None, str | None]
-_BY_PLACEMENT: Rank = (math.inf, "", "")
-
-
 class Meter:
     """The second pass, over the same records."""
 
@@ -115,44 +95,28 @@ class Meter:
     )
 
     def __init__(self, question: Question, corrections: Corrections) -> None:
-        self.open: dict[str, _Timeline] = {}
+        self.open: dict[str, Timeline] = {}
         self.accounts: dict[str, tuple[str, str]] = {}
         """The queue and user of each job."""
-        self._question, self._hindsight = question, corrections
-        self._since = question.since.timestamp() if question.since else -math.inf
-        self._until = question.until.timestamp()
+        self._corrections, self._sums = corrections, Sums(question)
         self._users: dict[str, str | None] = {}
-        self._open_by_job: Counter[str] = Counter()
-        self._sums: dict[_Key, list[int]] = {}
-        self._foreign = [0] * len(_UNITS)
+        self._open_by_job: Totals = {}
 
     def apply(self, record: Record[Any]) -> None:
         subject = record.subject
+        for position, id in enumerate(allocations_in(record)):
+            timeline = self.open.setdefault(id, Timeline())
+            self._count(timeline, -1)
+            timeline.apply(record, position)
+            self._count(timeline, 1)
         match record.data:
-            case AllocationEnded():
-                timeline = self._timeline(subject)
-                timeline.end = min(timeline.end, record.time)
-            case AllocationReported() as report:
-                timeline = self._timeline(subject)
-                stay = _Stay(rank(record), record.seq, report.node, report.resources)
-                timeline.reports.append(stay)
-                if report.job:
-                    self._ownership(timeline, report.job, stay.rank)
-            case JobPlaced() as placed:
-                for each in placed.allocations:
-                    timeline = self._timeline(each.id)
-                    timeline.placement = _Stay(rank(record), record.seq, each.node, each.resources)
-                    self._ownership(timeline, subject, _BY_PLACEMENT)
             case JobSubmitted() as job:
                 user = job.user or self._users.get(record.principal) or record.principal
                 self.accounts.setdefault(subject, (job.queue, user))
             case AllocationArchived(final=True):
                 self._close_if_done(subject)
             case JobArchived():
-                if (
-                    subject not in self._open_by_job
-                    and subject not in self._hindsight.reopened_jobs
-                ):
+                if not (subject in self._open_by_job or subject in self._corrections.reopened_jobs):
                     self.accounts.pop(subject, None)
             case TokenIssued() as token:
                 self._users[subject] = token.user
@@ -160,73 +124,81 @@ class Meter:
     def finish(self) -> UsageView:
         for id in list(self.open):
             self._close(id)
-        keys = sorted(self._sums, key=lambda key: [name or "" for name in key])
-        total = [sum(sums[column] for sums in self._sums.values()) for column in range(len(_UNITS))]
-        return UsageView(
-            **{name: getattr(self._question, name) for name in Question.__struct_fields__},
-            items=[UsageRow(*_hours(self._sums[key]), *key) for key in keys],
-            total=Hours(*_hours(total)),
-            foreign=Hours(*_hours(self._foreign)),
-        )
+        return self._sums.view()
 
-    def _timeline(self, id: str) -> _Timeline:
-        timeline = self.open.get(id)
-        if timeline is None:
-            timeline = self.open[id] = _Timeline()
-        return timeline
-
-    def _ownership(self, timeline: _Timeline, job: str, by: Rank) -> None:
-        if by > timeline.tied_by:
-            self._untie(timeline)
-            timeline.job, timeline.tied_by = job, by
-            self._open_by_job[job] += 1
-
-    def _untie(self, timeline: _Timeline) -> None:
+    def _count(self, timeline: Timeline, sign: int) -> None:
         if timeline.job:
-            self._open_by_job[timeline.job] -= 1
-            if not self._open_by_job[timeline.job]:
-                del self._open_by_job[timeline.job]
+            add(self._open_by_job, {timeline.job: sign})
 
     def _close_if_done(self, id: str) -> None:
         timeline = self.open.get(id)
-        if timeline is None or id in self._hindsight.reopened_allocations:
+        if timeline is None or id in self._corrections.reopened_allocations:
             return
         if timeline.job is None or timeline.job in self.accounts:
             self._close(id)
 
     def _close(self, id: str) -> None:
-        timeline = self.open.pop(id)
-        self._untie(timeline)
-        following = min(timeline.end, self._until)
-        for stay in reversed(timeline.stays()):
+        timeline, sums = self.open.pop(id), self._sums
+        self._count(timeline, -1)
+        queue, user = self.accounts.get(timeline.job or "", (None, None))
+        for stay, following in timeline.stays():
             time = stay.rank[0]
-            start = max(time, self._since)
-            stop = min(following, self._hindsight.outages.holds_until(stay.node, time, stay.seq))
-            following = min(following, time)
-            if stop > start and (sums := self._sums_of(timeline.job)):
-                lasted = round(stop * _MICROSECONDS) - round(start * _MICROSECONDS)
-                for column, resource in enumerate(_UNITS):
-                    sums[column] += stay.resources.units.get(resource, 0) * lasted
+            stop = min(following, self._corrections.outages.holds_until(stay.node, time, stay.seq))
+            lasted = min(microseconds(stop), sums.until) - max(microseconds(time), sums.since)
+            if lasted > 0:
+                idle = [units * (lasted // 1000) for units in timeline.idle(stay.size)]
+                sums.add((queue, user, timeline.job), [u * lasted for u in stay.size], idle)
 
-    def _sums_of(self, job: str | None) -> list[int] | None:
+
+class Sums:
+    """Adds up the answer to a question. `since` and `until` are in microseconds."""
+
+    def __init__(self, question: Question) -> None:
+        self._question = question
+        self.since = microseconds(question.since.timestamp()) if question.since else -(2**62)
+        self.until = microseconds(question.until.timestamp())
+        self._rows: dict[Key, list[int]] = {}
+        self._foreign = [0] * 6
+
+    def add(self, key: Key, allocated: Iterable[int], idle: Iterable[int]) -> None:
+        """`allocated` is in unit microseconds, and `idle` in unit milliseconds with MiB."""
+        if (sums := self._sums_of(*key)) is not None:
+            for column, amount in enumerate((*allocated, *idle)):
+                sums[column] += amount
+
+    def view(self) -> UsageView:
+        rows = sorted(self._rows.items(), key=lambda row: [name or "" for name in row[0]])
+        total = [sum(sums[column] for _, sums in rows) for column in range(6)]
+        return UsageView(
+            **{name: getattr(self._question, name) for name in Question.__struct_fields__},
+            items=[UsageRow(*_hours(sums), *key, _idle(sums)) for key, sums in rows],
+            total=Hours(*_hours(total)),
+            foreign=Hours(*_hours(self._foreign)),
+            idle=_idle(total),
+        )
+
+    def _sums_of(self, queue: str | None, user: str | None, job: str | None) -> list[int] | None:
         """None for a job that the question leaves out."""
         if job is None:
             return self._foreign
         asked, by = self._question, self._question.by
-        queue, user = self.accounts.get(job, (None, None))
         if asked.user not in (None, user):
             return None
         if asked.queue is not None and not (queue and f"{queue}.".startswith(f"{asked.queue}.")):
             return None
-        key: _Key = (queue, user, job)
+        key: Key = (queue, user, job)
         if "job" not in by:
             key = (queue if "queue" in by else None, user if "user" in by else None, None)
-        return self._sums.setdefault(key, [0] * len(_UNITS))
+        return self._rows.setdefault(key, [0] * 6)
 
 
 def _hours(sums: list[int]) -> tuple[float, float, float]:
     cpu, memory, gpu = (
-        round(total / (unit * 3600 * _MICROSECONDS), 6)
-        for total, unit in zip(sums, _UNITS.values(), strict=True)
+        round(total / (unit * 3600 * 10**6), 6) for total, unit in zip(sums, _UNITS, strict=False)
     )
     return cpu, memory, gpu
+
+
+def _idle(sums: list[int]) -> Hours | UnsetType:
+    cpu, memory, gpu = (total * 1000 for total in sums[3:])
+    return Hours(*_hours([cpu, memory * 2**20, gpu])) if cpu or memory or gpu else UNSET

@@ -5,18 +5,29 @@ from typing import Literal
 
 from msgspec import Struct
 
-from allotd.events.commands import Signal
+from allotd.events.commands import JobCancelled, Signal
 from allotd.events.data import Data
-from allotd.events.decisions import AllocationDismissed, JobPlaced, Placement
+from allotd.events.decisions import (
+    AllocationDismissed,
+    AllocationGivenUp,
+    AllocationPreempted,
+    JobPlaced,
+    JobRequeued,
+    Placement,
+)
 from allotd.events.facts import AllocationEnded, AllocationReported, AllocationStatus
-from allotd.events.quantities import NOTHING, Resources
+from allotd.events.quantities import NOTHING, Resources, WholeNode
 from allotd.events.record import Record
+from allotd.events.signals import SignalOrder
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
 
-AttemptState = Literal["starting", "running", "leaving", "lost", "succeeded", "failed", "void"]
+AttemptState = Literal[
+    "starting", "running", "leaving", "lost", "succeeded", "failed", "void", "retried", "given_up"
+]
 """How an allocation counts for its job. `leaving` was told to stop, and its task waits for it to
-end. `void` no longer counts at all.
+end. `void` no longer counts at all. In an array, a `failed` one becomes `retried` or `given_up`.
 """
+Verdict = Literal["retried", "given_up", "withdrawn"]
 
 
 class Allocation(Struct, gc=False):
@@ -46,6 +57,16 @@ class Allocation(Struct, gc=False):
     """It could not start through its node's fault."""
     job_finished_at: float = math.inf
     """When its job finished, if that is what told it to stop."""
+    verdict: Verdict | None = None
+    """What was decided about this attempt of a task, apart from the job's other tasks."""
+    restarts: int = 0
+    """How often its task had been placed before."""
+    signals: tuple[SignalOrder, ...] = ()
+    warned_for: float | None = None
+    """The time limit that it was last warned of."""
+    job_token: str | None = None
+    """The SHA-256 of its job token."""
+    exclusive: bool = False
 
     # `State` derives these from the fields above, and its totals count exactly these values.
     node: str | None = None
@@ -96,7 +117,41 @@ class Allocation(Struct, gc=False):
     def lost_in_silence_of(self, node: str | None) -> bool:
         return self.lost_on == node and (self.report.time if self.report else 0) <= self.lost_at
 
+    @property
+    def footprint(self) -> Resources:
+        return WholeNode(self.resources) if self.exclusive else self.resources
+
+    @property
+    def is_evicted(self) -> bool:
+        return self.cause in ("evicted", "drain")
+
+    @property
+    def cause(self) -> str | None:
+        """Why it was told to stop or, failing that, the `reason` of its end."""
+        match self.dismissal.data if self.dismissal else None:
+            case None:
+                return self.end.data.reason if self.end else None
+            case AllocationPreempted():
+                return "evicted"
+            case AllocationDismissed(reason=cause) | AllocationGivenUp(cause=cause):
+                return str(cause)
+            case JobRequeued(timed_out=True):
+                return "time_limit"
+            case JobCancelled():
+                return "cancelled"
+            case JobPlaced():
+                return "lost"
+        return "requeued"
+
     def derive_attempt_state(self) -> AttemptState:
+        if self.verdict == "withdrawn":
+            return "void"
+        if self.verdict == "given_up" and (self.dismissal or self.status != "succeeded"):
+            return "given_up"
+        found = self._own_attempt_state()
+        return "retried" if found == "failed" and self.verdict else found
+
+    def _own_attempt_state(self) -> AttemptState:
         status = self.status
         if self.dismissal:
             cause = self.dismissal.data

@@ -54,6 +54,11 @@ class State:
         self.tokens: dict[str, Record[TokenIssued]] = {}
         self.tokens_by_hash: dict[str, Record[TokenIssued]] = {}
 
+        self.job_tokens: dict[str, str] = {}
+        """The allocation of each job token, by its SHA-256."""
+        self.attachments: Totals = {}
+        """How many jobs name each digest."""
+
         self.nodes: dict[str, Node] = {}
         self.removed_nodes: dict[str, Node] = {}
         self.allocations: dict[str, Allocation] = {}
@@ -129,6 +134,7 @@ class State:
         self._charge(allocation, -1)
         self._link(allocation, None, None)
         del self.allocations[allocation.id]
+        self.job_tokens.pop(allocation.job_token or "", None)
         self._recomputed(allocation, None)
 
     def recompute_allocation(self, allocation: Allocation) -> None:
@@ -172,6 +178,9 @@ class State:
             self.job_counts[job.status] -= 1
             self.job_counts[status] += 1
             job.status = status
+            if status == "running" and not job.has_started:
+                job.has_started = True
+                self._release_on_start(job)
             if job.committed is not None or status == "admitted":
                 self._commit(job, -1)
                 job.committed = job.derive_commitment()
@@ -249,10 +258,13 @@ class State:
         group, attempt_state = job.group(allocation.task), allocation.attempt_state
         job.counts[attempt_state] += sign
         group.counts[attempt_state] += sign
-        if allocation.placement and attempt_state not in ("failed", "void"):
+        if allocation.placement and job.holds_index(attempt_state):
             index = allocation.placement.index
             if holders := group.taken.pop(index, 0) + sign:
                 group.taken[index] = holders
+                group.freed.pop(index, None)
+            else:
+                group.freed[index] = None
         if attempt_state == "lost":
             if sign > 0:
                 group.lost[allocation.id] = allocation
@@ -317,6 +329,7 @@ class State:
             node.cached_layout = None
             if allocation.job:
                 node.tasks += sign
+                node.exclusive_tasks += sign * allocation.exclusive
                 add(node.allocated, units, sign)
                 add(self.allocated, units, sign)
             else:
@@ -334,6 +347,13 @@ class State:
             self.recompute_job(self.jobs[allocation.job])
         for changes in self._work_watchers:
             changes.allocations[allocation.id] = None
+
+    def _release_on_start(self, job: Job) -> None:
+        for id in self.dependants.get(job.id, ()):
+            dependant = self.jobs.get(id)
+            if dependant and ("after_started", job.id) in dependant.blockers:
+                del dependant.blockers["after_started", job.id]
+                self.recompute_job(dependant)
 
     def _commit(self, job: Job, sign: int) -> None:
         if job.committed and (queue := self.queues.get(job.queue)):

@@ -1,15 +1,18 @@
 """One job: its spec, the state of its tasks, and the room that is reserved for it."""
 
+import math
 from typing import Any, get_args
 
 from msgspec import Struct, field
 
 from allotd.events import limits
-from allotd.events.commands import JobSubmitted, Task
-from allotd.events.decisions import AllocationPreempted, Disruption, JobOutcome, Slot
+from allotd.events.commands import Dependency, JobSubmitted, Task
+from allotd.events.decisions import AllocationPreempted, Disruption, JobOutcome, Slot, StopCause
+from allotd.events.indices import Indices
+from allotd.events.quantities import Resources, WholeNode
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation, AttemptState
-from allotd.projections.state.disruptions import Disruptions
+from allotd.projections.state.disruptions import Disruptions, TaskKey
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.state.totals import Totals, add, total
 
@@ -28,6 +31,32 @@ class Group(Struct, gc=False):
     lost: dict[str, Allocation] = {}
     cached_task_class: Any = None
     """For `fit/task_classes.py` alone."""
+    launches: dict[int, int] = {}
+    """How often each index has been placed."""
+    freed: dict[int, None] = {}
+    """The indexes that have been placed, and that no attempt holds now."""
+    first_fresh: int = 0
+    """Each of its indexes before this position has been placed or cancelled."""
+    cancelled: dict[int, None] = {}
+    cached_indices: Indices | None = None
+
+    @property
+    def indices(self) -> Indices | range:
+        return self.cached_indices or range(self.task.count)
+
+    @property
+    def footprint(self) -> Resources:
+        return WholeNode(self.task.resources) if self.task.exclusive else self.task.resources
+
+    @property
+    def done(self) -> int:
+        """The tasks that will not run again."""
+        return self.counts["succeeded"] + self.counts["given_up"] + len(self.cancelled)
+
+    def pass_used_indexes(self) -> None:
+        indices, used = self.indices, (self.launches, self.cancelled)
+        while self.first_fresh < len(indices) and any(indices[self.first_fresh] in u for u in used):
+            self.first_fresh += 1
 
 
 class ReservedRoom(Struct, frozen=True, gc=False):
@@ -76,8 +105,9 @@ class Job(Struct, gc=False):
     """The total of its active allocations, so that a new priority or queue moves one amount."""
     leaving: Totals = {}
     """The part of `allocated` that is stopping."""
-    blockers: dict[str, None] = {}
-    failed_dependency: str | None = None
+    blockers: dict[tuple[Dependency, str], None] = {}
+    failed_dependency: tuple[Dependency, str] | None = None
+    has_started: bool = False
     failures_answered: int = 0
     not_before: float = 0
     failed_on: dict[str, None] = {}
@@ -93,7 +123,18 @@ class Job(Struct, gc=False):
     eviction: Record[AllocationPreempted] | None = None
     eviction_streak: int = 0
     """How often in a row it was evicted for a job that had been evicted itself."""
+    is_evicted_for_good: bool = False
+    """It was evicted, or moved by a drain, under `on_evicted: fail`."""
+    retries_used: dict[TaskKey, int] = {}
+    """By each task of an array."""
+    timeouts: dict[TaskKey, int] = {}
+    """How often each task was requeued at its time limit."""
+    token_seq: int = 0
+    """The `seq` at which its owner's token was issued. Its job tokens end with that one."""
+    host_user: str | None = None
+    """The user of the private node where the job that submitted this one runs."""
     outcome: JobOutcome | None = None
+    cause: StopCause | None = None
     message: str | None = None
     finished: float | None = None
 
@@ -132,6 +173,49 @@ class Job(Struct, gc=False):
         return self.minimum > 1
 
     @property
+    def is_array(self) -> bool:
+        return self.submission.data.on_failure == "continue"
+
+    @property
+    def failures(self) -> int:
+        return self.counts["failed"] + self.counts["retried"] + self.counts["given_up"]
+
+    @property
+    def failed_tasks(self) -> int:
+        """Those that have failed for good."""
+        if self.is_array:
+            return self.counts["given_up"]
+        return min(self.counts["failed"], self.total) if self.outcome == "failed" else 0
+
+    @property
+    def has_unanswered_failure(self) -> bool:
+        return self.counts["failed"] > self.failures_answered and not self.is_array
+
+    @property
+    def has_fatal_loss(self) -> bool:
+        return bool(self.counts["lost"]) and self.spec.on_lost == "fail" and not self.is_array
+
+    @property
+    def may_add(self) -> float:
+        """How many more tasks its `max_running` allows."""
+        most = self.submission.data.max_running
+        return math.inf if most is None else max(most - self.active, 0)
+
+    def key_of(self, allocation: Allocation) -> TaskKey:
+        return None if self.is_gang else (allocation.task or "", allocation.index or 0)
+
+    def may_restart(self, allocation: Allocation) -> bool:
+        """Whether it runs again if it is stopped at its time limit now."""
+        used = self.timeouts.get(self.key_of(allocation), 0)
+        return self.spec.on_timeout == "requeue" and used < self.spec.max_restarts
+
+    def holds_index(self, attempt_state: AttemptState) -> bool:
+        """In an array a failed attempt keeps its index, so that it alone waits out its backoff."""
+        if attempt_state == "failed":
+            return self.is_array
+        return attempt_state not in ("void", "retried")
+
+    @property
     def is_too_large(self) -> bool:
         """Only a log of 0.1.0 can hold such a gang."""
         too_many_groups = self.is_gang and len(self.groups) > limits.GANG_GROUPS
@@ -149,7 +233,11 @@ class Job(Struct, gc=False):
     def derive_waiting(self, group: Group) -> int:
         if self.outcome:
             return 0
-        return max(group.task.count - self.present(group.counts) - group.counts["leaving"], 0)
+        counts = group.counts
+        away = counts["leaving"] + counts["given_up"] + len(group.cancelled)
+        if counts["failed"] and self.is_array:
+            away += counts["failed"]
+        return max(group.task.count - self.present(counts) - away, 0)
 
     def derive_status(self) -> JobStatus:
         if self.outcome:

@@ -56,6 +56,7 @@ class Node(Struct, gc=False):
     allocated: Totals = {}
     occupied: Totals = {}
     tasks: int = 0
+    exclusive_tasks: int = 0
     cached_layout: DeviceLayout | None = None
 
     @classmethod

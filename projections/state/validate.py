@@ -57,6 +57,8 @@ def validate(state: State) -> None:
     for job in state.jobs.values():
         footprints.count_unarchived(job.owner, job.excess_bytes, 1)
         footprints.count_unfinished(job.owner, job.excess_bytes, 0 if job.outcome else 1)
+    named = (digest for job in state.jobs.values() for digest in job.spec.attachments())
+    _same_counts("attachments", state.attachments, named)
     _same("footprints", state.footprints, footprints)
     for id, here in by_node.items():
         _validate_node(state, id, here)
@@ -76,6 +78,7 @@ def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
     _same(f"allocations on {id}", set(node.allocations), {each.id for each in here})
     _same(f"active on {id}", [each.active for each in here], [node.keeps(each) for each in here])
     _same(f"tasks on {id}", node.tasks, len(tasks))
+    _same(f"exclusive on {id}", node.exclusive_tasks, sum(each.exclusive for each in tasks))
     _same(f"allocated on {id}", node.allocated, _sum(tasks))
     _same(f"occupied on {id}", node.occupied, _sum(e for e in here if e.active and not e.job))
     _same(f"devices of {id}", node.layout, lay_out(node.capacity.gpu // WHOLE_GPU, here))
@@ -89,10 +92,9 @@ def _validate_job(job: Job, attempts: list[Allocation]) -> None:
         _same_counts(what, group.counts, (each.attempt_state for each in own))
         _same(f"waiting in {what}", group.waiting, job.derive_waiting(group))
         _same(f"lost in {what}", set(group.lost), {e.id for e in own if e.attempt_state == "lost"})
-        holding = (
-            e.index for e in own if e.placement and e.attempt_state not in ("failed", "void")
-        )
+        holding = (e.index for e in own if e.placement and job.holds_index(e.attempt_state))
         _same_counts(f"indexes of {what}", group.taken, holding)
+        _same(f"freed in {what}", set(group.freed), group.launches.keys() - group.taken.keys())
     _same(f"waiting in {job.id}", job.waiting, sum(each.waiting for each in job.groups.values()))
     _same(f"active in {job.id}", job.active, sum(each.active for each in attempts))
     _same(f"allocated to {job.id}", job.allocated, _sum(each for each in attempts if each.active))

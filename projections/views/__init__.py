@@ -5,7 +5,7 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from allotd.events.commands import Task
+from allotd.events.commands import EarlyWarning, Task
 from allotd.events.decisions import EvictionRule, Role
 from allotd.projections.state.lifecycles import AllocationState, JobStatus, NodeStatus
 
@@ -22,6 +22,8 @@ Reason = Literal[
     "dependency",
     "held",
     "preempting",
+    "max_running",
+    "not_before",
 ]
 
 
@@ -91,6 +93,8 @@ class Eviction(Struct):
 
 
 class AllocationView(Struct):
+    """`cause` says why it was stopped, or how it failed. The last four fields are what it used."""
+
     id: str
     node: str | None
     job: str | None
@@ -106,6 +110,12 @@ class AllocationView(Struct):
     static: bool = False
     usage: Amounts = {}
     evicted: Eviction | None = None
+    cause: str | None = None
+    restarts: int = 0
+    cpu_seconds: float | None = None
+    peak_memory: float | None = None
+    gpu_seconds: float | None = None
+    peak_gpu_memory: float | None = None
 
 
 class TaskCounts(Struct):
@@ -113,6 +123,8 @@ class TaskCounts(Struct):
     waiting: int
     active: int
     succeeded: int
+    failed: int = 0
+    cancelled: int = 0
 
 
 class JobView(Struct):
@@ -141,6 +153,24 @@ class JobView(Struct):
     submitted: datetime
     started: datetime | None
     finished: datetime | None
+    number: int = 0
+    name: str | None = None
+    annotations: dict[str, str] = {}
+    cause: str | None = None
+    cancelled: str | None = None
+    """The indices of the tasks that were cancelled one by one."""
+    on_failure: str = "stop"
+    max_running: int | None = None
+    after_any: tuple[str, ...] = ()
+    after_failed: tuple[str, ...] = ()
+    after_started: tuple[str, ...] = ()
+    not_before: datetime | None = None
+    stop_signal: str = "TERM"
+    grace: float | None = None
+    warning: EarlyWarning | None = None
+    on_timeout: str = "fail"
+    max_restarts: int = 0
+    on_evicted: str = "requeue"
 
 
 class QueueView(Struct):

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from allotd.events.commands import Signal, Task
+from allotd.events import limits
+from allotd.events.commands import EarlyWarning, Signal, Task
 from allotd.events.decisions import Placement
+from allotd.events.facts import ONLY_USER_LABEL
 from allotd.events.quantities import Resources
+from allotd.events.signals import SignalOrder
 from allotd.events.times import to_datetime
 from allotd.projections.state.lifecycles import AllocationState
 
@@ -32,6 +35,18 @@ class Gang(Struct, frozen=True):
     size: int
     address: str
     port: int
+    nodes: tuple[str, ...] = ()
+    """Those of the gang by rank, for a task with a job token."""
+
+
+class Stopping(Struct, frozen=True):
+    """How a task is stopped. It is `warned` first if it is evicted."""
+
+    signal: str = "TERM"
+    grace: float | None = None
+    max_grace: float = limits.GRACE_SECONDS
+    warning: EarlyWarning | None = None
+    warned: bool = False
 
 
 class Assignment(Struct, frozen=True):
@@ -57,6 +72,10 @@ class Assignment(Struct, frozen=True):
     admin: bool = False
     gang: Gang | None = None
     spec_index: int | UnsetType = UNSET
+    number: int = 0
+    restarts: int = 0
+    stopping: Stopping | None = None
+    signals: tuple[SignalOrder, ...] = ()
 
 
 class OutputRead(Struct, frozen=True):
@@ -66,6 +85,21 @@ class OutputRead(Struct, frozen=True):
     allocation: str
     offset: int
     wait: float
+
+
+class StreamRequest(Struct, frozen=True):
+    """Someone waits to enter an allocation. Its agent opens the other end of the stream."""
+
+    id: str
+    allocation: str
+
+
+class Tail(Struct, frozen=True):
+    """The last of an ended task's output, which starts at byte `offset`."""
+
+    allocation: str
+    offset: int
+    data: bytes
 
 
 class Output(Struct, frozen=True):
@@ -97,6 +131,7 @@ class Assignments(Struct, frozen=True):
     reads: tuple[OutputRead, ...] = ()
     next: str | int | None = None
     specs: tuple[Task, ...] | UnsetType = UNSET
+    streams: tuple[StreamRequest, ...] = ()
 
 
 def compact(listing: Assignments) -> Assignments:
@@ -136,10 +171,11 @@ def assignments(state: "State", id: str, now: float) -> Assignments:
 def version(state: "State", id: str) -> str:
     """It changes when the node's agent has something to do, not for the agent's own progress."""
     node = state.nodes.get(id)
-    attempt_state = node and node.exists, node and node.silent, interval(state, id)
+    node_facts = node and node.exists, node and node.silent, interval(state, id)
     # A restored log gives out the same ids again.
-    wanted = [(a.id, _placed_at(a), a.active, a.signal) for a in _allocations_on(state, id)]
-    return hashlib.blake2b(repr((attempt_state, wanted)).encode(), digest_size=8).hexdigest()
+    here = _allocations_on(state, id)
+    wanted = [(a.id, _placed_at(a), a.active, a.signal, a.signals[-1:]) for a in here]
+    return hashlib.blake2b(repr((node_facts, wanted)).encode(), digest_size=8).hexdigest()
 
 
 def interval(state: "State", id: str) -> float:
@@ -170,9 +206,38 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         signal=allocation.signal,
         spec=job.group(allocation.task).task if job else None,
         user=job.user if job else None,
-        admin=job.by_admin if job else False,
+        admin=bool(job and (job.by_admin or _is_at_home(state, job, allocation))),
         gang=_gang(state, job, allocation) if job and allocation.status == "placed" else None,
+        number=job.seq if job else 0,
+        restarts=allocation.restarts,
+        stopping=_stopping(state, job, allocation) if job else None,
+        signals=allocation.signals,
     )
+
+
+def _is_at_home(state: "State", job: "Job", allocation: "Allocation") -> bool:
+    """A job that was submitted from a private node may run on that user's nodes."""
+    if job.user or not job.host_user:
+        return False
+    return state.nodes[allocation.node or ""].labels.get(ONLY_USER_LABEL) == job.host_user
+
+
+def _stopping(state: "State", job: "Job", allocation: "Allocation") -> Stopping | None:
+    spec, queue = job.spec, state.queues.get(job.queue)
+    bounds = [each.spec.max_grace for each in queue.lineage()] if queue else []
+    most = min((each for each in bounds if each is not None), default=limits.GRACE_SECONDS)
+    most = min(most, limits.DURATION_SECONDS)
+    grace = None if spec.grace is None else float(min(spec.grace, most))
+    # The rest of a gang is stopped because one of its tasks was evicted.
+    evicted = allocation.is_evicted or _follows_eviction(job, allocation)
+    found = Stopping(str(spec.stop_signal or "TERM"), grace, float(most), spec.warning, evicted)
+    return None if found == Stopping(warned=evicted) else found
+
+
+def _follows_eviction(job: "Job", allocation: "Allocation") -> bool:
+    if not (job.eviction and allocation.placed and allocation.status == "stopping"):
+        return False
+    return job.is_gang and job.eviction.seq > allocation.placed.seq
 
 
 def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
@@ -184,7 +249,7 @@ def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
     first_ranks = dict(zip(job.groups, accumulate(counts, initial=0), strict=False))
 
     def rank(member: Placement) -> int:
-        return first_ranks[member.task] + member.index
+        return first_ranks[member.task] + job.groups[member.task].indices.index(member.index)
 
     together = ((member, placed) for member in placed.data.allocations)
     newest_first = reversed(state.attempts[job.id].values())
@@ -193,4 +258,6 @@ def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
     leader, launch = next(leaders, (placed.data.allocations[0], placed))
     node = state.nodes.get(leader.node)
     address = (node.address if node else None) or leader.node
-    return Gang(rank(placement), job.total, address, _GANG_PORTS[launch.seq % len(_GANG_PORTS)])
+    port, task = _GANG_PORTS[launch.seq % len(_GANG_PORTS)], job.groups[placement.task].task
+    members = sorted(placed.data.allocations, key=rank) if task.token else ()
+    return Gang(rank(placement), job.total, address, port, tuple(each.node for each in members))

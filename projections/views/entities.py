@@ -5,7 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, get_args
 
-from allotd.events.decisions import AllocationPreempted, TokenIssued
+from allotd.events.commands import Dependency, JobSubmitted
+from allotd.events.decisions import AllocationArchived, AllocationPreempted, TokenIssued
+from allotd.events.facts import AllocationEnded
+from allotd.events.indices import format_indices
 from allotd.events.quantities import WHOLE_GPU, to_numbers
 from allotd.events.record import Record
 from allotd.events.times import to_datetime
@@ -17,7 +20,13 @@ from allotd.projections.state.lifecycles import AllocationState, JobStatus, Node
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.parking import Awaited
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import dominant_share, minus, total
+from allotd.projections.state.totals import dominant_share, minus
+
+_AS_SUBMITTED = (
+    *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
+    *("retries", "on_failure", "on_lost", "on_timeout", "max_restarts", "on_evicted", "warning"),
+    *get_args(Dependency),
+)
 
 
 def cluster_view(state: State, settled: bool) -> views.ClusterView:
@@ -77,7 +86,15 @@ def allocation_view(state: State, allocation: Allocation) -> views.AllocationVie
         static=bool(allocation.report and allocation.report.data.static),
         usage=usage.numbers if usage else {},
         evicted=eviction_view(allocation.dismissal),
+        cause=allocation.cause,
+        restarts=allocation.restarts,
+        **measures_of(allocation.end.data if allocation.end else None),
     )
+
+
+def measures_of(end: AllocationEnded | AllocationArchived | None) -> dict[str, Any]:
+    names = "cpu_seconds", "peak_memory", "gpu_seconds", "peak_gpu_memory"
+    return {name: getattr(end, name) for name in names} if end else {}
 
 
 def devices_of(state: State, allocation: Allocation) -> tuple[int, ...]:
@@ -96,33 +113,51 @@ def eviction_view(record: Record[Any] | None) -> views.Eviction | None:
 
 
 def job_view(state: State, job: Job) -> views.JobView:
-    spec, attempts = job.spec, state.attempts_of(job.id)
-    active = [allocation.resources for allocation in attempts if allocation.active]
+    attempts, counts = state.attempts_of(job.id), job.counts
+    cancelled = sum(len(group.cancelled) for group in job.groups.values())
     return views.JobView(
-        id=job.id,
-        queue=job.queue,
         status=job.status,
         message=job.message,
-        owner=job.owner,
         user=job.user,
-        allocated=to_numbers(total(active)),
+        allocated=to_numbers(job.allocated),
         pending=to_numbers(job.demand({name: each.waiting for name, each in job.groups.items()})),
-        counts=views.TaskCounts(job.total, job.waiting, len(active), job.counts["succeeded"]),
-        failures=job.counts["failed"],
-        tasks=spec.tasks,
+        counts=views.TaskCounts(
+            job.total,
+            job.waiting,
+            job.active,
+            counts["succeeded"],
+            job.failed_tasks,
+            cancelled,
+        ),
+        failures=job.failures,
         priority=job.priority,
-        min_available=spec.min_available,
-        preemptible=spec.preemptible,
         time_limit=_finite(job.time_limit),
-        retries=spec.retries,
-        after=spec.after,
-        on_lost=spec.on_lost,
-        within=spec.within,
         held=job.held,
-        submitted=to_datetime(job.submission.time),
         started=_time(min((allocation.started for allocation in attempts), default=None)),
         finished=_time(finish_time(job, attempts)),
+        cause=job.cause,
+        cancelled=cancelled_indices(job),
+        **submitted_fields(job.submission),
     )
+
+
+def submitted_fields(submission: Record[JobSubmitted]) -> dict[str, Any]:
+    """The fields of a `JobView` that never change."""
+    spec = submission.data
+    return {name: getattr(spec, name) for name in _AS_SUBMITTED} | {
+        "id": submission.subject,
+        "number": submission.seq,
+        "owner": submission.principal,
+        "submitted": to_datetime(submission.time),
+        "annotations": spec.annotations or {},
+        "not_before": spec.not_before and to_datetime(spec.not_before.instant(submission.recorded)),
+        "stop_signal": str(spec.stop_signal or "TERM"),
+        "grace": None if spec.grace is None else _finite(spec.grace),
+    }
+
+
+def cancelled_indices(job: Job) -> str | None:
+    return format_indices(i for group in job.groups.values() for i in group.cancelled) or None
 
 
 def finish_time(job: Job, attempts: Iterable[Allocation]) -> float | None:

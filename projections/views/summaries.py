@@ -13,10 +13,17 @@ from allotd.events.quantities import GPU, to_number, to_numbers
 from allotd.events.times import to_datetime
 from allotd.projections.projection import Projection
 from allotd.projections.state.cluster import State
-from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
-from allotd.projections.views import Amounts, ClusterView, ParkedView, Reason, TaskCounts, entities
+from allotd.projections.views import (
+    Amounts,
+    ClusterView,
+    JobView,
+    ParkedView,
+    Reason,
+    TaskCounts,
+    entities,
+)
 
 SAMPLES = 6
 _MOST_GROUPS = 64
@@ -65,6 +72,8 @@ class JobRow(Struct):
     pending: Amounts
     counts: TaskCounts
     submitted: datetime
+    number: int
+    name: str | None
 
 
 class MappedNode(Struct, array_like=True, gc=False):
@@ -119,8 +128,7 @@ def summary(state: State, settled: bool) -> Summary:
     )
 
 
-def job_row(state: State, job: Job, reason: Reason | None) -> JobRow:
-    view = entities.job_view(state, job)
+def job_row(view: JobView, reason: Reason | None) -> JobRow:
     shared = (name for name in JobRow.__struct_fields__ if name != "reason")
     return JobRow(reason=reason, **{name: getattr(view, name) for name in shared})
 

@@ -28,6 +28,7 @@ def racks():
 
 RULED_OUT = {
     nodes.Selector: [machine(), work({"selector": {"zone": "a"}})],
+    nodes.NodeNames: [machine(), work({"exclude": ["n1"]})],
     nodes.Tolerations: [machine(taints=["busy"]), work()],
     nodes.ContainerEngine: [machine(labels={ENGINE_LABEL: "none"}), work({"image": "a"})],
     nodes.AgentVersion: [

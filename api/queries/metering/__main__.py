@@ -1,13 +1,19 @@
-"""The child. It reads a question and then the log twice, a line each, and writes the answer."""
+"""The child. It reads a question, and writes the answer.
+
+Given the index's path, it sums from that. Otherwise the question is followed by the log, twice.
+"""
 
 import gc
 import os
+import sqlite3
 import sys
 from collections.abc import Iterator
+from contextlib import closing
 from itertools import islice
 
 import msgspec
 
+from allotd.api.queries.index.usage import sum_usage
 from allotd.events.record import decode_record
 from allotd.projections.history.outages import Outages
 from allotd.projections.history.usage import Corrections, Meter, Question, UsageView
@@ -34,10 +40,20 @@ def answer(lines: Iterator[bytes]) -> UsageView:
     return meter.finish()
 
 
+def answer_from_index(path: str) -> UsageView:
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("BEGIN")
+        db.execute("SELECT * FROM position").fetchall()
+        # It has its snapshot, so the index may move on.
+        print(flush=True)
+        return sum_usage(db, msgspec.json.decode(next(sys.stdin.buffer), type=Question))
+
+
 if __name__ == "__main__":
     os.nice(10)
     gc.disable()
     try:
-        sys.stdout.buffer.write(msgspec.json.encode(answer(sys.stdin.buffer)))
+        view = answer_from_index(sys.argv[1]) if sys.argv[1:] else answer(sys.stdin.buffer)
+        sys.stdout.buffer.write(msgspec.json.encode(view))
     except StopIteration:
         sys.exit("allotd: the daemon went away while usage was being summed")

@@ -1,11 +1,12 @@
-"""The daemon's side: it only moves pages from the store to the child."""
+"""The daemon's side: it starts the child, and gives it the index or the log."""
 
 import asyncio
 import sys
-from asyncio.subprocess import PIPE
-from collections.abc import AsyncGenerator
+from asyncio.subprocess import PIPE, Process
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
 
+from allotd.api.queries.index.follower import Index
 from allotd.events import codec
 from allotd.events.log import Store
 from allotd.events.log.reading import pages
@@ -14,32 +15,59 @@ from allotd.projections.history.usage import Question
 _CHUNK_BYTES = 2**16
 
 
-async def measure(store: Store, question: Question) -> AsyncGenerator[bytes]:
-    """The JSON of a `UsageView`, in chunks. Closing this ends the child."""
-    # -P keeps the working directory off its path. In a session of its own, it misses Ctrl-C.
-    child = await asyncio.create_subprocess_exec(
-        sys.executable, "-Pm", __package__, stdin=PIPE, stdout=PIPE, start_new_session=True
-    )
-    assert child.stdin is not None
-    assert child.stdout is not None
+async def measure(
+    store: Store, index: Index, ask: Callable[[int], Awaitable[Question]], head: int
+) -> AsyncGenerator[bytes]:
+    """The JSON of a `UsageView`, in chunks. Closing this ends the child.
+
+    `ask` gives the question for a head of the log. The index knows only the present, so a question
+    about an earlier `seq` is answered from the log itself.
+    """
+    question, child = await ask(head), None
     try:
+        if question.seq == head:
+            async with index.held(head) as position:
+                if (question := await ask(position)).seq == position:
+                    child = await _start(str(index.path))
+                    assert child.stdout is not None
+                    await child.stdout.readline()
+        from_index, child = child is not None, child or await _start()
+        assert child.stdin is not None
+        assert child.stdout is not None
         with suppress(ConnectionError):  # Its exit status says more.
-            await _feed(child.stdin, store, question)
+            child.stdin.write(codec.encode(question) + b"\n")
+            if not from_index:
+                await _feed(child.stdin, store, question)
         while chunk := await child.stdout.read(_CHUNK_BYTES):
             yield chunk
         if status := await child.wait():
             raise ChildProcessError(f"the process that sums usage ended with {status}")
     finally:
-        if child.returncode is None:
-            child.kill()
+        if child:
+            await _end(child)
+
+
+async def _start(*arguments: str) -> Process:
+    # -P keeps the working directory off its path. In a session of its own, it misses Ctrl-C.
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-Pm", __package__, *arguments),
+        stdin=PIPE,
+        stdout=PIPE,
+        start_new_session=True,
+    )
+
+
+async def _end(child: Process) -> None:
+    if child.returncode is None:
+        child.kill()
+    if child.stdin and child.stdout:
         child.stdin.close()
         await child.stdout.read()
-        await child.wait()
+    await child.wait()
 
 
 async def _feed(pipe: asyncio.StreamWriter, store: Store, question: Question) -> None:
-    pipe.write(codec.encode(question) + b"\n")
-    for _ in ("hindsight", "meter"):
+    for _ in ("corrections", "meter"):
         async with aclosing(pages(store, 0, question.seq)) as log:
             async for page in log:
                 pipe.write(b"\n".join([*page, b""]))

@@ -4,6 +4,7 @@ import resource
 import socket
 import sqlite3
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ import filelock
 from cyclopts import Parameter
 
 from allotd.api.client import Client
+from allotd.api.client.transport import Transport
 from allotd.daemon.agent import cgroups, hardware
 from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.plans import TaskSettings
@@ -28,6 +30,7 @@ from allotd.daemon.local import default_data_folder
 from allotd.daemon.logs import LogFormat, LogLevel, configure_logs
 from allotd.daemon.signals import until_signalled
 from allotd.events import codec
+from allotd.events.commands import Mount
 from allotd.events.data import check_name
 from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL, NodeRegistered
 from allotd.events.quantities import WHOLE_GPU, to_units
@@ -72,8 +75,12 @@ class NodeOptions:
     cgroup
         A cgroup v2 folder with no processes, for tasks' cgroups. By default, the one that systemd
         delegates.
+    allow_mount
+        A folder that containers may mount, with all below it. FOLDER:ro allows only reading.
+    scratch
+        Where tasks' scripts and uploaded code are unpacked. By default, TMPDIR.
     grace
-        The time from SIGTERM to SIGKILL.
+        The time from SIGTERM to SIGKILL, for jobs that give none.
     heartbeat
         The longest time between two words with the daemon.
     survey
@@ -100,6 +107,8 @@ class NodeOptions:
     shared: bool = False
     engine: Literal["auto", "podman", "docker", "none"] = "auto"
     cgroup: Path | None = None
+    allow_mount: Repeated = ()
+    scratch: Path | None = None
     grace: str = "10s"
     heartbeat: str = "15s"
     survey: str = "10s"
@@ -149,7 +158,7 @@ async def be_a_node(options: NodeOptions, data: Path, client: Client) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     with _own_folder(data, options.name) as home:
         gpus = Gpus()
-        settings = _settings(options, home, gpus, client.transport.url)
+        settings = _settings(options, home, gpus, client.transport)
         devices = settings.registration.capacity.gpu // WHOLE_GPU
         sensor = Sensor(gpus, devices, strays=not options.ignore_foreign)
         try:
@@ -174,7 +183,7 @@ def _own_folder(data: Path, node: str) -> Iterator[Path]:
         yield home
 
 
-def _settings(options: NodeOptions, home: Path, gpus: Gpus, url: str) -> Settings:
+def _settings(options: NodeOptions, home: Path, gpus: Gpus, transport: Transport) -> Settings:
     users = hardware.find_users(options.user, shared=options.shared)
     engine = hardware.find_engine(options.engine)
     named = {"cpu": options.cpu, "memory": options.memory, "gpu": options.gpu}
@@ -191,7 +200,7 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, url: str) -> Setting
         "taints": options.taint or None,
         "heartbeat": _interval("--heartbeat", options.heartbeat),
         "max_tasks": options.max_tasks,
-        "address": options.address or hardware.find_address(url),
+        "address": options.address or hardware.find_address(transport.url),
     }
     registration = codec.convert(fields, NodeRegistered)
     registration.check()
@@ -211,10 +220,24 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, url: str) -> Setting
         engine,
         options.cgroup.absolute() if options.cgroup else cgroups.find_delegated(),
         gpus.indices,
+        tuple(map(_allowed_mount, options.allow_mount)),
+        _folder("--scratch", options.scratch or Path(tempfile.gettempdir())),
+        Path(transport.ca_file).absolute() if transport.ca_file else None,
     )
     survey = _interval("--survey", options.survey)
     kept_output = to_units("bytes", arguments.size(options.kept_output))
     return Settings(home, registration, users, tasks, survey, kept_output)
+
+
+def _allowed_mount(text: str) -> Mount:
+    folder = _folder("--allow-mount", Path(text.removesuffix(":ro")))
+    return Mount(str(folder), read_only=text.endswith(":ro"))
+
+
+def _folder(flag: str, path: Path) -> Path:
+    if not path.is_dir():
+        raise Failure(f"{flag} {path}: there is no such folder")
+    return path.resolve()
 
 
 def _interval(flag: str, text: str) -> Duration:

@@ -3,6 +3,7 @@
 from allotd.api.client.transport import route
 from allotd.daemon.cli.display.output import Json, local_time, print_json, say
 from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.daemon.cli.options.naming import job_id
 from allotd.events import codec, limits
 from allotd.events.times import describe_duration
 from allotd.events.vocabulary import TYPES
@@ -28,6 +29,7 @@ async def history(
     lines: list[StoryLine] = []
     after: str | int | None = 0
     async with connection.open() as client:
+        id = await job_id(client, id) if kind == "job" else id
         while after is not None:
             query = {"kind": kind, "after": after, "limit": limits.PAGE_ITEMS}
             answer = await client.transport.request(

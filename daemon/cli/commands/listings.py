@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Mapping
 from datetime import datetime
 
+from allotd.api.client import route
 from allotd.daemon.cli.display import reasons, tables
 from allotd.daemon.cli.display.output import (
     Json,
@@ -14,8 +15,10 @@ from allotd.daemon.cli.display.output import (
     print_table,
     say,
 )
+from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.arguments import At, Effective, instant, moment
 from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.daemon.cli.options.naming import job_id
 from allotd.events.times import describe_duration
 from allotd.projections.state.lifecycles import FINISHED, JobStatus
 from allotd.projections.views import JobView, NodeView
@@ -28,6 +31,11 @@ async def jobs(
     queue: str | None = None,
     status: JobStatus | None = None,
     active: bool = False,
+    name: str | None = None,
+    user: str | None = None,
+    me: bool = False,
+    since: str | None = None,
+    until: str | None = None,
     at: At = None,
     json: Json = False,
     connection: Connection = LOCAL,
@@ -37,27 +45,49 @@ async def jobs(
     Parameters
     ----------
     job
-        A job's id.
+        A job's id or number.
     queue
         Only those of this queue.
     status
         Only those with this status.
     active
         Only those that have not finished.
+    name
+        Only those with this name or, if they have none, this id.
+    user
+        Only this user's.
+    me
+        Only yours.
+    since
+        Only those that had not finished by then, archived ones too: a time, or a while ago.
+    until
+        Only those that were submitted before then.
     """
-    then = moment(at)
+    then, period = moment(at), (instant(since), instant(until))
+    if me and user:
+        raise Failure("give --me or --user, not both")
     async with connection.open() as client:
+        if me:
+            caller = await client.get(dict[str, str | None], route("whoami"))
+            user = caller["user"] or caller["name"]
         if job is not None:
+            job = await job_id(client, job)
             view = await client.job(job, at=then)
             if json:
                 print_json(view)
             else:
                 _print_fields(_job_fields(view))
-                print_table(
-                    *tables.allocations([a async for a in client.allocations(job=job, at=then)])
-                )
+                print_table(*tables.tasks([a async for a in client.allocations(job=job, at=then)]))
             return
-        listed = client.jobs(queue=queue, status=status, at=then)
+        listed = client.jobs(
+            queue=queue,
+            status=status,
+            name=name,
+            user=user,
+            since=period[0],
+            until=period[1],
+            at=then,
+        )
         found = [each async for each in listed if not (active and each.status in FINISHED)]
         found.sort(key=lambda each: each.submitted)
         if json:
@@ -125,6 +155,7 @@ async def allocations(
         Only those that hold resources.
     """
     async with connection.open() as client:
+        job = job and await job_id(client, job)
         listed = client.allocations(
             node=node, job=job, active=active, at=moment(at), effective=instant(effective)
         )
@@ -153,11 +184,11 @@ async def why(
     Parameters
     ----------
     job
-        The job's id.
+        The job's id or number.
     """
     then = moment(at)
     async with connection.open() as client:
-        view = await client.why(job, at=then)
+        view = await client.why(await job_id(client, job), at=then)
         if json:
             print_json(view)
             return
@@ -168,6 +199,8 @@ async def why(
 def _job_fields(job: JobView) -> dict[str, object]:
     fields: dict[str, object] = {
         "job": job.id,
+        "number": job.number,
+        "name": job.name,
         "status": f"{job.status}: {job.message}" if job.message else job.status,
         "queue": job.queue,
         "owner": f"{job.owner}, as {job.user}" if job.user else job.owner,
@@ -175,7 +208,16 @@ def _job_fields(job: JobView) -> dict[str, object]:
         "held": job.held and "yes",
         "time limit": job.time_limit and describe_duration(job.time_limit),
         "failures": job.failures and f"{job.failures}, with {job.retries} retries allowed",
+        "tasks": job.counts.total > 1 and tables.progress(job),
+        "max running": job.max_running,
+        "warning": job.warning
+        and f"{job.warning.signal}, {describe_duration(job.warning.before)} before the time limit",
+        "restarts": job.on_timeout == "requeue" and f"up to {job.max_restarts}, at the time limit",
         "after": ", ".join(job.after),
+        "after any": ", ".join(job.after_any),
+        "after failed": ", ".join(job.after_failed),
+        "after started": ", ".join(job.after_started),
+        "not before": job.not_before,
         "submitted": job.submitted,
         "started": job.started,
         "finished": job.finished,

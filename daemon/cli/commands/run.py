@@ -5,25 +5,27 @@ import os
 import re
 import secrets
 import signal
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
 from allotd.api.client import Client
-from allotd.daemon.cli.display.following import Follower
+from allotd.daemon.cli.commands.enter import Interactive, Tty, enter
+from allotd.daemon.cli.display import session
+from allotd.daemon.cli.display.following import Follower, tasks_of
 from allotd.daemon.cli.display.output import note, say
-from allotd.daemon.cli.display.reasons import how_it_failed
+from allotd.daemon.cli.display.reasons import conclude
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options import arguments
 from allotd.daemon.cli.options.arguments import Repeated
 from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.daemon.cli.options.job_flags import NO_FLAGS, JobFlags
 from allotd.events import codec
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
-from allotd.projections.views import AllocationView, JobView
-
-_NOT_FOUND = 127
-_NO_SHELL = "No shell reads the command. For pipes or variables, run: sh -c 'COMMAND'"
+from allotd.events.errors import Refusal
+from allotd.projections.views import JobView
 
 
 async def run(
@@ -40,7 +42,6 @@ async def run(
     priority: int = 0,
     time_limit: str | None = None,
     retries: int = 0,
-    after: Repeated = (),
     on_lost: Literal["retry", "wait", "fail"] = "retry",
     no_preempt: bool = False,
     select: Repeated = (),
@@ -50,6 +51,9 @@ async def run(
     env_file: str | None = None,
     workdir: str | None = None,
     output: str | None = None,
+    interactive: Interactive = False,
+    tty: Tty = False,
+    flags: JobFlags = NO_FLAGS,
     connection: Connection = LOCAL,
 ) -> None:
     """Run a command on the cluster, show its output, and exit with its code. Ctrl-C cancels it.
@@ -82,8 +86,6 @@ async def run(
         Stop it after this long, such as 2h. A job with a limit can start sooner, in gaps.
     retries
         How many failures to try again after.
-    after
-        Wait for this job to succeed.
     on_lost
         What to do if its node is lost.
     no_preempt
@@ -107,6 +109,9 @@ async def run(
         raise Failure("there is no command to run", "Try: allotd run --cpu 1 -- echo hello")
     if nodes is not None and count is not None:
         raise Failure("--nodes and --count both say how many tasks to run; give one")
+    attached = interactive or tty
+    if attached and (detach or retries or flags.indices or (nodes or count or 1) > 1):
+        raise Failure("-i and -t are for one task that runs once, with you there")
     size = arguments.resources("--resource", resource, cpu=cpu, memory=memory, gpu=gpu)
     selector = {label: one.split(",") for label, one in arguments.pairs("--select", select).items()}
     task = {
@@ -117,10 +122,11 @@ async def run(
         "image": image,
         "env": {**({} if image else arguments.surroundings()), **_variables(env)} or None,
         "env_file": _here(env_file),
-        "workdir": workdir if image else _here(workdir),
-        "output": output and str(Path(str(Path.cwd()).replace("%", "%%"), output)),
+        "workdir": workdir if image or flags.upload else _here(workdir),
+        "output": output and arguments.file_pattern(output),
         "selector": selector or None,
         "tolerations": tolerate,
+        "interactive": attached,
     }
     fields = {
         "tasks": [task],
@@ -130,15 +136,19 @@ async def run(
         "preemptible": not no_preempt,
         "time_limit": time_limit,
         "retries": retries,
-        "after": after,
-        "on_lost": on_lost,
+        "on_lost": "fail" if attached else on_lost,
+        "on_evicted": "fail" if attached else "requeue",
     }
     spec = codec.convert(fields, JobSubmitted)
+    flags.applied_to(spec).check()
     job = name or _name_after(command[0] if command else image or "")
     async with connection.open() as client:
+        (spec,) = await flags.attach(client, [(await flags.resolved(client)).applied_to(spec)])
         if detach:
             await client.submit(job, spec)
             say(job)
+        elif attached:
+            await _attach(client, job, spec, stdin=interactive, terminal=tty)
         else:
             await _attend(client, job, spec)
 
@@ -174,7 +184,7 @@ async def _attend(client: Client, job: str, spec: JobSubmitted) -> None:
             note(f"allotd: cancelled {job}. Ctrl-C again leaves without waiting for it to stop.")
             await _first_signal(signals, following)
             raise SystemExit(128 + interruption)
-        _conclude(following.result(), list(follower.allocations.values()))
+        conclude(following.result(), list(follower.allocations.values()))
     except BrokenPipeError:
         # Nothing reads its output any more, which would end a local command too.
         await _cancel(client, job)
@@ -182,6 +192,29 @@ async def _attend(client: Client, job: str, spec: JobSubmitted) -> None:
     finally:
         following.cancel()
         await asyncio.gather(following, return_exceptions=True)
+
+
+async def _attach(
+    client: Client, job: str, spec: JobSubmitted, *, stdin: bool, terminal: bool
+) -> None:
+    await client.submit(job, spec)
+    main = asyncio.current_task()
+    assert main is not None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        asyncio.get_running_loop().add_signal_handler(number, main.cancel)
+    try:
+        allocation = await Follower(client, job).started()
+        if allocation and allocation.status == "running":
+            request = session.opening(None, terminal=terminal)
+            raise SystemExit(await enter(client, allocation.id, request, stdin=stdin))
+    except asyncio.CancelledError:
+        await _cancel(client, job)
+        raise SystemExit(128 + signal.SIGINT) from None
+    except (Failure, Refusal):
+        with suppress(ConnectionError, Refusal):
+            await client.cancel(job)
+        raise
+    conclude(await Follower(client, job).finished(), await tasks_of(client, job))
 
 
 async def _first_signal(signals: asyncio.Queue[int], work: asyncio.Task[JobView]) -> int | None:
@@ -196,18 +229,3 @@ async def _cancel(client: Client, job: str) -> None:
         await client.cancel(job)
     except ConnectionError as error:
         raise Failure(f"{job} was not cancelled: {error}", f"Run `allotd cancel {job}`.") from None
-
-
-def _conclude(job: JobView, allocations: list[AllocationView]) -> None:
-    """The last task to fail by itself is the one that ended the job."""
-    if job.status == "succeeded":
-        return
-    failed = [each for each in allocations if each.status == "failed" and each.ended]
-    if job.status == "failed" and failed and job.failures > job.retries:
-        last = max(failed, key=lambda each: each.ended or job.submitted)
-        code = last.exit_code if last.exit_code in range(1, 256) else None
-        program = next(iter(job.tasks[0].command or ()), "")
-        hint = _NO_SHELL if code == _NOT_FOUND and re.search(r"[\s=]", program) else None
-        raise Failure(f"{job.id} {how_it_failed(last)}", hint, code=code or 1)
-    verb = "was cancelled" if job.status == "cancelled" else "failed"
-    raise Failure(f"{job.id} {verb}: {job.message}" if job.message else f"{job.id} {verb}")

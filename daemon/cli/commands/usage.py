@@ -10,6 +10,7 @@ from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter
+from msgspec import UNSET, UnsetType
 
 from allotd.api.client.transport import route
 from allotd.daemon.cli.display.output import Json, local_time, note, print_json, print_table, say
@@ -21,6 +22,7 @@ from allotd.projections.history.usage import Hours, UsageView
 
 _SUMMING_SECONDS = 3600
 _HEADINGS = ("CPU HOURS", "MEMORY GiB HOURS", "GPU HOURS")
+_IDLE_HEADINGS = ("IDLE CPU HOURS", "IDLE GiB HOURS", "IDLE GPU HOURS")
 _DATE = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/., \d]*$"
 # A spreadsheet takes the rest for a formula, a number, a truth value or a date.
 _PLAIN_TEXT = re.compile(rf"(?!(?:true|false)$|{_DATE})[^\W\d]", re.IGNORECASE)
@@ -93,23 +95,39 @@ def _numbers(hours: Hours) -> list[float]:
     return [getattr(hours, field) for field in Hours.__struct_fields__]
 
 
+def _idle(hours: Hours | UnsetType) -> list[float]:
+    return [0.0] * len(_HEADINGS) if hours is UNSET else _numbers(hours)
+
+
 def _print_csv(view: UsageView) -> None:
     names, period = _names(view), [_exact(view.since), _exact(view.until), view.seq]
+    idle = [f"idle_{field}" for field in Hours.__struct_fields__]
     rows = writer(sys.stdout, quoting=QUOTE_NONNUMERIC, lineterminator="\n")
-    rows.writerow([*names, *Hours.__struct_fields__, "since", "until", "seq"])
+    rows.writerow([*names, *Hours.__struct_fields__, "since", "until", "seq", *idle])
     for row in view.items:
-        rows.writerow([*(as_text(getattr(row, name)) for name in names), *_numbers(row), *period])
+        rows.writerow(
+            [
+                *(as_text(getattr(row, name)) for name in names),
+                *_numbers(row),
+                *period,
+                *_idle(row.idle),
+            ]
+        )
 
 
 def _print_table(view: UsageView) -> None:
-    def figures(hours: Hours) -> list[str]:
-        pairs = zip(_numbers(hours), _HEADINGS, strict=True)
+    headings = _HEADINGS if view.idle is UNSET else (*_HEADINGS, *_IDLE_HEADINGS)
+
+    def figures(hours: Hours, idle: Hours | UnsetType) -> list[str]:
+        pairs = zip([*_numbers(hours), *_idle(idle)], headings, strict=False)
         return [f"{number:{len(heading)},.3f}" for number, heading in pairs]
 
     names = _names(view)
-    rows = [[*(getattr(row, name) for name in names), *figures(row)] for row in view.items]
-    total = ["total", *[" "] * (len(names) - 1), *figures(view.total)]
-    print_table([*map(str.upper, names), *_HEADINGS], [*rows, total])
+    rows = [
+        [*(getattr(row, name) for name in names), *figures(row, row.idle)] for row in view.items
+    ]
+    total = ["total", *[" "] * (len(names) - 1), *figures(view.total, view.idle)]
+    print_table([*map(str.upper, names), *headings], [*rows, total])
     say("")
 
 

@@ -1,24 +1,39 @@
-"""`allotd submit`, `update` and `cancel`."""
+"""`allotd submit`, and the commands that change a job or wait for it."""
 
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, cast
 
 from cyclopts import Parameter
 from msgspec.structs import replace
 
 from allotd.api.client import Client
+from allotd.daemon.cli.display.following import Follower, tasks_of
 from allotd.daemon.cli.display.output import Json, print_json, say, warn
+from allotd.daemon.cli.display.reasons import conclude
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options import arguments
 from allotd.daemon.cli.options.connection import LOCAL, Connection
+from allotd.daemon.cli.options.job_flags import NO_FLAGS, JobFlags
+from allotd.daemon.cli.options.naming import job_id
 from allotd.events import codec
-from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated, Task
+from allotd.events.commands import (
+    JobCancelled,
+    JobSignalled,
+    JobSubmitted,
+    JobUpdated,
+    RequeueRequested,
+    Task,
+    TasksCommand,
+)
 from allotd.events.config import Config
+from allotd.events.data import Command
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict
 from allotd.events.parser import read_jobs
+from allotd.events.signals import Audience, SignalName
 
-Jobs = Annotated[list[str], Parameter(name="JOB", help="Jobs' ids.")]
+Jobs = Annotated[list[str], Parameter(name="JOB", help="Jobs' ids or numbers.")]
+Indices = Annotated[str | None, Parameter(help="Only these tasks, such as 5 or 1,5-9:2.")]
 
 
 async def submit(
@@ -27,6 +42,7 @@ async def submit(
     *,
     check: bool = False,
     json: Json = False,
+    flags: JobFlags = NO_FLAGS,
     connection: Connection = LOCAL,
 ) -> None:
     """Submit the jobs in these files, all or none, and print their ids.
@@ -43,10 +59,13 @@ async def submit(
         with suppress(Failure, ConnectionError):
             async with connection.open(patience=0) as client:
                 config = await client.config()
-        print_json([event.envelope() for event in _read(files, config)])
+        print_json([event.envelope() for event in _read(files, config, flags)])
         return
     async with connection.open() as client:
-        events = _read(files, await client.config())
+        events = _read(files, await client.config(), await flags.resolved(client))
+        specs = await flags.attach(client, [cast("JobSubmitted", event.data) for event in events])
+        for event, spec in zip(events, specs, strict=True):
+            event.data = spec
         try:
             await client.post(events)
         except Conflict as error:
@@ -59,14 +78,14 @@ async def submit(
             say(event.subject)
 
 
-def _read(files: list[str], config: Config | None) -> list[Event]:
+def _read(files: list[str], config: Config | None, flags: JobFlags) -> list[Event]:
     """The config says which queue a script's partition is."""
     events = [event for file in files for event in read_jobs(file, config, warn)]
     here = arguments.surroundings()
     for event in events:
         if isinstance(event.data, JobSubmitted):
             tasks = tuple(_started_in(here, task) for task in event.data.tasks)
-            event.data = replace(event.data, tasks=tasks)
+            event.data = flags.applied_to(replace(event.data, tasks=tasks))
     return events
 
 
@@ -105,16 +124,60 @@ async def update(
         await _change(client, jobs, change, "updated")
 
 
-async def cancel(jobs: Jobs, /, *, connection: Connection = LOCAL) -> None:
-    """Cancel jobs, all or none. Their tasks get SIGTERM and, after a grace period, SIGKILL."""
+async def cancel(jobs: Jobs, /, *, index: Indices = None, connection: Connection = LOCAL) -> None:
+    """Cancel jobs, all or none. Their tasks get the stop signal and, after a grace, SIGKILL."""
     async with connection.open() as client:
-        await _change(client, jobs, JobCancelled(), "cancelled")
+        await _change(client, jobs, JobCancelled(index), "cancelled")
 
 
-async def _change(
-    client: Client, jobs: list[str], change: JobUpdated | JobCancelled, done: str
+async def requeue(jobs: Jobs, /, *, index: Indices = None, connection: Connection = LOCAL) -> None:
+    """Stop jobs' running tasks, and run them again. A task named by --index may have ended."""
+    async with connection.open() as client:
+        await _change(client, jobs, RequeueRequested(index), "requeued")
+
+
+async def send_signal(
+    job: str,
+    signal: str,
+    /,
+    *,
+    index: Indices = None,
+    to: Audience = "all",
+    connection: Connection = LOCAL,
 ) -> None:
-    jobs = list(dict.fromkeys(jobs))
+    """Send a signal to a job's running tasks.
+
+    Parameters
+    ----------
+    job
+        The job's id or number.
+    signal
+        Its name, such as USR1.
+    to
+        All of a task's processes, only its first, or only those of its steps.
+    """
+    change = JobSignalled(index, signal=SignalName.of(signal), to=to)
+    async with connection.open() as client:
+        view = await client.job(await job_id(client, job))
+        if not view.counts.active:
+            raise Failure(f"{view.id} is {view.status}, and runs no task")
+        await _change(client, [job], change, f"sent {change.signal} to")
+
+
+async def wait(jobs: Jobs, /, *, connection: Connection = LOCAL) -> None:
+    """Wait for jobs to end, and exit with the code of the first that did not succeed."""
+    async with connection.open() as client:
+        ids = [(await client.job(await job_id(client, job))).id for job in jobs]
+        for view in [await Follower(client, id).finished() for id in ids]:
+            conclude(view, await tasks_of(client, view.id) if view.status == "failed" else [])
+
+
+async def _change(client: Client, names: list[str], change: Command, done: str) -> None:
+    jobs = list(dict.fromkeys([await job_id(client, name) for name in names]))
     receipt = await client.post([Event(job, change) for job in jobs])
+    only = (
+        f", tasks {change.indices}" if isinstance(change, TasksCommand) and change.indices else ""
+    )
     for job, result in zip(jobs, receipt.results, strict=True):
-        say(f"{job} had already finished" if result.outcome == "superseded" else f"{done} {job}")
+        over = result.outcome == "superseded"
+        say(f"{job} had already finished" if over else f"{done} {job}{only}")

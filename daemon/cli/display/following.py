@@ -63,6 +63,24 @@ class Follower:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None
 
+    async def started(self) -> AllocationView | None:
+        """Its first task, once that runs or has ended. None if the job ends without one."""
+        pause = _FIRST_PAUSE_SECONDS
+        while True:
+            job = await self._patiently(lambda: self._client.job(self._job))
+            tasks = await self._patiently(lambda: tasks_of(self._client, self._job))
+            if (tasks and tasks[-1].status not in ("placed", "starting")) or job.status in FINISHED:
+                return tasks[-1] if tasks else None
+            if not tasks:
+                await self._patiently(self._explain)
+            pause = await self._rest(pause)
+
+    async def finished(self) -> JobView:
+        pause = _FIRST_PAUSE_SECONDS
+        while (job := await self._patiently(lambda: self._client.job(self._job))).finished is None:
+            pause = await self._rest(pause)
+        return job
+
     def tell_failures(self) -> None:
         for allocation in self.allocations.values():
             if allocation.status == "failed":
@@ -113,11 +131,13 @@ class Follower:
     def _remark_on(self, allocation: AllocationView, job: JobView) -> None:
         if allocation.evicted:
             self._say_once(f"{allocation.id} was evicted to make room for {allocation.evicted.by}")
+        elif allocation.cause == "time_limit" and job.status not in FINISHED:
+            self._say_once(f"{allocation.id} reached its time limit")
         elif allocation.status == "lost":
             self._say_once(f"{allocation.id} was lost with its node, {allocation.node}")
         elif allocation.status == "failed":
             # The caller reports a failure that ends the job, after all output.
-            if 0 < job.failures <= job.retries:
+            if 0 < job.failures <= job.retries or job.on_failure == "continue":
                 self._tell_failure(allocation)
         elif allocation.message and job.status not in ("failed", "cancelled"):
             self._say_once(f"{allocation.id}: {allocation.message}")

@@ -36,16 +36,29 @@ def _notes(node: NodeView) -> tuple[str | None, ...]:
 
 
 def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:
-    return ("JOB", "STATUS", "QUEUE", "OWNER", "TASKS", "HOLDS", "SUBMITTED", "RAN"), [
+    return (
+        "JOB",
+        "STATUS",
+        "QUEUE",
+        "OWNER",
+        "TASKS",
+        "HOLDS",
+        "SUBMITTED",
+        "RAN",
+        "NUMBER",
+        "NAME",
+    ), [
         (
             job.id,
             status(job.status) + (" (held)" if job.held and not job.finished else ""),
             job.queue,
             job.owner,
-            _progress(job),
+            progress(job),
             amounts(job.allocated),
             job.submitted,
             job.started and _between(job.started, job.finished or now or datetime.now(UTC)),
+            job.number,
+            job.name,
         )
         for job in views
     ]
@@ -61,10 +74,30 @@ def allocations(views: Iterable[AllocationView]) -> Listing:
             amounts(each.resources),
             ",".join(map(str, each.devices)),
             each.exit_code,
-            f"evicted for {each.evicted.by}" if each.evicted else each.message,
+            f"evicted for {each.evicted.by}" if each.evicted else each.message or each.cause,
         )
         for each in views
     ]
+
+
+def tasks(views: Sequence[AllocationView]) -> Listing:
+    """A job's allocations, with what each really used beside what it was given."""
+    ordered = sorted(views, key=lambda each: (each.task or "", each.index or 0, each.restarts))
+    columns, rows = allocations(ordered)
+    return ("ALLOCATION", "STATUS", "INDEX", "NODE", "RESOURCES", "USED", *columns[5:]), [
+        (*row[:2], each.index, *row[3:5], _used(each), *row[5:])
+        for each, row in zip(ordered, rows, strict=True)
+    ]
+
+
+def _used(task: AllocationView) -> str:
+    """Means over its run, and the peak of its memory. While it runs, the latest measurement."""
+    if not (task.started and task.ended):
+        return amounts(task.usage)
+    seconds = max((task.ended - task.started).total_seconds(), 1e-3)
+    rates = {"cpu": task.cpu_seconds, "gpu": task.gpu_seconds}
+    used = {name: round(spent / seconds, 2) for name, spent in rates.items() if spent is not None}
+    return amounts(used | ({"memory": task.peak_memory} if task.peak_memory else {}), zeros=True)
 
 
 def queues(views: Iterable[QueueView]) -> Listing:
@@ -93,11 +126,14 @@ def _in_use(node: NodeView, resource: str, unit: int = 1, suffix: str = "") -> s
     return f"{round(used / unit, 2):g}/{round(total / unit, 2):g}{suffix}" if total or used else ""
 
 
-def _progress(job: JobView) -> str:
+def progress(job: JobView) -> str:
     counts = job.counts
     if counts.total == 1:
         return "1"
-    return f"{counts.total} ({counts.active} active, {counts.succeeded} done)"
+    ended = counted({"failed": counts.failed, "cancelled": counts.cancelled})
+    return (
+        f"{counts.total} ({counts.active} active, {counts.succeeded} done{ended and f', {ended}'})"
+    )
 
 
 def _between(start: datetime, end: datetime) -> str:

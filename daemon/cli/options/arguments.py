@@ -60,6 +60,19 @@ def surroundings() -> dict[str, str]:
     return {"PATH": os.environ.get("PATH", os.defpath), "PWD": str(Path.cwd())}
 
 
+def file_pattern(pattern: str) -> str:
+    """Absolute, with any % in this folder's own path kept as it is."""
+    return str(Path(str(Path.cwd()).replace("%", "%%"), pattern))
+
+
+def coming(text: str) -> str:
+    """A time, which is local unless it names a zone, or else a duration from now."""
+    with suppress(ValueError, OverflowError):
+        if not text.isdecimal():
+            return datetime.fromisoformat(text.strip().upper()).astimezone().isoformat()
+    return text
+
+
 def moment(text: str | None) -> int | datetime | None:
     """A `seq`, or as `instant`."""
     return int(text) if text and text.isdecimal() else instant(text)

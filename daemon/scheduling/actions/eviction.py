@@ -85,7 +85,8 @@ def _like(cycle: Cycle, eq_class: EquivalenceClass) -> ClassMask:
     """
     job, facts = eq_class.head()[0], cycle.backlog.facts
     quotas = cycle.queues[job.queue].quotas_on(job)
-    if job.reserved or not job.spec.preemptible or any(not isinstance(q, QueueMax) for q in quotas):
+    unusual = job.reserved or not job.spec.preemptible or cycle.request(eq_class).is_exclusive
+    if unusual or any(not isinstance(quota, QueueMax) for quota in quotas):
         return np.zeros(len(facts), np.bool_)
     like: ClassMask = (facts.queue == facts.queue[eq_class.index]) & ~facts.has_reserved_room
     like &= facts.priority <= eq_class.priority
@@ -136,6 +137,8 @@ def _has_unnominated(cycle: Cycle, eq_class: EquivalenceClass) -> bool:
     nominated = cycle.nominated_slots(job)
     if group is None:
         return not nominated
+    if len(nominated) >= cycle.may_add(job):
+        return False
     return cycle.unplaced(job, group) > sum(name == group for name, _ in nominated)
 
 

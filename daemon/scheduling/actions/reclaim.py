@@ -9,6 +9,7 @@ from allotd.daemon.scheduling.cache.running_tasks import TaskMask
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.preemption.search import VictimFilter
+from allotd.projections.fit.exclusive import largest_demand
 from allotd.projections.fit.fair_share import Branch, ReclaimCheck, staying
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.queues import Queue
@@ -52,10 +53,10 @@ def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:
 
 def _right(cycle: Cycle, request: PlacementRequest) -> EvictionRight | None:
     preemptor, capacity = cycle.queues[request.job.queue], cycle.state.capacity
-    checks = {}
+    checks, demand = {}, largest_demand(request)
     for path, queue in cycle.queues.items():
         if queue is not preemptor and (queue.allocated or path in cycle.reservers):
-            check = ReclaimCheck(preemptor, queue, request.demand, capacity)
+            check = ReclaimCheck(preemptor, queue, demand, capacity)
             if check.rule:
                 checks[path] = check
     cycle.spend(len(cycle.queues) / 2)

@@ -259,7 +259,7 @@ class Backlog:
         needs = []
         for each in job.groups.values() if group is None else [job.groups[group]]:
             needs.append([0] * len(self.need))
-            for position, units in table.need(each.task.resources):
+            for position, units in table.need(each.footprint):
                 needs[-1][position] = units
         self.need[:, index] = needs[0] if len(needs) == 1 else np.min(needs, axis=0)
         if group is None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from allotd.daemon.scheduling.cache.columns import Columns, Floats, column
 from allotd.projections.constraints.labels import Ints
-from allotd.projections.fit.node_table import GPU, TASKS, NodeTable
+from allotd.projections.fit.node_table import SHARES, TASKS, NodeTable
 
 TaskMask = NDArray[np.bool_]
 """One entry for each running task."""
@@ -92,7 +92,7 @@ class RunningTasks:
         positions = np.flatnonzero(among)
         rows, nodes = self.facts.row[positions], len(self._table)
         sums = np.zeros((len(self.sizes), nodes))
-        for index in (TASKS, *range(GPU, len(sums))):
+        for index in (TASKS, *range(SHARES, len(sums))):
             sums[index] = np.bincount(rows, self.sizes[index][positions], nodes)
         return sums
 
@@ -116,7 +116,7 @@ class RunningTasks:
         facts.preemptible[position] = job.spec.preemptible
         facts.maybe_elastic[position] = job.total > job.minimum
         size = [0] * len(self.sizes)
-        for index, units in self._table.need(allocation.resources):
+        for index, units in self._table.need(allocation.footprint):
             size[index] = units
         self.sizes[:, position] = size
 

@@ -7,6 +7,7 @@ from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.preemption.dry_run import DryRun, TooCostly
 from allotd.events.decisions import JobReleased
+from allotd.projections.fit.exclusive import granted_demand
 from allotd.projections.fit.gangs import Binding, demand_of
 from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.quotas import breach
@@ -58,7 +59,9 @@ def _place(cycle: Cycle, job: Job, bindings: list[Binding], whole: bool) -> bool
     demand, queue = demand_of(bindings), cycle.queues[job.queue]
     if len(bindings) != request.size or not (whole or cycle.unplaced(job, bindings[0].group)):
         return False
-    if breach(queue, job, demand, reserved=False) or not _still_allowed(cycle, job, bindings):
+    if breach(queue, job, granted_demand(cycle.table, bindings), reserved=False):
+        return False
+    if not _still_allowed(cycle, job, bindings):
         return False
     savepoint = cycle.table.savepoint()
     _ignore_reserved_room(cycle, bindings, nominations_too=True)
@@ -116,7 +119,8 @@ def _is_still_possible(cycle: Cycle, job: Job, bindings: list[Binding], whole: b
             dry_run.room(binding.location.row).bears(binding.task_class, binding.location)
             for binding in bindings
         )
-        return roomy and not dry_run.breach(job, demand_of(bindings), nominated=True)
+        demand = granted_demand(cycle.table, bindings)
+        return roomy and not dry_run.breach(job, demand, nominated=demand_of(bindings))
     except TooCostly:
         return True  # It is looked at again as its victims end.
     finally:

@@ -3,7 +3,8 @@
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.projections.fit.gangs import Binding, bind_now, demand_of
+from allotd.projections.fit.exclusive import granted_demand
+from allotd.projections.fit.gangs import Binding, bind_now
 from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.requests import PlacementRequest
@@ -52,7 +53,9 @@ def place_head(
     # order.
     halt = bool(job.reserved) or (group is None and job.waiting > request.size)
     cycle.place(request, bindings, lenders, halt=halt)
-    if group is None or not cycle.unplaced(job, group):
+    if not cycle.may_add(job):
+        cycle.backlog.drop(job.id)
+    elif group is None or not cycle.unplaced(job, group):
         cycle.backlog.drop(job.id, eq_class)
 
 
@@ -98,7 +101,9 @@ def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | B
         bindings = (
             reserved if len(reserved) == request.size and take_exactly(cycle, reserved) else None
         )
-    if bindings and request.others and (found := breach(queue, job, demand_of(bindings))):
+    if not (bindings and (request.others or request.is_exclusive)):
+        return bindings
+    if found := breach(queue, job, granted_demand(cycle.table, bindings)):
         cycle.table.rollback(savepoint)
         return found
     return bindings

@@ -12,8 +12,8 @@ from allotd.daemon.scheduling.placement.order import in_order
 from allotd.daemon.scheduling.preemption.search import VictimFilter, plan_preemption
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
+from allotd.projections.fit.exclusive import granted_demand
 from allotd.projections.fit.feasibility import needs_unready_node
-from allotd.projections.fit.gangs import demand_of
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.jobs import Job
@@ -169,7 +169,7 @@ class Reservations:
                 cycle, request, victim_filter, ~table.labels.mask([shared]), first
             )
         if found is None or breach(
-            cycle.queues[job.queue], job, demand_of(found.bindings), reserved=False
+            cycle.queues[job.queue], job, granted_demand(table, found.bindings), reserved=False
         ):
             return None
         positions = [cycle.running.positions[each.id] for each in found.victims]

@@ -4,7 +4,7 @@ from collections import Counter
 
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.fit.node_table import GPU, LARGEST, TASKS, WHOLE, Location
+from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location
 from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.devices import Pieces, spread
@@ -42,7 +42,7 @@ class NodeRoom:
         return [each for each in self.node.layout.pieces.get(allocation.id, ()) if each[0] < count]
 
     def vacate(self, allocation: Allocation, sign: int) -> None:
-        self._add(allocation.resources, self.pieces(allocation), sign)
+        self._add(allocation.footprint, self.pieces(allocation), sign)
 
     def occupy(self, task_class: TaskClass, location: Location) -> None:
         self._add(task_class.resources, spread(task_class.resources.gpu, location.devices), -1)
@@ -62,7 +62,7 @@ class NodeRoom:
     def _add(self, resources: Resources, pieces: Pieces, sign: int) -> None:
         self.free[TASKS] += sign
         for column, units in self._table.need(resources):
-            if column >= GPU:
+            if column >= SHARES:
                 self.free[column] += sign * units
         if pieces:
             for device, size in pieces:
@@ -146,17 +146,17 @@ class DryRun:
             self._picks_by_group[job.id] = Counter(each.task for each in stopping)
         return self._picks_by_group[job.id]
 
-    def breach(self, job: Job, demand: Totals, *, nominated: bool = False) -> Breach | None:
+    def breach(self, job: Job, demand: Totals, *, nominated: Totals | None = None) -> Breach | None:
         """The first quota that `demand` would exceed once the victims are gone.
 
-        If it is `nominated` already, it is among the nominations that count as used.
+        `nominated` is its own part of the nominations, which otherwise count as used.
         """
         for quota in self._cycle.queues[job.queue].quotas_on(job):
             usage = quota.usage
             used = total([usage.allocated, usage.nominated])
             used = minus(used, usage.leaving, self._freed.get(quota.id, {}))
-            if nominated:
-                used = minus(used, usage.cost(job, demand))
+            if nominated is not None:
+                used = minus(used, usage.cost(job, nominated))
             if found := quota.breach(used, job, demand):
                 return found
         return None

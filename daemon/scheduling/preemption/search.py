@@ -16,7 +16,8 @@ from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.preemption.dry_run import DryRun, NodeRoom, TooCostly
 from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import pick_devices
-from allotd.projections.fit.gangs import Binding, demand_of, try_binding
+from allotd.projections.fit.exclusive import granted_demand
+from allotd.projections.fit.gangs import Binding, try_binding
 from allotd.projections.fit.node_table import LARGEST, TASKS, WHOLE, Location
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.task_classes import TaskClass
@@ -316,7 +317,11 @@ class _Search:
         return False
 
     def _get_under_limits(self, bindings: list[Binding]) -> bool:
-        dry_run, job, demand = self._dry_run, self._request.job, demand_of(bindings)
+        dry_run, job, demand = (
+            self._dry_run,
+            self._request.job,
+            granted_demand(self._cycle.table, bindings),
+        )
         while breach := dry_run.breach(job, demand):
 
             def relieved(breach: Breach = breach) -> bool:
@@ -359,7 +364,7 @@ class _Search:
     def _reprieve(self, bindings: list[Binding]) -> None:
         """A later pick can make an earlier one needless."""
         dry_run, rows = self._dry_run, self._cycle.table.rows
-        job, demand = self._request.job, demand_of(bindings)
+        job, demand = self._request.job, granted_demand(self._cycle.table, bindings)
         by_row: dict[int, dict[Binding, None]] = {}
         for binding in bindings:
             by_row.setdefault(binding.location.row, {})[binding] = None

@@ -1,66 +1,53 @@
-"""Finishes, retries, holds and requeues jobs, and enforces their time limits."""
+"""Finishes, retries, holds and requeues jobs, as their tasks end or run out of time."""
 
-import math
 from collections.abc import Iterator
 
-from allotd.daemon.scheduling.cache.timers import Timers
 from allotd.daemon.scheduling.cycle import DECISIONS_PER_CYCLE, EFFORT_PER_STEP, Cycle
-from allotd.events import decisions, limits
+from allotd.daemon.scheduling.reconcile.tasks import TaskTimers, backoff, decide_for_tasks, overran
+from allotd.events import decisions
 from allotd.events.data import Data
 from allotd.events.times import describe_duration, to_datetime
 from allotd.projections.fit.waiting import is_broken_gang, requests_of
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import Changes
 from allotd.projections.state.jobs import Job
+from allotd.projections.wording import AWAITED, count
 
 
 class JobReconciler:
     def __init__(self) -> None:
-        self._time_limits = Timers()
+        self._timers = TaskTimers()
 
     def run(self, cycle: Cycle, changes: Changes) -> None:
-        state, now = cycle.state, cycle.now
-        for id in changes.allocations:
-            self._time_limits.set(id, _deadline(cycle, state.allocations.get(id)))
-        for id in changes.updated:
-            for allocation in state.attempts_of(id):
-                self._time_limits.set(allocation.id, _deadline(cycle, allocation))
-        # A timer may be older than a change that the scheduler has yet to see.
-        due = (state.allocations[id] for id in self._time_limits.expired(now, DECISIONS_PER_CYCLE))
-        overrun = {each.job or "": None for each in due if _deadline(cycle, each) <= now}
-        for id in changes.jobs | overrun:
-            job = state.jobs.get(id)
+        due = self._timers.due(cycle, changes)
+        for id in changes.jobs | dict.fromkeys(due):
+            job = cycle.state.jobs.get(id)
             if job and not job.outcome:
-                _reconcile(cycle, job, id in overrun)
-        cycle.wake(self._time_limits.next_at)
+                _reconcile(cycle, job, due.get(id, []))
 
 
-def _deadline(cycle: Cycle, allocation: Allocation | None) -> float:
-    if allocation is None or allocation.job is None or not allocation.live:
-        return math.inf
-    job = cycle.state.jobs.get(allocation.job)
-    return allocation.timed_from + job.time_limit if job and not job.outcome else math.inf
-
-
-def _reconcile(cycle: Cycle, job: Job, overran: bool) -> None:
-    counts = job.counts
-    if outcome := _outcome(cycle, job, overran):
+def _reconcile(cycle: Cycle, job: Job, due: list[Allocation]) -> None:
+    counts, over = job.counts, list(overran(cycle, job, due)) if due else []
+    if outcome := _outcome(cycle, job, over):
         _stop_all(cycle, job, outcome)
         return
-    if counts["failed"] > job.failures_answered:
-        doublings = min(counts["failed"] - 1, 30)
-        backoff = min(cycle.config.retry_backoff * 2**doublings, limits.RETRY_BACKOFF_SECONDS)
-        cycle.decide(
-            job.id, decisions.JobRetrying(counts["failed"], to_datetime(cycle.now + backoff))
-        )
+    if job.has_unanswered_failure:
+        not_before = to_datetime(cycle.now + backoff(cycle, counts["failed"] - 1))
+        cycle.decide(job.id, decisions.JobRetrying(counts["failed"], not_before))
     if job.disruptions.exhausted:
         cycle.decide(job.id, decisions.JobHeld(job.disruptions.exhausted))
+    if over and job.is_gang:
+        message = f"it reached its time_limit of {describe_duration(job.time_limit)}"
+        _stop_all(cycle, job, decisions.JobRequeued(message, timed_out=True))
+        return
     if is_broken_gang(job):
         left = job.present(counts)
         message = f"its gang fell below its minimum: {left} of {job.minimum} tasks were left"
         _stop_all(cycle, job, decisions.JobRequeued(message))
         return
-    if counts["starting"] or counts["running"]:
+    if due:
+        decide_for_tasks(cycle, job, due)
+    elif counts["starting"] or counts["running"]:
         for allocation in _surplus(cycle, job):
             is_last = len(cycle.decisions) + 1 >= DECISIONS_PER_CYCLE
             cycle.decide(allocation.id, decisions.AllocationDismissed("surplus"), halt=is_last)
@@ -71,24 +58,44 @@ def _reconcile(cycle: Cycle, job: Job, overran: bool) -> None:
         cycle.decide(job.id, decisions.JobReleased("it has nothing to place now"), halt=True)
 
 
-def _outcome(cycle: Cycle, job: Job, overran: bool) -> decisions.JobFinished | None:
-    counts = job.counts
+def _outcome(cycle: Cycle, job: Job, over: list[Allocation]) -> decisions.JobFinished | None:
     if job.failed_dependency:
-        return decisions.JobFinished(
-            "cancelled", f"its dependency {job.failed_dependency} did not succeed"
-        )
-    if counts["succeeded"] and all(
-        g.counts["succeeded"] >= g.task.count for g in job.groups.values()
-    ):
-        return decisions.JobFinished("succeeded")
-    if counts["failed"] > job.spec.retries:
+        kind, other = job.failed_dependency
+        message = f"its dependency {other} did not {AWAITED[kind]}"
+        return decisions.JobFinished("cancelled", message, "dependency")
+    if finished := _once_done(job):
+        return finished
+    if job.is_array:
+        return None
+    if job.counts["failed"] > job.spec.retries:
         return decisions.JobFinished("failed", _last_failure(cycle, job))
-    if counts["lost"] and job.spec.on_lost == "fail":
-        return decisions.JobFinished("failed", "a task was lost with its node")
-    if overran:
-        limit = describe_duration(job.time_limit)
-        return decisions.JobFinished("failed", f"a task ran past its time_limit of {limit}")
+    if job.has_fatal_loss:
+        return decisions.JobFinished("failed", "a task was lost with its node", "lost")
+    if job.is_evicted_for_good:
+        return decisions.JobFinished("failed", "it was evicted, and may not run again", "evicted")
+    if not all(map(job.may_restart, over)):
+        message = f"a task ran past its time_limit of {describe_duration(job.time_limit)}"
+        if job.spec.on_timeout == "requeue":
+            message += f", after {count(job.spec.max_restarts, 'restart')}"
+        return decisions.JobFinished("failed", message, "time_limit")
     return None
+
+
+def _once_done(job: Job) -> decisions.JobFinished | None:
+    """Its outcome, if its leaders, or else all its tasks, will not run again."""
+    groups = job.groups.values()
+    if len(groups) > 1:
+        groups = {g.name: g for g in groups if g.task.leader}.values() or groups
+    for group in groups:
+        if group.done < group.task.count:
+            return None
+    if failed := job.counts["given_up"]:
+        return decisions.JobFinished("failed", f"{failed} of its {count(job.total, 'task')} failed")
+    if not any(group.counts["succeeded"] for group in groups):
+        return decisions.JobFinished("cancelled", "its tasks were cancelled")
+    cancelled = sum(len(group.cancelled) for group in groups)
+    message = f"without {count(cancelled, 'cancelled task')}" if cancelled else None
+    return decisions.JobFinished("succeeded", message)
 
 
 def _last_failure(cycle: Cycle, job: Job) -> str:

@@ -10,7 +10,7 @@ from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import Changes
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
-from allotd.projections.views.entities import finish_time
+from allotd.projections.views.entities import cancelled_indices, finish_time, measures_of
 
 _RECHECK_SECONDS = 60
 
@@ -86,7 +86,11 @@ def _archive_job(cycle: Cycle, job: Job) -> None:
         message=job.message,
         priority=job.priority,
         time_limit=job.time_limit if job.time_limit < math.inf else None,
-        failures=job.counts["failed"],
+        failures=job.failures,
+        succeeded=job.counts["succeeded"],
+        failed=job.failed_tasks,
+        cause=job.cause,
+        cancelled=cancelled_indices(job),
         user=job.user,
         allocations=tuple(each.id for each in attempts),
     )
@@ -118,4 +122,7 @@ def _summary(allocation: Allocation) -> AllocationArchived:
         ended=to_datetime(allocation.end.time) if allocation.end else None,
         exit_code=allocation.exited.data.exit_code if allocation.exited else None,
         message=allocation.noted.data.message if allocation.noted else None,
+        cause=allocation.cause,
+        restarts=allocation.restarts,
+        **measures_of(allocation.end.data if allocation.end else None),
     )

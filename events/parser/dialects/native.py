@@ -107,8 +107,11 @@ def _job(document: Document, given: dict[str, Any], path: Path) -> tuple[str | N
         name = document.convert(name, str, *path, key)
         with document.blamed(*path):
             check_name(key, name)
+    label = fields.pop("job_name", None)
     if "tasks" not in fields and (task := {k: fields.pop(k) for k in given if k in _TASK_KEYS}):
         fields["tasks"] = [document.convert(task, Task, *path)]
+    if label is not None:
+        fields["name"] = document.convert(label, str, *path, "job_name")
     job = document.convert(fields, JobSubmitted, *path)
     with document.blamed(*path):
         job.check()

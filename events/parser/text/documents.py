@@ -136,7 +136,7 @@ class Document:
         options = wanted.types if isinstance(wanted, inspect.UnionType) else (wanted,)
         kinds = set(map(type, options))
         if isinstance(value, Bare) or (isinstance(value, str) and not kinds & _TEXTUAL):
-            return self._settle_scalar(str(value), options, path)
+            return self._coerce_scalar(str(value), options, path)
         if isinstance(value, float) and inspect.IntType in kinds and value.is_integer():
             return int(value)
         if isinstance(value, list):
@@ -165,7 +165,7 @@ class Document:
             raise self.error(f"`{dotted(path)}` must be text; put its value in quotes", *path)
         return self._coerce(value, wanted, path)
 
-    def _settle_scalar(self, text: str, options: tuple[inspect.Type, ...], path: Path) -> Any:
+    def _coerce_scalar(self, text: str, options: tuple[inspect.Type, ...], path: Path) -> Any:
         kinds = set(map(type, options))
         if kinds & _NUMERIC and _LEADING_ZERO.fullmatch(text):
             cause = f"{text} could be octal or decimal; write it without the leading zero"

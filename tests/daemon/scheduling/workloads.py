@@ -54,6 +54,11 @@ def some_job(random, name):
             tasks[-1] |= random.choice(
                 [{"selector": {"rack": "p"}}, {"max_per_node": 1}, {"min_available": 1}]
             )
+        elif random.random() < 0.2:
+            indices = ",".join(str(3 * n + 1) for n in range(tasks[-1]["count"]))
+            tasks[-1] |= random.choice(
+                [{"exclusive": True}, {"exclude": ["n0"]}, {"indices": indices}, {"leader": True}]
+            )
     total = sum(task["count"] for task in tasks)
     spec = {
         "tasks": tasks,
@@ -66,6 +71,20 @@ def some_job(random, name):
         "time_limit": random.choice(["never", 30, 500]),
         "within": random.choice([None] * 6 + ["rack"]),
     }
+    least = sum(task.get("min_available", 0) for task in tasks)
+    if spec["min_available"] == 1 and not least:
+        spec["max_running"] = random.choice([None, None, 1, 2])
+        if random.random() < 0.5 and not any(task.get("leader") for task in tasks):
+            spec |= {"on_failure": "continue", "on_lost": random.choice(["retry", "fail"])}
+    if random.random() < 0.3:
+        spec |= random.choice(
+            [
+                {"on_timeout": "requeue", "max_restarts": 1},
+                {"warning": {"signal": "USR1", "before": 10}},
+                {"on_evicted": "fail"},
+                {"not_before": 4},
+            ]
+        )
     return event("job.submitted", name, spec)
 
 
@@ -81,6 +100,13 @@ def some_upset(random, rig, nodes, actions):
             event("job.updated", random.choice(jobs), {"priority": random.randint(0, 3)}),
             event("job.updated", random.choice(jobs), {"held": random.random() < 0.5}),
             report(f"extra{rig.state.seq}", target, {"cpu": 1}, job=random.choice(jobs)),
+            event("job.cancelled", random.choice(jobs), {"indices": random.choice("014")}),
+            event(
+                "job.requeue_requested",
+                random.choice(jobs),
+                {"indices": random.choice([None, "1"])},
+            ),
+            event("job.signalled", random.choice(jobs), {"signal": "HUP"}),
             some_config(random, actions),
         ]
     )

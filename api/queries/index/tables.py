@@ -1,0 +1,192 @@
+"""The index's tables, and what each record does to them. These calls block."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from allotd.events.commands import JobSubmitted
+from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
+from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
+from allotd.events.record import Record
+from allotd.projections.history.outages import Life, Outages
+from allotd.projections.history.stays import Timeline, allocations_in, microseconds
+
+TYPES = (
+    *(JobSubmitted, JobPlaced, JobArchived, AllocationReported, AllocationEnded, TokenIssued),
+    *Outages.TYPES,
+)
+
+# Raise it with any change to the tables or to what goes into them. The index is then rebuilt.
+_VERSION = 1
+_SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN;
+CREATE TABLE position (seq, digest);
+INSERT INTO position VALUES (0, NULL);
+CREATE TABLE tokens (name PRIMARY KEY, user) WITHOUT ROWID;
+CREATE TABLE lives (node PRIMARY KEY, life) WITHOUT ROWID;
+CREATE TABLE jobs (
+    number INTEGER PRIMARY KEY, id UNIQUE, name, words, owner, user, queue, submitted,
+    status, finished, archived
+);
+CREATE INDEX jobs_by_user ON jobs (user);
+CREATE INDEX jobs_by_name ON jobs (name);
+CREATE TABLE timelines (id INTEGER PRIMARY KEY, allocation UNIQUE, timeline);
+-- `following` is when the stay gave way, and `stop` is that or its node's outage, in microseconds.
+CREATE TABLE stays (
+    timeline, seq, node, time, following, start, stop, job, queue, user,
+    cpu, memory, gpu, idle_cpu, idle_memory, idle_gpu,
+    PRIMARY KEY (timeline, seq)
+) WITHOUT ROWID;
+CREATE INDEX stays_by_node ON stays (node, following);
+CREATE INDEX stays_without_owner ON stays (job) WHERE job IS NOT NULL AND queue IS NULL;
+PRAGMA user_version = {_VERSION};
+COMMIT;
+"""
+_SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000"
+_IN = "IN (SELECT value FROM json_each(?))"
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack_timeline = msgspec.msgpack.Decoder(Timeline).decode
+_unpack_life = msgspec.msgpack.Decoder(Life).decode
+
+
+def digest_of(line: bytes) -> bytes:
+    return hashlib.sha256(line).digest()
+
+
+class Tables:
+    def __init__(self, path: Path) -> None:
+        path.touch(0o600)
+        self._db = sqlite3.connect(path, check_same_thread=False, cached_statements=16)
+        try:
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            if version not in (0, _VERSION):
+                raise sqlite3.DatabaseError("it is of another version")
+            self._db.executescript(_SETTINGS if version else _SCHEMA + _SETTINGS)
+            self.seq, self.digest = self._db.execute("SELECT * FROM position").fetchone()
+            self._users = dict(self._db.execute("SELECT * FROM tokens"))
+            self._outages = Outages()
+            lives = self._db.execute("SELECT * FROM lives")
+            self._outages.lives = {node: _unpack_life(life) for node, life in lives}
+        except BaseException:
+            self._db.close()
+            raise
+
+    def close(self) -> None:
+        self._db.close()
+
+    def select(self, sql: str, values: Any) -> list[Any]:
+        with closing(self._db.execute(sql, values)) as rows:
+            return rows.fetchall()
+
+    def apply(self, records: Sequence[Record[Any]], seq: int, line: bytes) -> None:
+        """In one transaction, which ends at the record with this `seq` and line."""
+        with self._db:
+            self._jobs(records)
+            for record in records:
+                if isinstance(record.data, Outages.TYPES):
+                    self._outage(record)
+            self._timelines(records)
+            self._db.execute("UPDATE position SET seq = ?, digest = ?", (seq, digest_of(line)))
+        self.seq, self.digest = seq, digest_of(line)
+
+    def _jobs(self, records: Iterable[Record[Any]]) -> None:
+        submitted, archived = [], []
+        for record in records:
+            id, data, owner = record.subject, record.data, record.principal
+            if isinstance(data, JobSubmitted):
+                names = id, data.name or id, f"{id}\n{data.name or ''}".lower()
+                user = data.user or self._users.get(owner) or owner
+                submitted.append((record.seq, *names, owner, user, data.queue, record.time))
+            elif isinstance(data, JobArchived):
+                archived.append((data.status, data.finished.timestamp(), record.seq, id))
+            elif isinstance(data, TokenIssued):
+                self._users[id] = data.user
+                self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (id, data.user))
+        self._insert("INSERT OR IGNORE INTO jobs", [(*row, None, None, None) for row in submitted])
+        self._db.execute(
+            f"""UPDATE stays INDEXED BY stays_without_owner
+            SET (queue, user) = (SELECT queue, user FROM jobs WHERE id = job)
+            WHERE job IS NOT NULL AND queue IS NULL AND job {_IN}""",
+            (_json([row[1] for row in submitted]),),
+        )
+        self._db.execute(
+            """UPDATE jobs SET status = json_extract(value, '$[0]'),
+                finished = json_extract(value, '$[1]'), archived = json_extract(value, '$[2]')
+            FROM json_each(?) WHERE jobs.id = json_extract(value, '$[3]')""",
+            (_json(archived),),
+        )
+
+    def _outage(self, record: Record[Any]) -> None:
+        """Cut short, or restore, the stays on the node that went on past the event."""
+        node, before = record.subject, self._outages.lives.get(record.subject, Life())
+        since, matters = record.time, True
+        if isinstance(record.data, NodeRegistered):
+            since = before.registered[0]
+            matters = bool(before.removals) or before.registered == Life().registered
+        self._outages.apply(record)
+        self._db.execute(
+            "REPLACE INTO lives VALUES (?, ?)", (node, _pack(self._outages.lives[node]))
+        )
+        select = "SELECT timeline, seq, time, following FROM stays WHERE node = ? AND following > ?"
+        self._db.executemany(
+            "UPDATE stays SET stop = ? WHERE timeline = ? AND seq = ?",
+            [
+                (self._stop(node, time, seq, following), timeline, seq)
+                for timeline, seq, time, following in self.select(select, (node, since))
+            ]
+            if matters
+            else [],
+        )
+
+    def _stop(self, node: str, time: float, seq: int, following: float) -> int:
+        return microseconds(min(following, self._outages.holds_until(node, time, seq)))
+
+    def _timelines(self, records: Sequence[Record[Any]]) -> None:
+        changes = [(id, r, n) for r in records for n, id in enumerate(allocations_in(r))]
+        select = f"SELECT allocation, id, timeline FROM timelines WHERE allocation {_IN}"
+        stored = self.select(select, (_json([id for id, _, _ in changes]),))
+        timelines = {name: (id, _unpack_timeline(packed)) for name, id, packed in stored}
+        ((last,),) = self.select("SELECT coalesce(max(id), 0) FROM timelines", ())
+        for name, record, position in changes:
+            if name not in timelines:
+                timelines[name] = (last := last + 1), Timeline()
+            timelines[name][1].apply(record, position)
+        rows = [(id, name, _pack(timeline)) for name, (id, timeline) in timelines.items()]
+        self._insert("REPLACE INTO timelines", rows)
+        self._db.execute(
+            f"DELETE FROM stays WHERE timeline {_IN}", (_json([r[1] for r in stored]),)
+        )
+        jobs = _json(list({timeline.job for _, timeline in timelines.values()}))
+        found = self.select(f"SELECT id, queue, user FROM jobs WHERE id {_IN}", (jobs,))
+        accounts = {job: (queue, user) for job, queue, user in found}
+        self._insert(
+            "INSERT INTO stays",
+            [
+                (
+                    *(id, stay.seq, stay.node, stay.rank[0], following, microseconds(stay.rank[0])),
+                    self._stop(stay.node, stay.rank[0], stay.seq, following),
+                    *(timeline.job, *accounts.get(timeline.job, (None, None))),
+                    *(*stay.size, *timeline.idle(stay.size)),
+                )
+                for id, timeline in timelines.values()
+                for stay, following in timeline.stays()
+            ],
+        )
+
+    def _insert(self, into: str, rows: Sequence[Sequence[object]]) -> None:
+        """Many rows in a statement, since `executemany` waits for the GIL after each."""
+        for start in range(0, len(rows), 1000):
+            part = rows[start : start + 1000]
+            marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+            self._db.execute(f"{into} VALUES {marks}", [value for row in part for value in row])
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -1,0 +1,112 @@
+"""Finds jobs: in the state, and among the archived ones through the index."""
+
+import heapq
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
+
+from allotd.api.queries.archive import archived_jobs, job_numbered
+from allotd.api.queries.index.follower import Index
+from allotd.events.log import Store
+from allotd.projections.projection import Projection
+from allotd.projections.state.jobs import Job
+from allotd.projections.views import JobView
+
+seq_of = attrgetter("submission.seq")
+
+
+@dataclass(frozen=True)
+class Search:
+    """A job is in the period if it was submitted before `until`, and not finished by `since`."""
+
+    statuses: frozenset[str] | None = None
+    queue: str | None = None
+    owner: str | None = None
+    user: str | None = None
+    name: str | None = None
+    text: str | None = None
+    since: float = -math.inf
+    until: float = math.inf
+    after: int | None = None
+    newest_first: bool = False
+
+
+def live_jobs(state: Projection, search: Search) -> Iterator[Job]:
+    jobs = _from_cursor(state, search)
+    if (statuses := search.statuses) is not None:
+        jobs = (job for job in jobs if job.status in statuses)
+    if (text := search.text) is not None:
+        jobs = (j for j in jobs if text in j.id.lower() or text in (j.spec.name or "").lower())
+    if search.owner is not None:
+        jobs = (job for job in jobs if job.owner == search.owner)
+    if search.user is not None:
+        jobs = (job for job in jobs if job.account == search.user)
+    if search.name is not None:
+        jobs = (job for job in jobs if (job.spec.name or job.id) == search.name)
+    if search.queue is not None:
+        jobs = (job for job in jobs if f"{job.queue}.".startswith(f"{search.queue}."))
+    if (search.since, search.until) != (-math.inf, math.inf):
+        jobs = (job for job in jobs if job.submission.time < search.until)
+        jobs = (job for job in jobs if (job.finished or math.inf) >= search.since)
+    return iter(jobs)
+
+
+async def all_jobs(
+    store: Store, index: Index, state: Projection, search: Search, count: int
+) -> list[Job | JobView]:
+    """The first `count`, with the archived ones as views."""
+    # Before any await, so that a job which is archived meanwhile is found exactly once.
+    live, seq = list(islice(live_jobs(state, search), count)), state.seq
+    rows = await index.query(seq, *_select(search, seq, count)) if state.has_archive else []
+    views = await archived_jobs(store, state, [id for (id,) in rows])
+    archived = [views[id] for (id,) in rows if id in views]
+    merged: Iterable[Job | JobView] = heapq.merge(
+        live, archived, key=number_of, reverse=search.newest_first
+    )
+    return list(islice(merged, count))
+
+
+async def numbered_jobs(store: Store, state: Projection, numbers: list[int]) -> list[Job | JobView]:
+    ids = list(filter(None, [await job_numbered(store, state, number) for number in numbers]))
+    live = {id: state.jobs[id] for id in ids if id in state.jobs}
+    found = live | await archived_jobs(store, state, [id for id in ids if id not in live])
+    return [found[id] for id in ids if id in found]
+
+
+def number_of(job: Job | JobView) -> int:
+    return job.seq if isinstance(job, Job) else job.number
+
+
+def _from_cursor(state: Projection, search: Search) -> Iterable[Job]:
+    # The state keeps jobs in the order of their submission.
+    jobs = state.jobs.values()
+    if search.after is None:
+        return reversed(jobs) if search.newest_first else jobs
+    listed = list(jobs)
+    if search.newest_first:
+        return reversed(listed[: bisect_left(listed, search.after, key=seq_of)])
+    return listed[bisect_right(listed, search.after, key=seq_of) :]
+
+
+def _select(search: Search, seq: int, count: int) -> tuple[str, dict[str, object]]:
+    conditions = {
+        "statuses": "instr(:statuses, status)",
+        "queue": "instr(queue || '.', :queue || '.') = 1",
+        "owner": "owner = :owner",
+        "user": "user = :user",
+        "name": "name = :name",
+        "text": "instr(words, :text)",
+        "since": "finished >= :since",
+        "until": "submitted < :until",
+        "after": "number < :after" if search.newest_first else "number > :after",
+    }
+    values = vars(search) | {"statuses": search.statuses and ",".join(search.statuses)}
+    where = "".join(f" AND {sql}" for name, sql in conditions.items() if values[name] is not None)
+    order = "DESC" if search.newest_first else "ASC"
+    sql = (
+        f"SELECT id FROM jobs WHERE archived <= {seq}{where} ORDER BY number {order} LIMIT {count}"
+    )
+    return sql, values

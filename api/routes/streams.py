@@ -1,0 +1,127 @@
+"""Streams into running tasks. Who opened each is logged, and its bytes pass the writer by."""
+
+import asyncio
+from contextlib import suppress
+
+from aiohttp import WSMsgType, web
+from msgspec import Struct
+
+from allotd.api.agents.switchboard import Circuit
+from allotd.api.auth.callers import ADMINS
+from allotd.api.call import Call
+from allotd.api.client import streams
+from allotd.api.http.routing import Routes
+from allotd.events.commands import AllocationEntered
+from allotd.events.envelope import Event
+from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+from allotd.projections.constraints.nodes import is_old_agent
+from allotd.projections.views.streams import Closed, Open
+
+routes = Routes()
+
+_OPEN_SECONDS = 10
+_LOGGED_WORDS, _LOGGED_CHARACTERS = 64, 512
+
+
+class Upgradable(Struct):
+    """The answer to a request that is not a WebSocket's, where one would have been taken."""
+
+    upgrade: str = "websocket"
+
+
+@routes.get("/v1/allocations/{id}/stream", ADMINS | {"submitter"}, answer=Upgradable, urgent=True)
+async def open_stream(call: Call, id: str) -> web.StreamResponse | Upgradable:
+    """A WebSocket into a running task, for its job's owner or an admin."""
+    node, socket = _node_to_enter(call, id), _socket()
+    if not socket.can_prepare(call.request):
+        return Upgradable()
+    await socket.prepare(call.request)
+    try:
+        first = await _first_frame(socket)
+        await _log_entry(call, id, streams.decode_message(first))
+        async with call.services.agents.streams.call(call.caller.name, node, id) as circuit:
+            await circuit.agents_end.result().send_bytes(first)
+            await _relay(call, socket, circuit)
+    except (Refusal, ConnectionError) as error:
+        with suppress(ConnectionError):
+            await socket.send_bytes(streams.encode_message(Closed(error=str(error))))
+    return socket
+
+
+@routes.get("/v1/nodes/{id}/streams/{stream}", ADMINS | {"agent"}, answer=Upgradable, urgent=True)
+async def answer_stream(call: Call, id: str, stream: str) -> web.StreamResponse | Upgradable:
+    """An agent's WebSocket for one of the `streams` in its assignments."""
+    call.check_node(id)
+    circuit, socket = call.services.agents.streams.find(id, stream), _socket()
+    if circuit is None:
+        raise NotFound("nobody waits for that stream")
+    if not socket.can_prepare(call.request):
+        return Upgradable()
+    await socket.prepare(call.request)
+    if not circuit.agents_end.done():
+        circuit.agents_end.set_result(socket)
+        await circuit.over.wait()
+    return socket
+
+
+def _socket() -> web.WebSocketResponse:
+    return web.WebSocketResponse(
+        heartbeat=streams.HEARTBEAT_SECONDS,
+        max_msg_size=streams.FRAME_BYTES,
+        compress=False,
+        timeout=2,
+    )
+
+
+def _node_to_enter(call: Call, id: str) -> str:
+    state, caller = call.backend.state, call.caller
+    allocation = state.allocations.get(id)
+    job = state.jobs.get(allocation.job or "") if allocation else None
+    if allocation is None or allocation.node is None or job is None:
+        raise NotFound(f"there is no allocation {id} of a job")
+    # A token's name can be issued again, to another Unix user.
+    if caller.role != "admin" and (caller.name, caller.user) != (job.owner, job.user):
+        raise Forbidden(f"the job {job.id} belongs to {job.account}")
+    if not allocation.active:
+        raise Conflict(f"{id} is not running: it is {allocation.status}")
+    if is_old_agent(state.nodes[allocation.node].labels):
+        raise Conflict(f"the agent of node {allocation.node} is too old to let anyone in")
+    return allocation.node
+
+
+async def _first_frame(socket: web.WebSocketResponse) -> bytes:
+    with suppress(TimeoutError):
+        if (frame := await socket.receive(_OPEN_SECONDS)).type is WSMsgType.BINARY:
+            return bytes(frame.data)
+    raise Invalid("a stream starts with the message `open`, in a binary frame")
+
+
+async def _log_entry(call: Call, id: str, request: object) -> None:
+    if not isinstance(request, Open):
+        raise Invalid("a stream starts with the message `open`")
+    if request.port and request.command:
+        raise Invalid("`open` takes a `command` or a `port`, not both")
+    _node_to_enter(call, id)
+    # A browser makes many connections to one port, and one record stands for them all.
+    key = call.token.seq, call.token.job_token, id, request.port
+    if request.resume or (request.port and key in call.services.forwards):
+        return
+    words = (word[:_LOGGED_CHARACTERS] for word in (request.command or ())[:_LOGGED_WORDS])
+    await call.submit([Event(id, AllocationEntered(tuple(words) or None, request.port))])
+    if request.port:
+        call.services.forwards.add(key)
+        asyncio.get_running_loop().call_later(600, call.services.forwards.discard, key)
+
+
+async def _relay(call: Call, socket: web.WebSocketResponse, circuit: Circuit) -> None:
+    relaying = asyncio.create_task(streams.relay(socket, circuit.agents_end.result()))
+    over = asyncio.create_task(circuit.over.wait())
+    try:
+        while not (relaying.done() or over.done()):
+            await asyncio.wait([relaying, over], timeout=1, return_when=asyncio.FIRST_COMPLETED)
+            if not relaying.done():
+                call.confirm_token()
+    finally:
+        relaying.cancel()
+        over.cancel()
+        await asyncio.wait([relaying])

@@ -1,0 +1,55 @@
+"""Takes in what a task writes: all of it into the run's folder, and a copy into the job's files."""
+
+import os
+from contextlib import suppress
+
+from allotd.daemon.agent.folder import OutputWriter
+from allotd.daemon.agent.sandbox import Sandbox
+
+_READ_BYTES = 2**16
+
+
+class Capture:
+    def __init__(self, sandbox: Sandbox) -> None:
+        plan = sandbox.plan
+        self._account = sandbox.account
+        self._kept = OutputWriter(sandbox.home, plan.output_limit)
+        self.problem: str | None = None
+        self.pipes: dict[int, tuple[str, int] | None] = {}
+        """The ends to read, each with the path and the descriptor of its file."""
+        self.stdout = self._pipe("output", plan.output)
+        separate = plan.error not in (None, plan.output)
+        self.stderr = self._pipe("error", plan.error) if separate else self.stdout
+
+    def close_tasks_ends(self) -> None:
+        for descriptor in {self.stdout, self.stderr}:
+            os.close(descriptor)
+
+    def take(self, pipe: int) -> bool:
+        """False at its end. A full disk loses output, but never stops the task."""
+        data = os.read(pipe, _READ_BYTES)
+        with suppress(OSError):
+            self._kept.write(data)
+        if file := self.pipes[pipe]:
+            try:
+                with self._account.acting():
+                    rest = data
+                    while rest:
+                        rest = rest[os.write(file[1], rest) :]
+            except OSError as error:
+                self.problem = f"some output is missing from {file[0]}: {error.strerror}"
+        return bool(data)
+
+    def drain(self) -> None:
+        for pipe in self.pipes:
+            with suppress(BlockingIOError):
+                while self.take(pipe):
+                    pass
+
+    def _pipe(self, field: str, path: str | None) -> int:
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        # So that the task can open /dev/stdout again.
+        os.fchown(theirs, self._account.uid, -1)
+        self.pipes[ours] = (path, self._account.open_output(path, field)) if path else None
+        return theirs

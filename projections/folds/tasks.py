@@ -1,0 +1,111 @@
+"""Folds of the events that single out some of a job's tasks."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from allotd.events import commands, decisions, facts
+from allotd.events.record import Applied, Record
+from allotd.events.signals import Audience, SignalName, SignalOrder
+from allotd.projections.folds.allocations import conclude, dismiss
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.cluster import State
+from allotd.projections.state.jobs import Job
+
+# An agent that is this many signals behind misses the oldest.
+_SIGNALS_KEPT = 16
+
+
+def cancelled(state: State, job: Job, record: Record[commands.JobCancelled]) -> None:
+    """A task that has succeeded, or failed for good, stays so."""
+    for allocation in _attempts(state, job, record.data):
+        held = job.holds_index(allocation.attempt_state)
+        if held and allocation.attempt_state not in ("succeeded", "given_up"):
+            conclude(state, allocation, "withdrawn", record)
+    chosen = record.data.chosen or ()
+    for group in job.groups.values():
+        indices = group.indices
+        fewer, more = (chosen, indices) if len(chosen) < len(indices) else (indices, chosen)
+        group.cancelled |= {i: None for i in fewer if i in more and i not in group.taken}
+        group.pass_used_indexes()
+        state.recompute_group(job, group)
+
+
+def requeue_requested(state: State, job: Job, record: Record[commands.RequeueRequested]) -> None:
+    chosen = record.data.chosen
+    for allocation in _attempts(state, job, record.data):
+        if allocation.live or allocation.attempt_state == "lost":
+            dismiss(state, allocation, record)
+        elif chosen and job.holds_index(allocation.attempt_state):
+            job.retries_used.pop(job.key_of(allocation), None)
+            conclude(state, allocation, None if allocation.active else "withdrawn", record)
+    for group in job.groups.values() if chosen else ():
+        for index in [index for index in group.cancelled if index in (chosen or ())]:
+            del group.cancelled[index]
+            group.first_fresh = min(group.first_fresh, group.indices.index(index))
+        state.recompute_group(job, group)
+
+
+def signalled(state: State, job: Job, record: Record[commands.JobSignalled]) -> None:
+    for allocation in _attempts(state, job, record.data):
+        if allocation.active:
+            _signal(state, allocation, record.data.signal, record.data.to)
+
+
+def warned(state: State, record: Record[decisions.AllocationWarned]) -> Applied:
+    allocation, job = _task(state, record)
+    if not (allocation and job and job.spec.warning):
+        return "superseded"
+    allocation.warned_for = job.time_limit
+    _signal(state, allocation, job.spec.warning.signal, job.spec.warning.to)
+    return "applied"
+
+
+def retried(state: State, record: Record[decisions.AllocationRetried]) -> Applied:
+    allocation, job = _task(state, record)
+    if not (allocation and job):
+        return "superseded"
+    key = job.key_of(allocation)
+    job.retries_used[key] = job.retries_used.get(key, 0) + 1
+    conclude(state, allocation, "retried", record)
+    return "applied"
+
+
+def given_up(state: State, record: Record[decisions.AllocationGivenUp]) -> Applied:
+    allocation, _ = _task(state, record)
+    if allocation is None:
+        return "superseded"
+    conclude(state, allocation, "given_up", record)
+    return "applied"
+
+
+def entered(state: State, record: Record[commands.AllocationEntered]) -> Applied:
+    """It is logged for the audit, and changes nothing."""
+    return "applied"
+
+
+def token_issued(state: State, record: Record[facts.JobTokenIssued]) -> Applied:
+    allocation, job = _task(state, record)
+    if not (allocation and job and job.group(allocation.task).task.token):
+        return "superseded"
+    if record.data.sha256 in state.job_tokens:
+        return "superseded"
+    state.job_tokens.pop(allocation.job_token or "", None)
+    allocation.job_token = record.data.sha256
+    state.job_tokens[record.data.sha256] = allocation.id
+    return "applied"
+
+
+def _task(state: State, record: Record[Any]) -> tuple[Allocation | None, Job | None]:
+    allocation = state.allocations.get(record.subject)
+    return allocation, state.jobs.get(allocation.job or "") if allocation else None
+
+
+def _attempts(state: State, job: Job, command: commands.TasksCommand) -> Iterator[Allocation]:
+    chosen = command.chosen
+    return (each for each in state.attempts_of(job.id) if chosen is None or each.index in chosen)
+
+
+def _signal(state: State, allocation: Allocation, signal: SignalName, to: Audience) -> None:
+    orders = (*allocation.signals, SignalOrder(state.seq, signal, to))
+    allocation.signals = orders[-_SIGNALS_KEPT:]
+    state.recompute_allocation(allocation)

@@ -1,0 +1,66 @@
+"""The messages of a stream into a running task. Its bytes travel beside them."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from allotd.events.signals import SignalName
+
+Cells = Annotated[int, Meta(ge=0, lt=2**16)]
+
+
+class Message(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    pass
+
+
+class Resize(Message, frozen=True):
+    rows: Cells
+    columns: Cells
+
+
+class Open(Message, frozen=True):
+    """The caller's first message. It starts a step, reaches a `port`, or else attaches to the
+    command of an `interactive` task.
+
+    A step that is given a name as `step` outlives a broken connection for `linger` seconds.
+    Within those, a caller can `resume` it. `output` and `error` are files for it to append to.
+    """
+
+    command: tuple[str, ...] | None = None
+    port: Annotated[int, Meta(ge=1, lt=2**16)] | None = None
+    terminal: Resize | None = None
+    env: dict[str, str] | None = None
+    workdir: str | None = None
+    output: str | None = None
+    error: str | None = None
+    step: Annotated[str, Meta(pattern="^[0-9a-f]{1,32}$", max_length=32)] | None = None
+    linger: Annotated[float, Meta(ge=0, le=3600)] = 0
+    resume: bool = False
+
+
+class Opened(Message, frozen=True):
+    pass
+
+
+class Credit(Message, frozen=True):
+    """The sender has passed on this many bytes, and so has room for as many more."""
+
+    size: Annotated[int, Meta(ge=1)]
+
+
+class Eof(Message, frozen=True):
+    """The sender has no more bytes."""
+
+
+class Signal(Message, frozen=True):
+    signal: SignalName
+
+
+class Closed(Message, frozen=True):
+    """The last message: the command's exit `code`, an `error`, or both."""
+
+    code: int | None = None
+    error: str | None = None
+
+
+AnyMessage = Open | Opened | Credit | Eof | Resize | Signal | Closed
