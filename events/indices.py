@@ -20,6 +20,9 @@ class Indices:
         self._starts = [each.start for each in ranges]
         self._before = list(accumulate(map(len, ranges), initial=0))
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Indices) and self._ranges == other._ranges
+
     def __len__(self) -> int:
         return self._before[-1]
 

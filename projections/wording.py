@@ -16,7 +16,7 @@ def size(amounts: Mapping[str, int]) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def some(names: Collection[str], separator: str = ", ") -> str:

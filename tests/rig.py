@@ -38,7 +38,7 @@ class Rig:
 
     def cycle(self):
         decisions, self.wake_at = self.scheduler.decide(self.now)
-        commit = PendingCommit(self.state, self.now, Lookups())
+        commit = PendingCommit(self.state, self.now, self._lookups)
         assert commit.add_decisions(decisions) == []
         self._apply(commit)
 

@@ -8,16 +8,18 @@ or a broken connection is noticed even while the data is held up.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import aiohttp
 import msgspec
-from aiohttp import web
 
 from allotd.events import codec
 from allotd.projections.views.streams import AnyMessage, Closed, Credit, Eof, Resize, Signal
 
-Socket = aiohttp.ClientWebSocketResponse[Any] | web.WebSocketResponse
+if TYPE_CHECKING:
+    from aiohttp import web
+
+Socket: TypeAlias = "aiohttp.ClientWebSocketResponse[Any] | web.WebSocketResponse"
 
 DATA, ERROR, MESSAGE = b"\0", b"\1", b"\2"
 PIECE_BYTES = 2**18
@@ -84,15 +86,16 @@ class Stream:
             await self._send(channel + piece)
 
     async def send(self, message: AnyMessage) -> None:
-        await self._send(encode_message(message))
+        """If the other end has gone, `read` says so, after all that it had sent."""
+        with suppress(Broken):
+            await self._send(encode_message(message))
 
     async def read(self) -> tuple[bytes, bytes] | AnyMessage:
         """A message, or a channel with its data. Asking for more is what gives credit."""
         if self._read >= _WINDOW_BYTES // 4:
             size, self._read = self._read, 0
             self._unread -= size
-            with suppress(Broken):
-                await self.send(Credit(size))
+            await self.send(Credit(size))
         item = await self._inbox.get()
         if isinstance(item, Broken):
             self._inbox.put_nowait(item)
@@ -175,11 +178,12 @@ async def relay(one: Socket, other: Socket) -> None:
     """Pass frames both ways until either side closes. A slow side holds up only its sender."""
 
     async def pass_on(source: Socket, target: Socket) -> None:
-        with suppress(ConnectionError, aiohttp.ClientError):
-            while (frame := await source.receive()).type is aiohttp.WSMsgType.BINARY:
+        while (frame := await source.receive()).type is aiohttp.WSMsgType.BINARY:
+            # A target that has gone may have sent last words, which the other way is passing on.
+            with suppress(ConnectionError, aiohttp.ClientError):
                 await target.send_bytes(frame.data)
-                # Neither call waits while its buffer allows, and others must get their turn.
-                await asyncio.sleep(0)
+            # Neither call waits while its buffer allows, and others must get their turn.
+            await asyncio.sleep(0)
 
     ways = [asyncio.create_task(pass_on(*pair)) for pair in ((one, other), (other, one))]
     try:

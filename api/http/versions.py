@@ -14,6 +14,7 @@ from allotd.events.commands import Task
 from allotd.events.config import Config, QueueConfig
 from allotd.events.errors import Invalid
 from allotd.events.versions import API_VERSION, VERSION_HEADER
+from allotd.projections.explain.reasons import ReasonCount, Waiting
 from allotd.projections.views import JobView, Page, Reason, WhyView
 from allotd.projections.views.summaries import JobRow
 
@@ -48,7 +49,17 @@ def first_edition(answer: object) -> object:
             return Page([first_edition(row) for row in answer.items], answer.next)
         case WhyView(reason=reason) | JobRow(reason=reason) if reason in _FIRST_REASONS:
             return replace(answer, reason=_FIRST_REASONS[reason])
+        case Waiting():
+            return replace(answer, reasons=_first_edition_counts(answer.reasons))
     return answer
+
+
+def _first_edition_counts(counts: list[ReasonCount]) -> list[ReasonCount]:
+    merged: dict[Reason | None, ReasonCount] = {}
+    for count in counts:
+        reason = _FIRST_REASONS.get(count.reason, count.reason)
+        merged.setdefault(reason, ReasonCount(reason, 0, count.example)).jobs += count.jobs
+    return sorted(merged.values(), key=lambda count: -count.jobs)
 
 
 def first_edition_task(task: Task) -> Task:

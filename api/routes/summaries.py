@@ -1,6 +1,6 @@
 """The whole cluster at a glance. The dashboard is built on these."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Annotated
 
@@ -90,11 +90,9 @@ async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
         waits = reasons.reasons_of(call.services.explainers.of(state), live)
         views = (job_view(state, job) if isinstance(job, Job) else job for job in shown)
         listed = [summaries.job_row(view, waits.get(view.id)) for view in views]
-        page = Page(listed, listed[-1].number if len(found) > query.limit else None)
-        return first_edition(page) if edition == 1 else page
+        return Page(listed, listed[-1].number if len(found) > query.limit else None)
 
-    edition = caller_version(call.request)
-    return await call.services.answers.get((query, edition == 1), query.stale, rows)
+    return await _cached(call, query, query.stale, rows)
 
 
 @routes.get("/v1/summary/trend", READERS, answer=summaries.TrendView)
@@ -104,7 +102,7 @@ async def get_trend(call: Call, query: TrendQuery) -> Raw:
     async def make() -> summaries.TrendView:
         return summaries.trend(call.backend.state, call.backend.now(), query.span)
 
-    return await call.services.answers.get(query, query.stale, make)
+    return await _cached(call, query, query.stale, make)
 
 
 async def _shared(
@@ -113,4 +111,15 @@ async def _shared(
     async def make() -> object:
         return view(await state_for(call, query))
 
-    return await call.services.answers.get(query, stale, make)
+    return await _cached(call, query, stale, make)
+
+
+async def _cached(
+    call: Call, query: Query, stale: float, make: Callable[[], Awaitable[object]]
+) -> Raw:
+    is_first = caller_version(call.request) == 1
+
+    async def for_caller() -> object:
+        return first_edition(await make()) if is_first else await make()
+
+    return await call.services.answers.get((query, is_first), stale, for_caller)

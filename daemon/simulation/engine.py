@@ -47,6 +47,8 @@ class Simulation:
         self._order = count()
         self._stopping: set[str] = set()
         self._failures: Counter[tuple[str | None, str | None, int | None]] = Counter()
+        self._saved: dict[tuple[str | None, str | None, int | None], float] = {}
+        """The seconds of work that a task did in earlier slices."""
         self._progressed = self._now
         self._patience = _patience(workload, scenario) + stop_seconds
 
@@ -90,10 +92,17 @@ class Simulation:
             allocation = self.state.allocations[id]
             self._post(id, AllocationEnded(outcome), SOURCE)
             self._stopping.discard(id)
-            if allocation.dismissal is None:
+            key, dismissal = (
+                (allocation.job, allocation.task, allocation.index),
+                allocation.dismissal,
+            )
+            if dismissal is None:
                 self._progressed = self._now
-                if outcome == "failed":
-                    self._failures[allocation.job, allocation.task, allocation.index] += 1
+                self._failures[key] += outcome == "failed"
+                self._saved.pop(key, None)
+            elif allocation.cause == "time_limit":
+                self._progressed = self._now
+                self._saved[key] = self._saved.get(key, 0) + dismissal.time - allocation.started
 
     def _schedule(self) -> float:
         """Let the scheduler do all that it has to do now. Gives when to call it again."""
@@ -112,9 +121,9 @@ class Simulation:
     def _start(self, job: str, placed: JobPlaced) -> None:
         for each in placed.allocations:
             self._post(each.id, _RUNNING, SOURCE)
-            failures = self._failures[job, each.task, each.index]
-            run = self._scripts[job].run(each.task, each.index, failures)
-            self._end_in(run.seconds, each.id, run.outcome)
+            key = job, each.task, each.index
+            run = self._scripts[job].run(each.task, each.index, self._failures[key])
+            self._end_in(max(run.seconds - self._saved.get(key, 0), 0), each.id, run.outcome)
 
     def _obey_stops(self) -> None:
         for id in self._changes.take().allocations:

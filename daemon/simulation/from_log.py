@@ -109,9 +109,14 @@ def _open_to_all(record: Record[Any]) -> Record[Any]:
 def _runs(job: Job, attempts: list[Allocation]) -> dict[tuple[str, int], list[Run]]:
     runs: dict[tuple[str, int], list[Run]] = {}
     unnumbered: Counter[str] = Counter()
+    sliced: dict[tuple[str, int | None], float] = {}
     for attempt in sorted(attempts, key=lambda each: (each.started, each.id)):
-        if run := _run(job, attempt):
-            group, index = job.group(attempt.task), attempt.index
+        group, index = job.group(attempt.task), attempt.index
+        earlier = sliced.get((group.name, index), 0)
+        if attempt.dismissal and attempt.cause == "time_limit" and attempt.verdict is None:
+            sliced[group.name, index] = earlier + attempt.dismissal.time - attempt.started
+        elif run := _run(job, attempt):
+            run = run._replace(seconds=run.seconds + sliced.pop((group.name, index), 0))
             if index is None:
                 index = unnumbered[group.name] % group.task.count
                 unnumbered[group.name] += 1
@@ -125,7 +130,7 @@ def _run(job: Job, attempt: Allocation) -> Run | None:
         return None
     end = attempt.end
     cut_by_cancel = job.outcome == "cancelled" and (not end or end.time >= (job.finished or 0))
-    if end is None or cut_by_cancel:
-        return FOR_EVER  # A cancellation is replayed.
+    if end is None or cut_by_cancel or attempt.cause == "time_limit":
+        return FOR_EVER  # A cancellation is replayed, and so is a time limit.
     outcome = end.data.outcome
     return Run(max(end.time - attempt.started, 0), "failed" if outcome == "stopped" else outcome)

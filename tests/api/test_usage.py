@@ -88,7 +88,7 @@ async def test_writes_go_on_meanwhile_and_a_caller_that_leaves_ends_the_child(cl
 
     monkeypatch.setattr(child, "_feed", stuck)
     others = set(psutil.Process().children())
-    asking = asyncio.create_task(cluster.get("/v1/usage"))
+    asking = asyncio.create_task(cluster.get("/v1/usage", at=1))
     await feeding.wait()
     (summing,) = set(psutil.Process().children()) - others
     assert await cluster.step(job("meanwhile", {"cpu": 1})) == ["applied"]

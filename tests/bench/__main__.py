@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 TOPICS = (
-    "speed sharing stalls packing agent importing history accounting simulate dashboard "
+    "speed sharing stalls packing agent lab importing history accounting simulate dashboard "
     "postgres soak"
 )
 

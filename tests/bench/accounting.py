@@ -14,7 +14,7 @@ import psutil
 from tests.bench import long_log
 from tests.bench.figures import MIB, parser_of, show, spread
 from tests.bench.load import timed, writes_during
-from tests.harness import path
+from tests.harness import path, stamp
 from tests.processes import Server
 
 
@@ -32,8 +32,15 @@ async def child_peak(server, during):
 
 
 async def measure(server, size):
+    def found(**filters):
+        return lambda: server.get("/v1/jobs", since=stamp(0), limit=100, **filters)
+
+    show("building the index", events=size, seconds=await timed(found()()))
     idle = await writes_during(server, asyncio.sleep(1))
     queries = {
+        "jobs by user and status": found(user="admin", status="succeeded"),
+        "jobs by name": found(name="job-00000007"),
+        "jobs, where none matches": found(status="failed", search="none"),
         "usage by queue and user": lambda: server.get("/v1/usage"),
         "usage by job": lambda: server.request("GET", "/v1/usage?by=job"),
         "history of an archived job": lambda: server.get(path("history", "job-00000000")),

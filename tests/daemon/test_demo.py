@@ -8,7 +8,7 @@ import aiohttp
 
 from allotd.daemon.demo import showing
 from allotd.projections.state.validate import validate
-from tests.harness import Remote, path
+from tests.harness import Remote, path, until
 
 
 async def test_the_demo_has_gangs_evictions_foreign_work_late_events_and_output(tmp_path):
@@ -22,7 +22,7 @@ async def test_the_demo_has_gangs_evictions_foreign_work_late_events_and_output(
             assert cluster["occupied"]["gpu"] > 0
             assert (await remote.get("/v1/summary"))["overcommitted"] > 0
             assert any(job["min_available"] == "all" for job in await remote.items("/v1/jobs"))
-            assert await remote.items("/v1/events", type="allocation.preempted")
+            await until(lambda: remote.items("/v1/events", type="allocation.preempted"))
             assert max(map(lateness, await remote.items("/v1/events", source="k8s-bridge"))) > 60
 
             running = await remote.items("/v1/allocations", status="running")

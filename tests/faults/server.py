@@ -163,6 +163,7 @@ class Server:
             services=self._services,
             caller=caller,
             still_authorised=lambda: True,
+            check_node=lambda node: None,
         )
         listing = await poll(call, caller.node, query, caller.name)
         self._referee.served(self.writer.state)

@@ -141,6 +141,8 @@ class Simulation:
         type, subject, data = random.choice(
             [
                 ("job.cancelled", job, {}),
+                ("job.requeue_requested", job, {}),
+                ("job.signalled", job, {"signal": "USR1"}),
                 ("job.updated", job, {"priority": random.randint(-1, 9)}),
                 ("job.updated", job, {"held": True}),
                 ("allocation.stop_requested", allocation, {"signal": "kill"}),

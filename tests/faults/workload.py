@@ -55,8 +55,11 @@ def jobs(random):
         spec["preemptible"] = random.random() < 0.85
         if random.random() < 0.3:
             spec["time_limit"] = random.choice([10, 30, 200])
-        if number and random.random() < 0.1:
-            spec["after"] = [f"j{random.randrange(number)}"]
+            spec |= random.choice([{}, {"on_timeout": "requeue", "max_restarts": 1}])
+            spec |= random.choice([{}, {"warning": {"signal": "USR1", "before": 5}}])
+        if number and random.random() < 0.15:
+            kind = random.choice(["after", "after_any", "after_failed", "after_started"])
+            spec[kind] = [f"j{random.randrange(number)}"]
     if random.random() < 0.1:
         specs[NEVER_FITS] = {"tasks": [_task({"cpu": 9})], "queue": queues[0], "priority": 9}
     return specs
@@ -71,6 +74,7 @@ def _shape(random):
             {"tasks": [_task(random.choice(_SMALL + _LARGE), count=random.randint(2, 3))]},
             {"tasks": [_task(small, count=random.randint(2, 3))], "min_available": "all"},
             {"tasks": [_task(small, count=3)], "min_available": 2},
+            {"tasks": [_task(small, indices="1-7:2")], "on_failure": "continue", "max_running": 2},
             {"tasks": [_task(small), _task(other, count=2)], "min_available": "all"},
             {"tasks": [_task(small, min_available=1), _task(other, count=2)], "min_available": 2},
             {

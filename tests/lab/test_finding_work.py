@@ -30,7 +30,7 @@ async def test_last_months_jobs_are_found_with_what_they_used_after_their_node_i
     await lab.cluster.step(event("node.removed", "n1"))
     began = stamp(lab.cluster.clock() - 60)
     await lab.cluster.advance(20 * 86_400)
-    assert not (lab.cluster.state.jobs or lab.cluster.state.nodes)
+    assert lab.cluster.state.jobs == lab.cluster.state.nodes == {}
 
     async def found(*flags, **options):
         return [each["id"] for each in json.loads(await lab("jobs", "--json", *flags, **options))]

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import hashlib
 import os
 import re
@@ -13,7 +14,8 @@ from allotd.api.client.streams import DATA
 from allotd.events.errors import Forbidden
 from allotd.projections.views.streams import Closed, Eof, Open
 from tests.agents import PYTHON, is_gone, reaches, spawn, waiting_for
-from tests.harness import path, until
+from tests.harness import Cluster, config, path, until
+from tests.lab.conftest import Lab
 from tests.terminals import Terminal
 
 SHELL = ("env", "PS1=ready$ ", "bash", "--norc")
@@ -42,7 +44,7 @@ async def use_a_shell(env):
         await terminal.expect("sl3eping")
         terminal.type("\x03")
         await terminal.expect("ready")
-        terminal.type(f"{PYTHON} -c 'x = 6; breakpoint(); print(x * 7)'\r")
+        terminal.type(f"{PYTHON} -c $'x = 6\\nbreakpoint()\\nprint(x * 7)'\r")
         await terminal.expect(r"\(Pdb\)")
         terminal.type("x = 7\rc\r")
         await terminal.expect("49")
@@ -106,6 +108,24 @@ async def test_forward_reaches_the_jobs_own_ports_and_no_other(lab, public):
     async with Client(lab.cluster.url, lab.cluster.token) as client:
         with pytest.raises(Exception, match="no process of the task listens"):
             await client.enter(id, Open(port=daemons_port))
+
+
+async def test_all_of_it_works_through_a_follower(database, tmp_path, public):
+    async with (
+        Cluster(tmp_path / "leader", store=database) as leader,
+        Cluster(tmp_path / "follower", store=database) as follower,
+        contextlib.AsyncExitStack() as stack,
+    ):
+        follower.token = leader.token
+        lab = Lab(follower, tmp_path, public, stack)
+        await lab.agent()
+        await use_a_shell(lab.env)
+        (public / "page").write_bytes(b"x" * 5_000_000)
+        await running(lab, PYTHON, "-c", SERVER, flags=("--workdir", public))
+        await reach_a_server(lab.env, int(await until(lambda: lab("logs", "j"))))
+        assert await lab("run", "--export-env", "printenv", "A", env={"A": "b"}) == "b\n"
+        stranger = {"ALLOTD_TOKEN": await leader.issue("eve", "submitter")}
+        assert "belongs to" in (await lab.attempt("exec", "j", "--", "true", env=stranger))[2]
 
 
 async def test_only_the_owner_and_an_admin_get_in(lab):
@@ -195,14 +215,8 @@ async def test_a_step_that_lingers_is_resumed_after_the_agent_restarts(lab):
 
 async def test_a_job_token_acts_as_a_submitter_and_ends_with_its_task(lab, public):
     await lab.agent()
-    await lab.cluster.step(
-        {
-            "type": "config.changed",
-            "subject": "cluster",
-            "data": {"queues": [{"name": "default", "max_priority": 0}]},
-        }
-    )
-    script = f"echo $ALLOTD_TOKEN > {public}/t; mv {public}/t {public}/token; {waiting_for(public / 'go')}"
+    await lab.cluster.step(config(queues=[{"name": "default", "max_priority": 0}]))
+    script = f"cd {public}; echo $ALLOTD_TOKEN > t; mv t token; {waiting_for('go')}"
     await running(lab, "sh", "-c", script, flags=("--job-token",))
     await until((public / "token").exists)
     env = {"ALLOTD_TOKEN": (public / "token").read_text().strip()}

@@ -72,7 +72,10 @@ async def test_owners_and_admins_are_told_once_across_restarts_and_outages(lab, 
         ((recipients, message),) = await until(lambda: inboxes.mail)
         await until(lambda: b'"unsent":[]' in (lab.folder / "notify/progress.json").read_bytes())
     assert (recipients, message["Subject"]) == (["ada@example.org"], "allotd: job <b> failed")
-    assert "<b>" not in message.get_body(("html",)).get_content()
+    assert (message.get_content_type(), "Job <b> failed" in message.get_content()) == (
+        "text/plain",
+        True,
+    )
 
     await cluster.step(job("b", {}, 2, user="bob"), event("job.cancelled", "b", {"indices": "0"}))
     await cluster.step(event("job.cancelled", "b"))
@@ -91,7 +94,7 @@ async def test_owners_and_admins_are_told_once_across_restarts_and_outages(lab, 
     [
         ("admins: pigeon://u:sesame@roof", "destination 1 of `admins`"),
         ("{}", "no destination"),
-        ("user: {}", "`user`"),
+        ("user: {}", "user"),
     ],
 )
 async def test_a_bad_file_is_refused_without_its_passwords(lab, tmp_path, text, cause):

@@ -152,7 +152,8 @@ def check(seen, model):
 
 def without_order(seen):
     parked = sorted((each["id"], each["waits_for"], each["missing"]) for each in seen["parked"])
-    return {**seen, "parked": parked}
+    jobs = {id: {**job, "number": None} for id, job in seen["jobs"].items()}
+    return {**seen, "parked": parked, "jobs": jobs}
 
 
 @settings(derandomize=True, deadline=None, max_examples=EXAMPLES)

@@ -324,6 +324,33 @@ def drain(hour):
     return *running("j"), draining, at(hour, "allocation.dismissed", "j/0", reason="drain")
 
 
+def warning(hour):
+    job = running("j", time_limit="2h", warning={"signal": "USR1", "before": "1h"})
+    return *job, at(hour, "allocation.warned", "j/0")
+
+
+def array_task(type, **data):
+    def scene(retries):
+        job = running("j", on_failure="continue", retries=retries)
+        return *job, ended(0, "j/0", "failed"), at(1, type, "j/0", **data)
+
+    return scene
+
+
+def time_slice(restarts):
+    job = running("j", time_limit="1h", on_timeout="requeue", max_restarts=restarts)
+    return *job, at(1, "allocation.dismissed", "j/0", reason="time_limit")
+
+
+def node_names(excluded):
+    job = at(0, "job.submitted", "j", tasks=[{"resources": CPU, "exclude": [excluded]}])
+    return job, admitted("j")[1], placing("j")
+
+
+def running_at_once(most):
+    return running("j", count=2, max_running=most)
+
+
 def archived_allocation(id):
     both = reported(0, "a", "n1", cpu=1), reported(0, "b", "n1", cpu=1), ended(0, "a")
     return *both, at(48, "allocation.archived", id, status="succeeded", resources=CPU)
@@ -425,6 +452,12 @@ SECOND_EDITION = [
 # These can't be staged under the first edition.
 ONLY_SECOND_EDITION = [
     (agent, {}, {"agent.user": "bob"}, "runs only the jobs of bob"),
+    (warning, 1, 0.99, "is not near"),
+    (array_task("allocation.retried"), 1, 0, "has used its 0 retries"),
+    (array_task("allocation.given_up", cause="failed"), 0, 1, "has a retry left"),
+    (time_slice, 1, 0, "has no restart left"),
+    (node_names, "n2", "n1", "rule out node n1"),
+    (running_at_once, 2, 1, "max_running"),
     (disruptions, 5, 4, "has not met node_fault 5 times"),
     (edition, False, True, "already under edition 2"),
 ]

@@ -87,7 +87,8 @@ class Life:
 
 async def sample_log():
     life = Life()
-    for chapter in (_setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _mishaps):
+    chapters = _setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _sweeping
+    for chapter in (*chapters, _mishaps):
         await chapter(life)
     return life.writer.store
 
@@ -153,6 +154,26 @@ async def _going_on(life):
     await life.step(event("allocation.stop_requested", "old/0", {"signal": "kill"}))
     await life.step(event("node.cordoned", "g1"), event("node.uncordoned", "g1"))
     await life.step(event("node.cordoned", "c1", {"reason": "too full"}), job("next", {"cpu": 1}))
+
+
+async def _sweeping(life):
+    trial = {"resources": {"slot": 1}, "indices": "1,3", "token": True}
+    warning = {"signal": "USR1", "before": "1m"}
+    array = {"on_failure": "continue", "retries": 1, "time_limit": "5m", "warning": warning}
+    await life.step(
+        node("s1", slot=2), event("job.submitted", "sweep", {"tasks": [trial], **array})
+    )
+    first, _ = life.writer.state.attempts_of("sweep")
+    await life.step(
+        event("allocation.token_issued", first.id, {"sha256": "2" * 64}),
+        event("allocation.entered", first.id, {"command": ["bash"]}),
+        event("job.signalled", "sweep", {"signal": "HUP", "indices": "3"}),
+    )
+    await life.step(event("job.requeue_requested", "sweep"), after=250)
+    await life.end("sweep", "stopped")
+    for _ in range(2):
+        await life.end("sweep", "failed", exit_code=1, cpu_seconds=2.5, peak_memory=2**20)
+        await life.step(after=5)
 
 
 async def _mishaps(life):

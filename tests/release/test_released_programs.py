@@ -59,3 +59,44 @@ async def test_released_commands_read_a_config_with_later_fields(release, cluste
     assert read["queues"] == [{"name": "a", "queues": [{"name": "b"}]}]
     _, out, _ = await allotd("config", "--json", env=environment(cluster))
     assert json.loads(out)["queues"][0]["queues"] == [{"name": "b", **later}]
+
+
+CLIENT = """
+import asyncio
+from allotd.api.client import Client
+
+async def main():
+    async with Client() as client:
+        for job in [each async for each in client.jobs()]:
+            print(job.id, (await client.why(job.id)).reason)
+        assert [each async for each in client.allocations()]
+        assert [each async for each in client.events()]
+
+asyncio.run(main())
+"""
+
+
+async def test_released_programs_work_beside_later_kinds_of_job(release, cluster, tmp_path):
+    def later(name, task=(), **spec):
+        return shell_job(name, "sleep 600", task={"resources": {}, **dict(task)}, **spec)
+
+    async with AgentProcess(cluster, tmp_path / "agent", "old", program=release.program):
+        await cluster.step(
+            later("sweep", {"indices": "3,5"}, on_failure="continue", max_running=1),
+            later("warned", warning={"signal": "USR1", "before": 5}),
+            later("tomorrow", not_before="1d"),
+        )
+        await reaches(cluster, "sweep", "running")
+        assert "needs a newer agent" in await release.allotd(cluster, "why", "warned")
+        code, _, errors = await allotd("exec", "sweep", "--", "true", env=environment(cluster))
+        assert (code, "too old" in errors) == (1, True)
+        assert await release.allotd(cluster, "run", "echo", "hello") == "hello\n"
+        async with AgentProcess(cluster, tmp_path / "agent", "new"):
+            (task,) = await reaches(cluster, "warned", "running")
+            assert task["node"] == "new"
+            reasons = (await release.script(cluster, CLIENT)).splitlines()
+            assert reasons[:3] == ["sweep queue_max", "warned None", "tomorrow held"]
+            for command in (("jobs",), ("jobs", "sweep"), ("history", "warned"), ("usage",)):
+                assert await release.allotd(cluster, *command)
+    waiting = (await cluster.get("/v1/summary/waiting"))["reasons"]
+    assert {each["reason"] for each in waiting} == {"queue_max", "held"}

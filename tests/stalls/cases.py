@@ -154,6 +154,11 @@ ACTS = {
     "hold": lambda s, n: _update(held=True) + _update(held=False),
     "reorder": lambda s, n: [event("job.updated", _nth(s, "running", "jobs", n), {"priority": -n})],
     "cancel": lambda s, n: [event("job.cancelled", "j")],
+    "cancel_task": lambda s, n: [
+        event("job.cancelled", "j", {"indices": str(n % s.count("tasks"))})
+    ],
+    "requeue": lambda s, n: [event("job.requeue_requested", "j")],
+    "signal": lambda s, n: [event("job.signalled", "j", {"signal": "USR1"})],
     "cancel_others": lambda s, n: [event("job.cancelled", _nth(s, "waiting", "jobs", n))],
     "submit": lambda s, n: [job(f"new{n}", {"cpu": 1}, queue="team", priority=n)],
     "depend": lambda s, n: [job(f"next{n}", {"cpu": 1}, after=["j"])],

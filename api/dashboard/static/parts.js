@@ -18,6 +18,8 @@ const STATUSES = {
 export const REASONS = {
   resources: "Not enough is free",
   fragmentation: "Free room is scattered",
+  max_running: "At its max_running",
+  not_before: "Before its start time",
   gang: "The whole gang does not fit",
   queue_max: "A queue's max stops it",
   reserved: "Room is reserved for others",

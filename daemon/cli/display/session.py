@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
-from allotd.api.client.streams import DATA, PIECE_BYTES, Broken, Stream
+from allotd.api.client.streams import DATA, PIECE_BYTES, Stream
 from allotd.events.signals import SignalName
 from allotd.projections.views.streams import Closed, Eof, Open, Resize, Signal
 
@@ -38,11 +38,7 @@ async def attend(stream: Stream, *, stdin: bool, terminal: bool) -> Closed:
     loop, sending = asyncio.get_running_loop(), set[asyncio.Task[None]]()
 
     def send_soon(message: Resize | Signal) -> None:
-        async def send() -> None:
-            with suppress(Broken):
-                await stream.send(message)
-
-        sending.add(task := loop.create_task(send()))
+        sending.add(task := loop.create_task(stream.send(message)))
         task.add_done_callback(sending.discard)
 
     for number in _PASSED_ON:

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import json
 import socket
 import subprocess
 import sys
@@ -11,8 +12,10 @@ from aiohttp.test_utils import RawTestServer
 from allotd.api.client import Client, Unreachable
 from allotd.api.client.transport import parse_urls
 from allotd.events.commands import JobCancelled
+from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, NotFound, Unauthenticated, Unprocessable
+from allotd.projections.views import WhyView
 from tests.certificates import self_signed
 from tests.harness import Cluster, node
 
@@ -147,3 +150,12 @@ async def test_a_certificate_is_trusted_only_by_its_authority(tmp_path):
         async with Client(cluster.url, cluster.token) as client:
             with pytest.raises(Unreachable, match="not trusted"):
                 await client.cluster()
+
+
+def test_what_a_later_daemon_adds_is_ignored():
+    def read(kind, **answer):
+        return Client("localhost:1", "token")._decode(json.dumps(answer).encode(), kind)
+
+    assert read(WhyView, job="j", status="pending", reason="eclipse", message="").reason is None
+    config = read(Config, actions=["allocate", "teleport"], queues=[{"name": "a", "colour": 1}])
+    assert (config.actions, config.queues[0].name) == (("allocate",), "a")

@@ -204,7 +204,6 @@ async def test_a_task_over_its_memory_is_stopped_and_its_end_says_so(cluster, ag
 
 async def test_a_node_that_cannot_start_tasks_is_cordoned(cluster, agent, tmp_path):
     runs = tmp_path / "agents/n1/runs"
-    runs.rename(runs.with_name("aside"))
     runs.touch()
     await cluster.post(config(retry_backoff=0), shell_job("j", "true", retries=99))
     await until(lambda: cluster.state.nodes["n1"].status == "cordoned")

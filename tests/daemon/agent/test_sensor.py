@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pynvml
 import pytest
+from msgspec.structs import replace
 
 from allotd.daemon.agent import hardware
 from allotd.daemon.agent.gpus import Gpus
@@ -30,7 +31,7 @@ def computing(monkeypatch):
         "nvmlDeviceGetName": lambda _: "NVIDIA H100 80GB HBM3",
         "nvmlDeviceGetUtilizationRates": lambda index: SimpleNamespace(gpu=50 * len(pids[index])),
         "nvmlDeviceGetComputeRunningProcesses": lambda index: [
-            SimpleNamespace(pid=pid) for pid in pids[index]
+            SimpleNamespace(pid=pid, usedGpuMemory=MIB) for pid in pids[index]
         ],
     }
     for name, answer in answers.items():
@@ -116,3 +117,5 @@ def test_a_gpu_in_use_is_a_stray_unless_a_task_uses_it(computing, forked, monkey
     assert on_gpus({}) == {str(parent): (1, 2), "unknown": (0,)}
     assert on_gpus({parent: run(devices=(0, 1, 2))}) == {}
     assert sensor.measure({}, whole=True).node.gpu == 2000
+    busy = replace(run(devices=(1, 2)), resources=Resources.of({"gpu": 2}))
+    assert sensor.measure({parent: busy}, whole=True).gpus == {"a": (1, 3 * MIB)}

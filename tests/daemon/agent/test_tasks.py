@@ -41,7 +41,7 @@ class Rig:
         for task in self.following:
             task.cancel()
         self.told = asyncio.Queue()
-        self.tasks = Tasks(self.runs, self.settings, self.told.put_nowait, self)
+        self.tasks = Tasks(self.runs, self.settings, None, self.told.put_nowait, self)
 
     def start(self, *command, user=USER, devices=(), gang=None, **spec):
         run = Run("a/0", f"{os.getpid()}-{next(self.keys)}", "boot", 1, None, SIZE, devices)

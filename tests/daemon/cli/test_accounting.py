@@ -69,6 +69,7 @@ async def test_csv(cluster, allotd):
         {"queue": "default", "user": "admin", "job": f"'{FORMULA}"}
         | {"cpu_hours": "3.0", "memory_gib_hours": "4.5", "gpu_hours": "0.0"}
         | {"since": "", "until": "2023-11-15T01:30:00Z", "seq": str(cluster.state.seq)}
+        | {"idle_cpu_hours": "0.0", "idle_memory_gib_hours": "0.0", "idle_gpu_hours": "0.0"}
     ]
 
 

@@ -100,6 +100,19 @@ def test_a_time_limit_ends_a_job():
     assert (summary.finished, summary.waits.longest) == (2, pytest.approx(30 * 24 * HOUR + 10))
 
 
+def test_an_array_goes_on_past_a_failure_and_keeps_to_its_max_running():
+    array = submitted(0, "a", count=3, on_failure="continue", max_running=1)
+    ran = placed(0, "a", dict.fromkeys("xyz", "n1"), cpu=1), ended(1, "x", "failed")
+    workload = log(registered(0, "n1"), array, *ran, ended(2, "y"), ended(3, "z"))
+    assert simulate(workload)[0].duration == pytest.approx(6 * HOUR)
+
+
+def test_a_run_in_slices_keeps_what_it_has_done():
+    long = job("j", 0, 250, {"cpu": 1}, time_limit=100, on_timeout="requeue")
+    [result] = simulate(trace(nodes(1, cpu=1), long))
+    assert (result.finished, result.duration) == (1, 250 + 2 * 10)
+
+
 def test_a_cluster_is_made_up_from_the_peak_demand():
     gpu = [job(f"g{n}", n, 100, {"gpu": 4, "cpu": 10}, selector={"x": "y"}) for n in range(4)]
     workload = trace({}, *gpu, job("c", 5, 10, {"cpu": 5}, 20), job("late", 500, 1, {"cpu": 5}))
