@@ -6,7 +6,7 @@ import msgspec
 
 from allotd.events.errors import Invalid
 from allotd.events.quantities import Resources
-from allotd.events.signals import SignalName
+from allotd.events.signal_names import SignalName
 from allotd.events.times import Deadline, Duration
 
 T = TypeVar("T")

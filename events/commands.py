@@ -12,7 +12,8 @@ from allotd.events.data import Command, Count, Name, Priority, Strict, check_nam
 from allotd.events.errors import Invalid
 from allotd.events.indices import Indices, parse_indices
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.events.signals import Audience, SignalName
+from allotd.events.signal_names import SignalName
+from allotd.events.signals import Audience
 from allotd.events.times import Deadline, Duration
 
 TaskCount = Annotated[int, msgspec.Meta(ge=1, le=limits.JOB_TASKS)]
@@ -23,6 +24,8 @@ Dependency = Literal["after", "after_any", "after_failed", "after_started"]
 
 DEFAULT_QUEUE = "default"
 
+_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,19}")
+
 
 class Mount(Strict, frozen=True):
     """A host's folder in a container, at `target` or else at the same path."""
@@ -30,6 +33,33 @@ class Mount(Strict, frozen=True):
     source: str
     target: str | None = None
     read_only: bool = False
+
+
+class Requirement(Strict, frozen=True):
+    """A test of a node's `label`, or without one of its id. `above` and `below` compare whole
+    numbers.
+    """
+
+    label: Name | None = None
+    operator: Literal["in", "not_in", "exists", "absent", "above", "below"] = "in"
+    values: tuple[str, ...] = ()
+
+    def holds(self, value: str | None) -> bool:
+        if self.operator in ("in", "not_in"):
+            return (value in self.values) == (self.operator == "in")
+        if self.operator in ("exists", "absent"):
+            return (value is None) == (self.operator == "absent")
+        if value is None or not _WHOLE_NUMBER.fullmatch(value):
+            return False
+        difference = int(value) - int(self.values[0])
+        return difference > 0 if self.operator == "above" else difference < 0
+
+    def check(self, path: str) -> None:
+        if self.operator in ("above", "below"):
+            if len(self.values) != 1 or not _WHOLE_NUMBER.fullmatch(self.values[0]):
+                raise Invalid(f"`{path}`: `{self.operator}` takes one whole number")
+        elif bool(self.values) != (self.operator in ("in", "not_in")):
+            raise Invalid(f"`{path}`: `values` go with `in` and `not_in`, which need some")
 
 
 class EarlyWarning(Strict, frozen=True):
@@ -74,6 +104,8 @@ class Task(Strict, frozen=True):
     token: bool = False
     interactive: bool = False
     idle: bool = False
+    overwrite: bool = False
+    affinity: tuple[tuple[Requirement, ...], ...] = ()
 
     def __post_init__(self) -> None:
         if self.indices is not None:
@@ -100,7 +132,7 @@ class Task(Strict, frozen=True):
     def needs_later_agent(self) -> bool:
         """Whether an agent of 0.1.0 can't run it as it is meant."""
         files = self.error or self.mounts or self.environment or self.script or self.upload
-        runs = self.token or self.interactive or self.idle
+        runs = self.token or self.interactive or self.idle or self.overwrite
         return bool(files or runs or (self.image and self.entrypoint is not None))
 
     def check(self, path: str) -> None:
@@ -121,6 +153,9 @@ class Task(Strict, frozen=True):
         for text in (*self.arguments, self.image, *files):
             if text and "\0" in text:
                 raise Invalid(f"`{path}` holds a NUL character in {text[:60]!r}")
+        for term in self.affinity:
+            for requirement in term:
+                requirement.check(f"{path}.affinity")
         if self.nodes == ():
             raise Invalid(f"`{path}.nodes` names no node")
         if self.mounts:
@@ -173,6 +208,7 @@ class JobSubmitted(Command, frozen=True):
     on_timeout: Literal["fail", "requeue"] = "fail"
     max_restarts: Count = 100
     on_evicted: Literal["requeue", "fail"] = "requeue"
+    max_per_node: TaskCount | None = None
 
     def dependencies(self) -> list[tuple[Dependency, str]]:
         if not (self.after or self.after_any or self.after_failed or self.after_started):

@@ -214,6 +214,7 @@ class AllocationArchived(Decision, frozen=True):
     peak_memory: float | None = None
     gpu_seconds: float | None = None
     peak_gpu_memory: float | None = None
+    number: int | None = None
 
     @property
     def final(self) -> bool:

@@ -54,3 +54,9 @@ class Unavailable(Refusal):
     """The log can't be written now. The write may have taken effect: retry with the same ids."""
 
     status = 503
+
+
+def refusal_for(status: int) -> type[Refusal]:
+    """What an answer with this HTTP status means."""
+    known = {kind.status: kind for kind in Refusal.__subclasses__()}
+    return known.get(status, Unavailable if status >= 500 or status == 408 else Invalid)

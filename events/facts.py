@@ -15,7 +15,6 @@ ExitCode = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**32)]
 Measure = Annotated[float, msgspec.Meta(ge=0, le=2**53)]
 Outcome = Literal["succeeded", "failed", "stopped"]
 
-GPU_MODEL_LABEL = "gpu.model"
 ENGINE_LABEL = "container.engine"
 """`podman`, `docker`, or `none` on a node that must get no task with an `image`."""
 AGENT_ID_LABEL = "agent.id"

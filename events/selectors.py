@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from allotd.events.facts import GPU_MODEL_LABEL
+GPU_MODEL_LABEL = "gpu.model"
 
 _BRANDS = {"nvidia", "tesla", "geforce", "quadro"}
 _DETAIL = re.compile(r"\d+gb|hbm\d?e?|sxm\d?|pcie")

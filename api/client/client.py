@@ -25,7 +25,8 @@ from allotd.events.decisions import Role
 from allotd.events.envelope import Event, encode_events
 from allotd.events.errors import TooLarge, Unprocessable
 from allotd.events.record import Line, Receipt, Result
-from allotd.events.signals import Audience, SignalName
+from allotd.events.signal_names import SignalName
+from allotd.events.signals import Audience
 from allotd.events.versions import AGENT_HEADER
 from allotd.projections import views
 from allotd.projections.views import Page

@@ -72,8 +72,11 @@ class Stream:
         await self.close()
 
     async def close(self) -> None:
-        with suppress(TimeoutError, ConnectionError):
-            await asyncio.wait_for(self._socket.close(), 2)
+        with suppress(TimeoutError, ConnectionError, aiohttp.ClientError):
+            async with asyncio.timeout(2):
+                if self.was_closed:  # So that a step need not linger to say it again.
+                    await self._socket.send_bytes(encode_message(Closed()))
+                await self._socket.close()
         self._receiving.cancel()
 
     async def write(self, data: bytes, channel: bytes = DATA) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
-from http import HTTPStatus
 from pathlib import Path
 from urllib.parse import quote, urlencode
 
@@ -14,18 +13,12 @@ import tenacity
 from yarl import URL
 
 from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, Socket
-from allotd.events import errors
-from allotd.events.errors import Invalid, Overloaded, Refusal, Unavailable
+from allotd.events.errors import Invalid, Overloaded, Unavailable, refusal_for
 from allotd.events.versions import API_VERSION, VERSION_HEADER
 
 WRITTEN = "Allotd-Written"
 """The header that gives the `seq` of the caller's latest write, for a read to show."""
 
-_REFUSALS: dict[int, type[Refusal]] = {
-    kind.status: kind
-    for kind in vars(errors).values()
-    if isinstance(kind, type) and issubclass(kind, Refusal) and kind is not Refusal
-}
 _CONNECT_SECONDS = 3
 _DOUBT_SECONDS = 1
 _PROBE_SECONDS = 2
@@ -234,6 +227,4 @@ def _failure(url: str, response: aiohttp.ClientResponse, answer: bytes) -> Excep
     except msgspec.DecodeError:
         cause = f"{response.status} {response.reason} came from something that is not allotd"
         return Unreachable(url, cause, lasting=response.status < 500 and response.status != 429)
-    passing = response.status >= 500 or response.status == HTTPStatus.REQUEST_TIMEOUT
-    kind = _REFUSALS.get(response.status, Unavailable if passing else Invalid)
-    return kind(problem.detail, problem.index)
+    return refusal_for(response.status)(problem.detail, problem.index)

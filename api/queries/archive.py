@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import Data
-from allotd.events.decisions import AllocationArchived, JobArchived, NodeArchived
+from allotd.events.decisions import AllocationArchived, JobArchived, JobPlaced, NodeArchived
 from allotd.events.indices import parse_indices
 from allotd.events.log import Store
 from allotd.events.log.reading import line_at
@@ -90,11 +90,14 @@ async def _job_view(
     )
 
 
-async def job_numbered(store: Store, state: Projection, number: int) -> str | None:
-    """A job's number is the `seq` of its submission."""
+async def job_numbered(
+    store: Store, state: Projection, number: int, *, or_task: bool = False
+) -> str | None:
+    """A job's number is the `seq` of its submission, and a task's that of its placement."""
+    types = (JobSubmitted.TYPE, JobPlaced.TYPE) if or_task else (JobSubmitted.TYPE,)
     line = await line_at(store, number) if number <= state.seq else b""
     record = decode_line(line) if line else None
-    return record.subject if record and record.type == JobSubmitted.TYPE else None
+    return record.subject if record and record.type in types else None
 
 
 async def job_meant(store: Store, state: Projection, name: str) -> str:
@@ -128,5 +131,6 @@ def _allocation_view(id: str, last: AllocationArchived) -> AllocationView:
         message=last.message,
         cause=last.cause,
         restarts=last.restarts,
+        number=last.number,
         **measures_of(last),
     )

@@ -32,12 +32,15 @@ class Search:
     until: float = math.inf
     after: int | None = None
     newest_first: bool = False
+    active: bool = False
 
 
 def live_jobs(state: Projection, search: Search) -> Iterator[Job]:
     jobs = _from_cursor(state, search)
     if (statuses := search.statuses) is not None:
         jobs = (job for job in jobs if job.status in statuses)
+    if search.active:
+        jobs = (job for job in jobs if not job.outcome or job.active)
     if (text := search.text) is not None:
         jobs = (j for j in jobs if text in j.id.lower() or text in (j.spec.name or "").lower())
     if search.owner is not None:
@@ -70,7 +73,8 @@ async def all_jobs(
 
 
 async def numbered_jobs(store: Store, state: Projection, numbers: list[int]) -> list[Job | JobView]:
-    ids = list(filter(None, [await job_numbered(store, state, number) for number in numbers]))
+    found_ids = [await job_numbered(store, state, number, or_task=True) for number in numbers]
+    ids = list(dict.fromkeys(filter(None, found_ids)))
     live = {id: state.jobs[id] for id in ids if id in state.jobs}
     found = live | await archived_jobs(store, state, [id for id in ids if id not in live])
     return [found[id] for id in ids if id in found]

@@ -14,6 +14,7 @@ from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
 from allotd.api.http.routing import Routes
 from allotd.api.queries.archive import archived_job, job_meant
+from allotd.api.queries.details import add_details
 from allotd.api.queries.jobs import Search, all_jobs, live_jobs, number_of, numbered_jobs
 from allotd.api.routes.as_of import AtQuery, state_for
 from allotd.events.as_of import parse_instant
@@ -44,10 +45,15 @@ class JobsQuery(AtQuery, frozen=True):
         Annotated[str, Meta(description="Not finished by this time. Includes archived jobs")] | None
     ) = None
     until: Annotated[str, Meta(description="Submitted before this time")] | None = None
+    active: Annotated[bool, Meta(description="Only those unfinished, or still stopping")] = False
 
 
 class NumbersQuery(JobsQuery, frozen=True):
-    number: Annotated[str, Meta(description="Up to 100 numbers, with commas")] | None = None
+    number: (
+        Annotated[str, Meta(description="Up to 100 numbers of jobs or their tasks, with commas")]
+        | None
+    ) = None
+    details: bool = False
 
 
 @routes.get("/v1/jobs", READERS)
@@ -59,15 +65,23 @@ async def list_jobs(call: Call, query: NumbersQuery) -> Page[JobView]:
         return job_for(call.caller, entities.job_view(state, job) if isinstance(job, Job) else job)
 
     if query.number is None:
-        return page(await search_jobs(call, state, query), query.limit, number_of, view)
-    if not re.fullmatch(r"[0-9]{1,15}(,[0-9]{1,15}){0,99}", query.number):
+        found = page(await search_jobs(call, state, query), query.limit, number_of, view)
+    else:
+        jobs = await numbered_jobs(call.backend.store, state, _numbers(query, query.number))
+        found = Page([view(job) for job in jobs], None)
+    if query.details:
+        await add_details(
+            call.backend.store, call.services.explainers.of(state), state, found.items
+        )
+    return found
+
+
+def _numbers(query: NumbersQuery, text: str) -> list[int]:
+    if not re.fullmatch(r"[0-9]{1,15}(,[0-9]{1,15}){0,99}", text):
         raise Invalid("`number` takes up to 100 whole numbers, with commas")
-    if replace(query, number=None, at=None, limit=DEFAULT_LIMIT) != NumbersQuery():
+    if replace(query, number=None, at=None, limit=DEFAULT_LIMIT, details=False) != NumbersQuery():
         raise Invalid("`number` can't be combined with another filter")
-    numbers = sorted(set(map(int, query.number.split(","))))
-    return Page(
-        [view(job) for job in await numbered_jobs(call.backend.store, state, numbers)], None
-    )
+    return sorted(set(map(int, text.split(","))))
 
 
 @routes.get("/v1/jobs/{id}", READERS)
@@ -89,7 +103,7 @@ async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
 
 async def search_jobs(call: Call, state: Projection, query: JobsQuery) -> Iterable[Job | JobView]:
     search = search_of(query)
-    if query.since is None:
+    if query.since is None or query.active:
         return live_jobs(state, search)
     return await all_jobs(call.backend.store, call.services.index, state, search, query.limit + 1)
 
@@ -112,4 +126,5 @@ def search_of(query: JobsQuery) -> Search:
     if since > until:
         raise Invalid("`since` is after `until`")
     names = query.queue, query.owner, query.user, query.name, query.search and query.search.lower()
-    return Search(statuses, *names, since, until, query.after, query.order == "newest")
+    newest_first = query.order == "newest"
+    return Search(statuses, *names, since, until, query.after, newest_first, query.active)

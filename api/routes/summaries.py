@@ -1,6 +1,7 @@
 """The whole cluster at a glance. The dashboard is built on these."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from itertools import islice
 from typing import Annotated
 
@@ -35,6 +36,11 @@ class NodeMapQuery(SummaryQuery, frozen=True):
     group: Annotated[Name, Meta(description="The label that gives `group`")] | None = None
 
 
+class NodeTypesQuery(SummaryQuery, frozen=True):
+    labels: Annotated[str, Meta(description="The starts of labels, with commas")] = ""
+    ids: bool = False
+
+
 class WaitingQuery(AtQuery, frozen=True):
     stale: Stale = FRESH
 
@@ -66,6 +72,14 @@ async def get_node_map(call: Call, query: NodeMapQuery) -> Raw:
     """One resource of every node, in one compact answer."""
     wanted = query.resource, query.status, query.search, query.group
     return await _shared(call, query, query.stale, lambda state: summaries.node_map(state, *wanted))
+
+
+@routes.get("/v1/summary/node-types", READERS, answer=list[summaries.NodeType])
+async def get_node_types(call: Call, query: NodeTypesQuery) -> Raw:
+    """The sizes of node that there are, so that a client can shape a job to fit."""
+    starts = tuple(filter(None, query.labels.split(",")))
+    types = partial(summaries.node_types, prefixes=starts, with_ids=query.ids)
+    return await _shared(call, query, query.stale, types)
 
 
 @routes.get("/v1/summary/waiting", READERS, answer=reasons.Waiting)

@@ -62,10 +62,10 @@ class Account:
         with self._opening(field, path):
             return Path(os.path.realpath(path, strict=True))
 
-    def open_output(self, path: str, field: str = "output") -> int:
+    def open_output(self, path: str, field: str, *, overwrite: bool) -> int:
         with self._opening(field, path):
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
-            return os.open(path, flags, 0o666)
+            return os.open(path, flags | os.O_TRUNC * overwrite, 0o666)
 
     def read_env_file(self, path: str) -> dict[str, str]:
         """No error quotes the file, since errors go into the log and it holds secrets."""

@@ -12,7 +12,7 @@ _READ_BYTES = 2**16
 class Capture:
     def __init__(self, sandbox: Sandbox) -> None:
         plan = sandbox.plan
-        self._account = sandbox.account
+        self._account, self._overwrite = sandbox.account, plan.overwrite
         self._kept = OutputWriter(sandbox.home, plan.output_limit)
         self.problem: str | None = None
         self.pipes: dict[int, tuple[str, int] | None] = {}
@@ -51,5 +51,10 @@ class Capture:
         os.set_blocking(ours, False)
         # So that the task can open /dev/stdout again.
         os.fchown(theirs, self._account.uid, -1)
-        self.pipes[ours] = (path, self._account.open_output(path, field)) if path else None
+        self.pipes[ours] = None
+        if path:
+            self.pipes[ours] = (
+                path,
+                self._account.open_output(path, field, overwrite=self._overwrite),
+            )
         return theirs

@@ -68,6 +68,7 @@ class Plan(msgspec.Struct):
     """A signal, who gets it, and how long before the stop signal."""
     interactive: bool = False
     idle: bool = False
+    overwrite: bool = False
     attachments: dict[str, str] = {}
     """The files that the agent has fetched, by the task's field."""
     scratch: str | None = None

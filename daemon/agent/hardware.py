@@ -17,8 +17,8 @@ from allotd.daemon.agent import containers
 from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.users import Users
 from allotd.events.errors import Invalid
-from allotd.events.facts import GPU_MODEL_LABEL
 from allotd.events.quantities import Resources, describe
+from allotd.events.selectors import GPU_MODEL_LABEL
 
 log = structlog.get_logger()
 

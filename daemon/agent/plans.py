@@ -1,6 +1,5 @@
 """From an assignment to the plan that its supervisor follows."""
 
-import re
 from pathlib import Path
 
 from msgspec import Struct
@@ -9,7 +8,9 @@ from allotd.daemon.agent import containers
 from allotd.daemon.agent.folder import RUN_VARIABLE, Container, Plan
 from allotd.daemon.agent.messages import Run, Start
 from allotd.daemon.agent.scratch import CA_FILE
+from allotd.events import hostlists
 from allotd.events.commands import Mount
+from allotd.events.file_patterns import expand
 from allotd.projections.views.assignments import Gang, Stopping
 
 
@@ -58,6 +59,8 @@ def make_plan(
         RUN_VARIABLE: run.key,
         "ALLOTD_JOB": assignment.job,
         "ALLOTD_JOB_NUMBER": str(assignment.number),
+        "ALLOTD_TASK_NUMBER": str(assignment.task_number),
+        "ALLOTD_CPUS": f"{run.resources.numbers.get('cpu', 0):g}",
         "ALLOTD_RESTARTS": str(assignment.restarts),
         "ALLOTD_TASK": assignment.task or "",
         "ALLOTD_TASK_INDEX": index,
@@ -72,15 +75,18 @@ def make_plan(
         fixed_env["ALLOTD_CA_FILE"] = str(scratch / CA_FILE)
     if assignment.gang and assignment.gang.nodes:
         fixed_env["ALLOTD_NODES"] = ",".join(assignment.gang.nodes)
+        fixed_env["ALLOTD_HOSTLIST"] = hostlists.compress(assignment.gang.nodes)
     stopping = assignment.stopping or Stopping()
     grace = settings.grace if stopping.grace is None else stopping.grace
     if assignment.stopping:
         grace = min(grace, stopping.max_grace)
     warning = stopping.warning
-    gang_env = _gang_env(assignment.gang, len(run.devices)) if assignment.gang else {}
+    gang = assignment.gang
+    gang_env = _gang_env(gang, len(run.devices)) if gang and not gang.runs_steps else {}
     # The letters are those of Slurm's file name patterns.
     fields = {"j": assignment.job, "a": index, "N": settings.node, "u": start.user}
     fields |= {"number": str(assignment.number), "index": index}
+    fields["task_number"] = str(assignment.task_number)
     return Plan(
         command=command,
         user=start.user,
@@ -88,20 +94,21 @@ def make_plan(
         fixed_env=fixed_env,
         env_file=spec.env_file,
         workdir=spec.workdir,
-        output=spec.output and _expand(spec.output, fields),
+        output=spec.output and expand(spec.output, fields),
         container=container,
         cgroup=str(settings.cgroup / run.key) if settings.cgroup and not container else None,
         cores=run.resources.numbers.get("cpu", 0),
         memory=run.resources.get("memory", 0),
         grace=grace,
         output_limit=settings.output_limit,
-        error=spec.error and _expand(spec.error, fields),
+        error=spec.error and expand(spec.error, fields),
         stop_signal=stopping.signal,
         warning=(str(warning.signal), warning.to, min(float(warning.before), grace / 2))
         if warning
         else None,
         interactive=spec.interactive,
         idle=spec.idle,
+        overwrite=spec.overwrite,
         attachments=attachments or {},
         scratch=str(scratch) if spec.script or spec.upload or ca_file else None,
         ca_file=str(ca_file) if ca_file else None,
@@ -124,15 +131,3 @@ def _gang_env(gang: Gang, gpus: int) -> dict[str, str]:
         "PET_MASTER_PORT": gang.port,
     }
     return {name: str(value) for name, value in values.items()}
-
-
-def _expand(pattern: str, fields: dict[str, str]) -> str:
-    def value(match: re.Match[str]) -> str:
-        if match["name"]:
-            return fields[match["name"]].zfill(int(match["width"] or 0))
-        letter = match["letter"]
-        return "%" if letter == "%" else fields.get(letter, match[0]).replace("/", "_")
-
-    return re.sub(
-        r"%(?:\{(?P<name>number|index)(?::(?P<width>\d\d?))?\}|(?P<letter>.))", value, pattern
-    )

@@ -14,9 +14,11 @@ import msgspec
 from allotd.daemon.agent import cgroups, containers, processes, scratch
 from allotd.daemon.agent.account import Account, CannotStart
 from allotd.daemon.agent.folder import Plan
+from allotd.projections.views.streams import Open
 
 Stdio = tuple[int, int, int]
 
+_DEVICES = "CUDA_VISIBLE_DEVICES"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -59,17 +61,13 @@ class Sandbox:
         command = containers.command(plan, self.account, env, self.home / "env", options)
         return self._spawn_engine(command, stdio, terminal)
 
-    def start_step(
-        self,
-        command: Sequence[str],
-        stdio: Stdio,
-        env: Mapping[str, str],
-        workdir: str | None,
-        *,
-        terminal: bool,
-    ) -> int:
-        """A step may have variables of its own, but not other devices."""
-        env = {**self._env, **env, **self.plan.fixed_env}
+    def start_step(self, request: Open, stdio: Stdio, env: Mapping[str, str]) -> int:
+        """A step may have variables of its own, but no devices beyond the task's."""
+        command, workdir, terminal = request.command or (), request.workdir, bool(request.terminal)
+        env = {**(self._env if request.inherit else {}), **env, **self.plan.fixed_env}
+        if request.devices is not None:
+            own = enumerate(env[_DEVICES].split(","))
+            env[_DEVICES] = ",".join(each for position, each in own if position in request.devices)
         if container := self.plan.container:
             env_file = self.home / f"env.{os.getpid()}"
             options = containers.stdio_options(stdin=True, terminal=terminal)

@@ -65,16 +65,11 @@ class Step:
         if request.step:
             self._listener = control.listen(sandbox.home, control.step_socket(request.step))
         stdio = self._make_terminal() if request.terminal else self._make_pipes()
-        env, terminal = (
-            {**(request.env or {}), folder.STEP_VARIABLE: self._mark},
-            bool(request.terminal),
-        )
+        env = {**(request.env or {}), folder.STEP_VARIABLE: self._mark}
         if request.command:
-            self._pid = sandbox.start_step(
-                request.command, stdio, env, request.workdir, terminal=terminal
-            )
+            self._pid = sandbox.start_step(request, stdio, env)
         else:
-            self._pid = sandbox.start(stdio, env, terminal=terminal)
+            self._pid = sandbox.start(stdio, env, terminal=bool(request.terminal))
         for descriptor in set(stdio):
             os.close(descriptor)
 
@@ -97,7 +92,7 @@ class Step:
             ("error", request.error, stderr),
         ):
             if path:
-                file = account.open_output(path, field)
+                file = account.open_output(path, field, overwrite=request.overwrite)
                 os.set_blocking(file, True)
                 os.dup2(file, target, inheritable=False)
                 os.close(file)

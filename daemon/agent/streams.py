@@ -12,7 +12,16 @@ from typing import Any
 
 from allotd.api.client.streams import DATA, ERROR, PIECE_BYTES, Stream
 from allotd.daemon.agent import control, descriptors, folder, ports
-from allotd.projections.views.streams import AnyMessage, Closed, Eof, Open, Opened, Resize, Signal
+from allotd.projections.views.streams import (
+    STEP_IS_OVER,
+    AnyMessage,
+    Closed,
+    Eof,
+    Open,
+    Opened,
+    Resize,
+    Signal,
+)
 
 _END_OF_INPUT = b"\x04"
 
@@ -48,9 +57,7 @@ async def serve_step(stream: Stream, request: Open, home: Path) -> None:
             await stream.send(answer)
             await _Bridge(stream, step, ends).run()
         else:
-            gone = (
-                "the step is over" if request.resume else "the task is over, or predates its agent"
-            )
+            gone = STEP_IS_OVER if request.resume else "the task is over, or predates its agent"
             await stream.send(answer or Closed(error=gone))
 
 

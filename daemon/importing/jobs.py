@@ -6,7 +6,7 @@ from allotd.api.client import Client
 from allotd.events.commands import JobSubmitted
 from allotd.events.errors import NotFound
 from allotd.events.parser.entries import IN_SEQUENCE, Entry
-from allotd.events.parser.errors import quoted
+from allotd.events.quoting import quoted
 from allotd.events.times import describe_duration
 from allotd.projections.state.queues import Queue, longest_time_limit
 

@@ -10,7 +10,7 @@ from allotd.events import codec, limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.errors import Conflict, Refusal
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
+from allotd.events.quoting import quoted
 
 
 class Poster:

@@ -16,7 +16,7 @@ from allotd.events.data import Data
 from allotd.events.decisions import JobClaimed, JobPlaced, Slot
 from allotd.events.envelope import Event
 from allotd.projections.fit.feasibility import is_infeasible, needs_unready_node
-from allotd.projections.fit.gangs import Binding, demand_of
+from allotd.projections.fit.gangs import Binding, demand_of, in_order_of_nodes
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.waiting import reservers_in
@@ -179,6 +179,8 @@ class Cycle:
     ) -> None:
         """Decide on bindings whose room is already taken from the table."""
         job, placements = request.job, []
+        if len(bindings) > 1:
+            bindings = in_order_of_nodes(job, bindings, self.table.ids)
         for binding in bindings:
             row = binding.location.row
             placements.append(self._attempts.placement(job, binding, self.table))

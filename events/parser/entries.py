@@ -11,7 +11,8 @@ import msgspec
 from allotd.events import codec
 from allotd.events.config import Config
 from allotd.events.envelope import Event
-from allotd.events.parser.errors import ParseError, place, printable
+from allotd.events.parser.errors import ParseError, place
+from allotd.events.quoting import printable
 
 NO_AGENT = "no-agent"
 """The taint of a node that another scheduler runs. An agent's registration clears it."""

@@ -1,6 +1,7 @@
 """The one error that reading can raise."""
 
 from allotd.events.errors import Invalid
+from allotd.events.quoting import printable
 
 
 class ParseError(Invalid):
@@ -15,13 +16,3 @@ class ParseError(Invalid):
 
 def place(file: str, line: int | None) -> str:
     return file if line is None else f"{file}, line {line}"
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def quoted(value: object) -> str:
-    """A value from a file, short enough for a message."""
-    text = repr(value)
-    return text if len(text) <= 62 else f"{text[:60]}..."

@@ -14,10 +14,11 @@ from allotd.events.parser.dialects.kudo.reader import KudoReader, dialects_of
 from allotd.events.parser.dialects.manifests import Manifests, is_manifest
 from allotd.events.parser.dialects.slurm import history, nodes, sbatch, sinfo
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
-from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text import rows
 from allotd.events.parser.text.documents import WATCH_EVENT, Document, is_json, read_documents
 from allotd.events.parser.text.source import Source
+from allotd.events.quoting import quoted
 
 Format = Literal[
     "allotd",

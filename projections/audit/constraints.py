@@ -19,8 +19,10 @@ def of_placements(pending: PendingState, record: Record[JobPlaced]) -> Iterator[
     counts = Counter((e.node, e.task) for e in record.data.allocations if e.node in nodes)
     kinds = [kind for kind in CONSTRAINTS if pending.rules >= kind.AUDITED_SINCE]
     first = pending.placed_on.get(job.id)
+    by_node: dict[str, dict[str, int]] = {}
     for (id, group), count in counts.items():
-        placed = _Placed(pending, job, job.group(group).task, nodes[id], group, count, first)
+        by_node.setdefault(id, {})[group] = count
+        placed = _Placed(pending, job, job.group(group).task, nodes[id], group, by_node[id], first)
         for kind in kinds:
             yield from kind.audit(placed)
         first = first or id
@@ -28,7 +30,7 @@ def of_placements(pending: PendingState, record: Record[JobPlaced]) -> Iterator[
 
 def of_slot(pending: PendingState, job: Job, group: str, node: Node) -> Iterator[str]:
     """The job's other tasks may move before the slot is used, so only the node is judged."""
-    placed = _Placed(pending, job, job.group(group).task, node, group, 1, None)
+    placed = _Placed(pending, job, job.group(group).task, node, group, {group: 1}, None)
     for kind in CONSTRAINTS:
         if issubclass(kind, NodeConstraint):
             yield from kind.audit(placed)
@@ -41,7 +43,8 @@ class _Placed:
     task: Task
     node: Node
     group: str
-    count: int
+    counts: dict[str, int]
+    """What the decision puts on the node, by group."""
     first_node: str | None
     """Where this commit placed an earlier task of the job. That one has been audited already."""
 
@@ -49,13 +52,15 @@ class _Placed:
     def name(self) -> str:
         return f"group {self.group}"
 
-    def tasks_on_node(self) -> int:
+    def tasks_on_node(self, *, any_group: bool = False) -> int:
         job, node, use = self.job, self.node, self.pending.nodes.get(self.node.id)
+        groups = job.groups if any_group else [self.group]
         among = min(node.allocations, self.pending.state.attempts.get(job.id, {}), key=len).values()
         live = sum(
-            a.live and (a.node, a.job, a.task) == (node.id, job.id, self.group) for a in among
+            a.live and (a.node, a.job) == (node.id, job.id) and a.task in groups for a in among
         )
-        return self.count + live + (use.tasks[job.id, self.group] if use else 0)
+        new = (self.counts.get(g, 0) + (use.tasks[job.id, g] if use else 0) for g in groups)
+        return live + sum(new)
 
     def other_nodes(self) -> Iterable[Node]:
         state, counts = self.pending.state, self.job.counts

@@ -4,8 +4,9 @@ To add one, subclass `NodeConstraint` or `GangConstraint` and list it in `CONSTR
 """
 
 from allotd.projections.constraints.base import Constraint
-from allotd.projections.constraints.gangs import MaxPerNode, Within
+from allotd.projections.constraints.gangs import JobMaxPerNode, MaxPerNode, Within
 from allotd.projections.constraints.nodes import (
+    Affinity,
     AgentVersion,
     ContainerEngine,
     NodeNames,
@@ -17,6 +18,7 @@ from allotd.projections.constraints.nodes import (
 # `why` blames the first of these that a node fails.
 CONSTRAINTS: tuple[type[Constraint], ...] = (
     Selector,
+    Affinity,
     NodeNames,
     Tolerations,
     ContainerEngine,
@@ -24,4 +26,5 @@ CONSTRAINTS: tuple[type[Constraint], ...] = (
     RunsAs,
     Within,
     MaxPerNode,
+    JobMaxPerNode,
 )

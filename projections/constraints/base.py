@@ -26,8 +26,8 @@ class Peers(Protocol):
     def anchor(self) -> int | None:
         """The row of a node that the job is on."""
 
-    def by_node(self, group: str) -> Ints:
-        """How many tasks of the group each node has."""
+    def by_node(self, group: str | None) -> Ints:
+        """How many tasks of the group, or of all groups, each node has."""
 
 
 class Placed(Protocol):
@@ -40,7 +40,7 @@ class Placed(Protocol):
     @property
     def name(self) -> str: ...
 
-    def tasks_on_node(self) -> int:
+    def tasks_on_node(self, *, any_group: bool = False) -> int:
         """These tasks, and the group's others that are there."""
 
     def other_nodes(self) -> Iterable[Node]:

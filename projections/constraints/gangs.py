@@ -70,7 +70,11 @@ class MaxPerNode(GangConstraint, frozen=True):
         return (cls(task.max_per_node),) if task.max_per_node else ()
 
     def filter(self, labels: LabelIndex, peers: Peers, group: str) -> NodeMask:
-        return peers.by_node(group) < self.most
+        return peers.by_node(self.counted(group)) < self.most
+
+    def counted(self, group: str) -> str | None:
+        """The group whose tasks count, or None for all groups."""
+        return group
 
     def explain(self, nodes: list[Node], which: str) -> None:
         """Any node can take the first task."""
@@ -87,3 +91,19 @@ class MaxPerNode(GangConstraint, frozen=True):
     @property
     def most_per_node(self) -> int:
         return self.most
+
+
+class JobMaxPerNode(MaxPerNode, frozen=True):
+    """The same, for the tasks of all groups together."""
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(job.spec.max_per_node),) if job.spec.max_per_node else ()
+
+    def counted(self, group: str) -> None:
+        return None
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        if (most := placed.job.spec.max_per_node) and placed.tasks_on_node(any_group=True) > most:
+            yield f"node {placed.node.id} would pass the max_per_node of job {placed.job.id}"

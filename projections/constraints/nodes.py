@@ -1,10 +1,11 @@
 """Constraints that depend only on a node's labels and taints."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Self
 
 from allotd.events.codec import to_plain
-from allotd.events.commands import Task
+from allotd.events.commands import Requirement, Task
 from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.selectors import allows, matching
 from allotd.projections.constraints.base import NodeConstraint, Obstacle, Placed
@@ -51,6 +52,42 @@ class Selector(NodeConstraint, frozen=True):
         for label, values in (placed.task.selector or {}).items():
             if not allows(label, values, placed.node.labels.get(label)):
                 yield f"node {placed.node.id} does not match the selector of {placed.name}"
+
+
+class Affinity(NodeConstraint, frozen=True):
+    """A node must meet all the requirements of any one term."""
+
+    NAME = "affinity"
+
+    terms: tuple[tuple[Requirement, ...], ...]
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(task.affinity),) if task.affinity else ()
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        passing = labels.mask(())
+        for term in self.terms:
+            meeting = ~labels.mask(())
+            for requirement in term:
+                meeting &= _meeting(requirement, labels)
+            passing |= meeting
+        return passing
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        terms = some([" and ".join(map(_describe, term)) for term in self.terms], ", or ")
+        change = "such a node joins, or the job is submitted with another `affinity`"
+        problem = f"its affinity asks for {terms}, and no {which} has that"
+        return Obstacle(problem, change, {"filter": self.NAME})
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        node, terms = placed.node, placed.task.affinity
+        if terms and not any(
+            all(each.holds(node.labels.get(each.label) if each.label else node.id) for each in term)
+            for term in terms
+        ):
+            yield f"node {node.id} does not meet the affinity of {placed.name}"
 
 
 class NodeNames(NodeConstraint, frozen=True):
@@ -178,7 +215,8 @@ class AgentVersion(NodeConstraint, frozen=True):
         if not is_old_agent(labels):
             return
         fields = ["error", "mounts", "environment", "script", "upload", "token", "interactive"]
-        fields += ["idle", "stop_signal", "grace", "warning", "entrypoint" if task.image else ""]
+        fields += ["idle", "overwrite", "stop_signal", "grace", "warning"]
+        fields += ["entrypoint"] if task.image else []
         if not (to_plain(task) | to_plain(placed.job.spec)).keys().isdisjoint(fields):
             yield f"the agent of node {placed.node.id} is too old for {placed.name}"
 
@@ -222,6 +260,21 @@ def is_old_agent(labels: dict[str, str]) -> bool:
 def describe_labels(nodes: Iterable[Node]) -> str:
     labels = {label for node in nodes for label in node.labels}
     return f"the labels are {some(labels)}" if labels else "they have no labels"
+
+
+def _meeting(requirement: Requirement, labels: LabelIndex) -> NodeMask:
+    """It lists the nodes that differ from one without the label."""
+    without, label = requirement.holds(None), requirement.label
+    by_value: Mapping[str, Iterable[int]] = (
+        labels.rows_by_value(label) if label else {n: [r] for n, r in labels.rows_by_name.items()}
+    )
+    differing = (rows for value, rows in by_value.items() if requirement.holds(value) != without)
+    return labels.mask([chain.from_iterable(differing)]) ^ without
+
+
+def _describe(requirement: Requirement) -> str:
+    words = requirement.label or "id", requirement.operator.replace("_", " ")
+    return " ".join([*words, some(requirement.values, "/")]).rstrip()
 
 
 def _edition(label: str) -> int:

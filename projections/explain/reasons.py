@@ -1,6 +1,7 @@
 """Waiting jobs, counted by why they wait."""
 
 from collections.abc import Collection, Hashable, Iterable
+from itertools import islice
 from operator import attrgetter
 from random import Random
 
@@ -53,8 +54,8 @@ def waiting_by_reason(explainer: Explainer) -> Waiting:
 
 
 def reasons_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Reason | None]:
-    """The reason for each of these jobs that is waiting."""
-    kinds = _by_kind(explainer.state, filter(_waits, jobs))
+    """The reason for each of these jobs that is waiting, up to a bound on their variety."""
+    kinds = islice(_by_kind(explainer.state, filter(_waits, jobs)), MOST_DIAGNOSES)
     found = ((explainer.why(alike[0]).reason, alike) for alike in kinds)
     return {job.id: reason for reason, alike in found for job in alike}
 

@@ -1,18 +1,20 @@
 """Gang placement: finds a location for every task of a request, or for none."""
 
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from allotd.events.hostlists import natural
 from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import best_fit, left_over, pick_devices
 from allotd.projections.fit.node_table import Location, NodeTable
 from allotd.projections.fit.requests import GroupRequest, PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import TaskClass
+from allotd.projections.state.jobs import Job
 from allotd.projections.state.totals import Totals, total
 
 Chooser = Callable[[NodeTable, TaskClass, NodeMask], Location]
@@ -85,22 +87,23 @@ def try_binding(
 ) -> list[Binding] | None:
     """One attempt, hardest tasks first. If it fails, the caller rolls back what `find` took."""
     bindings: list[Binding] = []
-    taken: dict[str, Counter[int]] = {part.group: Counter() for part in request.parts}
+    taken: defaultdict[str | None, Counter[int]] = defaultdict(Counter)
 
     def fill(part: GroupRequest, count: int) -> bool:
         if count <= 0:
             return True
-        allowed, most = request.allowed(part, domain), part.task_class.max_per_node
-        here, before = taken[part.group], request.peers.by_node(part.group) if most else ()
-        for row in here:
-            allowed[row] &= here[row] + before[row] < (most or 0)
+        allowed, bounds = request.allowed(part, domain), part.task_class.bounds(part.group)
+        limits = [(taken[of], request.peers.by_node(of), most) for of, most in bounds.items()]
+        for here, before, most in limits:
+            for row in here:
+                allowed[row] &= here[row] + before[row] < most
         for _ in range(count):
             if (location := find(part.task_class, allowed)) is None:
                 return False
             bindings.append(Binding(part.group, part.task_class, location))
-            if most:
+            for here, before, most in limits:
                 here[location.row] += 1
-                allowed[location.row] = here[location.row] + before[location.row] < most
+                allowed[location.row] &= here[location.row] + before[location.row] < most
         return True
 
     if all(fill(part, part.required) for part in request.hardest_first):
@@ -111,6 +114,25 @@ def try_binding(
     request.wasted += _EFFORT_PER_CHOICE * min(len(bindings) + 1, _BULK_TASKS + len(request.parts))
     request.wasted += len(bindings)
     return None
+
+
+def in_order_of_nodes(job: Job, bindings: list[Binding], names: list[str]) -> list[Binding]:
+    """Like tasks swap places so that ranks follow the nodes' names, and so their racks."""
+    position = {name: number for number, name in enumerate(job.groups)}
+    alike: defaultdict[Hashable, list[Binding]] = defaultdict(list)
+    for binding in sorted(bindings, key=lambda each: position[each.group]):
+        own_limit = job.groups[binding.group].task.max_per_node and binding.group
+        alike[binding.task_class, own_limit].append(binding)
+    keys = {row: natural(names[row]) for row in {each.location.row for each in bindings}}
+    return [
+        Binding(binding.group, binding.task_class, location)
+        for tasks in alike.values()
+        for binding, location in zip(
+            tasks,
+            sorted((each.location for each in tasks), key=lambda at: keys[at.row]),
+            strict=True,
+        )
+    ]
 
 
 def _tightest_first(request: PlacementRequest) -> list[int]:

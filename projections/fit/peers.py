@@ -14,7 +14,7 @@ class JobPeers:
     def __init__(self, table: NodeTable, job: Job) -> None:
         self._size = len(table)
         self._rows: dict[str, list[int]] = {}
-        self._counts: dict[str, Ints] = {}
+        self._counts: dict[str | None, Ints] = {}
         for each in table.state.attempts.get(job.id, {}).values():
             if each.live and each.node:
                 self._rows.setdefault(each.task or "", []).append(table.rows[each.node])
@@ -24,16 +24,17 @@ class JobPeers:
         """A node that the job is on."""
         return next((rows[0] for rows in self._rows.values() if rows), None)
 
-    def by_node(self, group: str) -> Ints:
+    def by_node(self, group: str | None) -> Ints:
         if group not in self._counts:
-            rows = np.array(self._rows.get(group, ()), np.intp)
+            groups = self._rows.values() if group is None else [self._rows.get(group, [])]
+            rows = np.array([row for each in groups for row in each], np.intp)
             self._counts[group] = np.bincount(rows, minlength=self._size)
         return self._counts[group]
 
     def add(self, group: str, row: int) -> None:
         self._rows.setdefault(group, []).append(row)
-        if group in self._counts:
-            self._counts[group][row] += 1
+        for key in self._counts.keys() & {group, None}:
+            self._counts[key][row] += 1
 
     @contextmanager
     def supposing(self, tasks: list[tuple[str, int]]) -> Iterator[None]:
@@ -45,3 +46,4 @@ class JobPeers:
             for group, _ in tasks:
                 self._rows[group].pop()
                 self._counts.pop(group, None)
+                self._counts.pop(None, None)

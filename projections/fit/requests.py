@@ -98,14 +98,18 @@ class PlacementRequest:
         return np.ones(count, np.bool_) if anchor is None else np.arange(count) == numbers[anchor]
 
     def room(self, *, empty: bool = False, among: NodeMask | None = None) -> DomainRoom:
-        table, by_class = self.table, {}
+        table, by_class, useful = self.table, {}, np.zeros(len(self.table), np.bool_)
         for task_class in dict.fromkeys(part.task_class for part in self.parts):
             room = table.room_for(task_class, empty=empty)
-            by_class[task_class] = self.by_domain(room if among is None else room * among)
+            room = room if among is None else room * among
+            by_class[task_class] = self.by_domain(room)
+            useful |= room > 0
         rooms = [(part, by_class[part.task_class]) for part in self.parts]
         usable = np.sum(
             [np.minimum(room, part.required + part.spare) for part, room in rooms], axis=0
         )
+        if self.parts and (most := self.parts[0].task_class.bounds("").get(None)):
+            usable = np.minimum(usable, self.by_domain(useful) * most)
         enough = usable >= self.size
         for part, room in rooms:
             enough &= room >= part.required

@@ -7,6 +7,7 @@ from msgspec import Struct
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.constraints import CONSTRAINTS
 from allotd.projections.constraints.base import Constraint, GangConstraint, NodeConstraint
+from allotd.projections.constraints.gangs import MaxPerNode
 from allotd.projections.state.jobs import Group, Job
 
 
@@ -22,6 +23,11 @@ class TaskClass(Struct, frozen=True, cache_hash=True, gc=False):
     gang_constraints: tuple[GangConstraint, ...] = ()
     max_per_node: int | None = None
     """The least `most_per_node` of its gang constraints."""
+
+    def bounds(self, group: str) -> dict[str | None, int]:
+        """The most tasks on a node, by the group whose tasks count. None stands for all groups."""
+        found = (each for each in self.gang_constraints if isinstance(each, MaxPerNode))
+        return {each.counted(group): each.most for each in found}
 
     @property
     def whole_gpus(self) -> int:

@@ -102,6 +102,12 @@ def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
         group = job.group(placement.task)
         allocation.restarts = group.launches.get(placement.index, 0)
         group.launches[placement.index] = allocation.restarts + 1
+        if job.is_array:
+            is_last = (
+                len(job.groups) == 1 and placement.index == group.indices[group.task.count - 1]
+            )
+            number = job.seq if is_last else record.seq
+            allocation.number = group.numbers.setdefault(placement.index, number)
         if group.task.count > 1:
             group.pass_used_indexes()
         allocation.exclusive = group.task.exclusive

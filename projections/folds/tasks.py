@@ -5,7 +5,8 @@ from typing import Any
 
 from allotd.events import commands, decisions, facts
 from allotd.events.record import Applied, Record
-from allotd.events.signals import Audience, SignalName, SignalOrder
+from allotd.events.signal_names import SignalName
+from allotd.events.signals import Audience, SignalOrder
 from allotd.projections.folds.allocations import conclude, dismiss
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import State

@@ -61,6 +61,8 @@ class Allocation(Struct, gc=False):
     """What was decided about this attempt of a task, apart from the job's other tasks."""
     restarts: int = 0
     """How often its task had been placed before."""
+    number: int | None = None
+    """Its task's, in an array: the `seq` of its first placement. The last task has the job's."""
     signals: tuple[SignalOrder, ...] = ()
     warned_for: float | None = None
     """The time limit that it was last warned of."""

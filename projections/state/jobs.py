@@ -33,6 +33,8 @@ class Group(Struct, gc=False):
     """For `fit/task_classes.py` alone."""
     launches: dict[int, int] = {}
     """How often each index has been placed."""
+    numbers: dict[int, int] = {}
+    """In an array, the number of each index that has been placed."""
     freed: dict[int, None] = {}
     """The indexes that have been placed, and that no attempt holds now."""
     first_fresh: int = 0

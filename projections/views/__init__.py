@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from allotd.events.commands import EarlyWarning, Task
 from allotd.events.decisions import EvictionRule, Role
@@ -112,6 +112,7 @@ class AllocationView(Struct):
     evicted: Eviction | None = None
     cause: str | None = None
     restarts: int = 0
+    number: int | None = None
     cpu_seconds: float | None = None
     peak_memory: float | None = None
     gpu_seconds: float | None = None
@@ -125,6 +126,17 @@ class TaskCounts(Struct):
     succeeded: int
     failed: int = 0
     cancelled: int = 0
+
+
+class JobDetails(Struct):
+    """Why it waits, and each task's last attempt.
+
+    An array may be large, so it has only its active attempts, and the indices that are `waiting`.
+    """
+
+    reason: Reason | None
+    allocations: list[AllocationView]
+    waiting: str = ""
 
 
 class JobView(Struct):
@@ -171,6 +183,8 @@ class JobView(Struct):
     on_timeout: str = "fail"
     max_restarts: int = 0
     on_evicted: str = "requeue"
+    max_per_node: int | None = None
+    details: JobDetails | UnsetType = UNSET
 
 
 class QueueView(Struct):

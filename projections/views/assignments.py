@@ -36,7 +36,9 @@ class Gang(Struct, frozen=True):
     address: str
     port: int
     nodes: tuple[str, ...] = ()
-    """Those of the gang by rank, for a task with a job token."""
+    """Those of the gang by rank, for a task with a job token that is not `idle`."""
+    runs_steps: bool = False
+    """Its job has `idle` tasks, so its processes are steps, which have ranks of their own."""
 
 
 class Stopping(Struct, frozen=True):
@@ -73,6 +75,7 @@ class Assignment(Struct, frozen=True):
     gang: Gang | None = None
     spec_index: int | UnsetType = UNSET
     number: int = 0
+    task_number: int = 0
     restarts: int = 0
     stopping: Stopping | None = None
     signals: tuple[SignalOrder, ...] = ()
@@ -209,6 +212,7 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         admin=bool(job and (job.by_admin or _is_at_home(state, job, allocation))),
         gang=_gang(state, job, allocation) if job and allocation.status == "placed" else None,
         number=job.seq if job else 0,
+        task_number=allocation.number or (job.seq if job else 0),
         restarts=allocation.restarts,
         stopping=_stopping(state, job, allocation) if job else None,
         signals=allocation.signals,
@@ -259,5 +263,6 @@ def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
     node = state.nodes.get(leader.node)
     address = (node.address if node else None) or leader.node
     port, task = _GANG_PORTS[launch.seq % len(_GANG_PORTS)], job.groups[placement.task].task
-    members = sorted(placed.data.allocations, key=rank) if task.token else ()
-    return Gang(rank(placement), job.total, address, port, tuple(each.node for each in members))
+    members = sorted(placed.data.allocations, key=rank) if task.token and not task.idle else ()
+    nodes, idle = tuple(each.node for each in members), any(each.idle for each in job.spec.tasks)
+    return Gang(rank(placement), job.total, address, port, nodes, idle)

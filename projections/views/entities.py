@@ -24,6 +24,7 @@ from allotd.projections.state.totals import dominant_share, minus
 
 _AS_SUBMITTED = (
     *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
+    "max_per_node",
     *("retries", "on_failure", "on_lost", "on_timeout", "max_restarts", "on_evicted", "warning"),
     *get_args(Dependency),
 )
@@ -88,6 +89,7 @@ def allocation_view(state: State, allocation: Allocation) -> views.AllocationVie
         evicted=eviction_view(allocation.dismissal),
         cause=allocation.cause,
         restarts=allocation.restarts,
+        number=allocation.number,
         **measures_of(allocation.end.data if allocation.end else None),
     )
 
@@ -154,6 +156,16 @@ def submitted_fields(submission: Record[JobSubmitted]) -> dict[str, Any]:
         "stop_signal": str(spec.stop_signal or "TERM"),
         "grace": None if spec.grace is None else _finite(spec.grace),
     }
+
+
+def waiting_indices(job: Job) -> str:
+    groups = job.groups.values() if job.waiting else ()
+    return format_indices(
+        index
+        for group in groups
+        for index in group.indices
+        if index not in group.cancelled and index not in group.taken
+    )
 
 
 def cancelled_indices(job: Job) -> str | None:

@@ -4,7 +4,10 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from allotd.events.signals import SignalName
+from allotd.events.signal_names import SignalName
+
+STEP_IS_OVER = "the step is over"
+"""The `error` for a `resume` that comes too late."""
 
 Cells = Annotated[int, Meta(ge=0, lt=2**16)]
 
@@ -23,7 +26,9 @@ class Open(Message, frozen=True):
     command of an `interactive` task.
 
     A step that is given a name as `step` outlives a broken connection for `linger` seconds.
-    Within those, a caller can `resume` it. `output` and `error` are files for it to append to.
+    Within those, a caller can `resume` it. `output` and `error` are files for it to append to,
+    or to `overwrite`. Unless it is to `inherit`, it has only `env` and the agent's own variables.
+    `devices` are positions among the task's GPUs, for it to see only those.
     """
 
     command: tuple[str, ...] | None = None
@@ -36,6 +41,9 @@ class Open(Message, frozen=True):
     step: Annotated[str, Meta(pattern="^[0-9a-f]{1,32}$", max_length=32)] | None = None
     linger: Annotated[float, Meta(ge=0, le=3600)] = 0
     resume: bool = False
+    overwrite: bool = False
+    inherit: bool = True
+    devices: tuple[int, ...] | None = None
 
 
 class Opened(Message, frozen=True):

@@ -97,6 +97,16 @@ class NodeMap(Struct):
     nodes: list[MappedNode]
 
 
+class NodeType(Struct):
+    """Nodes that are alike in capacity, taints and the chosen labels. `ids` come on request."""
+
+    capacity: Amounts
+    labels: dict[str, str]
+    taints: tuple[str, ...]
+    count: int = 0
+    ids: list[str] = []
+
+
 class TrendPoint(Struct):
     """These totals held from `time` until the next point."""
 
@@ -166,6 +176,18 @@ def node_map(
         for node in nodes
     ]
     return NodeMap(name, sorted(state.capacity), labels, mapped)
+
+
+def node_types(state: State, prefixes: tuple[str, ...], *, with_ids: bool) -> list[NodeType]:
+    types: dict[object, NodeType] = {}
+    for node in (node for node in state.nodes.values() if node.exists):
+        labels = {label: v for label, v in node.labels.items() if label.startswith(prefixes)}
+        key = node.capacity, frozenset(labels.items()), node.taints
+        if key not in types:
+            types[key] = NodeType(node.capacity.numbers, labels, node.taints)
+        types[key].count += 1
+        types[key].ids += [node.id] if with_ids else []
+    return list(types.values())
 
 
 def trend(state: Projection, now: float, span: float) -> TrendView:

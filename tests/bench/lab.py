@@ -41,7 +41,7 @@ for step in range(first, 600):
         torch.save((step + 1, model.state_dict()), "checkpoint")
         print("saved", step + 1)
     time.sleep(0.05)
-print("error", float((model.module.weight - 1).abs().max()))
+print("error", float((model.module.weight.detach() - 1).abs().max()))
 """
 
 

@@ -11,13 +11,12 @@ from allotd.daemon.writer.heartbeats import Heartbeats
 from allotd.projections.fit.live_table import LiveTable
 from tests.faults.broken import Broken
 from tests.faults.simulation import Simulation
-from tests.faults.test_simulation import SEEDS
 
 
 def assert_caught(complaint):
     """A bug may break more than one guarantee, but some seed must name this one."""
     others = []
-    for seed in SEEDS:
+    for seed in range(400):
         try:
             Simulation(seed).run()
         except Broken as broken:

@@ -28,6 +28,11 @@ def racks():
 
 RULED_OUT = {
     nodes.Selector: [machine(), work({"selector": {"zone": "a"}})],
+    nodes.Affinity: [machine(), work({"affinity": [[{"label": "a", "operator": "exists"}]]})],
+    gangs.JobMaxPerNode: [
+        machine(),
+        work(tasks=[{"resources": CPU}] * 2, max_per_node=1, min_available="all"),
+    ],
     nodes.NodeNames: [machine(), work({"exclude": ["n1"]})],
     nodes.Tolerations: [machine(taints=["busy"]), work()],
     nodes.ContainerEngine: [machine(labels={ENGINE_LABEL: "none"}), work({"image": "a"})],

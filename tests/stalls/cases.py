@@ -155,7 +155,7 @@ ACTS = {
     "reorder": lambda s, n: [event("job.updated", _nth(s, "running", "jobs", n), {"priority": -n})],
     "cancel": lambda s, n: [event("job.cancelled", "j")],
     "cancel_task": lambda s, n: [
-        event("job.cancelled", "j", {"indices": str(n % s.count("tasks"))})
+        event("job.cancelled", "j", {} if s.has("gang") else {"indices": str(n % s.count("tasks"))})
     ],
     "requeue": lambda s, n: [event("job.requeue_requested", "j")],
     "signal": lambda s, n: [event("job.signalled", "j", {"signal": "USR1"})],

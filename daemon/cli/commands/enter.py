@@ -11,7 +11,7 @@ from cyclopts import Parameter
 from allotd.api.client import Client, route
 from allotd.api.client.client import NotEntered
 from allotd.api.client.streams import PIECE_BYTES, Broken
-from allotd.daemon.cli.display import session
+from allotd.daemon import session
 from allotd.daemon.cli.display.output import note, say
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.connection import LOCAL, Connection

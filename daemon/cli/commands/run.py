@@ -12,8 +12,8 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from allotd.api.client import Client
+from allotd.daemon import session
 from allotd.daemon.cli.commands.enter import Interactive, Tty, enter
-from allotd.daemon.cli.display import session
 from allotd.daemon.cli.display.following import Follower, tasks_of
 from allotd.daemon.cli.display.output import note, say
 from allotd.daemon.cli.display.reasons import conclude

@@ -30,7 +30,8 @@ from allotd.events.data import Command
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict
 from allotd.events.parser import read_jobs
-from allotd.events.signals import Audience, SignalName
+from allotd.events.signal_names import SignalName
+from allotd.events.signals import Audience
 
 Jobs = Annotated[list[str], Parameter(name="JOB", help="Jobs' ids or numbers.")]
 Indices = Annotated[str | None, Parameter(help="Only these tasks, such as 5 or 1,5-9:2.")]

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from allotd.daemon.cli.display.output import amounts, status
-from allotd.events.facts import GPU_MODEL_LABEL
+from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.times import describe_duration
 from allotd.projections.views import AllocationView, JobView, NodeView, QueueView
 

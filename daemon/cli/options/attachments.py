@@ -1,31 +1,17 @@
-"""This shell's environment and this folder's files, as attachments."""
+"""This folder's files, as an attachment."""
 
 import gzip
 import io
 import os
 import subprocess
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-
-import msgspec
 
 from allotd.events import limits
 from allotd.events.errors import Invalid, TooLarge
 
 _HINT = "Have git ignore what the job does not need, and read large data from the node"
-
-
-def environment(token: str, variables: Mapping[str, str] | None = None) -> bytes:
-    """Without allotd's own variables, the token under any name, and what is not UTF-8."""
-    return msgspec.json.encode(
-        {
-            name: value
-            for name, value in sorted((os.environ if variables is None else variables).items())
-            if not (name.startswith("ALLOTD_") or (token and token in value))
-            and (name + value).encode(errors="replace").decode() == name + value
-        }
-    )
 
 
 def pack(folder: Path) -> bytes:

@@ -12,6 +12,7 @@ from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options import arguments, attachments
 from allotd.daemon.cli.options.arguments import Repeated
 from allotd.daemon.cli.options.naming import job_id
+from allotd.daemon.exporting import exportable
 from allotd.events import codec
 from allotd.events.commands import JobSubmitted
 
@@ -131,7 +132,7 @@ class JobFlags:
     async def attach(self, client: Client, specs: list[JobSubmitted]) -> list[JobSubmitted]:
         contents = {"upload": attachments.pack(Path.cwd())} if self.upload else {}
         if self.export_env:
-            contents["environment"] = attachments.environment(client.transport.token)
+            contents["environment"] = codec.encode(exportable(client.transport.token))
         digests: dict[str, Any] = {field: await client.upload(c) for field, c in contents.items()}
         return [replace(s, tasks=tuple(replace(t, **digests) for t in s.tasks)) for s in specs]
 

@@ -124,5 +124,6 @@ def _summary(allocation: Allocation) -> AllocationArchived:
         message=allocation.noted.data.message if allocation.noted else None,
         cause=allocation.cause,
         restarts=allocation.restarts,
+        number=allocation.number,
         **measures_of(allocation.end.data if allocation.end else None),
     )

@@ -4,10 +4,11 @@ from decimal import Decimal
 
 from allotd.events.commands import JobSubmitted, Task
 from allotd.events.envelope import Event
-from allotd.events.facts import GPU_MODEL_LABEL, NodeRegistered
+from allotd.events.facts import NodeRegistered
 from allotd.events.parser.entries import Entry, Reading, Timing
 from allotd.events.parser.text.rows import Columns, Row
 from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.events.selectors import GPU_MODEL_LABEL
 
 _MIB, _GIB = 2**20, 2**30
 

@@ -6,9 +6,9 @@ from allotd.events.parser.dialects import volcano, yunikorn
 from allotd.events.parser.dialects.kubernetes import jobs
 from allotd.events.parser.dialects.kubernetes.mirror import Mirror
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document, read_documents
 from allotd.events.parser.text.source import Source
+from allotd.events.quoting import quoted
 
 _JobReader = Callable[[Document, dict[str, str], Reading], Iterator[Entry]]
 

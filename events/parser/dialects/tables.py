@@ -10,14 +10,15 @@ from allotd.events import codec
 from allotd.events.commands import JobSubmitted
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
-from allotd.events.facts import GPU_MODEL_LABEL, NodeRegistered
+from allotd.events.facts import NodeRegistered
 from allotd.events.parser.dialects.lint import BUILT_IN_NAMES
 from allotd.events.parser.entries import Entry, Reading, Timing
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.dates import local_time
 from allotd.events.parser.text.documents import TRUTH
 from allotd.events.parser.text.rows import Columns, Row
 from allotd.events.quantities import FEW_BYTES, Resources, scale, to_units
+from allotd.events.quoting import quoted
+from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.times import NEVER, Duration
 
 _OTHER_RESOURCE = "resource."

@@ -16,9 +16,9 @@ from allotd.events.parser.dialects.settings import (
     without_pods,
 )
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document, Path
 from allotd.events.quantities import NOTHING, Resources
+from allotd.events.quoting import quoted
 from allotd.events.times import Duration
 
 _Amounts = dict[str, str | int]

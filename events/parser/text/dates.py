@@ -7,7 +7,7 @@ from datetime import UTC, datetime, tzinfo
 from dateutil import parser
 
 from allotd.events.errors import Invalid
-from allotd.events.parser.errors import quoted
+from allotd.events.quoting import quoted
 
 _LONGEST = 80
 # The parser fills missing fields from a default. Parsing with two defaults shows whether it did.

@@ -11,10 +11,11 @@ from msgspec import inspect
 
 from allotd.events import codec
 from allotd.events.errors import Invalid
-from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text.json_reader import read_json
 from allotd.events.parser.text.source import Source
 from allotd.events.parser.text.yaml_reader import Bare, Found, follow_yaml, read_yaml
+from allotd.events.quoting import quoted
 
 T = TypeVar("T")
 Path = tuple[str | int, ...]

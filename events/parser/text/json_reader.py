@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text.source import RECORD_CHARACTERS, Source
 from allotd.events.parser.text.yaml_reader import Found
+from allotd.events.quoting import quoted
 
 _SPACE = re.compile(r"[ \t\n]*")
 _LAST_COMMA = re.compile(r",\s*([]}])\Z")

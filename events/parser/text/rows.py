@@ -12,8 +12,9 @@ from typing import TypeVar
 
 from allotd.events.errors import Invalid
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text.source import Source
+from allotd.events.quoting import quoted
 
 T = TypeVar("T")
 

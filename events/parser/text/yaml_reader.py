@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text.source import RECORD_CHARACTERS, Source
+from allotd.events.quoting import quoted
 
 NESTING = 64
 ALIAS_CHARACTERS = 2**20

@@ -12,6 +12,9 @@ from tests.daemon.scheduling.helpers import ended
 from tests.harness import config, event, node, report
 from tests.rig import Rig
 
+EITHER = {
+    "affinity": [[{"label": "rack", "operator": "not_in", "values": ["p"]}], [{"values": ["n0"]}]]
+}
 QUEUES = ("default", "a", "r", "r.x", "r.y")
 
 
@@ -52,7 +55,7 @@ def some_job(random, name):
         tasks.append({"resources": size, "count": random.choice([1, 1, 2, 4])})
         if random.random() < 0.1:
             tasks[-1] |= random.choice(
-                [{"selector": {"rack": "p"}}, {"max_per_node": 1}, {"min_available": 1}]
+                [{"selector": {"rack": "p"}}, {"max_per_node": 1}, {"min_available": 1}, EITHER]
             )
         elif random.random() < 0.2:
             indices = ",".join(str(3 * n + 1) for n in range(tasks[-1]["count"]))
@@ -83,6 +86,7 @@ def some_job(random, name):
                 {"warning": {"signal": "USR1", "before": 10}},
                 {"on_evicted": "fail"},
                 {"not_before": 4},
+                {"max_per_node": 2},
             ]
         )
     return event("job.submitted", name, spec)

@@ -2,9 +2,10 @@ import subprocess
 
 import pytest
 
+from allotd.events import hostlists
 from allotd.events.config import Config, QueueConfig
 from allotd.events.errors import Invalid
-from allotd.events.parser.dialects.slurm import values
+from allotd.events.slurm import values
 from tests.events.parser import samples
 from tests.events.parser.reading import GIB, Read, refused
 
@@ -12,14 +13,14 @@ WITH_GPU_QUEUE = Config(queues=(QueueConfig("lab", queues=(QueueConfig("gpu"),))
 
 
 def test_host_lists_keep_their_padding_and_multiply():
-    assert values.hosts("g[08-10,15],h1") == ["g08", "g09", "g10", "g15", "h1"]
-    assert values.hosts("r[1-2]n[9-10]") == ["r1n9", "r1n10", "r2n9", "r2n10"]
+    assert hostlists.expand("g[08-10,15],h1") == ["g08", "g09", "g10", "g15", "h1"]
+    assert hostlists.expand("r[1-2]n[9-10]") == ["r1n9", "r1n10", "r2n9", "r2n10"]
 
 
 @pytest.mark.parametrize("text", ["n[1-99999999]", "a[1-999]b[1-999]c[1-999]", "n[3-1]", "n[1", ""])
 def test_a_vast_or_broken_host_list_is_refused(text):
     with pytest.raises(Invalid):
-        values.hosts(text)
+        hostlists.expand(text)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.data import Count
 from allotd.events.envelope import Event
-from allotd.events.facts import GPU_MODEL_LABEL
 from allotd.events.parser.dialects.kubernetes.labels import KUEUE_QUEUE, queue_of, scheduling_labels
 from allotd.events.parser.dialects.kubernetes.mirror import GPU_PRODUCT_LABEL
 from allotd.events.parser.dialects.kubernetes.objects import Condition, Metadata, Object, Template
@@ -16,6 +15,7 @@ from allotd.events.parser.dialects.kubernetes.variables import Environment
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.documents import Document
+from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.times import Duration
 
 # Besides what is carried over, each set holds what the API server fills in and no one would miss.

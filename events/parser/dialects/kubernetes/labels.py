@@ -5,8 +5,8 @@ from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from allotd.events.parser.entries import Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document, Path
+from allotd.events.quoting import quoted
 
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 

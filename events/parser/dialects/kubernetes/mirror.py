@@ -7,7 +7,6 @@ from allotd.events.commands import NodeCordoned
 from allotd.events.data import Data
 from allotd.events.envelope import Event
 from allotd.events.facts import (
-    GPU_MODEL_LABEL,
     AllocationEnded,
     AllocationReported,
     AllocationStatus,
@@ -19,6 +18,7 @@ from allotd.events.parser.dialects.kubernetes.resources import pod_requests, res
 from allotd.events.parser.entries import IN_KUBERNETES, NO_AGENT, Entry, Reading, digest
 from allotd.events.parser.text.documents import Document
 from allotd.events.quantities import parse_quantity
+from allotd.events.selectors import GPU_MODEL_LABEL
 
 TAINT = f"{NO_AGENT}=kubernetes"
 POD_PREFIX = "pod:"

@@ -9,9 +9,9 @@ import msgspec
 from allotd.events.errors import Invalid
 from allotd.events.parser.dialects.kudo import messages
 from allotd.events.parser.dialects.kudo.messages import Instance, Message, Port, Report
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document, Path
 from allotd.events.quantities import Resources, parse_quantity, to_units
+from allotd.events.quoting import quoted
 
 INSTANCE_KEYS = {
     "id": "id",

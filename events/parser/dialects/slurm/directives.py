@@ -1,17 +1,16 @@
 """The options on a script's `#SBATCH` lines."""
 
 import re
-import shlex
-from collections.abc import Callable
 from difflib import get_close_matches
-from typing import TypeVar
 
 from allotd.events.errors import Invalid
 from allotd.events.parser.entries import Reading
-from allotd.events.parser.errors import ParseError, quoted
+from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text.source import Source
+from allotd.events.quoting import quoted
+from allotd.events.slurm.options import Options, directive_words, directives
 
-T = TypeVar("T")
+TRY_SBATCH = "the `sbatch` of `allotd slurm link` does more"
 
 _SHORT = {
     **{"N": "nodes", "n": "ntasks", "c": "cpus-per-task", "G": "gpus", "t": "time", "a": "array"},
@@ -26,29 +25,31 @@ _READ = (
     *("export", "nice", "hold", "requeue", "no-requeue"),
 )
 _SWITCHES = ("hold", "requeue", "no-requeue")
-_OTHER_SPELLINGS = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir"}
+_OTHER_SPELLINGS = {"workdir": "chdir"} | dict.fromkeys(
+    ("tasks-per-node", "tasks"), "ntasks-per-node"
+)
 
 
-class Directives:
-    """Of an option that is given twice, the last counts."""
+class Directives(Options):
+    """Unlike `sbatch`, it only warns of an option that it does not know."""
 
     def __init__(self, source: Source, reading: Reading, text: str) -> None:
+        super().__init__()
         self._source, self._reading = source, reading
-        self._options: dict[str, tuple[str, int]] = {}
-        commands_began = False
+        self._lines: dict[str, int] = {}
+        counted = dict(directives(text))
         for line, content in enumerate(text.split("\n"), start=1):
-            if content.startswith("#SBATCH") and not commands_began:
-                self._take(content.removeprefix("#SBATCH"), line)
+            if line in counted:
+                self._take(counted[line], line)
             elif re.match(r"\s*#\s*SBATCH\s+-", content, re.IGNORECASE):
                 cause = "only #SBATCH at the start of a line, before the first command, counts"
                 reading.warn(f"this line is ignored, as in Slurm: {cause}", source.name, line)
-            commands_began |= bool(content.strip()) and not content.lstrip().startswith("#")
 
     def _take(self, directive: str, line: int) -> None:
         try:
-            words = shlex.split(directive, comments=True)[::-1]
-        except ValueError:
-            raise self._source.error("a quotation mark is not closed", line) from None
+            words = directive_words(directive)[::-1]
+        except Invalid as error:
+            raise self._source.error(error.detail, line) from None
         while words:
             word = words.pop()
             if word.startswith("--"):
@@ -56,8 +57,6 @@ class Directives:
                 name = self._full_name(name, line)
             elif word.startswith("-") and len(word) > 1:
                 name, attached, value = _SHORT.get(word[1], word[:2]), word[2:], word[2:]
-            elif word in ("hetjob", "packjob"):
-                raise self._source.error("heterogeneous jobs are not supported", line)
             else:
                 raise self._source.error(f"expected an option, and found {quoted(word)}", line)
             takes_value = name in _READ and name not in _SWITCHES
@@ -66,10 +65,10 @@ class Directives:
             if takes_value and not value and name != "nice":
                 raise self._source.error(f"--{name} needs a value", line)
             if name in _READ:
-                self._options[name] = value, line
+                self.values[name], self._lines[name] = value, line
             else:
                 option = name if name.startswith("-") else f"--{name}"
-                cause = f"{option} has no counterpart, and is left out"
+                cause = f"{option} is left out; {TRY_SBATCH}"
                 self._reading.warn(cause, self._source.name, line)
 
     def _full_name(self, name: str, line: int) -> str:
@@ -83,23 +82,8 @@ class Directives:
             raise self._source.error(f"--{name} is no option; did you mean --{near[0]}?", line)
         return name
 
-    def get(self, option: str, parse: Callable[[str], T]) -> T | None:
-        if option not in self._options:
-            return None
-        try:
-            return parse(self._options[option][0])
-        except Invalid as error:
-            raise self.error(f"--{option}: {error.detail}", option) from None
-
     def error(self, cause: str, option: str) -> ParseError:
-        return self._source.error(cause, self._options.get(option, ("", 1))[1])
+        return self._source.error(cause, self._lines.get(option, 1))
 
     def warn(self, cause: str, option: str) -> None:
-        self._reading.warn(cause, self._source.name, self._options.get(option, ("", 1))[1])
-
-    def only_one_of(self, *options: str) -> None:
-        if len(given := [option for option in options if option in self._options]) > 1:
-            raise self.error(f"give either --{given[0]} or --{given[1]}", given[1])
-
-    def __contains__(self, option: str) -> bool:
-        return option in self._options
+        self._reading.warn(cause, self._source.name, self._lines.get(option, 1))

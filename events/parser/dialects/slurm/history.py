@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from allotd.events import hostlists
 from allotd.events.commands import DEFAULT_QUEUE, JobCancelled, JobSubmitted, Task
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import AllocationEnded, AllocationReported, Outcome
-from allotd.events.parser.dialects.slurm import values
+from allotd.events.parser.dialects.slurm import amounts
 from allotd.events.parser.entries import Entry, LatestRun, Reading, Timing
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.dates import local_time
 from allotd.events.parser.text.rows import Columns, Row
+from allotd.events.quoting import quoted
+from allotd.events.slurm import values
 from allotd.events.times import Duration
 
 ALLOCATION_PREFIX = "slurm:"
@@ -119,13 +121,13 @@ class _Run:
         self.submit = row.get("Submit", time) or self.start
         began = self.start or self.submit
         self.mark = f"{began:%Y%m%dT%H%M%SZ}" if began else "0"
-        self.nodes = row.get("NodeList", values.hosts) or []
+        self.nodes = row.get("NodeList", hostlists.expand) or []
         totals = _totals(row)
         count = len(self.nodes) or totals.get("node") or 1
         if count > _MOST_NODES or len(set(self.nodes)) < len(self.nodes):
             raise row.error(f"a job has at most {_MOST_NODES:,} nodes, each named once")
         totals.pop("node", None)
-        self.shares = values.spread(totals, count)
+        self.shares = amounts.spread(totals, count)
 
     def reports(self, job: str | None) -> Iterator[Event]:
         nodes = iter(self.nodes)
@@ -169,14 +171,14 @@ class _Run:
 
 
 def _totals(row: Row) -> dict[str, int]:
-    totals = row.get("AllocTRES", values.tres) or row.get("ReqTRES", values.tres) or {}
+    totals = row.get("AllocTRES", amounts.tres) or row.get("ReqTRES", amounts.tres) or {}
     if "node" not in totals:
         totals["node"] = row.get("NNodes", lambda text: values.count(text.split("-")[0])) or 0
     if "cpu" not in totals:
         cpus = (row.get(column, values.count) for column in ("AllocCPUS", "NCPUS", "ReqCPUS"))
         totals["cpu"] = next(filter(None, cpus), 0)
     if "memory" not in totals and (text := row.cells.get("ReqMem", "").rstrip("?")):
-        nodes = totals["node"] or len(row.get("NodeList", values.hosts) or "1")
+        nodes = totals["node"] or len(row.get("NodeList", hostlists.expand) or "1")
         times = {"c": totals["cpu"], "n": nodes}.get(text[-1])
         size = row.need("ReqMem", lambda _: values.memory(text if times is None else text[:-1]))
         totals["memory"] = size if times is None else size * times

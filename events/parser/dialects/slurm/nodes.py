@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from allotd.events.commands import NodeCordoned
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
-from allotd.events.facts import GPU_MODEL_LABEL, NodeRegistered
-from allotd.events.parser.dialects.slurm import values
+from allotd.events.facts import NodeRegistered
+from allotd.events.parser.dialects.slurm import amounts
 from allotd.events.parser.entries import IN_SLURM, NO_AGENT, Entry
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.source import Source
 from allotd.events.quantities import GPU
+from allotd.events.quoting import quoted
+from allotd.events.selectors import GPU_MODEL_LABEL
+from allotd.events.slurm import values
 
 START = re.compile(r"^[ \t]*NodeName=", re.IGNORECASE | re.MULTILINE)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")
@@ -72,7 +74,7 @@ def _registration(fields: dict[str, str]) -> NodeRegistered:
     for each in generic:
         capacity[each.name] += each.amount
     if not capacity[GPU] and fields.get("cfgtres"):
-        capacity[GPU] = values.tres(fields["cfgtres"])[GPU]
+        capacity[GPU] = amounts.tres(fields["cfgtres"])[GPU]
     # An older `scontrol` has one list of features.
     features = fields.get("activefeatures", fields.get("features", ""))
     labels = {
@@ -82,4 +84,4 @@ def _registration(fields: dict[str, str]) -> NodeRegistered:
     }
     if models := sorted({each.type for each in generic if each.name == GPU and each.type}):
         labels[GPU_MODEL_LABEL] = "+".join(models)
-    return NodeRegistered(values.resources(capacity), labels or None, (f"{NO_AGENT}=slurm",))
+    return NodeRegistered(amounts.resources(capacity), labels or None, (f"{NO_AGENT}=slurm",))

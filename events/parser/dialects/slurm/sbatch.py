@@ -1,28 +1,30 @@
 """Batch scripts with `#SBATCH` lines."""
 
-import math
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 from pathlib import Path, PurePosixPath
 
 from allotd.events import limits
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
-from allotd.events.parser.dialects.slurm import values
-from allotd.events.parser.dialects.slurm.directives import Directives
-from allotd.events.parser.dialects.slurm.shape import shape_of
+from allotd.events.parser.dialects.slurm import amounts
+from allotd.events.parser.dialects.slurm.directives import TRY_SBATCH, Directives
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.source import Source
-from allotd.events.times import NEVER, Duration
+from allotd.events.quantities import Resources
+from allotd.events.quoting import quoted
+from allotd.events.selectors import GPU_MODEL_LABEL
+from allotd.events.slurm import values
+from allotd.events.slurm.shape import Shape
+from allotd.events.times import Duration
 
 START = re.compile(r"\A\s*#!|^#SBATCH\s", re.MULTILINE)
 
 _SCRIPT_BYTES = 100_000  # Linux takes no longer argument than 128 KiB
 _TAKES_A_SCRIPT = re.compile(r"(ba|da|k|z|t?c|fi)?sh|python[\d.]*")
-_ARRAY_PART = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 
 
 def read_script(source: Source, reading: Reading) -> Iterator[Entry]:
@@ -49,7 +51,10 @@ class _Script:
         if 0 < at_once < len(indices):
             cause = f"to keep to {at_once} at once, each task waits for an earlier one to succeed"
             self._options.warn(f"--array: {cause}", "array")
-        shape, selector = shape_of(self._options), self._selector()
+        shape, selector = Shape(self._options), self._selector()
+        selector |= {GPU_MODEL_LABEL: shape.gpu_model} if shape.gpu_model else {}
+        nodes = shape.nodes[0] if shape.nodes else 1
+        shares = self._shares(shape, nodes)
         command, queue, exported = self._command(file.name), self._queue(), self._exported()
         after = self._options.get("dependency", _dependencies) or ()
         workdir = Path(self._options.get("chdir", str) or ".").absolute()
@@ -66,25 +71,41 @@ class _Script:
                     size,
                     count=count,
                     command=command,
-                    env=exported | shape.env | env,
+                    env=exported | _shape_variables(shape, nodes) | env,
                     workdir=str(workdir),
                     output=output and str(workdir / output),
-                    selector=selector | shape.selector or None,
-                    max_per_node=1 if shape.nodes > 1 else None,
+                    selector=selector or None,
+                    max_per_node=1 if nodes > 1 else None,
                 )
-                for size, count in shape.shares
+                for size, count in shares
             )
             job = JobSubmitted(
                 tasks,
                 queue=queue,
-                priority=-(self._options.get("nice", _nice) or 0),
-                min_available=shape.nodes,
+                priority=-(self._options.get("nice", values.nice) or 0),
+                min_available=nodes,
+                max_per_node=1 if len(shares) > 1 else None,
                 time_limit=self._options.get("time", _time_limit),
                 after=(*after, ids[position - at_once]) if position >= at_once > 0 else after,
                 on_lost="fail" if "no-requeue" in self._options else "retry",
                 held="hold" in self._options,
             )
             yield Entry([Event(id, job)], self._source.name, 1)
+
+    def _shares(self, shape: Shape, nodes: int) -> list[tuple[Resources, int]]:
+        options = self._options
+        if shape.all_memory:
+            raise options.error(f"--mem=0 asks for all of a node's memory; {TRY_SBATCH}", "mem")
+        if nodes > 1:
+            options.warn(f"the script runs once on each node; {TRY_SBATCH}", "nodes")
+        if re.search(r"^[^#\n]*\bsrun\s", self._text, re.MULTILINE):
+            options.warn(f"the script calls srun, which this job will not have; {TRY_SBATCH}", "")
+        alike = groupby(share.amounts for share in shape.spread(nodes))
+        sizes = [(size, len(list(like))) for size, like in alike]
+        try:
+            return [(amounts.resources(size), count) for size, count in sizes]
+        except Invalid as error:
+            raise options.error(error.detail, error.detail.partition(":")[0][:3]) from None
 
     def _command(self, name: str) -> tuple[str, ...]:
         first = self._text.lstrip().partition("\n")[0]
@@ -111,7 +132,7 @@ class _Script:
         features = self._options.get("constraint", str) or ""
         if features and not re.fullmatch(r"[\w.-]+([&,][\w.-]+)*", features):
             raise self._options.error(
-                "--constraint: only features joined by & are supported", "constraint"
+                f"--constraint: only features joined by & are supported; {TRY_SBATCH}", "constraint"
             )
         return {f"feature.{name}": "true" for name in re.findall(r"[\w.-]+", features)}
 
@@ -124,43 +145,33 @@ class _Script:
         return dict(item.split("=", 1) for item in items if "=" in item)
 
 
+def _shape_variables(shape: Shape, nodes: int) -> dict[str, str]:
+    """As in Slurm, a count that was not asked for is not set. Lightning goes by that."""
+    counts = {"JOB_NUM_NODES": nodes, "NTASKS": shape.tasks, "CPUS_PER_TASK": shape.cpus_per_task}
+    first = {"PROCID": 0, "LOCALID": 0, "NODEID": 0, "NNODES": 1} if nodes == 1 else {}
+    given = {name: count for name, count in counts.items() if count}
+    return {f"SLURM_{name}": str(value) for name, value in (given | first).items()}
+
+
 def _array(text: str) -> tuple[list[int], int]:
-    """The indices, and how many may run at once, where 0 is all."""
-    listed, _, at_once = text.partition("%")
-    indices: dict[int, None] = {}
-    for part in listed.removeprefix("[").removesuffix("]").split(","):
-        match = _ARRAY_PART.fullmatch(part)
-        span = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
-        if not span:
-            raise Invalid(f"{quoted(part)} is not an index, or a range such as 1-9 or 1-9:4")
-        if len(indices) + len(span) > limits.BATCH_EVENTS:
-            raise Invalid(f"an array has at most {limits.BATCH_EVENTS:,} tasks")
-        indices |= dict.fromkeys(span)
-    return sorted(indices), values.count(at_once) if "%" in text else 0
+    return values.array(text, limits.BATCH_EVENTS)
 
 
 def _dependencies(text: str) -> tuple[str, ...]:
     conditions = [condition.split(":") for condition in text.split(",")]
     if "?" in text or any(kind != "afterok" or not jobs for kind, *jobs in conditions):
-        raise Invalid("only afterok:JOB is supported, with all of the jobs required")
+        raise Invalid(f"only afterok:JOB is supported, with all of the jobs required; {TRY_SBATCH}")
     return tuple(job for _, *jobs in conditions for job in jobs)
 
 
 def _time_limit(text: str) -> Duration:
-    """Slurm rounds up to minutes, and takes 0 for no limit."""
-    if text.upper() in ("UNLIMITED", "INFINITE", "-1") or not (seconds := values.seconds(text)):
-        return NEVER
-    return Duration.of(math.ceil(seconds / 60) * 60)
-
-
-def _nice(text: str) -> int:
-    return -values.count(text[1:]) if text.startswith("-") else values.count(text or "100")
+    return Duration.of(values.time_limit(text))
 
 
 def _file_name(names: dict[str, str], pattern: str) -> str:
     def fill(match: re.Match[str]) -> str:
         if match[2] not in names:
-            raise Invalid(f"%{match[2]} is not supported; use %j, %A, %a or %x")
+            raise Invalid(f"%{match[2]} is not supported; use %j, %A, %a or %x; {TRY_SBATCH}")
         return names[match[2]].zfill(min(int(match[1] or 0), 10) if match[2] == "a" else 0)
 
     return re.sub(r"%(\d{0,2})(.?)", fill, pattern)

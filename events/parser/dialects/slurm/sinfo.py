@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
+from allotd.events import hostlists
 from allotd.events.errors import Invalid
-from allotd.events.parser.dialects.slurm import values
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.source import Source
+from allotd.events.quoting import quoted
 
 START = re.compile(r"^(?=.*\bSTATE\b).*\b(NODELIST|HOSTNAMES)\b", re.IGNORECASE | re.MULTILINE)
 _COMMAND = 'sinfo -N -o "%N %P %c %m %G %T"'
@@ -24,7 +24,7 @@ def records(source: Source) -> Iterator[Record]:
         if fields["cputot"].endswith("+") or fields["realmemory"].endswith("+"):
             raise source.error(f"the row stands for nodes of several sizes; run {_COMMAND}", line)
         try:
-            names = values.hosts(row.get("NODELIST") or row.get("HOSTNAMES", ""))
+            names = hostlists.expand(row.get("NODELIST") or row.get("HOSTNAMES", ""))
         except Invalid as error:
             raise source.error(error.detail, line) from None
         if len(names) > 1:

@@ -12,8 +12,8 @@ from allotd.events.parser.dialects.kubernetes.labels import queue_of, scheduling
 from allotd.events.parser.dialects.kubernetes.objects import Metadata, Object, Template
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document, Path
+from allotd.events.quoting import quoted
 
 _DEFAULT_RETRIES = 3
 _TASK_KEYS = {"name", "replicas", "minAvailable", "policies", "template"}

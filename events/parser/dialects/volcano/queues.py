@@ -16,9 +16,9 @@ from allotd.events.parser.dialects.settings import (
     without_pods,
 )
 from allotd.events.parser.entries import Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document
 from allotd.events.quantities import Resources
+from allotd.events.quoting import quoted
 
 _ROOT = "root"
 _DEEPEST = 32

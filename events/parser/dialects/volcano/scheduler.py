@@ -10,8 +10,8 @@ from allotd.events.data import Strict
 from allotd.events.parser.dialects.kubernetes.objects import Object
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
-from allotd.events.parser.errors import quoted
 from allotd.events.parser.text.documents import Document
+from allotd.events.quoting import quoted
 
 _OTHER_ACTIONS = ("shuffle", "gangpreempt", "gangreclaim")
 _BUILT_IN_PLUGINS = (

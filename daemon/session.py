@@ -13,7 +13,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 
 from allotd.api.client.streams import DATA, PIECE_BYTES, Stream
-from allotd.events.signals import SignalName
+from allotd.events.signal_names import SignalName
 from allotd.projections.views.streams import Closed, Eof, Open, Resize, Signal
 
 _PASSED_ON = signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2

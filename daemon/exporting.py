@@ -1,0 +1,13 @@
+"""Which of this shell's variables may go to a job."""
+
+import os
+
+
+def exportable(token: str) -> dict[str, str]:
+    """All but allotd's own, the token under any name, and what is not UTF-8."""
+    return {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if not (name.startswith("ALLOTD_") or (token and token in value))
+        and (name + value).encode(errors="replace").decode() == name + value
+    }

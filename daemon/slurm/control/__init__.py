@@ -1,0 +1,1 @@
+"""scontrol's verbs."""

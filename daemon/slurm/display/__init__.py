@@ -1,0 +1,1 @@
+"""Slurm's tables: their fields, format strings and order."""

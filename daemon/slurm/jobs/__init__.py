@@ -1,0 +1,1 @@
+"""allotd's jobs, seen as Slurm's."""

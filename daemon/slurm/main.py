@@ -1,0 +1,34 @@
+"""What each link runs."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from allotd.daemon.slurm.messages import Failure, tell
+from allotd.events.errors import Refusal
+from allotd.events.slurm.options import BadOption
+
+COMMANDS = (
+    *("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo"),
+    *("sacctmgr", "sshare"),
+)
+
+
+def main(command: str) -> NoReturn:
+    try:
+        code = import_module(f"{__package__}.commands.{command}").run(sys.argv[1:])
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        code = 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. This keeps the last flush from complaining too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 128 + signal.SIGPIPE
+    except (Failure, Refusal, OSError, UnicodeError) as error:
+        tell(f"error: {error}")
+        code = error.code if isinstance(error, Failure) else 1
+        if isinstance(error, BadOption) and command in ("sbatch", "srun", "salloc"):
+            code = 255
+    sys.exit(code)

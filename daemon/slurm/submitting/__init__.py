@@ -1,0 +1,1 @@
+"""From the options of sbatch, salloc and srun to a job of allotd's."""

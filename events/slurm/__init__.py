@@ -1,0 +1,1 @@
+"""Slurm's syntax, for the parser and Slurm's commands. It imports little, so they start fast."""
