@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export ALLOTD_CLIENTS ?= /var/tmp/allotd-clients
+SLURM ?= /var/tmp/allotd-slurm
 
-.PHONY: install up demo test lint bench
+.PHONY: install up demo test lint bench clients test-slurm
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -24,6 +26,17 @@ lint: install
 
 test: lint
 	$(BIN)/pytest -n auto
+
+# The tests' jobs run as another user, so these are outside the checkout and any home folder.
+clients:
+	/usr/bin/python3 -m venv $(ALLOTD_CLIENTS)
+	$(ALLOTD_CLIENTS)/bin/pip install --quiet --requirement tests/slurm/clients.txt
+
+# The same cases against a real Slurm. It needs root, on Debian 12.
+test-slurm: install
+	tests/slurm/slurm-up.sh $(SLURM)
+	trap 'tests/slurm/slurm-down.sh $(SLURM)' EXIT; \
+		ALLOTD_REAL_SLURM=$(SLURM) $(BIN)/pytest tests/slurm $(ARGS)
 
 bench: install
 	$(BIN)/python -m tests.bench $(ARGS)

@@ -8,5 +8,5 @@ TRACES = Path(os.environ.get("ALLOTD_TRACES") or _BESIDE / "traces")
 """Alibaba's public GPU cluster traces."""
 PEERS = Path(os.environ.get("ALLOTD_PEERS") or _BESIDE / "peers")
 """The scripts that measure Kubernetes, Nomad and etcd."""
-CLIENTS = Path(os.environ.get("ALLOTD_CLIENTS") or "/opt/clients")
-"""A virtual environment with PyTorch and the tools that call Slurm, which any user can read."""
+CLIENTS = Path(os.environ.get("ALLOTD_CLIENTS") or "/var/tmp/allotd-clients")
+"""What `make clients` installs: PyTorch and the tools that call Slurm, for any user to run."""

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 TOPICS = (
-    "speed sharing stalls packing agent lab importing history accounting simulate dashboard "
-    "postgres soak"
+    "speed sharing stalls packing agent lab slurm importing history accounting simulate "
+    "dashboard postgres soak"
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)

@@ -44,6 +44,7 @@ class Allotd(Site):
         self.data, self._stack, self.agents = data, stack, {}
         self._network = _private_network(stack) if IS_ROOT else []
         self._listen = "127.0.0.1:0"
+        data.with_suffix(".yaml").write_text("preemption_delay: 0")
         self.start_daemon()
         stack.callback(kill_tasks, data)
         user = "nobody" if IS_ROOT else pwd.getpwuid(os.getuid()).pw_name
@@ -63,7 +64,9 @@ class Allotd(Site):
 
     def start_daemon(self):
         (url := self.data / "url").unlink(missing_ok=True)
-        self.daemon = self._start("serve", "--listen", self._listen)
+        self.daemon = self._start(
+            "serve", "--listen", self._listen, "--config", self.data.with_suffix(".yaml")
+        )
         until(lambda: url.exists() and (self.data / "admin.token").exists())
         self._listen = url.read_text().strip().partition("//")[2]
 

@@ -34,7 +34,7 @@ setsid unshare --net --uts python3 holder.py </dev/null >log/holder 2>&1 &
 NS=$!; echo $NS > pids; await test -e ready
 start() { local name=$1; shift; setsid nsenter -t $NS -n -u "$@" </dev/null >"log/$name" 2>&1 & echo $! >> pids; }
 for c in salloc sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare; do
-  printf '#!/bin/sh\nexport LD_LIBRARY_PATH=%s SLURM_CONF=%s\nexec nsenter -t %s -n -u %s "$@"\n' \
+  printf '#!/bin/bash\nexport LD_LIBRARY_PATH=%s SLURM_CONF=%s\nexec nsenter -t %s -n -u %s "$@"\n' \
     "$LD_LIBRARY_PATH" "$SLURM_CONF" $NS "$R/usr/bin/$c" > bin/$c; chmod +x bin/$c
 done
 

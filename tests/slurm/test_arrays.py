@@ -27,8 +27,8 @@ def test_waiting_tasks_share_a_line_and_can_be_cancelled_one_by_one(sh):
     sh.await_queue(job, "%i %t %r", [f"{job}_[2-5%2] PD JobArrayTaskLimit", *running])
     assert sh.lines(f"squeue -hr -t PD -j {job} -o %F/%K") == [f"{job}/{i}" for i in range(2, 6)]
     sh.await_queue(f"{job}_1", "%i", [f"{job}_1"])
-    sh(f"scancel {job}_0 {job}_[4-5]")
-    sh.await_queue(job, "%i %t", [f"{job}_[3%2] PD", f"{job}_1 R", f"{job}_2 R"])
+    sh(f"scancel {job}_0 {job}_[5]")
+    sh.await_queue(job, "%i %t", [f"{job}_[3-4%2] PD", f"{job}_1 R", f"{job}_2 R"])
     sh(f"scancel {job}")
     assert set(sh.ended(job).split()) == {"CANCELLED"}
 

@@ -51,7 +51,7 @@ def test_an_ended_job_leaves_the_queue_unless_all_states_are_asked_for(sh):
 
 def test_sacct_has_slurms_columns(sh):
     job = sh.submit("-p gpu -J a-very-long-name -c 2", "exit 3")
-    sh.await_account(job, "State", ["FAILED"] * 2, flags="")
+    sh.await_account(job, "JobName,State", ["a-very-long-name|FAILED", "batch|FAILED"], flags="")
     assert sh.lines(f"sacct -j {job} -o jobid,JobName,Partition%-5,AllocCPUS,State,exit") == [
         "JobID           JobName Parti  AllocCPUS      State ExitCode ",
         "------------ ---------- ----- ---------- ---------- -------- ",
@@ -67,18 +67,20 @@ def test_sacct_tells_running_pending_and_cancelled_jobs(sh, jobs):
     sh.await_account(",".join(jobs), fields, rows)
     sh(f"scancel {' '.join(jobs)}")
     assert [sh.ended(job) for job in jobs] == ["CANCELLED"] * 2
-    sh.await_account(f"{jobs[0]}.batch", "ExitCode", ["0:0", "0:15"], flags="")
+    sh.await_account(f"{jobs[0]}.batch", "ExitCode", ["0:15"], flags="")
+    sh.await_account(jobs[0], "ExitCode", ["0:0"])
+    assert sh(f"sacct -n -j {jobs[0]}.7") == ""
 
 
 def test_sacct_finds_jobs_by_name_state_and_time(sh):
     name = sh.folder.name
     good, bad = (sh.submit(f"-J {name}", body) for body in ("true", "kill -9 $$"))
-    sh.ended(good), sh.ended(bad)
+    sh.await_account(f"{good},{bad}", "JobName,State", [f"{name}|COMPLETED", f"{name}|FAILED"])
     search = (
         f"sacct -X --parsable2 --clusters all --noheader --name {name} --format=JobIdRaw,ExitCode"
     )
-    assert sh.lines(f"{search} -S now-1hour -E now") == [f"{good}|0:0", f"{bad}|0:9"]
-    assert sh.lines(f"{search} -S 2020-01-01 -E now -s CD") == [f"{good}|0:0"]
+    assert sh.lines(f"{search} -S now-1hour -E now+5") == [f"{good}|0:0", f"{bad}|0:9"]
+    assert sh.lines(f"{search} -S 2020-01-01 -E now+5 -s CD") == [f"{good}|0:0"]
     assert sh.lines(f"{search} -S 2020-01-01T10:00 -E 01/02/20") == []
 
 

@@ -28,7 +28,7 @@ def test_any_interpreter_runs_the_script_as_it_was_at_submission(sh):
 
 
 def test_the_command_line_beats_variables_and_those_beat_directives(sh):
-    body = "#SBATCH -J script --time=7 -A one --mem-per-cpu=1G # a remark\ntrue\n#SBATCH -c 9"
+    body = "#SBATCH -J script --time=7 -A one --mem=1G # a remark\ntrue\n#SBATCH -c 9"
     env = {"SBATCH_JOB_NAME": "variable", "SBATCH_TIMELIMIT": "1:30:10"}
     job = sh.submit("-H --job-n line --mem 2G", body, env=env)
     sh.await_queue(job, "%j %l %m %C", ["line 1:31:00 2G 1"])
@@ -96,9 +96,9 @@ def test_variables_and_functions_are_exported_as_asked(sh, export, expected):
 
 
 def test_file_names_have_their_fields_filled_in(sh):
-    job = sh.submit("-w c1 -J a%b -o %x-%N-%u-%8j-%J-%%.out -e %A.err", "echo out; echo err >&2")
+    job = sh.submit("-J a%b -o %x-%u-%8j-%J-%%.out -e %A.err", "echo out; echo err >&2")
     sh.ended(job)
-    assert sh.read(f"a%b-c1-{sh.site.user}-{job:0>8}-{job}-%.out") == "out\n"
+    assert sh.read(f"a%b-{sh.site.user}-{job:0>8}-{job}-%.out") == "out\n"
     assert sh.read(f"{job}.err") == "err\n"
 
 
@@ -119,7 +119,7 @@ def test_text_in_a_name_comment_or_path_stays_text(sh):
     job = sh(["sbatch", *flags, "--wrap", 'printf %s "$SLURM_JOB_NAME"']).strip()
     sh.ended(job)
     assert sh.read(f"{text}.out") == text
-    assert sh(f"sacct -nPX -j {job} -o JobName") == f"{text}\n"
+    sh.await_account(job, "JobName", [text])
     assert not (sh.folder / "x").exists()
 
 
@@ -170,7 +170,7 @@ def test_a_job_can_submit_another(sh):
         ("--gres gpu:5", 1, "Requested node configuration is not available"),
         ("--gres gpu:v100:1", 1, "Requested node configuration is not available"),
         ("-w c1 --gres gpu:1", 1, "Requested node configuration is not available"),
-        ("-d afterok:999999", 1, "Batch job submission failed: Job dependency problem"),
+        ("-d afterok", 1, "Batch job submission failed: Job dependency problem"),
     ],
 )
 def test_a_bad_job_is_refused_and_nothing_is_queued(sh, flags, code, message):

@@ -43,6 +43,12 @@ def test_without_a_count_a_step_has_a_task_on_each_node(sh):
     assert sh.batch("-p gpu -N 2 -c 2", body) == ["0 g[1-2]", "0 g[1-2]", "1 g[1-2]"]
 
 
+def test_a_step_needs_only_the_jobs_id_to_find_it(sh):
+    kept = "$(env | grep -E '^(PATH|SLURM_JOB_ID|ALLOTD_[A-Z_]*)=')"
+    body = f"env -i {kept} srun {echo('JOB_PARTITION JOB_NODELIST STEP_ID')}"
+    assert sh.batch("-p gpu -N 2", body) == ["gpu g[1-2] 0"] * 2
+
+
 def test_a_step_has_the_scripts_present_variables_and_folder(sh):
     body = "export NEW=1; unset OLD; cd /tmp; srun sh -c 'echo $NEW ${OLD:-unset} $(pwd)'"
     assert sh.batch("", body, env={"OLD": "1"}) == ["1 unset /tmp"]
@@ -66,7 +72,6 @@ def test_steps_run_side_by_side_and_wait_for_room(sh):
     step = f"srun --exact -N1 -n1 --gres gpu:1 --mem 100 sh -c '{task}'"
     flags = "-p gpu -N 2 --ntasks-per-node 4 --gres gpu:4 --mem 4G -o out"
     job = sh.submit(flags, f"for _ in {{1..9}}; do {step} & done; wait")
-    sh.await_text("out", "step creation temporarily disabled")
     until(lambda: sh.read("log").count("\n") >= 8)
     assert sorted(sh.read("log").splitlines()) == [f"g{n} {g}" for n in "12" for g in range(4)]
     sh.write("go", "")

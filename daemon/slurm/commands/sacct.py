@@ -74,15 +74,17 @@ def _rows(daemon: Daemon, options: Options) -> Iterator[Row]:
     if unit and unit not in "KMGTP":
         raise Failure("--units takes K, M, G, T or P")
     ids = lookup.read_ids(value for name, value in options.given if name == "jobs")
-    # Only a batch script is listed as a step.
-    hidden = {id.number for id in ids if id.step not in (None, BATCH)}
-    hidden -= {id.number for id in ids if id.step in (None, BATCH)}
+    asked = {(id.number, id.step) for id in ids}
     for found in _records(daemon, options, ids):
         for record in found.one_by_one() if "array" in options else [found]:
             row = Row(record, record.user(daemon.aliases), unit=unit)
-            yield row
+            numbers = record.number, record.array
+            whole, script = (any((n, step) in asked for n in numbers) for step in (None, BATCH))
+            if whole or not ids:
+                yield row
+            # Only a batch script is listed as a step.
             has_script = record.tasks and record.tasks[0]["task"] == BATCH
-            if has_script and "allocations" not in options and record.number not in hidden:
+            if has_script and "allocations" not in options and (whole or script or not ids):
                 yield row._replace(is_step=True)
 
 

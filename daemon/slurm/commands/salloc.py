@@ -30,9 +30,12 @@ def run(words: list[str]) -> int:
     options, daemon = layered(COMMAND.variables(variables_of("SALLOC")), found), Daemon()
     stop = options.get("kill-command", lambda text: SignalName.of(text or "TERM"))
     say = (lambda _: None) if "quiet" in options else tell
-    with new_job(daemon, options, "interactive", held="no-shell" not in options) as job:
+    has_shell = "no-shell" not in options
+    with new_job(
+        daemon, options, "interactive" if has_shell else "no-shell", held=has_shell
+    ) as job:
         say(f"Granted job allocation {job.number}")
-        if "no-shell" in options:
+        if not has_shell:
             return 0
         with tempfile.NamedTemporaryFile(prefix="allotd-steps-") as ledger:
             env = outside_any_job(os.environ) | job.variables | {claims.FILE_VARIABLE: ledger.name}

@@ -72,16 +72,14 @@ def run(words: list[str]) -> int:
 
 
 def _in_job(daemon: Daemon, job: Job, found: Found, command: list[str]) -> int:
-    is_own = not job.variables
-    options = layered(COMMAND.variables(_FROM_THE_JOB if is_own else {}), found)
+    options = layered(COMMAND.variables(_FROM_THE_JOB if job.is_own else {}), found)
     exported = _exported(daemon, options)
-    if not is_own:
-        exported = environment.outside_any_job(exported) | job.variables
+    exported = job.variables | (exported if job.is_own else environment.outside_any_job(exported))
     tasks = exported.get("SLURM_NTASKS")
     with refused_as(f"Unable to create step for job {job.number}"):
         layout = Layout(options, job.hosts, values.positive(tasks) if tasks else None)
         layout.on_idle_nodes()
-    file = os.environ.get(claims.FILE_VARIABLE) if is_own else None
+    file = os.environ.get(claims.FILE_VARIABLE) if job.is_own else None
     with claims.claimed(layout, job.number, file) as (number, parts):
         return _launch(daemon, Step(job, number, layout, parts), options, command, exported)
 

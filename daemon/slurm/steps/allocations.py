@@ -11,7 +11,7 @@ from typing import NamedTuple
 from allotd.daemon.slurm.api import Daemon, Json
 from allotd.daemon.slurm.arguments import CLUSTER
 from allotd.daemon.slurm.jobs import lookup
-from allotd.daemon.slurm.jobs.records import Record
+from allotd.daemon.slurm.jobs.records import Record, is_array
 from allotd.daemon.slurm.messages import Failure, tell
 from allotd.daemon.slurm.submitting.request import Request, refused_as
 from allotd.daemon.slurm.times import pauses
@@ -33,31 +33,45 @@ class Host(NamedTuple):
 
 
 class Job(NamedTuple):
-    """`variables` are those that it adds to this process's."""
+    """It `is_own` if this process is in it, and so has its `variables` unless a tool took them."""
 
     number: int
     hosts: list[Host]
     variables: dict[str, str]
+    is_own: bool = False
 
 
 def enclosing_job(daemon: Daemon, options: Options) -> Job | None:
     """The one that `--jobid` names, or that this process is in. One of a real Slurm is not ours."""
     get = os.environ.get
-    own = get("SLURM_JOB_ID") if get("SLURM_CLUSTER_NAME") == CLUSTER else None
+    is_ours = get("SLURM_CLUSTER_NAME") == CLUSTER or get("SLURM_JOB_ID") == get(
+        "ALLOTD_TASK_NUMBER"
+    )
+    own = get("SLURM_JOB_ID") if is_ours else None
     if not (text := options.values.get("jobid") or own):
         return None
-    id = lookup.read_ids([text])[0]
-    if text == get("ALLOTD_TASK_NUMBER") and get("SLURM_JOB_NUM_NODES") == "1":
-        # This spares each task of a large array a listing of all the others.
-        return Job(id.number, [_host(daemon.get("allocations", get("ALLOTD_ALLOCATION", "")))], {})
-    waiting = pauses()
+    record = _own_task(daemon) if text == get("ALLOTD_TASK_NUMBER") else None
+    record = record or _running(daemon, text)
+    hosts = [_host(task) for task in record.tasks]
+    return Job(record.number, hosts, _placed(record, hosts), text == own)
+
+
+def _own_task(daemon: Daemon) -> Record | None:
+    """This spares each task of a large array a listing of all the others."""
+    job = daemon.get("jobs", os.environ.get("ALLOTD_JOB", ""))
+    if not is_array(job):
+        return None
+    return Record(job, [daemon.get("allocations", os.environ.get("ALLOTD_ALLOCATION", ""))], None)
+
+
+def _running(daemon: Daemon, text: str) -> Record:
+    id, waiting = lookup.read_ids([text])[0], pauses()
     while not ((record := _record(daemon, id)) and _is_ready(record)):
         if record is None or record.state != "RUNNING":
             cause = f"it is {record.state}" if record else "Invalid job id specified"
             raise Failure(f"Unable to confirm allocation for job {text}: {cause}")
         time.sleep(next(waiting))
-    hosts = [_host(task) for task in record.tasks]
-    return Job(record.number, hosts, {} if text == own else _placed(record, hosts))
+    return record
 
 
 @contextmanager
@@ -126,5 +140,6 @@ def _placed(record: Record, hosts: list[Host]) -> dict[str, str]:
         **{"JOB_ID": record.number, "JOBID": record.number, "JOB_NAME": record.name},
         **{"JOB_NODELIST": names, "NODELIST": names, "CLUSTER_NAME": CLUSTER},
         **{"JOB_NUM_NODES": len(hosts), "NNODES": len(hosts)},
+        **{"JOB_PARTITION": record.partition, "JOB_USER": record.job["user"]},
     }
-    return {f"SLURM_{name}": str(value) for name, value in found.items()}
+    return {f"SLURM_{name}": str(value) for name, value in found.items() if value}
