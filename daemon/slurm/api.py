@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from allotd.daemon.slurm.messages import Failure
-from allotd.events.errors import NotFound, Overloaded, Unavailable, refusal_for
+from allotd.events.errors import Invalid, NotFound, Overloaded, Unavailable, refusal_for
 from allotd.events.versions import API_VERSION, VERSION_HEADER
 
 Json = dict[str, Any]
@@ -31,7 +31,7 @@ class Daemon:
 
     def __init__(self) -> None:
         urls, self.token = _credentials()
-        self.urls = [url if "://" in url else f"http://{url}" for url in urls]
+        self.urls = list(map(_checked, urls))
         self.ca_file = os.environ.get("ALLOTD_CA_FILE") or None
         self._headers = {"Authorization": f"Bearer {self.token}", VERSION_HEADER: str(API_VERSION)}
         self._connection: http.client.HTTPConnection | None = None
@@ -70,7 +70,11 @@ class Daemon:
             {"id": os.urandom(16).hex(), "type": type, "subject": subject, "data": data}
             for type, subject, data in events
         ]
-        receipt = self._request("POST", "events", json.dumps(batch).encode(), "application/json")
+        try:
+            body = json.dumps(batch, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise Invalid("a name, a path or an argument is not UTF-8") from None
+        receipt = self._request("POST", "events", body, "application/json")
         self._headers["Allotd-Written"] = str(receipt["seq"])
         return list(receipt["results"])
 
@@ -129,6 +133,15 @@ class Daemon:
 
 def _plain(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
+
+
+def _checked(text: str) -> str:
+    url = text if "://" in text else f"http://{text}"
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    raise Failure(f"{text!r} is not a daemon's URL, such as http://127.0.0.1:7480")
 
 
 def _credentials() -> tuple[list[str], str]:

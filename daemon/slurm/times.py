@@ -1,7 +1,9 @@
 """Times, as Slurm's commands read and print them. They are local."""
 
 import math
+import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -64,7 +66,8 @@ def from_api(text: str | None) -> float | None:
 def stamp(instant: float | None, missing: str = "Unknown") -> str:
     if instant is None:
         return missing
-    return datetime.fromtimestamp(instant, UTC).astimezone().strftime("%Y-%m-%dT%H:%M:%S")
+    form = os.environ.get("SLURM_TIME_FORMAT", "")
+    return time.strftime(form if "%" in form else "%Y-%m-%dT%H:%M:%S", time.localtime(instant))
 
 
 def duration(seconds: float, *, short: bool = False) -> str:

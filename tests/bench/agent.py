@@ -47,7 +47,7 @@ async def start_time(server, client, rounds):
 
 
 async def idle_cost(agent, seconds):
-    """With the spare supervisor, and with pages that the two share counted twice."""
+    """With its launcher, and with pages that the two share counted twice."""
     main = psutil.Process(agent.process.pid)
     processes = [main, *main.children()]
 
@@ -61,7 +61,7 @@ async def idle_cost(agent, seconds):
         seconds=seconds,
         core_percent=(cpu_seconds() - before) / seconds * 100,
         agent_mib=main.memory_info().rss / MIB,
-        with_spare_mib=sum(process.memory_info().rss for process in processes) / MIB,
+        with_launcher_mib=sum(process.memory_info().rss for process in processes) / MIB,
         target_core_percent=1,
         target_mib=80,
     )

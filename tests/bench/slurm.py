@@ -37,7 +37,7 @@ def run(command, env):
 async def measure(folder, rounds, sizes):
     link(folder / "bin")
     async with Server(folder / "data") as server:
-        env = environment(server)
+        env = environment(server, PYTHONDONTWRITEBYTECODE="")
         await server.post(node("n1", cpu=1))
         commands = {
             "allotd --help": [ALLOTD, "--help"],
@@ -55,7 +55,7 @@ async def measure(folder, rounds, sizes):
         for size in sizes:
             while jobs < size:
                 numbers = range(jobs, jobs := min(jobs + 1000, size))
-                await server.post(*(job(f"j{n}", {"cpu": 1}, name=f"n{n}") for n in numbers))
+                await server.post(*(job(f"j{n}", {"cpu": 1}) for n in numbers))
             taken, peak, lines = await asyncio.to_thread(run, [*commands["squeue"], "-h"], env)
             assert lines == size
             show("squeue of a long queue", jobs=size, seconds=taken, peak_mib=peak / MIB)

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.agents import environment
+from tests.faketime import faketime_library
 from tests.processes import ALLOTD
 from tests.slurm.sites import NODES, until
 
@@ -43,6 +44,38 @@ def test_what_is_not_supported_is_refused_by_name(sh, line, named):
 
 def test_a_dependency_on_an_unknown_job_is_refused(sh):
     assert "there is no job 999999" in sh.attempt("sbatch -d afterok:999999 --wrap true")[2]
+
+
+def test_a_job_that_could_not_start_says_why(sh):
+    job = sh.submit("-o missing/out", "true")
+    assert sh.ended(job) == "FAILED"
+    for line in (f"scontrol show job {job}", f"sacct -PX -j {job} -o SystemComment"):
+        assert "missing/out: No such file or directory" in sh(line)
+
+
+def test_a_job_that_ended_long_ago_is_only_in_the_accounts(sh, allotd):
+    sh.ended(job := sh.submit("", "true"))
+    later = {"LD_PRELOAD": faketime_library(), "FAKETIME": "+6m"}
+    for line in (f"squeue -j {job}", f"scontrol show job {job}"):
+        assert "Invalid job id specified" in sh.attempt(line, env=later)[2]
+    assert sh(f"sacct -nPX -j {job} -o State", env=later) == "COMPLETED\n"
+
+
+@pytest.mark.parametrize(
+    ("line", "env", "message"),
+    [
+        ("squeue", {"ALLOTD_URL": "http://["}, "is not a daemon's URL"),
+        ("squeue", {"ALLOTD_TOKEN": "wrong"}, "the token is unknown"),
+        ("squeue", {"ALLOTD_TOKEN": ""}, "set ALLOTD_URL and ALLOTD_TOKEN"),
+        ("sbatch -J \udcff --wrap true", {}, "is not UTF-8"),
+        ("sbatch --export =1 --wrap true", {}, "a value has no name"),
+        ("sbatch -c 17 --wrap true", {}, "it needs 1 node(s) with cpu=17"),
+        ("sbatch -a 0-100000 --wrap true", {}, "at most 100,000 tasks"),
+    ],
+)
+def test_bad_input_gets_one_line_that_names_the_cause(sh, line, env, message):
+    [error] = sh.attempt(line, env=env)[2].splitlines()
+    assert message in error
 
 
 def test_a_file_is_named_after_its_node(sh):

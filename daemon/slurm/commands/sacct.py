@@ -91,7 +91,8 @@ def _rows(daemon: Daemon, options: Options) -> Iterator[Row]:
 def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Iterator[Record]:
     now, wanted = time.time(), states.read_states(options.listed("state"))
     instant = partial(times.read_instant, now=now, ahead=False)
-    since = options.get("starttime", instant) or (0 if ids else instant("today"))
+    if (since := options.get("starttime", instant)) is None:
+        since = 0 if ids else instant("today")
     until = options.get("endtime", instant) or math.inf
     # Times are printed and typed in whole seconds, and the last of them counts.
     until = math.floor(until) + 1 if until < math.inf else until

@@ -57,8 +57,8 @@ def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Itera
     ended, passes = not wanted <= states.UNFINISHED, lookup.Filter(daemon, options, mine=False)
     since = time.time() - states.SHOWN_SECONDS
     found: Iterable[Record] = lookup.named(daemon, ids, ended=ended)
-    if len(ids) == 1 and not any(lookup.numbered(daemon, [ids[0].number])):
-        raise Failure("slurm_load_jobs error: Invalid job id specified")
+    if len(ids) == 1:
+        lookup.check_recent(daemon, ids[0])
     if not ids:
         period = {"since": times.to_api(since)} if ended else {"active": True}
         jobs = daemon.items("jobs", details=True, **period, **passes.query)

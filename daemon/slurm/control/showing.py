@@ -71,7 +71,9 @@ def _jobs(daemon: Daemon, names: list[str]) -> Iterable[blocks.Block]:
         since = times.to_api(time.time() - states.SHOWN_SECONDS)
         found = lookup.records(daemon, daemon.items("jobs", details=True, since=since), ended=True)
         return (blocks.job_block(record, fields) for record in found)
-    if records := list(lookup.named(daemon, lookup.read_ids(names), ended=True)):
+    for id in (ids := lookup.read_ids(names)):
+        lookup.check_recent(daemon, id)
+    if records := list(lookup.named(daemon, ids, ended=True)):
         return (blocks.job_block(record, fields) for record in records)
     raise Failure("slurm_load_jobs error: Invalid job id specified")
 

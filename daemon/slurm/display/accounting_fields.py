@@ -26,10 +26,10 @@ class Row(NamedTuple):
 Value = Callable[[Row], object]
 
 # Slurm too leaves these empty where nothing gathers them.
-_UNMEASURED = """AdminComment AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS AveVMSize
-    ConsumedEnergy ConsumedEnergyRaw Flags MaxDiskRead MaxDiskWrite MaxPages MaxRSSNode MaxRSSTask
-    MaxVMSize MaxVMSizeNode MinCPU Reservation SystemCPU SystemComment TRESUsageInAve TRESUsageInMax
-    TRESUsageInTot UserCPU"""
+_UNMEASURED = """AdminComment AssocID AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS
+    AveVMSize ConsumedEnergy ConsumedEnergyRaw Flags Layout MaxDiskRead MaxDiskWrite MaxPages
+    MaxRSSNode MaxRSSTask MaxVMSize MaxVMSizeNode MinCPU Reservation SubmitLine SystemCPU
+    TRESUsageInAve TRESUsageInMax TRESUsageInTot UserCPU"""
 
 
 def _of_job(value: Callable[[Record], object]) -> Value:
@@ -108,6 +108,7 @@ _FIELDS: dict[str, tuple[int, Value]] = {
     "QOS": (10, _of_job(job_fields.noted("qos", "normal"))),
     "WCKey": (10, _of_job(job_fields.noted("wckey", ""))),
     "Comment": (14, _of_job(job_fields.noted("comment", ""))),
+    "SystemComment": (15, _of_job(lambda record: record.message)),
     "Constraints": (19, _of_job(job_fields.noted("constraint", ""))),
     "WorkDir": (20, _of_job(job_fields.noted("workdir", ""))),
     "Priority": (10, _of_job(lambda record: record.job["priority"])),

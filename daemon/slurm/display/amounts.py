@@ -24,9 +24,16 @@ def generic(amounts: Mapping[str, float]) -> dict[str, int]:
     return {name: math.ceil(amounts[name]) for name in others}
 
 
-def tres(amounts: Mapping[str, float], nodes: int = 0, unit: str | None = None) -> list[str]:
+def tres(
+    amounts: Mapping[str, float], nodes: int = 0, unit: str | None = None, *, billed: bool = True
+) -> list[str]:
     """Slurm's trackable resources."""
     cpus, memory = math.ceil(amounts.get("cpu", 0)), amounts.get("memory")
-    found = {"cpu": cpus, "mem": memory and size(memory, unit), "node": nodes, "billing": cpus}
+    found = {
+        "cpu": cpus,
+        "mem": memory and size(memory, unit),
+        "node": nodes,
+        "billing": cpus * billed,
+    }
     found |= {f"gres/{name}": count for name, count in generic(amounts).items()}
     return [f"{name}={amount}" for name, amount in found.items() if amount]

@@ -45,9 +45,10 @@ def job_block(record: Record, fields: Fields[Record]) -> Block:
         {"Command": of("o")},
         {"WorkDir": of("Z")},
         {"Comment": of("k")} if record.note("comment") else {},
+        {"SystemComment": record.message} if record.message else {},
         {"StdErr": of("stderr")} if is_batch else {},
         {"StdOut": of("stdout")} if is_batch else {},
-        {**gres},
+        dict(gres),
     ]
 
 
@@ -80,7 +81,7 @@ def node_block(node: Json, partitions: list[str]) -> Block:
         },
         {"Partitions": ",".join(partitions)},
         {"CfgTRES": ",".join(amounts.tres(node["capacity"]))},
-        {"AllocTRES": ",".join(each for each in amounts.tres(used) if "billing" not in each)},
+        {"AllocTRES": ",".join(amounts.tres(used, billed=False))},
         {"Reason": reason} if reason != "none" else {},
     ]
 

@@ -129,6 +129,12 @@ def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
         Field("restartcnt", "RESTART_COUNT", lambda r: r.restarts),
         Field("requeue", "REQUEUE", lambda r: int(r.job["on_evicted"] == "requeue")),
         Field("cluster", "CLUSTER", lambda _: CLUSTER),
+        Field("z sct", "S:C:T", lambda _: "*:*:*"),
+        Field(
+            "h oversubscribe",
+            "OVER_SUBSCRIBE",
+            lambda r: "NO" if r.job["tasks"][0].get("exclusive") else "OK",
+        ),
         Field("Y schednodes", "SCHEDNODES", lambda _: NULL),
         Field("v reservation", "RESERVATION", lambda _: NULL),
         Field("W licenses", "LICENSES", lambda _: NULL),

@@ -153,6 +153,7 @@ _CONSTANTS = {
     **{"r root": ("ROOT", "no"), "h oversubscribe": ("OVERSUBSCRIBE", "NO")},
     **{"g groups": ("GROUPS", "all"), "w weight": ("WEIGHT", "1")},
     **{"u user": ("USER", "Unknown"), "H timestamp": ("TIMESTAMP", "Unknown")},
+    **{"p prioritytier": ("PRIO_TIER", "1"), "I priorityjobfactor": ("PRIO_JOB_FACTOR", "1")},
     **{"V cluster": ("CLUSTER", CLUSTER), "B maxcpuspernode": ("MAX_CPUS_PER_NODE", "UNLIMITED")},
 }
 

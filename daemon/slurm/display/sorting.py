@@ -1,13 +1,11 @@
 """Sorts a listing of any length in bounded memory."""
 
 import heapq
-import pickle
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from itertools import islice
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from allotd.daemon.slurm.display.formats import Fields
 
@@ -41,7 +39,7 @@ def in_order(lines: Iterable[Keyed]) -> Iterator[str]:
     with ExitStack() as files:
         runs: list[Iterable[Keyed]] = []
         while len(run := sorted(islice(source, _LINES_IN_MEMORY), key=_key)) == _LINES_IN_MEMORY:
-            runs.append(_spilled(run, files.enter_context(tempfile.TemporaryFile())))
+            runs.append(_spilled(run, files))
         yield from (line for _, line in heapq.merge(*runs, run, key=_key))
 
 
@@ -49,7 +47,12 @@ def _key(line: Keyed) -> Any:
     return line[0]
 
 
-def _spilled(run: list[Keyed], file: IO[bytes]) -> Iterator[Keyed]:
+def _spilled(run: list[Keyed], files: ExitStack) -> Iterator[Keyed]:
+    # Imported late: few listings are this long, and the rest finish a tenth sooner.
+    import pickle
+    import tempfile
+
+    file = files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     starts = range(0, len(run), _LINES_IN_A_BLOCK)
     for start in starts:
         pickle.dump(run[start : start + _LINES_IN_A_BLOCK], file)

@@ -1,11 +1,16 @@
 """Finds records: by Slurm's job ids, or by a command's filters."""
 
+import math
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from allotd.daemon.slurm import times
 from allotd.daemon.slurm.api import Daemon, Json
+from allotd.daemon.slurm.jobs import states
 from allotd.daemon.slurm.jobs.records import NOTE, Record, is_array, records_of
+from allotd.daemon.slurm.messages import Failure
 from allotd.events import hostlists, limits
 from allotd.events.errors import Invalid
 from allotd.events.quoting import quoted
@@ -72,6 +77,13 @@ def named(daemon: Daemon, ids: list[JobId], *, ended: bool) -> Iterator[Record]:
             yield record
         elif part := record.among(parts.get(record.array, ())):
             yield part
+
+
+def check_recent(daemon: Daemon, id: JobId) -> None:
+    """Slurm's controller forgets a job soon after its end, and some scripts wait for that."""
+    ends = (times.from_api(job["finished"]) or math.inf for job in numbered(daemon, [id.number]))
+    if max(ends, default=0) < time.time() - states.SHOWN_SECONDS:
+        raise Failure("slurm_load_jobs error: Invalid job id specified")
 
 
 class Filter:

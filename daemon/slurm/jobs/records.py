@@ -87,6 +87,12 @@ class Record:
         return states.ENDINGS.get(self.outcome or "", "None")
 
     @property
+    def message(self) -> str:
+        """allotd's own words for how it ended."""
+        own = self.tasks[0]["message"] if self.tasks and is_array(self.job) else None
+        return str(own or self.job["message"] or "")
+
+    @property
     def name(self) -> str:
         return str(self.job["name"] or self.job["id"])
 

@@ -11,7 +11,7 @@ from allotd.daemon.exporting import exportable
 from allotd.daemon.slurm.arguments import CLUSTER
 from allotd.daemon.slurm.display.amounts import MIB
 from allotd.events.slurm import values
-from allotd.events.slurm.options import Options
+from allotd.events.slurm.options import BadOption, Options
 
 _DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
 _AS_GIVEN = """cpus-per-task cpus-per-gpu distribution gpu-bind gpus gpus-per-node gpus-per-task
@@ -26,6 +26,8 @@ def exported(choice: str, token: str) -> dict[str, str]:
     everything = not items or any(item.upper() == "ALL" for item in items)
     chosen = {k: v for k, v in own.items() if everything or k in items or k.startswith("SLURM_")}
     chosen |= dict(item.split("=", 1) for item in items if "=" in item)
+    if "" in chosen:
+        raise BadOption("--export: a value has no name")
     folder, path = str(Path(sys.argv[0]).absolute().parent), chosen.get("PATH", _DEFAULT_PATH)
     chosen["PATH"] = path if folder in path.split(":") else f"{folder}:{path}"
     return chosen

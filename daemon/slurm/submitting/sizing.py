@@ -5,6 +5,7 @@ from bisect import bisect_left
 from functools import cache
 
 from allotd.daemon.slurm.api import Json
+from allotd.daemon.slurm.display.amounts import tres
 from allotd.events import limits
 from allotd.events.errors import Invalid
 from allotd.events.slurm.shape import Shape, Share
@@ -35,7 +36,9 @@ def shares_for(shape: Shape, types: list[Json]) -> list[Share]:
     # It waits for more nodes of a kind that there is.
     if shape.nodes and nodes_for_one_of(least):
         return shape.spread(least)
-    raise Invalid("Requested node configuration is not available")
+    needs = tres(shape.spread(least)[0].amounts, billed=False)
+    cause = f"{least} node(s) with {','.join(needs)} among those that it may use"
+    raise Invalid(f"Requested node configuration is not available: it needs {cause}")
 
 
 def fits(share: Share, kind: Json) -> bool:

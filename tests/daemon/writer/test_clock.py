@@ -2,15 +2,13 @@
 
 import os
 import time
-from pathlib import Path
-
-import pytest
 
 from allotd.daemon.cli.commands.log_audit import read_checkpoint, read_key
 from allotd.daemon.past.offline import verify
 from allotd.daemon.writer.clock import PATIENCE_SECONDS, LogClock
 from allotd.events.times import parse_time
 from tests.daemon.scheduling.helpers import status
+from tests.faketime import faketime_library
 from tests.harness import Clock, config, event, job, node, path, report, stamp, until
 from tests.processes import Server
 
@@ -19,13 +17,10 @@ YEAR = 365 * 86_400
 
 class Faked(Server):
     def __init__(self, folder):
-        library = next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"), None)
-        if library is None and not os.environ.get("CI"):
-            pytest.skip("libfaketime is not installed")
         self._file = folder / "faketime"
         self.step_to(0)
         faking = {"FAKETIME_NO_CACHE": "1", "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-        faking |= {"LD_PRELOAD": str(library), "FAKETIME_TIMESTAMP_FILE": str(self._file)}
+        faking |= {"LD_PRELOAD": faketime_library(), "FAKETIME_TIMESTAMP_FILE": str(self._file)}
         super().__init__(folder / "data", env=os.environ | faking)
 
     def step_to(self, seconds):
