@@ -63,7 +63,9 @@ async def all_jobs(
     """The first `count`, with the archived ones as views."""
     # Before any await, so that a job which is archived meanwhile is found exactly once.
     live, seq = list(islice(live_jobs(state, search), count)), state.seq
-    rows = await index.query(seq, *_select(search, seq, count)) if state.has_archive else []
+    # So that tools which poll for recent jobs never wait for the index to be built.
+    is_recent = state.archived_until < search.since or not state.has_archive
+    rows = [] if is_recent else await index.query(seq, *_select(search, seq, count))
     views = await archived_jobs(store, state, [id for (id,) in rows])
     archived = [views[id] for (id,) in rows if id in views]
     merged: Iterable[Job | JobView] = heapq.merge(
@@ -91,8 +93,10 @@ def _from_cursor(state: Projection, search: Search) -> Iterable[Job]:
         return reversed(jobs) if search.newest_first else jobs
     listed = list(jobs)
     if search.newest_first:
-        return reversed(listed[: bisect_left(listed, search.after, key=seq_of)])
-    return listed[bisect_right(listed, search.after, key=seq_of) :]
+        positions = range(bisect_left(listed, search.after, key=seq_of))[::-1]
+    else:
+        positions = range(bisect_right(listed, search.after, key=seq_of), len(listed))
+    return map(listed.__getitem__, positions)
 
 
 def _select(search: Search, seq: int, count: int) -> tuple[str, dict[str, object]]:

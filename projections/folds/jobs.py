@@ -166,6 +166,7 @@ def _requeue_gang(state: State, job: Job, record: Record[Data], message: str) ->
 
 def archived(state: State, record: Record[decisions.JobArchived]) -> Applied:
     state.has_archive = True
+    state.archived_until = max(state.archived_until, record.data.finished.timestamp())
     job = state.jobs.get(record.subject)
     if job is None or job.outcome is None:
         return "superseded"

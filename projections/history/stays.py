@@ -37,6 +37,11 @@ class Timeline(Struct, array_like=True, gc=False):
     used: tuple[float | None, float | None, float | None] | None = None
     """Its CPU seconds, peak memory and GPU seconds, as the first end that has any gives them."""
 
+    @property
+    def frame(self) -> object:
+        """What bears on all its stays. While it holds, a report changes only the one before."""
+        return self.placement, self.end, self.job, self.used
+
     def apply(self, record: Record[Any], position: int) -> None:
         """`position` is that of its placement in a `job.placed`."""
         match record.data:

@@ -5,6 +5,7 @@ from the totals, its status is derived again, and its new amounts are added. So 
 what is known, never on the order in which it was learned.
 """
 
+import math
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -74,6 +75,8 @@ class State:
         self.recent_use: dict[str, RecentUse] = {}
         self.footprints = Footprints()
         self.has_archive = False
+        self.archived_until = -math.inf
+        """When the last of the archived jobs finished."""
 
         self.capacity: Totals = {}
         self.allocated: Totals = {}

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+from aiohttp import ClientTimeout
 
 from tests.bench import long_log
 from tests.bench.figures import MIB, parser_of, show, spread
@@ -35,7 +36,8 @@ async def measure(server, size):
     def found(**filters):
         return lambda: server.get("/v1/jobs", since=stamp(0), limit=100, **filters)
 
-    show("building the index", events=size, seconds=await timed(found()()))
+    first = server.request("GET", f"/v1/jobs?since={stamp(0)}", timeout=ClientTimeout())
+    show("building the index", events=size, seconds=await timed(first))
     idle = await writes_during(server, asyncio.sleep(1))
     queries = {
         "jobs by user and status": found(user="admin", status="succeeded"),

@@ -1,9 +1,14 @@
 import random
+import tempfile
+from contextlib import closing
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
+from allotd.api.queries.index.tables import Tables
+from allotd.api.queries.index.usage import sum_usage
 from allotd.events.times import to_datetime
 from allotd.projections.history.usage import Corrections, Hours, Meter, Question, UsageRow
 from allotd.projections.projection import Projection
@@ -21,21 +26,31 @@ from tests.ledger import (
 )
 
 
-def meter_for(records, since=None, until=24, by=("job",), **filters):
+def question_about(records, since=None, until=24, by=("job",), **filters):
     start = None if since is None else to_datetime(MIDNIGHT + since * HOUR)
-    question = Question(len(records), start, to_datetime(MIDNIGHT + until * HOUR), by, **filters)
+    return Question(len(records), start, to_datetime(MIDNIGHT + until * HOUR), by, **filters)
+
+
+def meter_for(records, **question):
     corrections = Corrections()
     for record in records:
         corrections.apply(record)
-    return Meter(question, corrections)
+    return Meter(question_about(records, **question), corrections)
 
 
 def measure(events, **question):
+    """A scan's answer, which the index must give too, however it is fed."""
     records = logged(events)
     meter = meter_for(records, **question)
     for record in records:
         meter.apply(record)
-    return meter.finish()
+    scanned = meter.finish()
+    with tempfile.TemporaryDirectory() as folder, closing(Tables(Path(folder, "index"))) as tables:
+        step = 1 + len(records) % 3
+        for start in range(0, len(records), step):
+            tables.apply(records[start : start + step], start + step, b"")
+        assert sum_usage(tables._db, question_about(records, **question)) == scanned
+    return scanned
 
 
 def in_every_order(before, facts, **question):
@@ -213,3 +228,14 @@ def test_it_is_the_area_under_what_the_books_charged(seed):
     view = measure(events)
     assert (view.total.cpu_hours, view.foreign.cpu_hours) == (allocated, occupied)
     assert allocated > 0
+
+
+def test_a_report_costs_the_index_the_same_however_many_came_before(tmp_path):
+    records = logged([N1, *(reported(n / 100, "service", "n1", cpu=1 + n) for n in range(300))])
+    changed = []
+    with closing(Tables(tmp_path / "index")) as tables:
+        for record in records:
+            before = tables._db.total_changes
+            tables.apply([record], record.seq, b"")
+            changed.append(tables._db.total_changes - before)
+    assert changed[-1] == changed[5]

@@ -1,6 +1,6 @@
 #!/bin/bash
 # A real Slurm (Debian 12's 22.05.8) on one machine: munged, MariaDB, slurmdbd, slurmctld, 3 slurmd.
-# Needs root and `apt-get update`. Nothing is installed: the .debs are unpacked under DIR/root.
+# Needs root, `ip` and `apt-get update`. Nothing is installed: the .debs are unpacked under DIR/root.
 # All of it runs in a network namespace that has only loopback, so use the wrappers:
 #   export PATH=DIR/slurm/bin:$PATH; sinfo; sbatch ...; sacct ...
 set -euo pipefail
@@ -21,16 +21,8 @@ rm -rf "$S"; mkdir -p "$S"/{bin,state,log,dev,db,munge,spool/{g1,g2,c1}}; cd "$S
 await() { local end=$((SECONDS + 40)); while ((SECONDS < end)); do timeout 5 "$@" >/dev/null 2>&1 && return; sleep 0.5; done; echo "timed out: $*" >&2; exit 1; }
 
 # Slurm resolves with AI_ADDRCONFIG, which fails if 127.0.0.1 is the only address. Hence 127.0.0.2.
-cat > holder.py <<'END'
-import fcntl, os, socket, struct
-s = socket.socket()
-socket.sethostname("localhost")
-fcntl.ioctl(s, 0x8914, struct.pack("16sH22x", b"lo", 0x41))
-fcntl.ioctl(s, 0x8916, struct.pack("16sHH4s16x", b"lo:1", socket.AF_INET, 0, bytes([127, 0, 0, 2])))
-open("ready", "w").close()
-os.execvp("sleep", ["sleep", "infinity"])
-END
-setsid unshare --net --uts python3 holder.py </dev/null >log/holder 2>&1 &
+network='hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 dev lo'
+setsid unshare --net --uts sh -c "$network && touch ready && exec sleep infinity" </dev/null >log/holder 2>&1 &
 NS=$!; echo $NS > pids; await test -e ready
 start() { local name=$1; shift; setsid nsenter -t $NS -n -u "$@" </dev/null >"log/$name" 2>&1 & echo $! >> pids; }
 for c in salloc sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare; do

@@ -56,7 +56,8 @@ def test_dask_scales_up_and_down(user):
 
 def test_snakemake_runs_a_workflow(user):
     polling = "--slurm-init-seconds-before-status-checks 1 --seconds-between-status-checks 1"
-    user(f"snakemake --executor slurm --jobs 2 {polling} --default-resources slurm_account=lab")
+    account = f"--default-resources slurm_account={user.site.user}"
+    user(f"snakemake --executor slurm --jobs 2 {polling} {account}")
     assert user.read("total.txt").splitlines() == ["1 gpu 0 2", "2 gpu 0 2"]
 
 

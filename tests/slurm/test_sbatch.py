@@ -119,7 +119,7 @@ def test_text_in_a_name_comment_or_path_stays_text(sh):
     job = sh(["sbatch", *flags, "--wrap", 'printf %s "$SLURM_JOB_NAME"']).strip()
     sh.ended(job)
     assert sh.read(f"{text}.out") == text
-    sh.await_account(job, "JobName", [text])
+    assert sh(f"squeue -h -t all -j {job} -o %j/%k") == f"{text}/{text}\n"
     assert not (sh.folder / "x").exists()
 
 

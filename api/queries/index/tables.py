@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from allotd.events.commands import JobSubmitted
 from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
 from allotd.events.record import Record
 from allotd.projections.history.outages import Life, Outages
-from allotd.projections.history.stays import Timeline, allocations_in, microseconds
+from allotd.projections.history.stays import Stay, Timeline, allocations_in, microseconds
 
 TYPES = (
     *(JobSubmitted, JobPlaced, JobArchived, AllocationReported, AllocationEnded, TokenIssued),
@@ -22,7 +23,7 @@ TYPES = (
 )
 
 # Raise it with any change to the tables or to what goes into them. The index is then rebuilt.
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -36,12 +37,16 @@ CREATE TABLE jobs (
 );
 CREATE INDEX jobs_by_user ON jobs (user);
 CREATE INDEX jobs_by_name ON jobs (name);
+-- A timeline's reports are rows of their own, since a service may have sent millions.
 CREATE TABLE timelines (id INTEGER PRIMARY KEY, allocation UNIQUE, timeline);
+CREATE TABLE reports (
+    timeline, start, seq, report, PRIMARY KEY (timeline, start, seq)
+) WITHOUT ROWID;
 -- `following` is when the stay gave way, and `stop` is that or its node's outage, in microseconds.
 CREATE TABLE stays (
     timeline, seq, node, time, following, start, stop, job, queue, user,
     cpu, memory, gpu, idle_cpu, idle_memory, idle_gpu,
-    PRIMARY KEY (timeline, seq)
+    PRIMARY KEY (timeline, start, seq)
 ) WITHOUT ROWID;
 CREATE INDEX stays_by_node ON stays (node, following);
 CREATE INDEX stays_without_owner ON stays (job) WHERE job IS NOT NULL AND queue IS NULL;
@@ -50,9 +55,13 @@ COMMIT;
 """
 _SETTINGS = "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -16000"
 _IN = "IN (SELECT value FROM json_each(?))"
+_PAIRS = """(SELECT json_extract(value, '$[0]') AS id, json_extract(value, '$[1]') AS since
+    FROM json_each(?))"""
+_ALWAYS = -1
 
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_timeline = msgspec.msgpack.Decoder(Timeline).decode
+_unpack_report = msgspec.msgpack.Decoder(Stay).decode
 _unpack_life = msgspec.msgpack.Decoder(Life).decode
 
 
@@ -136,9 +145,9 @@ class Tables:
         )
         select = "SELECT timeline, seq, time, following FROM stays WHERE node = ? AND following > ?"
         self._db.executemany(
-            "UPDATE stays SET stop = ? WHERE timeline = ? AND seq = ?",
+            "UPDATE stays SET stop = ? WHERE timeline = ? AND start = ? AND seq = ?",
             [
-                (self._stop(node, time, seq, following), timeline, seq)
+                (self._stop(node, time, seq, following), timeline, microseconds(time), seq)
                 for timeline, seq, time, following in self.select(select, (node, since))
             ]
             if matters
@@ -152,31 +161,59 @@ class Tables:
         changes = [(id, r, n) for r in records for n, id in enumerate(allocations_in(r))]
         select = f"SELECT allocation, id, timeline FROM timelines WHERE allocation {_IN}"
         stored = self.select(select, (_json([id for id, _, _ in changes]),))
-        timelines = {name: (id, _unpack_timeline(packed)) for name, id, packed in stored}
+        ids = {name: id for name, id, _ in stored}
+        timelines = {id: _unpack_timeline(packed) for _, id, packed in stored}
+        before = {id: timeline.frame for id, timeline in timelines.items()}
         ((last,),) = self.select("SELECT coalesce(max(id), 0) FROM timelines", ())
         for name, record, position in changes:
-            if name not in timelines:
-                timelines[name] = (last := last + 1), Timeline()
-            timelines[name][1].apply(record, position)
-        rows = [(id, name, _pack(timeline)) for name, (id, timeline) in timelines.items()]
+            if name not in ids:
+                ids[name] = last = last + 1
+                timelines[last] = Timeline()
+            timelines[ids[name]].apply(record, position)
+        rows = [(id, name, _pack(replace(timelines[id], reports=[]))) for name, id in ids.items()]
         self._insert("REPLACE INTO timelines", rows)
-        self._db.execute(
-            f"DELETE FROM stays WHERE timeline {_IN}", (_json([r[1] for r in stored]),)
-        )
-        jobs = _json(list({timeline.job for _, timeline in timelines.values()}))
+        since = self._reopen(timelines, before)
+        self._add_stays(timelines, since)
+
+    def _reopen(self, timelines: dict[int, Timeline], before: dict[int, object]) -> dict[int, int]:
+        """Delete the stays that may have changed, and say from when, by timeline.
+
+        Each comes with its new reports, and is left with all its reports from then on.
+        """
+        new = [(id, _start(r), r.seq, _pack(r)) for id, t in timelines.items() for r in t.reports]
+        earliest = [
+            (id, min(map(_start, timelines[id].reports), default=2**62))
+            for id, frame in before.items()
+            if timelines[id].frame == frame
+        ]
+        previous = "SELECT max(start) FROM reports WHERE timeline = id AND start < since"
+        select = f"SELECT id, coalesce(({previous}), {_ALWAYS}) FROM {_PAIRS}"
+        since = dict.fromkeys(before, _ALWAYS) | dict(self.select(select, (_json(earliest),)))
+        pairs, later = (_json(list(since.items())),), "ON timeline = id AND start >= since"
+        select = f"SELECT id, report FROM {_PAIRS} CROSS JOIN reports {later}"
+        for id, packed in self.select(select, pairs):
+            timelines[id].reports.append(_unpack_report(packed))
+        select = f"SELECT timeline, start FROM {_PAIRS} CROSS JOIN stays {later}"
+        self._db.execute(f"DELETE FROM stays WHERE (timeline, start) IN ({select})", pairs)
+        self._insert("INSERT INTO reports", new)
+        return since
+
+    def _add_stays(self, timelines: dict[int, Timeline], since: dict[int, int]) -> None:
+        jobs = _json(list({timeline.job for timeline in timelines.values()}))
         found = self.select(f"SELECT id, queue, user FROM jobs WHERE id {_IN}", (jobs,))
         accounts = {job: (queue, user) for job, queue, user in found}
         self._insert(
             "INSERT INTO stays",
             [
                 (
-                    *(id, stay.seq, stay.node, stay.rank[0], following, microseconds(stay.rank[0])),
+                    *(id, stay.seq, stay.node, stay.rank[0], following, _start(stay)),
                     self._stop(stay.node, stay.rank[0], stay.seq, following),
                     *(timeline.job, *accounts.get(timeline.job, (None, None))),
                     *(*stay.size, *timeline.idle(stay.size)),
                 )
-                for id, timeline in timelines.values()
+                for id, timeline in timelines.items()
                 for stay, following in timeline.stays()
+                if _start(stay) >= since.get(id, _ALWAYS)
             ],
         )
 
@@ -186,6 +223,10 @@ class Tables:
             part = rows[start : start + 1000]
             marks = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
             self._db.execute(f"{into} VALUES {marks}", [value for row in part for value in row])
+
+
+def _start(stay: Stay) -> int:
+    return microseconds(stay.rank[0])
 
 
 def _json(value: object) -> str:
