@@ -55,10 +55,10 @@ def test_a_job_that_could_not_start_says_why(sh):
 
 def test_a_job_that_ended_long_ago_is_only_in_the_accounts(sh, allotd):
     sh.ended(job := sh.submit("", "true"))
-    later = {"LD_PRELOAD": faketime_library(), "FAKETIME": "+6m"}
+    later = f"env LD_PRELOAD={faketime_library()} FAKETIME=+6m"
     for line in (f"squeue -j {job}", f"scontrol show job {job}"):
-        assert "Invalid job id specified" in sh.attempt(line, env=later)[2]
-    assert sh(f"sacct -nPX -j {job} -o State", env=later) == "COMPLETED\n"
+        assert "Invalid job id specified" in sh.attempt(f"{later} {line}")[2]
+    assert sh(f"{later} sacct -nPX -j {job} -o State") == "COMPLETED\n"
 
 
 @pytest.mark.parametrize(
