@@ -4,6 +4,8 @@ API_VERSION = 2
 """0.1.0 is edition 1, and says none."""
 
 VERSION_HEADER = "Allotd-Version"
+WRITTEN = "Allotd-Written"
+"""The header that gives the `seq` of the caller's latest write, for a read to show."""
 AGENT_HEADER = "Allotd-Agent"
 """Tells two agents under one node's name apart. It lasts as long as an agent's data folder."""
 UPGRADED_AGENT = "upgraded-"

@@ -14,10 +14,7 @@ from yarl import URL
 
 from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, Socket
 from allotd.events.errors import Invalid, Overloaded, Unavailable, refusal_for
-from allotd.events.versions import API_VERSION, VERSION_HEADER
-
-WRITTEN = "Allotd-Written"
-"""The header that gives the `seq` of the caller's latest write, for a read to show."""
+from allotd.events.versions import API_VERSION, VERSION_HEADER, WRITTEN
 
 _CONNECT_SECONDS = 3
 _DOUBT_SECONDS = 1

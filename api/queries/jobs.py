@@ -64,7 +64,7 @@ async def all_jobs(
     # Before any await, so that a job which is archived meanwhile is found exactly once.
     live, seq = list(islice(live_jobs(state, search), count)), state.seq
     # So that tools which poll for recent jobs never wait for the index to be built.
-    is_recent = state.archived_until < search.since or not state.has_archive
+    is_recent = state.archived_until < search.since
     rows = [] if is_recent else await index.query(seq, *_select(search, seq, count))
     views = await archived_jobs(store, state, [id for (id,) in rows])
     archived = [views[id] for (id,) in rows if id in views]

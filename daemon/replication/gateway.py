@@ -5,11 +5,11 @@ import re
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from allotd.api.client.transport import WRITTEN
 from allotd.api.http.problems import problem
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.replica import Replica
 from allotd.events.errors import Invalid, Unavailable
+from allotd.events.versions import WRITTEN
 
 ROLE = "Allotd-Role"
 

@@ -15,7 +15,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from allotd.daemon.slurm.messages import Failure
 from allotd.events.errors import Invalid, NotFound, Overloaded, Unavailable, refusal_for
-from allotd.events.versions import API_VERSION, VERSION_HEADER
+from allotd.events.versions import API_VERSION, VERSION_HEADER, WRITTEN
 
 Json = dict[str, Any]
 Event = tuple[str, str, Json]
@@ -39,6 +39,11 @@ class Daemon:
     @cached_property
     def caller(self) -> Json:
         return dict(self.get("whoami"))
+
+    @property
+    def account(self) -> str:
+        """Whom the caller's jobs are listed under."""
+        return str(self.caller["user"] or self.caller["name"])
 
     @cached_property
     def aliases(self) -> dict[str, str]:
@@ -75,7 +80,7 @@ class Daemon:
         except UnicodeEncodeError:
             raise Invalid("a name, a path or an argument is not UTF-8") from None
         receipt = self._request("POST", "events", body, "application/json")
-        self._headers["Allotd-Written"] = str(receipt["seq"])
+        self._headers[WRITTEN] = str(receipt["seq"])
         return list(receipt["results"])
 
     def upload(self, content: bytes) -> str:

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from allotd.daemon.slurm.api import Daemon, Json
 from allotd.events import hostlists
+from allotd.events.slurm.labels import PARTITION
 
 DEFAULT_PARTITION = "default"
-PARTITION, FEATURE = "partition.", "feature."
-"""The starts of labels."""
 
 
 class Partition(NamedTuple):

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import re
-import secrets
 import signal
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +20,7 @@ from allotd.daemon.cli.options import arguments
 from allotd.daemon.cli.options.arguments import Repeated
 from allotd.daemon.cli.options.connection import LOCAL, Connection
 from allotd.daemon.cli.options.job_flags import NO_FLAGS, JobFlags
+from allotd.daemon.job_ids import id_after
 from allotd.events import codec
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
 from allotd.events.errors import Refusal
@@ -141,7 +140,7 @@ async def run(
     }
     spec = codec.convert(fields, JobSubmitted)
     flags.applied_to(spec).check()
-    job = name or _name_after(command[0] if command else image or "")
+    job = name or id_after(Path(command[0] if command else image or "").name, 4)
     async with connection.open() as client:
         (spec,) = await flags.attach(client, [(await flags.resolved(client)).applied_to(spec)])
         if detach:
@@ -151,11 +150,6 @@ async def run(
             await _attach(client, job, spec, stdin=interactive, terminal=tty)
         else:
             await _attend(client, job, spec)
-
-
-def _name_after(program: str) -> str:
-    stem = re.sub(r"[^\w.]+", "-", Path(program).name, flags=re.ASCII).strip("-.")
-    return f"{stem[:40] or 'job'}-{secrets.token_hex(4)}"
 
 
 def _variables(given: tuple[str, ...]) -> dict[str, str]:

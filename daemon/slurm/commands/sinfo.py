@@ -8,7 +8,7 @@ from allotd.daemon.slurm.display import listing, node_fields
 from allotd.daemon.slurm.display.formats import Format
 from allotd.daemon.slurm.display.node_fields import FIELDS, Row, state_of
 from allotd.daemon.slurm.messages import Failure
-from allotd.daemon.slurm.partitions import all_nodes, all_partitions
+from allotd.daemon.slurm.partitions import Partition, all_nodes, all_partitions
 from allotd.events import hostlists
 from allotd.events.quoting import quoted
 from allotd.events.slurm.options import Options, flags
@@ -51,9 +51,10 @@ def run(words: list[str]) -> int:
         raise Failure(f"Unrecognized option: {others[0]}")
     # A width of # is that of the longest name.
     nodes = all_nodes(daemon)
+    partitions = all_partitions(daemon, nodes)
     widths = {
         "N": max([8, *(len(node["id"]) for node in nodes)]),
-        "P": max([9, *(len(each.name) + 1 for each in all_partitions(daemon, nodes))]),
+        "P": max([9, *(len(each.name) + 1 for each in partitions)]),
     }
     default = next(text for needs, text in _FORMATS.items() if all(n in options for n in needs))
     text = options.values.get("format", default)
@@ -61,23 +62,25 @@ def run(words: list[str]) -> int:
         text = text.replace(f"#{letter}", f"{width}{letter}")
     options.values["format"] = text
     form = listing.chosen_format(FIELDS, options, text)
-    unshown = [nodes]
+    unshown = [partitions]
 
     def rows() -> Iterator[Row]:
-        return _rows(daemon, options, form, unshown.pop() if unshown else all_nodes(daemon))
+        latest = unshown.pop() if unshown else all_partitions(daemon, all_nodes(daemon))
+        return _rows(options, form, latest)
 
     listing.show(options, FIELDS, form, "N" if "Node" in options else "", rows)
     return 0
 
 
-def _rows(daemon: Daemon, options: Options, form: Format[Row], nodes: list[Json]) -> Iterator[Row]:
+def _rows(options: Options, form: Format[Row], partitions: list[Partition]) -> Iterator[Row]:
     shown = {column.field for column in form.columns}
     apart = [*node_fields.SEPARATING, *node_fields.OF_PARTITION]
     apart += node_fields.SIZES if "exact" in options else ()
     apart = [field for field in apart if field in shown]
-    chosen, names = _chosen(options, nodes), options.listed("partition")
+    nodes = {node["id"]: node for partition in partitions for node in partition.nodes}
+    chosen, names = _chosen(options, list(nodes.values())), options.listed("partition")
     groups: dict[object, tuple[Row, set[str]]] = {}
-    for partition in all_partitions(daemon, nodes):
+    for partition in partitions:
         for node in partition.nodes if not names or partition.name in names else ():
             if node["id"] in chosen:
                 own = (partition.name, node["id"]) if "Node" in options else ()

@@ -1,7 +1,7 @@
 """`squeue`."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from allotd.daemon.slurm import times
 from allotd.daemon.slurm.api import Daemon
@@ -56,10 +56,11 @@ def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Itera
     wanted = states.read_states(options.listed("states")) or default
     ended, passes = not wanted <= states.UNFINISHED, lookup.Filter(daemon, options, mine=False)
     since = time.time() - states.SHOWN_SECONDS
-    found: Iterable[Record] = lookup.named(daemon, ids, ended=ended)
     if len(ids) == 1:
-        lookup.check_recent(daemon, ids[0])
-    if not ids:
+        found = lookup.named_among(daemon, lookup.recent(daemon, ids[0].number), ids, ended=ended)
+    elif ids:
+        found = lookup.named(daemon, ids, ended=ended)
+    else:
         period = {"since": times.to_api(since)} if ended else {"active": True}
         jobs = daemon.items("jobs", details=True, **period, **passes.query)
         found = lookup.records(daemon, jobs, ended=ended)

@@ -78,9 +78,9 @@ def _in_job(daemon: Daemon, job: Job, found: Found, command: list[str]) -> int:
     tasks = exported.get("SLURM_NTASKS")
     with refused_as(f"Unable to create step for job {job.number}"):
         layout = Layout(options, job.hosts, values.positive(tasks) if tasks else None)
-        layout.on_idle_nodes()
+        alone = layout.on_idle_nodes()
     file = os.environ.get(claims.FILE_VARIABLE) if job.is_own else None
-    with claims.claimed(layout, job.number, file) as (number, parts):
+    with claims.claimed(layout, alone, job.number, file) as (number, parts):
         return _launch(daemon, Step(job, number, layout, parts), options, command, exported)
 
 

@@ -52,8 +52,10 @@ def update(daemon: Daemon, words: list[str]) -> bool:
 
 def _unfinished(daemon: Daemon, words: list[str]) -> list[Record]:
     ids = lookup.read_ids(word.rpartition("=")[2] for word in words)
-    known = {job["number"] for job in lookup.numbered(daemon, (id.number for id in ids))}
-    records = [each for each in lookup.named(daemon, ids, ended=False) if not each.outcome]
+    jobs = list(lookup.numbered(daemon, (id.number for id in ids)))
+    known = {job["number"] for job in jobs}
+    named = lookup.named_among(daemon, jobs, ids, ended=False)
+    records = [each for each in named if not each.outcome]
     found = {number for record in records for number in (record.number, record.array)}
     for number in sorted({id.number for id in ids} - found):
         cause = "Job has already finished" if number in known else "Invalid job id specified"

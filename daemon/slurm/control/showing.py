@@ -71,9 +71,10 @@ def _jobs(daemon: Daemon, names: list[str]) -> Iterable[blocks.Block]:
         since = times.to_api(time.time() - states.SHOWN_SECONDS)
         found = lookup.records(daemon, daemon.items("jobs", details=True, since=since), ended=True)
         return (blocks.job_block(record, fields) for record in found)
-    for id in (ids := lookup.read_ids(names)):
-        lookup.check_recent(daemon, id)
-    if records := list(lookup.named(daemon, ids, ended=True)):
+    ids = lookup.read_ids(names)
+    numbers = sorted({id.number for id in ids})
+    jobs = {job["id"]: job for number in numbers for job in lookup.recent(daemon, number)}
+    if records := list(lookup.named_among(daemon, jobs.values(), ids, ended=True)):
         return (blocks.job_block(record, fields) for record in records)
     raise Failure("slurm_load_jobs error: Invalid job id specified")
 

@@ -10,9 +10,10 @@ from allotd.daemon.slurm.arguments import CLUSTER
 from allotd.daemon.slurm.display import amounts
 from allotd.daemon.slurm.display.amounts import MIB
 from allotd.daemon.slurm.display.formats import Field, Fields
-from allotd.daemon.slurm.partitions import DEFAULT_PARTITION, FEATURE, Partition, labelled
+from allotd.daemon.slurm.partitions import DEFAULT_PARTITION, Partition, labelled
 from allotd.events import hostlists
 from allotd.events.selectors import GPU_MODEL_LABEL
+from allotd.events.slurm.labels import FEATURE
 
 SHORT_STATES = {"idle": "idle", "mixed": "mix", "allocated": "alloc", "drained": "drain"}
 SHORT_STATES |= {"draining": "drng", "down*": "down*"}

@@ -68,22 +68,30 @@ def records(daemon: Daemon, jobs: Iterable[Json], *, ended: bool) -> Iterator[Re
 
 
 def named(daemon: Daemon, ids: list[JobId], *, ended: bool) -> Iterator[Record]:
+    return named_among(daemon, numbered(daemon, (id.number for id in ids)), ids, ended=ended)
+
+
+def named_among(
+    daemon: Daemon, jobs: Iterable[Json], ids: list[JobId], *, ended: bool
+) -> Iterator[Record]:
     whole = {id.number for id in ids if id.indices is None}
     parts: dict[int | None, set[int]] = {}
     for id in ids:
         parts.setdefault(id.number, set()).update(id.indices or ())
-    for record in records(daemon, numbered(daemon, (id.number for id in ids)), ended=ended):
+    for record in records(daemon, jobs, ended=ended):
         if record.number in whole or record.array in whole:
             yield record
         elif part := record.among(parts.get(record.array, ())):
             yield part
 
 
-def check_recent(daemon: Daemon, id: JobId) -> None:
+def recent(daemon: Daemon, number: int) -> list[Json]:
     """Slurm's controller forgets a job soon after its end, and some scripts wait for that."""
-    ends = (times.from_api(job["finished"]) or math.inf for job in numbered(daemon, [id.number]))
+    jobs = list(numbered(daemon, [number]))
+    ends = (times.from_api(job["finished"]) or math.inf for job in jobs)
     if max(ends, default=0) < time.time() - states.SHOWN_SECONDS:
         raise Failure("slurm_load_jobs error: Invalid job id specified")
+    return jobs
 
 
 class Filter:
@@ -92,7 +100,7 @@ class Filter:
     def __init__(self, daemon: Daemon, options: Options, *, mine: bool) -> None:
         users = options.listed("user")
         if mine or "me" in options:
-            users = [daemon.caller["user"] or daemon.caller["name"]]
+            users = [daemon.account]
         elif users:
             users += [token for token, login in daemon.aliases.items() if login in users]
         wanted: list[tuple[list[str], Callable[[Record], Iterable[str]]]] = [

@@ -10,13 +10,12 @@ from allotd.daemon.slurm.api import Json
 from allotd.daemon.slurm.jobs import states
 from allotd.events import hostlists
 from allotd.events.indices import parse_indices
+from allotd.projections.state.lifecycles import ACTIVE
 
 NOTE = "slurm."
 """Annotations that start so hold what only Slurm's commands need to know."""
 BATCH = "batch"
 """The name of the task that runs a batch script."""
-
-_ACTIVE = frozenset({"placed", "starting", "running", "stopping"})
 
 
 class Record:
@@ -27,7 +26,7 @@ class Record:
     ) -> None:
         self.job, self.outcome, self.indices = job, outcome, indices
         self.is_range = bool(indices) and not tasks and is_array(job)
-        self.active = [task for task in tasks if task["status"] in _ACTIVE]
+        self.active = [task for task in tasks if task["status"] in ACTIVE]
         self.attempts = tasks
         """Each task's last attempt, by rank."""
         # Until it ends, an earlier attempt says nothing about where and when it runs.

@@ -17,9 +17,11 @@ FILE_VARIABLE = "ALLOTD_SLURM_STEPS"
 
 
 @contextmanager
-def claimed(layout: Layout, job: int, file: str | None) -> Iterator[tuple[int, list[Part]]]:
-    """The step's number and parts. Without a `file`, it is taken to be the job's only step."""
-    alone, own = layout.on_idle_nodes(), str(os.getpid())
+def claimed(
+    layout: Layout, alone: list[Part], job: int, file: str | None
+) -> Iterator[tuple[int, list[Part]]]:
+    """The step's number and parts. `alone` are its parts on idle nodes, as without a `file`."""
+    own = str(os.getpid())
     if not file:
         yield 0, alone
         return

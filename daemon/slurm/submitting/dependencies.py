@@ -30,8 +30,7 @@ def dependencies(daemon: Daemon, text: str, name: str) -> dict[str, list[str]]:
 
 
 def _namesakes(daemon: Daemon, name: str) -> list[str]:
-    user = daemon.caller["user"] or daemon.caller["name"]
-    return [job["id"] for job in daemon.items("jobs", user=user, name=name, active=True)]
+    return [job["id"] for job in daemon.items("jobs", user=daemon.account, name=name, active=True)]
 
 
 def _jobs(daemon: Daemon, ids: list[lookup.JobId], kind: str) -> list[str]:

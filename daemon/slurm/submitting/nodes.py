@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from allotd.daemon.slurm.api import Daemon, Json
-from allotd.daemon.slurm.partitions import DEFAULT_PARTITION, FEATURE, PARTITION, leaves
+from allotd.daemon.slurm.partitions import DEFAULT_PARTITION, leaves
 from allotd.daemon.slurm.submitting.features import read_constraint
 from allotd.events import hostlists
 from allotd.events.errors import Invalid
 from allotd.events.quoting import quoted
 from allotd.events.selectors import GPU_MODEL_LABEL, allows
+from allotd.events.slurm.labels import FEATURE, PARTITION
 from allotd.events.slurm.options import Options
 
 

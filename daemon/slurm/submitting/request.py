@@ -1,6 +1,5 @@
 """A job with a task on each node. The first leads it, and the others hold room for its steps."""
 
-import os
 import re
 import time
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
+from allotd.daemon.job_ids import id_after
 from allotd.daemon.slurm import times
 from allotd.daemon.slurm.api import Daemon, Json
 from allotd.daemon.slurm.jobs.records import NOTE
@@ -59,8 +59,7 @@ class Request:
         self.exclusive = "exclusive" in options or shape.all_memory
 
     def new_id(self) -> str:
-        stem = re.sub(r"[^\w.]+", "-", self.name, flags=re.ASCII).strip("-.")
-        return f"{stem[:40] or 'job'}-{os.urandom(6).hex()}"
+        return id_after(self.name, 6)
 
     def variables(self, cpus: list[int] | None = None) -> dict[str, str]:
         """An exclusive job's `cpus` on each node are known only once it has them."""

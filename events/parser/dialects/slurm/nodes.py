@@ -15,6 +15,7 @@ from allotd.events.quantities import GPU
 from allotd.events.quoting import quoted
 from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.slurm import values
+from allotd.events.slurm.labels import FEATURE, PARTITION
 
 START = re.compile(r"^[ \t]*NodeName=", re.IGNORECASE | re.MULTILINE)
 _FIELD = re.compile(r"(?<!\S)([A-Za-z_]+)=(\S*)")
@@ -78,8 +79,8 @@ def _registration(fields: dict[str, str]) -> NodeRegistered:
     # An older `scontrol` has one list of features.
     features = fields.get("activefeatures", fields.get("features", ""))
     labels = {
-        f"{kind}.{name}": "true"
-        for kind, names in (("partition", fields.get("partitions", "")), ("feature", features))
+        kind + name: "true"
+        for kind, names in ((PARTITION, fields.get("partitions", "")), (FEATURE, features))
         for name in filter(None, names.split(","))
     }
     if models := sorted({each.type for each in generic if each.name == GPU and each.type}):

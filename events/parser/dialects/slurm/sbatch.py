@@ -18,6 +18,7 @@ from allotd.events.quantities import Resources
 from allotd.events.quoting import quoted
 from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.slurm import values
+from allotd.events.slurm.labels import FEATURE
 from allotd.events.slurm.shape import Shape
 from allotd.events.times import Duration
 
@@ -134,7 +135,7 @@ class _Script:
             raise self._options.error(
                 f"--constraint: only features joined by & are supported; {TRY_SBATCH}", "constraint"
             )
-        return {f"feature.{name}": "true" for name in re.findall(r"[\w.-]+", features)}
+        return {FEATURE + name: "true" for name in re.findall(r"[\w.-]+", features)}
 
     def _exported(self) -> dict[str, str]:
         items = (self._options.get("export", str) or "NONE").split(",")
