@@ -132,7 +132,8 @@ def test_outside_a_job_srun_is_a_job_that_ends_with_its_code(sh):
 def test_srun_waits_for_room_and_gives_up_its_place_when_interrupted(sh):
     sh.await_queue(sh.submit("-w c1 --exclusive", WAIT), "%t", ["R"])
     assert "Unable to allocate resources" in sh.attempt("srun -w c1 -I true")[2]
-    waiting = sh.start("srun -w c1 true")
+    # As a script's background commands are started.
+    waiting = sh.start("env --ignore-signal=INT srun -w c1 true")
     job = waiting.stderr.readline().removeprefix("srun: job ").split()[0]
     waiting.send_signal(signal.SIGINT)
     assert sh.ended(job) == "CANCELLED"

@@ -77,7 +77,7 @@ def _running(daemon: Daemon, text: str) -> Record:
 @contextmanager
 def new_job(daemon: Daemon, options: Options, name: str, *, held: bool = True) -> Iterator[Job]:
     """It is cancelled if this process fails, or is stopped. Unless `held`, it needs no client."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     with refused_as("Unable to allocate resources"):
         request = Request(daemon, options, name)
