@@ -14,6 +14,7 @@ from allotd.api.http.bodies import BodyReader
 from allotd.api.http.response_cache import ResponseCache
 from allotd.api.http.throttle import Throttle
 from allotd.api.metrics import Metrics
+from allotd.api.queries.bridges import Bridges
 from allotd.api.queries.explaining import Explainers
 from allotd.api.queries.feed import Feed
 from allotd.api.queries.index.follower import Index
@@ -41,6 +42,7 @@ class Services:
         self.throttle = Throttle()
         self.feed = Feed(backend)
         self.agents = Agents(backend)
+        self.bridges = Bridges(backend)
         self.metering = asyncio.Semaphore(2)  # Each sum of usage takes a process.
         self.metrics = Metrics(backend)
         self.answers = ResponseCache()
@@ -50,6 +52,7 @@ class Services:
         self.sidecar.close()
         self.feed.close()
         self.agents.close()
+        self.bridges.close()
         self.explainers.close()
 
 

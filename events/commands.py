@@ -8,10 +8,14 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from allotd.events import limits
+from allotd.events.codec import to_plain
 from allotd.events.data import Command, Count, Name, Priority, Strict, check_name
 from allotd.events.errors import Invalid
 from allotd.events.indices import Indices, parse_indices
+from allotd.events.pods import NAMESPACE_PREFIX, Pods
 from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.events.rules import Requirement as Requirement  # It is public under this name.
+from allotd.events.rules import Rules, Spreads, Terms, check_terms
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience
 from allotd.events.times import Deadline, Duration
@@ -24,7 +28,10 @@ Dependency = Literal["after", "after_any", "after_failed", "after_started"]
 
 DEFAULT_QUEUE = "default"
 
-_WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,19}")
+_OF_PODS = {"tasks", "queue", "priority", "min_available", "user", "name", "preempts", "pods"}
+_OF_A_POD = {"resources", "name", "count", "min_available", "tolerations", "affinity"} | {
+    *("labels", "near", "apart", "spread")
+}
 
 
 class Mount(Strict, frozen=True):
@@ -33,33 +40,6 @@ class Mount(Strict, frozen=True):
     source: str
     target: str | None = None
     read_only: bool = False
-
-
-class Requirement(Strict, frozen=True):
-    """A test of a node's `label`, or without one of its id. `above` and `below` compare whole
-    numbers.
-    """
-
-    label: Name | None = None
-    operator: Literal["in", "not_in", "exists", "absent", "above", "below"] = "in"
-    values: tuple[str, ...] = ()
-
-    def holds(self, value: str | None) -> bool:
-        if self.operator in ("in", "not_in"):
-            return (value in self.values) == (self.operator == "in")
-        if self.operator in ("exists", "absent"):
-            return (value is None) == (self.operator == "absent")
-        if value is None or not _WHOLE_NUMBER.fullmatch(value):
-            return False
-        difference = int(value) - int(self.values[0])
-        return difference > 0 if self.operator == "above" else difference < 0
-
-    def check(self, path: str) -> None:
-        if self.operator in ("above", "below"):
-            if len(self.values) != 1 or not _WHOLE_NUMBER.fullmatch(self.values[0]):
-                raise Invalid(f"`{path}`: `{self.operator}` takes one whole number")
-        elif bool(self.values) != (self.operator in ("in", "not_in")):
-            raise Invalid(f"`{path}`: `values` go with `in` and `not_in`, which need some")
 
 
 class EarlyWarning(Strict, frozen=True):
@@ -74,7 +54,8 @@ class Task(Strict, frozen=True):
     """A group of `count` like tasks.
 
     `entrypoint` replaces the image's, and `command` follows it. With no image, the two are run
-    as one command. `environment`, `script` and `upload` are the digests of attachments.
+    as one command. `environment`, `script` and `upload` are the digests of attachments. `near`,
+    `apart` and `spread` are rules about the `labels` of the same owner's other tasks.
     """
 
     resources: Resources
@@ -105,7 +86,11 @@ class Task(Strict, frozen=True):
     interactive: bool = False
     idle: bool = False
     overwrite: bool = False
-    affinity: tuple[tuple[Requirement, ...], ...] = ()
+    affinity: Terms = ()
+    labels: dict[str, str] | None = None
+    near: Rules = ()
+    apart: Rules = ()
+    spread: Spreads = ()
 
     def __post_init__(self) -> None:
         if self.indices is not None:
@@ -127,6 +112,11 @@ class Task(Strict, frozen=True):
     @property
     def arguments(self) -> tuple[str, ...]:
         return (*(self.entrypoint or ()), *(self.command or ()))
+
+    @property
+    def rules(self) -> int:
+        """How many rules it has about other tasks."""
+        return len(self.near) + len(self.apart) + len(self.spread)
 
     @property
     def needs_later_agent(self) -> bool:
@@ -153,9 +143,10 @@ class Task(Strict, frozen=True):
         for text in (*self.arguments, self.image, *files):
             if text and "\0" in text:
                 raise Invalid(f"`{path}` holds a NUL character in {text[:60]!r}")
-        for term in self.affinity:
-            for requirement in term:
-                requirement.check(f"{path}.affinity")
+        check_terms(self.affinity, f"{path}.affinity")
+        for field in ("near", "apart", "spread") if self.rules else ():
+            for rule in getattr(self, field):
+                rule.check(f"{path}.{field}")
         if self.nodes == ():
             raise Invalid(f"`{path}.nodes` names no node")
         if self.mounts:
@@ -176,7 +167,8 @@ class Task(Strict, frozen=True):
 class JobSubmitted(Command, frozen=True):
     """Asks for a job to be run. `within` keeps its tasks to one value of that node label.
 
-    Only an admin may name a `user`, whom it then runs as and is charged to.
+    Only an admin may name a `user`, whom it then runs as and is charged to. A job of `pods`
+    is placed once, and has no retries: their controller makes any replacement.
     """
 
     TYPE = "job.submitted"
@@ -209,6 +201,8 @@ class JobSubmitted(Command, frozen=True):
     max_restarts: Count = 100
     on_evicted: Literal["requeue", "fail"] = "requeue"
     max_per_node: TaskCount | None = None
+    preempts: bool = True
+    pods: Pods | None = None
 
     def dependencies(self) -> list[tuple[Dependency, str]]:
         if not (self.after or self.after_any or self.after_failed or self.after_started):
@@ -239,6 +233,11 @@ class JobSubmitted(Command, frozen=True):
                 f"`data.min_available` makes a gang of {together} tasks; "
                 f"the limit is {limits.GANG_TASKS}"
             )
+        if together > 1 and sum(t.count * t.rules for t in self.tasks) > limits.GANG_RULES:
+            raise Invalid(
+                f"the tasks of a gang have at most {limits.GANG_RULES} `near`, `apart` and "
+                "`spread` rules between them"
+            )
         if together > 1 and len(self.tasks) > limits.GANG_GROUPS:
             raise Invalid(
                 f"`data.tasks` has {len(self.tasks)} groups; a gang's limit is {limits.GANG_GROUPS}"
@@ -262,6 +261,20 @@ class JobSubmitted(Command, frozen=True):
         if self.not_before and self.not_before.instant(0) == math.inf:
             raise Invalid("`data.not_before` can't be never; submit the job `held`")
         _check_time_limit(self.time_limit)
+        if self.pods:
+            self._check_pods(self.pods)
+
+    def _check_pods(self, pods: Pods) -> None:
+        if [len(uids) for uids in pods.uids] != [task.count for task in self.tasks]:
+            raise Invalid("`data.pods.uids` needs a list for each group, with one for each task")
+        if self.user != NAMESPACE_PREFIX + pods.namespace:
+            raise Invalid(f"the `user` of a job of pods is {NAMESPACE_PREFIX}{pods.namespace}")
+        if self.min_available == 1 < sum(map(len, pods.uids)):
+            raise Invalid("a job of several pods is a gang, so it needs a `min_available`")
+        given = [*to_plain(self).keys() - _OF_PODS]
+        given += (field for task in self.tasks for field in to_plain(task).keys() - _OF_A_POD)
+        if given:
+            raise Invalid(f"a job of pods can't have `{min(given)}`")
 
 
 class JobUpdated(Command, frozen=True):
@@ -296,6 +309,15 @@ class JobCancelled(TasksCommand, frozen=True):
     """Ends a job and stops its tasks, or only those with these `indices`."""
 
     TYPE = "job.cancelled"
+
+
+class JobWithdrawn(Command, frozen=True):
+    """Ends a job of pods that have gone or changed, or that could not all be bound."""
+
+    TYPE = "job.withdrawn"
+    ABOUT = "job"
+
+    message: str
 
 
 class JobSignalled(TasksCommand, frozen=True, kw_only=True):

@@ -39,6 +39,7 @@ class QueueConfig(Strict, frozen=True):
     users: dict[Name, Resources] | None = None
     user_max_jobs: Count | None = None
     max_grace: Duration | None = None
+    namespaces: tuple[Name, ...] | None = None
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""

@@ -12,7 +12,7 @@ JobOutcome = Literal["succeeded", "failed", "cancelled"]
 EvictionRule = Literal["priority", "guarantee", "fair_share"]
 Disruption = Literal["lost", "node_fault"]
 StopCause = Literal["failed", "time_limit", "lost", "evicted", "dependency"]
-Role = Literal["admin", "viewer", "submitter", "auditor", "agent"]
+Role = Literal["admin", "viewer", "submitter", "auditor", "agent", "bridge"]
 
 RULES = 2
 """The edition of the folds and checks that this version writes by. A log starts under edition 1."""
@@ -159,6 +159,15 @@ class AllocationPreempted(Decision, frozen=True):
     rule: EvictionRule
 
 
+class AllocationRestored(Decision, frozen=True):
+    """Its eviction was refused, so it goes on. Its job is not evicted before `spared_until`."""
+
+    TYPE = "allocation.restored"
+    ABOUT = "allocation"
+
+    spared_until: Time | None = None
+
+
 class AllocationDismissed(Decision, frozen=True):
     """An allocation is stopped, and how it ends no longer counts for its job."""
 
@@ -259,6 +268,7 @@ class TokenIssued(Decision, frozen=True):
     sha256: str
     node: str | None = None
     user: str | None = None
+    cluster: str | None = None
 
 
 class TokenRevoked(Decision, frozen=True):

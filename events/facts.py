@@ -7,6 +7,7 @@ import msgspec
 from allotd.events import limits
 from allotd.events.data import Count, Fact, Name, check_name
 from allotd.events.errors import Invalid
+from allotd.events.pods import PodReport
 from allotd.events.quantities import WHOLE_GPU, Resources, describe
 from allotd.events.times import Duration
 
@@ -82,8 +83,11 @@ class AllocationReported(Fact, frozen=True):
     task: Name | None = None
     devices: tuple[Device, ...] = ()
     static: bool = False
+    pod: PodReport | None = None
 
     def check(self) -> None:
+        for rule in self.pod.apart if self.pod else ():
+            rule.check("data.pod.apart")
         check_name("data.node", self.node)
         if self.job is not None:
             check_name("data.job", self.job)
@@ -124,6 +128,16 @@ class AllocationEnded(Fact, frozen=True):
     peak_memory: Measure | None = None
     gpu_seconds: Measure | None = None
     peak_gpu_memory: Measure | None = None
+
+
+class EvictionRefused(Fact, frozen=True):
+    """A pod could not be evicted. It is `collateral` if it was left because another could not."""
+
+    TYPE = "allocation.eviction_refused"
+    ABOUT = "allocation"
+
+    message: str
+    collateral: bool = False
 
 
 class JobTokenIssued(Fact, frozen=True):

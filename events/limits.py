@@ -10,6 +10,10 @@ ID_CHARACTERS = 255
 JOB_TASKS = 100_000
 GANG_TASKS = 10_000
 GANG_GROUPS = 512
+TASK_RULES = 256
+"""Of each of `near`, `apart` and `spread`."""
+GANG_RULES = 4096
+"""Those of all of a gang's tasks together."""
 QUANTITY_UNITS = 2**53
 RESOURCE_NAMES = 64
 RESOURCE_NAMES_IN_USE = 512
@@ -43,5 +47,7 @@ ALL_TAILS_BYTES = 2**30
 STREAMS_PER_TOKEN = 4096
 FAILED_STARTS = 3
 """A node on which this many tasks in a row fail to start is cordoned."""
+SPARED_SECONDS = 300
+"""How long a job is not evicted again after an eviction was refused."""
 DISRUPTIONS = 5
 """A job is held once one of its tasks has been lost, or has met a node's fault, this often."""

@@ -1,4 +1,4 @@
-"""Which values of a node's label a task's selector allows.
+"""Which values of a node's label a task's selector allows, and which tolerations a taint takes.
 
 Labels compare exactly, but for `gpu.model`: NVML, Kubernetes and Slurm each spell a model their own
 way. A selector may leave out a model's memory and socket, so `a100` allows `A100-SXM4-80GB`. Any
@@ -44,6 +44,16 @@ def matching(label: str, allowed: Collection[str], values: Collection[str]) -> I
 
     # A node with several models joins them with +, and a task may get any of its devices.
     return (value for value in values if is_wanted(value) or all(map(is_wanted, value.split("+"))))
+
+
+@lru_cache(maxsize=4_096)
+def tolerating(taint: str) -> frozenset[str]:
+    """A toleration may end in an effect, as in Kubernetes. A taint without one is `NoSchedule`."""
+    named = taint.removesuffix(":NoExecute")
+    effect = "NoSchedule" if named == taint else "NoExecute"
+    key, _, value = named.partition("=")
+    names = "*", key, f"{key}={value}"
+    return frozenset((*names, *(f"{name}:{effect}" for name in names)))
 
 
 @lru_cache(maxsize=4_096)

@@ -114,6 +114,14 @@ def job_cancelled(record: Record[commands.JobCancelled]) -> str:
     return f"cancelled by {record.principal}{_only(record.data)}"
 
 
+def job_withdrawn(record: Record[commands.JobWithdrawn]) -> str:
+    return f"withdrawn: {record.data.message}"
+
+
+def eviction_refused(record: Record[facts.EvictionRefused]) -> str:
+    return f"not evicted: {record.data.message}"
+
+
 def job_signalled(record: Record[commands.JobSignalled]) -> str:
     return f"sent {record.data.signal} by {record.principal}{_only(record.data)}"
 

@@ -8,7 +8,7 @@ from allotd.events.config import Config
 from allotd.events.record import Record
 from allotd.projections import descriptions as say
 from allotd.projections.audit import cluster as cluster_audit
-from allotd.projections.audit import constraints, evictions, placements
+from allotd.projections.audit import constraints, evictions, neighbours, placements
 from allotd.projections.audit import jobs as job_audit
 from allotd.projections.audit import tasks as task_audit
 from allotd.projections.audit.pending import PendingState
@@ -36,25 +36,37 @@ def _decision(fold: allocations.Fold, describe: say.Describe, *audits: Audit) ->
 
 EVENT_TYPES: dict[type, EventType] = {
     facts.NodeRegistered: EventType(
-        nodes.registered, say.node_registered, may.NODES_AGENT, Checker.node_joined_or_left
+        nodes.registered,
+        say.node_registered,
+        may.NODES_AGENT.or_bridge,
+        Checker.node_joined_or_left,
     ),
     facts.NodeUpdated: EventType(
         nodes.updated, say.node_updated, may.NODES_AGENT, Checker.always_valid
     ),
     facts.NodeRemoved: EventType(
-        nodes.removed, say.fixed("removed"), may.NODES_AGENT, Checker.node_joined_or_left
+        nodes.removed, say.fixed("removed"), may.NODES_AGENT.or_bridge, Checker.node_joined_or_left
     ),
     facts.AllocationReported: EventType(
         allocations.reported,
         say.allocation_reported,
-        may.ALLOCATIONS_AGENT,
+        may.ALLOCATIONS_AGENT.or_bridge,
         Checker.allocation_reported,
     ),
     facts.AllocationStatus: EventType(
-        allocations.status, say.status, may.ALLOCATIONS_AGENT, Checker.always_valid
+        allocations.status, say.status, may.ALLOCATIONS_AGENT.or_bridge, Checker.always_valid
     ),
     facts.AllocationEnded: EventType(
-        allocations.ended, say.allocation_ended, may.ALLOCATIONS_AGENT, Checker.allocation_ended
+        allocations.ended,
+        say.allocation_ended,
+        may.ALLOCATIONS_AGENT.or_bridge,
+        Checker.allocation_ended,
+    ),
+    facts.EvictionRefused: EventType(
+        allocations.eviction_refused,
+        say.eviction_refused,
+        may.ADMIN.or_bridge,
+        Checker.always_valid,
     ),
     facts.JobTokenIssued: EventType(
         tasks.token_issued,
@@ -63,7 +75,7 @@ EVENT_TYPES: dict[type, EventType] = {
         Checker.always_valid,
     ),
     commands.JobSubmitted: EventType(
-        jobs.submitted, say.job_submitted, may.SUBMITTER, Checker.job_submitted
+        jobs.submitted, say.job_submitted, may.SUBMITTER.or_bridge, Checker.job_submitted
     ),
     commands.JobUpdated: EventType(
         jobs.while_open(jobs.updated), say.job_updated, may.JOBS_OWNER, Checker.job_updated
@@ -74,6 +86,12 @@ EVENT_TYPES: dict[type, EventType] = {
         may.JOBS_OWNER,
         Checker.job_cancelled,
     ),
+    commands.JobWithdrawn: EventType(
+        jobs.while_open(jobs.withdrawn),
+        say.job_withdrawn,
+        may.ADMIN.or_bridge,
+        Checker.job_withdrawn,
+    ),
     commands.JobSignalled: EventType(
         jobs.while_open(tasks.signalled), say.job_signalled, may.JOBS_OWNER, Checker.job_signalled
     ),
@@ -81,7 +99,7 @@ EVENT_TYPES: dict[type, EventType] = {
         jobs.while_open(jobs.requeue_requested),
         say.requeue_requested,
         may.JOBS_OWNER,
-        Checker.tasks_exist,
+        Checker.requeue_requested,
     ),
     commands.AllocationEntered: EventType(
         tasks.entered, say.allocation_entered, may.TASKS_OWNER, Checker.allocation_exists
@@ -92,7 +110,7 @@ EVENT_TYPES: dict[type, EventType] = {
     commands.NodeCordoned: EventType(
         nodes.cordoned,
         say.node_cordoned,
-        may.ADMIN,
+        may.ADMIN.or_bridge,
         Checker.node_exists,
         (cluster_audit.node_is_faulty,),
     ),
@@ -100,7 +118,7 @@ EVENT_TYPES: dict[type, EventType] = {
         nodes.cordoned, say.node_drained, may.ADMIN, Checker.node_exists
     ),
     commands.NodeUncordoned: EventType(
-        nodes.uncordoned, say.node_uncordoned, may.ADMIN, Checker.node_exists
+        nodes.uncordoned, say.node_uncordoned, may.ADMIN.or_bridge, Checker.node_exists
     ),
     Config: EventType(
         cluster.config_changed,
@@ -137,6 +155,7 @@ EVENT_TYPES: dict[type, EventType] = {
         placements.retry_is_due,
         placements.indexes,
         constraints.of_placements,
+        neighbours.of_placements,
         placements.loan_ends_in_time,
     ),
     decisions.JobReserved: _decision(
@@ -163,12 +182,18 @@ EVENT_TYPES: dict[type, EventType] = {
         say.status,
         job_audit.success_is_whole,
         job_audit.failure_has_a_cause,
+        job_audit.pods_have_ended,
     ),
     decisions.JobArchived: _decision(
         jobs.archived, say.fixed("archived"), job_audit.has_finished, job_audit.summary_is_true
     ),
     decisions.AllocationPreempted: _decision(
         allocations.preempted, say.allocation_preempted, evictions.is_entitled
+    ),
+    decisions.AllocationRestored: _decision(
+        allocations.restored,
+        say.fixed("restored, as its eviction was refused"),
+        evictions.was_refused,
     ),
     decisions.AllocationDismissed: _decision(
         allocations.dismissed, say.allocation_dismissed, evictions.dismissal_has_a_cause

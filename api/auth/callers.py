@@ -13,17 +13,20 @@ from allotd.projections.projection import Projection
 
 ADMINS: frozenset[Role] = frozenset({"admin"})
 READERS: frozenset[Role] = ADMINS | {"viewer", "submitter", "auditor"}
-WRITERS: frozenset[Role] = ADMINS | {"submitter", "agent"}
+WRITERS: frozenset[Role] = ADMINS | {"submitter", "agent", "bridge"}
 EVERYONE: frozenset[Role] = READERS | WRITERS
 
 
 class Caller(msgspec.Struct, frozen=True, gc=False):
-    """A token's holder. `node` binds an agent, and `user` is who a submitter's jobs run as."""
+    """A token's holder. `node` binds an agent and `cluster` a bridge. `user` is who a submitter's
+    jobs run as.
+    """
 
     name: str
     role: Role
     node: str | None
     user: str | None
+    cluster: str | None = None
 
     def reads_whole(self, owner: str) -> bool:
         """Whether it may see the `env` and the output of a job that `owner` submitted."""
@@ -57,4 +60,6 @@ def authenticate(state: Projection, authorization: str | None) -> Record[TokenIs
 
 
 def caller_of(token: Record[TokenIssued]) -> Caller:
-    return Caller(token.subject, token.data.role, token.data.node, token.data.user)
+    return Caller(
+        token.subject, token.data.role, token.data.node, token.data.user, token.data.cluster
+    )

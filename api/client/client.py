@@ -295,10 +295,11 @@ class Client:
         *,
         node: str | None = None,
         user: str | None = None,
+        cluster: str | None = None,
         on_warning: Callable[[str], None] = lambda warning: None,
     ) -> str:
         """The secret, which is shown only this once."""
-        fields = {"name": name, "role": role, "node": node, "user": user}
+        fields = {"name": name, "role": role, "node": node, "user": user, "cluster": cluster}
         body = codec.encode({field: value for field, value in fields.items() if value is not None})
         answer = await self.transport.request("POST", route("tokens"), body=body, repeatable=False)
         issued = self._decode(answer, _Secret)

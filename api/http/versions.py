@@ -15,7 +15,7 @@ from allotd.events.config import Config, QueueConfig
 from allotd.events.errors import Invalid
 from allotd.events.versions import API_VERSION, VERSION_HEADER
 from allotd.projections.explain.reasons import ReasonCount, Waiting
-from allotd.projections.views import JobView, Page, Reason, WhyView
+from allotd.projections.views import JobView, Page, Reason, TokenView, WhyView
 from allotd.projections.views.summaries import JobRow
 
 S = TypeVar("S", Task, QueueConfig, Config)
@@ -29,7 +29,11 @@ _FIRST_FIELDS: dict[type, str] = {
     Config: """actions placement preemption_delay reserve_after node_timeout retry_backoff
         retention queues""",
 }
-_FIRST_REASONS: dict[Reason | None, Reason] = {"max_running": "queue_max", "not_before": "held"}
+_FIRST_REASONS: dict[Reason | None, Reason] = {
+    "max_running": "queue_max",
+    "not_before": "held",
+    "neighbours": "resources",
+}
 
 
 def caller_version(request: web.Request) -> int:
@@ -49,6 +53,10 @@ def first_edition(answer: object) -> object:
             return Page([first_edition(row) for row in answer.items], answer.next)
         case WhyView(reason=reason) | JobRow(reason=reason) if reason in _FIRST_REASONS:
             return replace(answer, reason=_FIRST_REASONS[reason])
+        case Page(items=[TokenView(), *_]):
+            return Page([first_edition(token) for token in answer.items], answer.next)
+        case TokenView(role="bridge"):
+            return replace(answer, role="agent")
         case Waiting():
             return replace(answer, reasons=_first_edition_counts(answer.reasons))
     return answer

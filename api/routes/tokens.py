@@ -13,6 +13,7 @@ from allotd.events.data import DAEMON, Decision, Name, Strict, check_name
 from allotd.events.decisions import Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
+from allotd.events.pods import DEFAULT_CLUSTER
 from allotd.projections.explain.open_queues import warnings_on_joining
 from allotd.projections.views import Page, TokenView, entities
 
@@ -23,12 +24,15 @@ _UNIX_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
 
 
 class TokenRequest(Strict, frozen=True):
-    """`node` binds an agent to one node, and `user` is the Unix user whose jobs it submits."""
+    """`node` binds an agent to one node, and `cluster` names a bridge's. `user` is the Unix user
+    whose jobs it submits.
+    """
 
     name: Name
     role: Role
     node: Name | None = None
     user: Name | None = None
+    cluster: Name | None = None
 
     def check(self) -> None:
         check_name("name", self.name)
@@ -38,6 +42,10 @@ class TokenRequest(Strict, frozen=True):
             check_name("node", self.node)
             if self.role != "agent":
                 raise Invalid(f"`node` binds only an agent, and the role is {self.role}")
+        if self.cluster is not None:
+            check_name("cluster", self.cluster)
+            if self.role != "bridge":
+                raise Invalid(f"`cluster` is for a bridge, and the role is {self.role}")
         if self.user is not None:
             if not _UNIX_USER.fullmatch(self.user):
                 raise Invalid(f"`user` {self.user!r} is not a Unix user's name")
@@ -66,7 +74,9 @@ async def issue_token(call: Call, body: TokenRequest) -> NewToken:
     """Make a token."""
     body.check()
     secret = new_secret()
-    await _log(call, body.name, TokenIssued(body.role, digest(secret), body.node, body.user))
+    cluster = body.cluster or DEFAULT_CLUSTER if body.role == "bridge" else None
+    issued = TokenIssued(body.role, digest(secret), body.node, body.user, cluster)
+    await _log(call, body.name, issued)
     state = call.backend.state
     joined = body.role == "submitter"
     warnings = warnings_on_joining(state.queues, state.tokens, body.name) if joined else []

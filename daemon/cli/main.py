@@ -55,6 +55,7 @@ _command(LOOK, "allocations", "listings:allocations", "List what runs, and ran, 
 _command(LOOK, "top", "top:top", "Watch the cluster.")
 _command(LOOK, "history", "history:history", "Show the history of a job, node or allocation.")
 _command(OPERATE, "agent", "agent:agent", "Make this machine a node, and run its tasks.")
+_command(OPERATE, "kubernetes", "kubernetes:kubernetes", "Schedule a Kubernetes cluster's pods.")
 _command(OPERATE, "token", "tokens:token", "Make a token for a machine or a person.")
 _command(OPERATE, "config", "operate:config", "Show or replace the queues and scheduling config.")
 _command(OPERATE, "cordon", "operate:cordon", "Place nothing new on nodes.")

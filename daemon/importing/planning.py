@@ -15,8 +15,8 @@ from allotd.events.config import CLUSTER, Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Forbidden
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeRemoved
-from allotd.events.parser.dialects.kubernetes.mirror import POD_PREFIX, TAINT
-from allotd.events.parser.entries import IN_SEQUENCE, NO_AGENT, Entry, Reading
+from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
+from allotd.events.pods import KUBERNETES_TAINT, NO_AGENT, POD_PREFIX
 from allotd.events.quantities import NOTHING
 from allotd.events.times import to_datetime
 from allotd.projections.state.queues import build_queues
@@ -99,8 +99,11 @@ class Planner:
             async for pod in self._client.allocations(active=True):
                 if pod.id.startswith(POD_PREFIX) and ("allocation", pod.id) not in listed:
                     gone.append(Event(pod.id, end))
-        if any(TAINT in (getattr(entry.events[0].data, "taints", None) or ()) for entry in entries):
+        if any(
+            KUBERNETES_TAINT in (getattr(entry.events[0].data, "taints", None) or ())
+            for entry in entries
+        ):
             async for node in self._client.nodes():
-                if TAINT in node.taints and ("node", node.id) not in listed:
+                if KUBERNETES_TAINT in node.taints and ("node", node.id) not in listed:
                     gone.append(Event(node.id, NodeRemoved()))
         return [Entry([event], "--prune", 1) for event in gone]

@@ -90,7 +90,7 @@ class Cycle:
 
     def spend(self, effort: float) -> bool:
         """Count work done. False means that this step must stop, and go on in the next cycle."""
-        self.effort += math.ceil(effort)
+        self.effort += math.ceil(effort) + self.table.surroundings.take_effort()
         if self._halted or self.effort >= EFFORT_PER_STEP:
             self.wake(self.now)
             return False
@@ -106,10 +106,14 @@ class Cycle:
             classes &= facts.since + for_at_least <= self.now
         return classes
 
-    def pace_costly_searches(self) -> None:
-        """Delay a gang's next search after a long one fails, or it would take up every cycle."""
+    def note_searches(self) -> None:
+        """Note which searches other tasks had a part in. Delay a gang's next one after a long one
+        fails, or it would take up every cycle.
+        """
         rests = self.backlog.facts.rests_until
         for request in self._requests.values():
+            for eq_class in self.backlog.classes_of(request.job.id) if request.kept_out else ():
+                self.verdicts.kept_out[eq_class.index] = True
             if request.unfinished:
                 self.wake(self.now)
             elif request.wasted > EFFORT_PER_STEP:
@@ -185,6 +189,7 @@ class Cycle:
             row = binding.location.row
             placements.append(self._attempts.placement(job, binding, self.table))
             self.placed[job.id, binding.group] += 1
+            self.table.surroundings.add(binding.task_class.neighbours, row)
             if request.gang_constraints:
                 request.peers.add(binding.group, row)
         self.decide(job.id, JobPlaced(tuple(placements), lenders), halt=halt)

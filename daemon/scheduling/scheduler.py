@@ -76,7 +76,7 @@ class Scheduler:
             release_disallowed_room(cycle)
         if cycle.backlog and not cycle.halted:
             self._place(cycle)
-        cycle.wake(cycle.backlog.backoffs.next_at)
+        cycle.wake(min(cycle.backlog.backoffs.next_at, cycle.running.spared.next_at))
         return Plan(cycle.decisions, now if cycle.decisions else max(cycle.wake_at, now))
 
     def _configure(self) -> None:
@@ -112,7 +112,7 @@ class Scheduler:
             if step and not cycle.halted:
                 cycle.effort = 0
                 step(cycle)
-        cycle.pace_costly_searches()
+        cycle.note_searches()
         if cycle.halted:
             self._invalidator.carry_over(cycle.changes)
         for delay in (cycle.config.preemption_delay, cycle.config.reserve_after):

@@ -10,7 +10,7 @@ from allotd.daemon.simulation.workload import BEFORE_ALL, FOR_EVER, Run, Script,
 from allotd.events import commands, decisions, facts
 from allotd.events.config import Config
 from allotd.events.data import DAEMON
-from allotd.events.parser.entries import NO_AGENT
+from allotd.events.pods import NO_AGENT
 from allotd.events.record import Record
 from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation

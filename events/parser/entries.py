@@ -12,12 +12,11 @@ from allotd.events import codec
 from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.parser.errors import ParseError, place
+from allotd.events.pods import IN_KUBERNETES
 from allotd.events.quoting import printable
 
-NO_AGENT = "no-agent"
-"""The taint of a node that another scheduler runs. An agent's registration clears it."""
-
-IN_KUBERNETES, IN_SLURM = CORDON_REASONS = ("in Kubernetes: ", "in Slurm: ")
+IN_SLURM = "in Slurm: "
+CORDON_REASONS = IN_KUBERNETES, IN_SLURM
 """How the reason of a cordon starts, if a later import may lift it."""
 
 IN_SEQUENCE = ""

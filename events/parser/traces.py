@@ -7,9 +7,10 @@ import msgspec
 
 from allotd.events.commands import JobSubmitted
 from allotd.events.facts import NodeRegistered
-from allotd.events.parser.entries import NO_AGENT, Reading
+from allotd.events.parser.entries import Reading
 from allotd.events.parser.formats import read_entries
 from allotd.events.parser.text.source import Source
+from allotd.events.pods import NO_AGENT
 
 
 class TimedJob(msgspec.Struct, frozen=True, gc=False):

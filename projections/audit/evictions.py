@@ -2,8 +2,14 @@
 
 from collections.abc import Iterator
 
+from allotd.events import limits
 from allotd.events.config import Config
-from allotd.events.decisions import AllocationDismissed, AllocationPreempted, EvictionRule
+from allotd.events.decisions import (
+    AllocationDismissed,
+    AllocationPreempted,
+    AllocationRestored,
+    EvictionRule,
+)
 from allotd.events.quantities import Resources
 from allotd.events.record import Record
 from allotd.events.times import TICK
@@ -26,6 +32,8 @@ def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> I
         yield f"{id} is not running"
     elif victim is None or not victim.spec.preemptible:
         yield f"{id} is foreign or not preemptible"
+    elif record.recorded + TICK < victim.spared_until:
+        yield f"job {victim.id} is spared, since an eviction of it was refused"
     elif preemptor is None or not preemptor.waiting or not is_eligible(pending, preemptor):
         yield f"job {eviction.by} is not admitted and waiting"
     else:
@@ -37,6 +45,16 @@ def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> I
             yield f"{id} is in the queue of job {preemptor.id}, which can't reclaim from itself"
         elif victim.queue in state.queues and preemptor.queue in state.queues:
             yield from _reclaiming(pending, preemptor, victim, allocation.resources, eviction.rule)
+
+
+def was_refused(pending: PendingState, record: Record[AllocationRestored]) -> Iterator[str]:
+    allocation, until = pending.state.allocations.get(record.subject), record.data.spared_until
+    if not (allocation and allocation.refusal and allocation.cause == "evicted"):
+        yield f"no eviction of {record.subject} was refused"
+    elif until and allocation.refusal.collateral:
+        yield f"{record.subject} was left only because of another, and may not be spared"
+    elif until and until.timestamp() > record.recorded + limits.SPARED_SECONDS + TICK:
+        yield f"{record.subject} would be spared for over {limits.SPARED_SECONDS} s"
 
 
 def dismissal_has_a_cause(
@@ -62,6 +80,8 @@ def _config_allows(
     config: Config, preemptor: Job, record: Record[AllocationPreempted]
 ) -> Iterator[str]:
     action = "preempt" if record.data.rule == "priority" else "reclaim"
+    if not preemptor.spec.preempts:
+        yield f"job {preemptor.id} may not evict"
     if action not in config.actions:
         yield f"the action {action} is not configured"
     if record.recorded + TICK < preemptor.queued_at + config.preemption_delay:

@@ -94,6 +94,8 @@ def is_disrupted(pending: PendingState, record: Record[decisions.JobHeld]) -> It
 
 def success_is_whole(pending: PendingState, record: Record[decisions.JobFinished]) -> Iterator[str]:
     job = _job(pending, record)
+    if job.spec.pods:
+        return
     for group in _deciding_groups(job) if record.data.status == "succeeded" else ():
         if group.counts["succeeded"] + len(group.cancelled) < group.task.count:
             yield f"group {group.name} of job {job.id} has not succeeded"
@@ -103,6 +105,8 @@ def failure_has_a_cause(
     pending: PendingState, record: Record[decisions.JobFinished]
 ) -> Iterator[str]:
     job = _job(pending, record)
+    if job.spec.pods:
+        return
     if record.data.status == "cancelled":
         whole = all(len(group.cancelled) == group.task.count for group in _deciding_groups(job))
         if not (whole or job.failed_dependency):
@@ -117,6 +121,19 @@ def failure_has_a_cause(
         or (_has_overrun(pending, job, record) and _has_no_restart(job))
     ):
         yield f"job {job.id} is within its retries and its time_limit, and has no fatal loss"
+
+
+def pods_have_ended(pending: PendingState, record: Record[decisions.JobFinished]) -> Iterator[str]:
+    job, status = _job(pending, record), record.data.status
+    if not job.spec.pods or (status == "failed" and _has_overrun(pending, job, record)):
+        return
+    pods = pending.state.attempts_of(job.id)
+    if not (pods and all(each.end for each in pods)):
+        yield f"job {job.id} has a pod that has not ended"
+    elif status == "succeeded" and sum(each.status == status for each in pods) < job.minimum:
+        yield f"fewer than {job.minimum} pods of job {job.id} have succeeded"
+    elif status == "failed" and not any(each.status == status or each.dismissal for each in pods):
+        yield f"no pod of job {job.id} failed or was evicted"
 
 
 def _has_no_restart(job: Job) -> bool:

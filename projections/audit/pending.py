@@ -1,6 +1,7 @@
 """The state, with the decisions that are in a commit but not yet applied."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from allotd.events.commands import NodeCordoned
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.census import Census
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
@@ -46,6 +48,10 @@ class PendingState:
         self.placed_on: dict[str, str] = {}
         """A node that each job was placed on."""
         self.nodes: defaultdict[str, NodeUse] = defaultdict(NodeUse)
+        self.census = Census()
+        """The tasks that were placed."""
+        self.worked_out: dict[Hashable, Any] = {}
+        """What checks have derived from the state alone, and may need again."""
         self._outcomes: dict[str, JobOutcome] = {}
         self._nominations: dict[str, Totals] = {}
         self._queues = state.queues
@@ -101,7 +107,10 @@ class PendingState:
         add(use.resources, resources.units)
         use.tasks[job, placement.task] += 1
         use.count += 1
-        use.exclusive |= self.state.jobs[job].group(placement.task).task.exclusive
+        task = self.state.jobs[job].group(placement.task).task
+        use.exclusive |= task.exclusive
+        if profile := self.state.jobs[job].profile(task):
+            self.census.add(profile, placement.node)
         for device in placement.devices:
             use.devices[device] += resources.gpu // len(placement.devices)
 

@@ -139,7 +139,7 @@ def _node_has_room(node: Node, used: NodeUse, placements: list[Placement]) -> It
         )
         if taken + units > node.capacity.get(name, 0):
             yield f"node {node.id} has less than {describe(name, units)} available"
-    if node.tasks + used.count + len(placements) > node.max_tasks:
+    if used.count + len(placements) > node.free_tasks:
         yield f"node {node.id} takes at most {node.max_tasks} tasks"
     if on_gpus := [each for each in placements if each.resources.gpu or each.devices]:
         free = [left - used.devices[device] for device, left in enumerate(node.layout.free)]

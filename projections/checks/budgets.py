@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from allotd.events import limits
-from allotd.events.commands import JobCancelled, JobSubmitted, TasksCommand
+from allotd.events.commands import JobCancelled, JobSubmitted, JobWithdrawn, TasksCommand
 from allotd.events.config import Config
 from allotd.events.data import Data, Fact
 from allotd.events.errors import Invalid, Overloaded, TooLarge
@@ -31,7 +31,7 @@ def effects(state: State, subject: str, data: Data) -> int:
             return len(state.jobs)
         case NodeRegistered() | NodeRemoved() if node := state.nodes.get(subject):
             return len(node.allocations)
-        case JobCancelled():
+        case JobCancelled() | JobWithdrawn():
             return len(state.attempts.get(subject, ())) + len(state.dependants.get(subject, ()))
         case TasksCommand():
             return len(state.attempts.get(subject, ()))

@@ -79,7 +79,9 @@ class CommandChecker:
         for kind, dependency in spec.dependencies():
             if not self._job_exists(dependency):
                 raise Unprocessable(f"`{kind}` names the unknown job {dependency!r}")
-        if names := self._bound_names(record):
+        if spec.pods:
+            _check_namespace(queue, spec.pods.namespace)
+        elif names := self._bound_names(record):
             for ancestor in queue.lineage():
                 allowed = ancestor.spec.submitters
                 if allowed is not None and "*" not in allowed and names.isdisjoint(allowed):
@@ -94,10 +96,13 @@ class CommandChecker:
         if record.data.time_limit and (job := self._state.jobs.get(record.subject)):
             self._check_loans(job, record.data.time_limit)
 
+    def requeue_requested(self, record: Record[commands.RequeueRequested]) -> None:
+        self._refuse_pods(record, "delete them, and their controller makes new ones")
+        self.tasks_exist(record)
+
     def tasks_exist(self, record: Record[commands.TasksCommand]) -> None:
         self._queue_of(record.subject)
-        job, chosen = self._state.jobs.get(record.subject), record.data.chosen
-        spec = job.spec if job else self._ahead.get(("spec", record.subject))
+        spec, chosen = self._spec(record.subject), record.data.chosen
         if spec is None or chosen is None:
             return
         self._batch[_INDICES] = named = self._batch.get(_INDICES, 0) + len(chosen) * len(spec.tasks)
@@ -112,6 +117,7 @@ class CommandChecker:
             raise Unprocessable(f"job {record.subject} is a gang, so leave out `indices`")
 
     def job_signalled(self, record: Record[commands.JobSignalled]) -> None:
+        self._refuse_pods(record, "use `kubectl exec`")
         self.tasks_exist(record)
         attempts = self._state.attempts.get(record.subject, {}).values()
         for node in {each.node or "" for each in attempts if each.active}:
@@ -119,9 +125,29 @@ class CommandChecker:
                 raise Unprocessable(f"the agent of node {node} is too old to send signals")
 
     def job_cancelled(self, record: Record[commands.JobCancelled]) -> None:
-        if record.data.indices is not None:
+        job = self._state.jobs.get(record.subject)
+        if record.data.indices is not None or not (job and (job.is_spent or job.outcome)):
+            # Its bridge would only submit them again.
+            self._refuse_pods(record, "delete them in Kubernetes")
+        if record.data.indices is None:
+            self._end(record)
+        else:
             self.tasks_exist(record)
-            return
+
+    def job_withdrawn(self, record: Record[commands.JobWithdrawn]) -> None:
+        self._end(record)
+        if (spec := self._spec(record.subject)) and not spec.pods:
+            raise Unprocessable(f"job {record.subject} has no pods, so cancel it")
+
+    def _refuse_pods(self, record: Record[Any], instead: str) -> None:
+        if (spec := self._spec(record.subject)) and spec.pods:
+            raise Unprocessable(f"the tasks of job {record.subject} are pods: {instead}")
+
+    def _spec(self, id: str) -> commands.JobSubmitted | None:
+        job = self._state.jobs.get(id)
+        return job.spec if job else self._ahead.get(("spec", id))
+
+    def _end(self, record: Record[Any]) -> None:
         path, job = self._queue_of(record.subject), self._state.jobs.get(record.subject)
         if path and not (job and job.outcome) and ("cancelled", record.subject) not in self._ahead:
             self._count_open(path, -1)
@@ -186,7 +212,8 @@ class CommandChecker:
         if asked.time_limit and asked.time_limit > (longest := longest_time_limit(queue)):
             most = describe_duration(longest)
             raise Unprocessable(f"`time_limit` is over the {most} that queue {queue.path} allows")
-        if asked.priority is not None and self._bound_names(record):
+        of_pods = isinstance(asked, commands.JobSubmitted) and asked.pods
+        if asked.priority is not None and (of_pods or self._bound_names(record)):
             for ancestor in queue.lineage():
                 highest = ancestor.spec.max_priority
                 if highest is not None and asked.priority > highest:
@@ -212,3 +239,13 @@ class CommandChecker:
             return {principal}
         exempt = token.data.role == "admin" and not record.job_token
         return set() if exempt else {principal, token.data.user or principal}
+
+
+def _check_namespace(queue: Queue, namespace: str) -> None:
+    """A queue that names its submitters is closed to pods, unless it names namespaces too."""
+    for ancestor in queue.lineage():
+        allowed, submitters = ancestor.spec.namespaces, ancestor.spec.submitters
+        if allowed is None:
+            allowed = ("*",) if submitters is None or "*" in submitters else ()
+        if "*" not in allowed and namespace not in allowed:
+            raise Forbidden(f"{namespace} is not among the `namespaces` of queue {ancestor.path}")

@@ -12,7 +12,9 @@ from allotd.events.decisions import JobPlaced, Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Forbidden, Unauthenticated, Unprocessable
 from allotd.events.facts import AllocationEnded, AllocationReported
+from allotd.events.pods import CLUSTER_LABEL
 from allotd.events.record import Record
+from allotd.projections.checks import bridges
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.state.cluster import State
 
@@ -24,6 +26,7 @@ For a job token it is that of the job's owner, with a submitter's role and `job_
 
 _WRONG_ROLE = {
     "agent": "may post facts, and {} is a command",
+    "bridge": "may post about nodes and pods, but not {}",
     "submitter": "may submit and change jobs, but not post {}",
 }
 
@@ -103,6 +106,8 @@ class Permissions:
                 raise Forbidden(f"the `source` {DAEMON} is the daemon's own")
         elif event.source is not None and event.source.partition("/")[0] != name:
             raise Forbidden(f"`source` must be {name}, or start with {name}/")
+        elif role == "bridge" and permission.bridges:
+            bridges.check(self._state, self._ahead, token.data.cluster or "", event)
         elif role != permission.role:
             refusal = _WRONG_ROLE.get(role, "may not post events").format(event.type)
             raise Forbidden(f"the role {role} {refusal}")
@@ -110,11 +115,15 @@ class Permissions:
             permission.condition(self, token, event)
 
     def is_own_node(self, token: Token, event: Event) -> None:
+        if CLUSTER_LABEL in (getattr(event.data, "labels", None) or ()):
+            raise Forbidden(f"only a bridge may set the label {CLUSTER_LABEL}")
         if token.data.node not in (None, event.subject):
             raise Forbidden(f"{_bound(token)}, and can't speak for {event.subject}")
 
     def is_on_own_node(self, token: Token, event: Event) -> None:
         node, data = token.data.node, event.data
+        if isinstance(data, AllocationReported) and data.pod:
+            raise Forbidden("only a bridge may report a `pod`")
         if node is None:
             return
         owned = self._ownership(event.subject)
@@ -193,6 +202,12 @@ class Permission(NamedTuple):
     role: Role | None
     """None is for decisions, which not even an admin may post."""
     condition: Callable[[Permissions, Token, Event], None] | None = None
+    bridges: bool = False
+    """A bridge may too, about its own cluster."""
+
+    @property
+    def or_bridge(self) -> "Permission":
+        return self._replace(bridges=True)
 
 
 DAEMON_ONLY = Permission(None)

@@ -1,6 +1,7 @@
 """Placement constraints: which nodes a task may use, whatever their free room.
 
-To add one, subclass `NodeConstraint` or `GangConstraint` and list it in `CONSTRAINTS`.
+To add one, subclass `NodeConstraint` or `GangConstraint` and list it in `CONSTRAINTS`. Rules
+about the tasks of other jobs are in `neighbours.py`.
 """
 
 from allotd.projections.constraints.base import Constraint
@@ -8,6 +9,7 @@ from allotd.projections.constraints.gangs import JobMaxPerNode, MaxPerNode, With
 from allotd.projections.constraints.nodes import (
     Affinity,
     AgentVersion,
+    Cluster,
     ContainerEngine,
     NodeNames,
     RunsAs,
@@ -17,6 +19,7 @@ from allotd.projections.constraints.nodes import (
 
 # `why` blames the first of these that a node fails.
 CONSTRAINTS: tuple[type[Constraint], ...] = (
+    Cluster,
     Selector,
     Affinity,
     NodeNames,

@@ -7,12 +7,42 @@ from typing import Self
 from allotd.events.codec import to_plain
 from allotd.events.commands import Requirement, Task
 from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
-from allotd.events.selectors import allows, matching
+from allotd.events.pods import CLUSTER_LABEL
+from allotd.events.rules import Terms
+from allotd.events.selectors import allows, matching, tolerating
 from allotd.projections.constraints.base import NodeConstraint, Obstacle, Placed
 from allotd.projections.constraints.labels import LabelIndex, NodeMask
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 from allotd.projections.wording import some
+
+
+class Cluster(NodeConstraint, frozen=True):
+    """Pods go only to the nodes of their bridge, and no other task does."""
+
+    NAME = "cluster"
+
+    name: str | None
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(job.cluster),)
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        rows = labels.rows_by_value(CLUSTER_LABEL)
+        return labels.mask([rows.get(self.name, ())]) if self.name else ~labels.mask(rows.values())
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        if self.name:
+            problem, change = f"the cluster {self.name} has no nodes", "a node joins it"
+        else:
+            problem, change = f"every {which} takes only Kubernetes' pods", "an agent joins"
+        return Obstacle(problem, change, {"filter": self.NAME})
+
+    @staticmethod
+    def audit(placed: Placed) -> Iterator[str]:
+        if placed.node.cluster != placed.job.cluster:
+            yield f"node {placed.node.id} and job {placed.job.id} are of different clusters"
 
 
 class Selector(NodeConstraint, frozen=True):
@@ -59,7 +89,7 @@ class Affinity(NodeConstraint, frozen=True):
 
     NAME = "affinity"
 
-    terms: tuple[tuple[Requirement, ...], ...]
+    terms: Terms
 
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:
@@ -75,19 +105,17 @@ class Affinity(NodeConstraint, frozen=True):
         return passing
 
     def explain(self, nodes: list[Node], which: str) -> Obstacle:
-        terms = some([" and ".join(map(_describe, term)) for term in self.terms], ", or ")
+        terms = some(
+            [" and ".join(map(describe_requirement, term)) for term in self.terms], ", or "
+        )
         change = "such a node joins, or the job is submitted with another `affinity`"
         problem = f"its affinity asks for {terms}, and no {which} has that"
         return Obstacle(problem, change, {"filter": self.NAME})
 
     @staticmethod
     def audit(placed: Placed) -> Iterator[str]:
-        node, terms = placed.node, placed.task.affinity
-        if terms and not any(
-            all(each.holds(node.labels.get(each.label) if each.label else node.id) for each in term)
-            for term in terms
-        ):
-            yield f"node {node.id} does not meet the affinity of {placed.name}"
+        if not meets(placed.node, placed.task.affinity):
+            yield f"node {placed.node.id} does not meet the affinity of {placed.name}"
 
 
 class NodeNames(NodeConstraint, frozen=True):
@@ -153,12 +181,12 @@ class Tolerations(NodeConstraint, frozen=True):
     @staticmethod
     def audit(placed: Placed) -> Iterator[str]:
         for taint in placed.node.taints:
-            if {"*", taint, taint.partition("=")[0]}.isdisjoint(placed.task.tolerations):
+            if tolerating(taint).isdisjoint(placed.task.tolerations):
                 yield f"{placed.name} does not tolerate the taint {taint} of node {placed.node.id}"
 
     def _untolerated(self, taints: Iterable[str]) -> list[str]:
         tolerated = set(self.tolerated)
-        return [t for t in taints if tolerated.isdisjoint(("*", t, t.partition("=")[0]))]
+        return [taint for taint in taints if tolerated.isdisjoint(tolerating(taint))]
 
 
 class ContainerEngine(NodeConstraint, frozen=True):
@@ -253,6 +281,13 @@ class RunsAs(NodeConstraint, frozen=True):
             yield f"node {placed.node.id} runs only the jobs of {user}"
 
 
+def meets(node: Node, terms: Terms) -> bool:
+    return not terms or any(
+        all(each.holds(node.labels.get(each.label) if each.label else node.id) for each in term)
+        for term in terms
+    )
+
+
 def is_old_agent(labels: dict[str, str]) -> bool:
     return ENGINE_LABEL in labels and _edition(labels.get(AGENT_VERSION_LABEL, "")) < 2
 
@@ -272,7 +307,7 @@ def _meeting(requirement: Requirement, labels: LabelIndex) -> NodeMask:
     return labels.mask([chain.from_iterable(differing)]) ^ without
 
 
-def _describe(requirement: Requirement) -> str:
+def describe_requirement(requirement: Requirement) -> str:
     words = requirement.label or "id", requirement.operator.replace("_", " ")
     return " ".join([*words, some(requirement.values, "/")]).rstrip()
 

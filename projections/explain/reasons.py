@@ -8,15 +8,25 @@ from random import Random
 from msgspec import Struct
 
 from allotd.projections.explain.why import Explainer
+from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.waiting import request_key
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.views import Reason
+from allotd.projections.views.bridges import Wait
 
 # Bounds on the work, however long the backlog. Past either, a random sample is counted.
 MOST_JOBS = 2000
 MOST_DIAGNOSES = 100
 
+_FOR_WANT_OF_NODES = {
+    "no_node_fits",
+    "resources",
+    "fragmentation",
+    "gang",
+    "neighbours",
+    "reserved",
+}
 _seq = attrgetter("submission.seq")
 
 
@@ -58,6 +68,18 @@ def reasons_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Reason | 
     kinds = islice(_by_kind(explainer.state, filter(_waits, jobs)), MOST_DIAGNOSES)
     found = ((explainer.why(alike[0]).reason, alike) for alike in kinds)
     return {job.id: reason for reason, alike in found for job in alike}
+
+
+def waits_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Wait]:
+    """The same, for an autoscaler too. More nodes are no help to a job that a quota stops."""
+    found, state = {}, explainer.state
+    for alike in islice(_by_kind(state, filter(_waits, jobs)), MOST_DIAGNOSES):
+        job, why = alike[0], explainer.why(alike[0])
+        needs_nodes = why.reason in _FOR_WANT_OF_NODES and not breach(
+            state.queues[job.queue], job, job.demand(job.next_tasks()), reserved=False
+        )
+        found |= {each.id: Wait(why.reason, why.message, needs_nodes) for each in alike}
+    return found
 
 
 def _waits(job: Job) -> bool:

@@ -8,6 +8,7 @@ from allotd.projections.explain.cause import Cause
 from allotd.projections.fit.feasibility import most_that_fit
 from allotd.projections.fit.node_table import GPU, LARGEST, SHARES, TASKS, UNKNOWN, WHOLE, NodeTable
 from allotd.projections.fit.requests import GroupRequest, PlacementRequest
+from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.views import NearestMiss
 from allotd.projections.wording import count, size, some
@@ -22,6 +23,30 @@ def out_of_service(request: PlacementRequest) -> Cause:
     away = some([table.ids[row] for row in np.flatnonzero(useful & ~table.ready)])
     cause.message += f". It can't start until a node that is out of service returns: {away}"
     return cause
+
+
+def kept_out(request: PlacementRequest) -> Cause | None:
+    """For work that has room, but for rules about other tasks."""
+    table = request.table
+    if not (request.kept_out and request.room().enough.any()):
+        return None
+    binding, first = list[str](), request.parts[0].task_class
+    for task_class in dict.fromkeys(part.task_class for part in request.parts):
+        left, phrases = table.room_for(task_class) > 0, list[str]()
+        had_room, rules = left.any(), task_class.neighbours
+        for verdict in table.surroundings.verdicts(rules) if rules else ():
+            binding.append(verdict.phrase)
+            phrases += [verdict.phrase] if (left & ~verdict.passing).any() else []
+            left &= verdict.passing
+        if had_room and not left.any():
+            message = f"Each node with room is ruled out: {_few(phrases)}"
+            return with_nodes(table, Cause("neighbours", message), task_class, table.free)
+    message = f"It needs {placed_together(request)}, and finds no such room where {_few(binding)}"
+    return with_nodes(table, Cause("neighbours", message), first, table.free) if binding else None
+
+
+def _few(phrases: list[str]) -> str:
+    return ", and ".join([*dict.fromkeys(phrases)][:3])
 
 
 def placed_together(request: PlacementRequest) -> str:
@@ -122,7 +147,7 @@ def _usable(table: NodeTable, task_class: TaskClass, name: str, free: Ints) -> I
 
 
 def with_nodes(
-    table: NodeTable, cause: Cause, task_class: TaskClass, free: Ints, *, ever: bool = False
+    table: ScratchTable, cause: Cause, task_class: TaskClass, free: Ints, *, ever: bool = False
 ) -> Cause:
     """Count the nodes by the first filter that each fails, and name the nearest miss."""
     counts: dict[str, int] = {}
@@ -147,8 +172,12 @@ def with_nodes(
             usable = _usable(table, task_class, name, free)
             rule_out(f"short_of_{name}", usable >= units)
             short[name] = (units - usable[candidates]).clip(min=0)
+    had_room = left.any()
+    rules = None if ever else task_class.neighbours
+    for verdict in table.surroundings.verdicts(rules) if rules else ():
+        rule_out(verdict.name, verdict.passing)
     cause.nodes = counts
-    if len(candidates) and short and not left.any():
+    if len(candidates) and short and not had_room:
         best = int(
             np.argmin(sum(lack / task_class.resources[name] for name, lack in short.items()))
         )

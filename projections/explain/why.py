@@ -76,6 +76,8 @@ class _Diagnosis:
 
     def answer(self) -> Cause:
         """Permanent causes are reported first, but a hold or a dependency is still the `reason`."""
+        if self._job.is_spent:
+            return Cause(None, "It is not waiting")
         never = never_starts(self._table, self._job)
         asked_for = self._held_back()
         if asked_for and never:
@@ -145,7 +147,8 @@ class _Diagnosis:
         table.release(each.id for each in usable)
         try:
             if not (bindings := self._bindings(request)):
-                return self._reserved(request, usable) or room.short_of_room(request)
+                found = self._reserved(request, usable) or room.kept_out(request)
+                return found or room.short_of_room(request)
             if limited := self._limits.in_the_way(job, granted_demand(table, bindings), usable):
                 return limited
         finally:

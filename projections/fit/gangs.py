@@ -1,7 +1,7 @@
 """Gang placement: finds a location for every task of a request, or for none."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -53,21 +53,24 @@ def bind_now(
     table = request.table
     if len(request.parts) == request.size == 1 and not request.gang_constraints:
         group, task_class, _, _ = request.parts[0]
-        location = _take_location(
-            table, choose, task_class, table.allowed(task_class.node_constraints)
-        )
+        allowed = table.allowed(task_class.node_constraints)
+        passing = request.without_neighbours(task_class, allowed)
+        location = _take_location(table, choose, task_class, passing)
+        if request.kept_out and location is None:
+            request.kept_out = bool(table.fitting(task_class, allowed).any())
         return [Binding(group, task_class, location)] if location else None
     if request.job.is_too_large:
         return None
     savepoint = table.savepoint()
     # A policy that spreads can scatter a gang that a tighter one would fit.
     choosers = (choose,) if request.size == 1 or choose is best_fit else (choose, best_fit)
-    for domain in map(request.nodes_of, _tightest_first(request)):
+    for domain in _domains_to_try(request):
         digest = _digest(request, domain, choose) if len(request.parts) > 1 else None
         if digest in dead_ends:
             continue
         if request.wasted > _SEARCH_EFFORT:
-            request.unfinished = True
+            # What rules have ruled out is no dead end, so another search would only repeat this.
+            request.unfinished = not request.kept_out
             break
         for chooser in choosers:
             if bindings := try_binding(
@@ -75,7 +78,7 @@ def bind_now(
             ):
                 return bindings
             table.rollback(savepoint)
-        if digest is not None:
+        if digest is not None and not request.kept_out:
             if len(dead_ends) > _DEAD_ENDS_KEPT:
                 del dead_ends[next(iter(dead_ends))]
             dead_ends[digest] = None
@@ -88,6 +91,8 @@ def try_binding(
     """One attempt, hardest tasks first. If it fails, the caller rolls back what `find` took."""
     bindings: list[Binding] = []
     taken: defaultdict[str | None, Counter[int]] = defaultdict(Counter)
+    surroundings, classes = request.table.surroundings, (p.task_class for p in request.parts)
+    one_by_one = any(each.neighbours and each.neighbours.has_rules for each in classes)
 
     def fill(part: GroupRequest, count: int) -> bool:
         if count <= 0:
@@ -97,20 +102,29 @@ def try_binding(
         for here, before, most in limits:
             for row in here:
                 allowed[row] &= here[row] + before[row] < most
+        if not one_by_one:
+            allowed = request.without_neighbours(part.task_class, allowed)
         for _ in range(count):
-            if (location := find(part.task_class, allowed)) is None:
+            passing = (
+                request.without_neighbours(part.task_class, allowed) if one_by_one else allowed
+            )
+            if (location := find(part.task_class, passing)) is None:
                 return False
+            if one_by_one:
+                surroundings.add(part.task_class.neighbours, location.row)
+                supposed.append((part.task_class.neighbours, location.row))
             bindings.append(Binding(part.group, part.task_class, location))
             for here, before, most in limits:
                 here[location.row] += 1
                 allowed[location.row] &= here[location.row] + before[location.row] < most
         return True
 
-    if all(fill(part, part.required) for part in request.hardest_first):
-        for part in request.parts:
-            fill(part, min(part.spare, request.size - len(bindings)))
-        if len(bindings) == request.size:
-            return bindings
+    with surroundings.supposing() as supposed:
+        if all(fill(part, part.required) for part in request.hardest_first):
+            for part in request.parts:
+                fill(part, min(part.spare, request.size - len(bindings)))
+            if len(bindings) == request.size:
+                return bindings
     request.wasted += _EFFORT_PER_CHOICE * min(len(bindings) + 1, _BULK_TASKS + len(request.parts))
     request.wasted += len(bindings)
     return None
@@ -118,6 +132,8 @@ def try_binding(
 
 def in_order_of_nodes(job: Job, bindings: list[Binding], names: list[str]) -> list[Binding]:
     """Like tasks swap places so that ranks follow the nodes' names, and so their racks."""
+    if any(group.task.near or group.task.spread for group in job.groups.values()):
+        return bindings  # Each is allowed only after those before it.
     position = {name: number for number, name in enumerate(job.groups)}
     alike: defaultdict[Hashable, list[Binding]] = defaultdict(list)
     for binding in sorted(bindings, key=lambda each: position[each.group]):
@@ -133,6 +149,29 @@ def in_order_of_nodes(job: Job, bindings: list[Binding], names: list[str]) -> li
             strict=True,
         )
     ]
+
+
+def neighbours_allow(table: ScratchTable, bindings: list[Binding]) -> bool:
+    return table.surroundings.allow((b.task_class.neighbours, b.location.row) for b in bindings)
+
+
+def _domains_to_try(request: PlacementRequest) -> Iterator[NodeMask | None]:
+    """A gang's first task may go where those that must be `near` it find no room. So each domain
+    of such a rule is tried too, the roomiest first.
+    """
+    table, parts = request.table, request.parts
+    near = (rule for p in parts if p.task_class.neighbours for rule in p.task_class.neighbours.near)
+    rule = next(near, None) if request.size > 1 else None
+    for domain in map(request.nodes_of, _tightest_first(request)):
+        yield domain
+        if rule:
+            domains, rooms = table.surroundings.domains(rule), (p.task_class for p in parts)
+            room = domains.sums(sum(map(table.room_for, rooms), np.zeros(len(table), np.int64)))
+            for number in np.argsort(-room, kind="stable")[
+                : np.count_nonzero(room >= request.size)
+            ]:
+                inside = domains.numbers == number
+                yield inside if domain is None else inside & domain
 
 
 def _tightest_first(request: PlacementRequest) -> list[int]:

@@ -146,7 +146,7 @@ class LiveTable(NodeTable):
             for device, size in spread(resources.gpu, on_devices):
                 if device < len(devices):
                     devices[device] -= size
-        tasks = node.max_tasks - node.tasks - len(slots)
+        tasks = node.free_tasks - len(slots)
         exclusive = node.exclusive_tasks + sum(slot.resources.exclusive for slot in slots)
         shares = ALL_SHARES - node.tasks - len(slots) - exclusive * (ALL_SHARES - 1)
         free = [tasks, devices.count(WHOLE_GPU), max(devices), 0, shares, *left]

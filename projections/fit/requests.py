@@ -68,6 +68,8 @@ class PlacementRequest:
         """The effort of the tries that failed."""
         self.unfinished = False
         """A search ran out of effort, so its failure does not mean that there is no room."""
+        self.kept_out = False
+        """Rules about other tasks had a part in a search, whose result may change with those."""
 
     @property
     def is_exclusive(self) -> bool:
@@ -147,6 +149,14 @@ class PlacementRequest:
             allowed = allowed & constraint.filter(self.table.labels, self.peers, part.group)
         return allowed
 
+    def without_neighbours(self, task_class: TaskClass, allowed: NodeMask) -> NodeMask:
+        """Those of the nodes that the rules about other tasks leave."""
+        passing = self.table.surroundings.filter(task_class.neighbours)
+        if passing is None:
+            return allowed
+        self.kept_out = True
+        return allowed & passing
+
     @cached_property
     def hardest_first(self) -> list[GroupRequest]:
         if len(self.parts) == 1:
@@ -154,5 +164,8 @@ class PlacementRequest:
         table, ease = self.table, {}
         for task_class in dict.fromkeys(part.task_class for part in self.parts):
             nodes = int(np.count_nonzero(table.room_for(task_class, empty=True)))
-            ease[task_class] = nodes, -dominant_share(task_class.resources, table.state.capacity)
+            # One that must be near others can only follow them.
+            follows = bool(task_class.neighbours and not task_class.neighbours.may_be_first)
+            share = dominant_share(task_class.resources, table.state.capacity)
+            ease[task_class] = follows, nodes, -share
         return sorted(self.parts, key=lambda part: ease[part.task_class])

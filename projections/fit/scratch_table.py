@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.constraints.labels import Ints
+from allotd.projections.constraints.neighbours import Surroundings
 from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location, NodeTable
 from allotd.projections.state.devices import spread
 
@@ -16,6 +17,7 @@ class ScratchTable(NodeTable):
         vars(self).update(vars(table))
         self.free, self.devices = table.free.copy(), table.devices.copy()
         self.versions = table.versions.copy()
+        self.surroundings = Surroundings(table.state.census, table.labels, table.ids, table.exists)
         self._journal: list[tuple[int, Ints, Ints]] = []
 
     def take(self, resources: Resources, location: Location, sign: int = 1) -> None:

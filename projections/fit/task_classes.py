@@ -3,11 +3,13 @@
 from functools import lru_cache
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.constraints import CONSTRAINTS
 from allotd.projections.constraints.base import Constraint, GangConstraint, NodeConstraint
 from allotd.projections.constraints.gangs import MaxPerNode
+from allotd.projections.constraints.neighbours import NeighbourRules
 from allotd.projections.state.jobs import Group, Job
 
 
@@ -23,6 +25,7 @@ class TaskClass(Struct, frozen=True, cache_hash=True, gc=False):
     gang_constraints: tuple[GangConstraint, ...] = ()
     max_per_node: int | None = None
     """The least `most_per_node` of its gang constraints."""
+    neighbours: NeighbourRules | None = None
 
     def bounds(self, group: str) -> dict[str | None, int]:
         """The most tasks on a node, by the group whose tasks count. None stands for all groups."""
@@ -43,7 +46,10 @@ def task_class_of(job: Job, group: Group) -> TaskClass:
     task_class: TaskClass | None = group.cached_task_class
     if task_class is None:
         constraints = [each for kind in CONSTRAINTS for each in kind.of(job, group.task)]
-        task_class = group.cached_task_class = _interned(group.footprint, *constraints)
+        task_class = _interned(group.footprint, *constraints)
+        if neighbours := NeighbourRules.of(job, group.task):
+            task_class = replace(task_class, neighbours=neighbours)
+        group.cached_task_class = task_class
     return task_class
 
 

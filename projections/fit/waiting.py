@@ -1,5 +1,6 @@
 """What a waiting job may ask for, and whose reservations it may use."""
 
+import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ EVICTION_BACKOFF_SECONDS = 300
 
 
 def is_broken_gang(job: Job) -> bool:
-    return job.launched and job.is_gang and job.below_minimum
+    return job.launched and job.is_gang and job.below_minimum and not job.is_spent
 
 
 def requests_of(job: Job) -> list[str | None]:
@@ -92,6 +93,8 @@ def may_evict_from(job: Job) -> float:
 
     Without a backoff, guarantees on different resources can let jobs evict each other in a cycle.
     """
+    if not job.spec.preempts:
+        return math.inf
     if job.eviction is None or job.eviction_streak <= EVICTIONS_WITHOUT_BACKOFF:
         return 0
     doublings = min(job.eviction_streak - EVICTIONS_WITHOUT_BACKOFF - 1, 30)

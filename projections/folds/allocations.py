@@ -5,8 +5,19 @@ from typing import Any
 
 from allotd.events.commands import StopRequested
 from allotd.events.data import Data
-from allotd.events.decisions import AllocationArchived, AllocationPreempted, Disruption
-from allotd.events.facts import NODE_FAULT, AllocationEnded, AllocationReported, AllocationStatus
+from allotd.events.decisions import (
+    AllocationArchived,
+    AllocationPreempted,
+    AllocationRestored,
+    Disruption,
+)
+from allotd.events.facts import (
+    NODE_FAULT,
+    AllocationEnded,
+    AllocationReported,
+    AllocationStatus,
+    EvictionRefused,
+)
 from allotd.events.record import Applied, Record
 from allotd.projections.state.allocations import Allocation, Verdict
 from allotd.projections.state.cluster import State
@@ -95,6 +106,27 @@ def preempted(state: State, record: Record[AllocationPreempted]) -> Applied:
             job.eviction_streak += 1
         job.eviction = record
     return dismissed(state, record)
+
+
+def eviction_refused(state: State, record: Record[EvictionRefused]) -> Applied:
+    allocation = state.allocations.get(record.subject)
+    if not (allocation and allocation.active and allocation.cause == "evicted"):
+        return "superseded"
+    allocation.refusal = record.data
+    state.recompute_allocation(allocation)
+    return "applied"
+
+
+def restored(state: State, record: Record[AllocationRestored]) -> Applied:
+    allocation = state.allocations.get(record.subject)
+    job = state.jobs.get(allocation.job or "") if allocation else None
+    if allocation is None or job is None:
+        return "superseded"
+    allocation.dismissal = allocation.refusal = job.eviction = None
+    if record.data.spared_until:
+        job.spared_until = record.data.spared_until.timestamp()
+    state.recompute_allocation(allocation)
+    return "applied"
 
 
 def dismissed(state: State, record: Record[Data]) -> Applied:

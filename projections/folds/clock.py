@@ -22,6 +22,7 @@ def stepped(state: State, record: Record[ClockStepped]) -> Applied:
             job.queued_at += seconds
             job.not_before += seconds if job.not_before else 0
         job.eviction_streak = 0
+        job.spared_until += seconds if job.spared_until else 0
         job.borrowed = {lender: time + seconds for lender, time in job.borrowed.items()}
     for allocation in state.allocations.values():
         allocation.clock_steps += seconds if allocation.node else 0

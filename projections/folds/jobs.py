@@ -6,7 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from allotd.events import decisions
-from allotd.events.commands import JobCancelled, JobSubmitted, JobUpdated, RequeueRequested
+from allotd.events.commands import (
+    JobCancelled,
+    JobSubmitted,
+    JobUpdated,
+    JobWithdrawn,
+    RequeueRequested,
+)
 from allotd.events.data import Data
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.facts import ONLY_USER_LABEL
@@ -36,8 +42,7 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
         depend(state, job, kind, dependency)
     add(state.attachments, dict.fromkeys(job.spec.attachments(), 1))
     for allocation in state.attempts_of(job.id):
-        allocation.task = job.group(allocation.task).name
-        state.count_attempt(job, allocation, 1)
+        state.adopt(job, allocation)
     for group in job.groups.values():
         state.recompute_group(job, group)
     state.recompute_job(job)
@@ -67,6 +72,10 @@ def cancelled(state: State, job: Job, record: Record[JobCancelled]) -> None:
         _finish(state, job, "cancelled", f"{record.principal} asked for it", record.time)
     else:
         tasks.cancelled(state, job, record)
+
+
+def withdrawn(state: State, job: Job, record: Record[JobWithdrawn]) -> None:
+    _finish(state, job, "cancelled", record.data.message, record.time)
 
 
 def requeue_requested(state: State, job: Job, record: Record[RequeueRequested]) -> None:

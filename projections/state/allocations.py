@@ -15,10 +15,16 @@ from allotd.events.decisions import (
     JobRequeued,
     Placement,
 )
-from allotd.events.facts import AllocationEnded, AllocationReported, AllocationStatus
+from allotd.events.facts import (
+    AllocationEnded,
+    AllocationReported,
+    AllocationStatus,
+    EvictionRefused,
+)
 from allotd.events.quantities import NOTHING, Resources, WholeNode
 from allotd.events.record import Record
 from allotd.events.signals import SignalOrder
+from allotd.projections.state.census import Profile
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
 
 AttemptState = Literal[
@@ -45,6 +51,8 @@ class Allocation(Struct, gc=False):
     exited: Record[AllocationEnded] | None = None
     dismissal: Record[Data] | None = None
     """The first decision that stopped it, or replaced it."""
+    refusal: EvictionRefused | None = None
+    """Its eviction was refused, and it has yet to be restored."""
     stop_requested: Signal | None = None
     started: float = math.inf
     clock_steps: float = 0
@@ -75,6 +83,7 @@ class Allocation(Struct, gc=False):
     resources: Resources = NOTHING
     job: str | None = None
     task: str | None = None
+    profile: Profile | None = None
     status: AllocationState = "placed"
     attempt_state: AttemptState = "void"
     parked: bool = False

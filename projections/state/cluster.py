@@ -1,6 +1,10 @@
 """The cluster's entities and totals, and the code that keeps the two in step.
 
 A fold changes what is known about an entity and then recomputes it: its old amounts are subtracted
+from allotd.projections.state.census import profile_of
+from allotd.projections.state.census import cluster_realm
+from allotd.projections.state.census import Profile
+from allotd.projections.state.census import Census
 from the totals, its status is derived again, and its new amounts are added. So the totals depend on
 what is known, never on the order in which it was learned.
 """
@@ -14,6 +18,7 @@ from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.census import Census, Profile, cluster_realm, profile_of
 from allotd.projections.state.footprints import Footprints
 from allotd.projections.state.jobs import Group, Job, ReservedRoom
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
@@ -74,6 +79,7 @@ class State:
         self.reserving: dict[str, Job] = {}
         self.recent_use: dict[str, RecentUse] = {}
         self.footprints = Footprints()
+        self.census = Census()
         self.has_archive = False
         self.archived_until = -math.inf
         """When the last of the archived jobs finished."""
@@ -153,7 +159,7 @@ class State:
         job = self.jobs.get(job_id) if job_id else None
         status = _status(allocation, node, job)
         task = job.group(task).name if job else task
-        former_job = allocation.job
+        former_job, profile = allocation.job, derive_profile(allocation, job, task)
 
         if (
             node
@@ -162,6 +168,7 @@ class State:
             and allocation.status in _UNDER_WAY
             and (allocation.node, former_job, allocation.task) == (node.id, job_id, task)
             and allocation.resources == where.resources
+            and allocation.profile == profile
         ):
             self._progress(allocation, node, job, status)
         else:
@@ -169,13 +176,15 @@ class State:
             self._link(allocation, None if allocation.end else node, job_id)
             if where:
                 allocation.node, allocation.resources = where.node, where.resources
-            allocation.task, allocation.status = task, status
+            allocation.task, allocation.status, allocation.profile = task, status, profile
             allocation.parked = bool(status == "lost" and node and node.parks_whole(allocation))
             allocation.attempt_state = allocation.derive_attempt_state()
             self._charge(allocation, 1)
         self._recomputed(allocation, former_job)
 
     def recompute_job(self, job: Job) -> None:
+        for group in job.groups.values() if job.waiting and job.is_spent else ():
+            self.recompute_group(job, group)
         status = job.derive_status()
         if status != job.status:
             self.job_counts[job.status] -= 1
@@ -259,6 +268,8 @@ class State:
     def count_attempt(self, job: Job, allocation: Allocation, sign: int) -> None:
         """Count an allocation among its job's tasks, and charge it to the job's queues."""
         group, attempt_state = job.group(allocation.task), allocation.attempt_state
+        if job.submission.data.pods:
+            job.launched = True
         job.counts[attempt_state] += sign
         group.counts[attempt_state] += sign
         if allocation.placement and job.holds_index(attempt_state):
@@ -287,6 +298,15 @@ class State:
             if use is None:
                 use = self.recent_use[job.account] = RecentUse(self.recorded)
             use.change(units, sign, self.recorded)
+
+    def adopt(self, job: Job, allocation: Allocation) -> None:
+        """Count an allocation that was reported before its job was known."""
+        allocation.task = job.group(allocation.task).name
+        self.count_attempt(job, allocation, 1)
+        if allocation.profile is None:
+            allocation.profile = derive_profile(allocation, job, allocation.task)
+            if allocation.profile and allocation.active and allocation.node:
+                self.census.add(allocation.profile, allocation.node)
 
     def _progress(
         self, allocation: Allocation, node: Node, job: Job | None, status: AllocationState
@@ -330,12 +350,15 @@ class State:
         if node and allocation.status in ACTIVE:
             units = allocation.resources.units
             node.cached_layout = None
+            if allocation.profile:
+                self.census.add(allocation.profile, node.id, sign)
             if allocation.job:
                 node.tasks += sign
                 node.exclusive_tasks += sign * allocation.exclusive
                 add(node.allocated, units, sign)
                 add(self.allocated, units, sign)
             else:
+                node.foreign_tasks += sign
                 add(node.occupied, units, sign)
                 add(self.occupied, units, sign)
         if allocation.job and (job := self.jobs.get(allocation.job)):
@@ -367,6 +390,12 @@ class State:
             self.queues[job.queue].reserve(
                 job, job.reserved.demand, sign, job.reserved.is_nomination
             )
+
+
+def derive_profile(allocation: Allocation, job: Job | None, task: str | None) -> Profile | None:
+    if pod := allocation.report and allocation.report.data.pod:
+        return profile_of(cluster_realm(pod.cluster), pod.labels, pod.apart)
+    return job.profile(job.group(task).task) if job else None
 
 
 def _status(allocation: Allocation, node: Node | None, job: Job | None) -> AllocationState:

@@ -12,6 +12,7 @@ from allotd.events.indices import Indices
 from allotd.events.quantities import Resources, WholeNode
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation, AttemptState
+from allotd.projections.state.census import Profile, cluster_realm, profile_of
 from allotd.projections.state.disruptions import Disruptions, TaskKey
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.state.totals import Totals, add, total
@@ -125,6 +126,7 @@ class Job(Struct, gc=False):
     eviction: Record[AllocationPreempted] | None = None
     eviction_streak: int = 0
     """How often in a row it was evicted for a job that had been evicted itself."""
+    spared_until: float = 0
     is_evicted_for_good: bool = False
     """It was evicted, or moved by a drain, under `on_evicted: fail`."""
     retries_used: dict[TaskKey, int] = {}
@@ -161,6 +163,23 @@ class Job(Struct, gc=False):
     def account(self) -> str:
         """Whom its use is counted against."""
         return self.user or self.submission.principal
+
+    @property
+    def cluster(self) -> str | None:
+        pods = self.submission.data.pods
+        return pods.cluster if pods else None
+
+    @property
+    def is_spent(self) -> bool:
+        """A job of pods is placed once. Those left out come again in another."""
+        return self.launched and self.submission.data.pods is not None
+
+    def profile(self, task: Task) -> Profile | None:
+        """Rules don't see a task that has neither labels nor rules."""
+        if not (task.labels or task.apart or task.near or task.spread):
+            return None
+        realm = cluster_realm(self.cluster) if self.cluster else self.owner
+        return profile_of(realm, task.labels or {}, task.apart)
 
     @property
     def nomination(self) -> ReservedRoom | None:
@@ -233,7 +252,7 @@ class Job(Struct, gc=False):
         return counts["starting"] + counts["running"] + counts["succeeded"] + awaited
 
     def derive_waiting(self, group: Group) -> int:
-        if self.outcome:
+        if self.outcome or self.is_spent:
             return 0
         counts = group.counts
         away = counts["leaving"] + counts["given_up"] + len(group.cancelled)
@@ -247,6 +266,8 @@ class Job(Struct, gc=False):
         counts = self.counts
         if present := self.present(counts):
             return "running" if present > counts["starting"] else "scheduled"
+        if self.is_spent:
+            return "running"
         return "admitted" if self.admitted else "pending"
 
     def derive_commitment(self) -> Totals | None:

@@ -9,6 +9,7 @@ from allotd.events import limits
 from allotd.events.commands import NodeCordoned, NodeDrained
 from allotd.events.data import DAEMON
 from allotd.events.facts import NodeRegistered, NodeRemoved, NodeUpdated
+from allotd.events.pods import CLUSTER_LABEL
 from allotd.events.quantities import NOTHING, WHOLE_GPU, Resources
 from allotd.events.record import Record
 from allotd.events.times import NEVER
@@ -56,6 +57,7 @@ class Node(Struct, gc=False):
     allocated: Totals = {}
     occupied: Totals = {}
     tasks: int = 0
+    foreign_tasks: int = 0
     exclusive_tasks: int = 0
     cached_layout: DeviceLayout | None = None
 
@@ -70,6 +72,17 @@ class Node(Struct, gc=False):
     @property
     def exists(self) -> bool:
         return self.status != "removed"
+
+    @property
+    def cluster(self) -> str | None:
+        """That of the bridge whose node it is."""
+        return self.labels.get(CLUSTER_LABEL)
+
+    @property
+    def free_tasks(self) -> int:
+        """How many more it takes. A kubelet counts every pod, whoever placed it."""
+        foreign = self.foreign_tasks if CLUSTER_LABEL in self.labels else 0
+        return self.max_tasks - self.tasks - foreign
 
     @property
     def drain_deadline(self) -> float:

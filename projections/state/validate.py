@@ -7,7 +7,8 @@ from msgspec.structs import astuple
 
 from allotd.events.quantities import WHOLE_GPU
 from allotd.projections.state.allocations import Allocation
-from allotd.projections.state.cluster import State
+from allotd.projections.state.census import Census
+from allotd.projections.state.cluster import State, derive_profile
 from allotd.projections.state.devices import lay_out
 from allotd.projections.state.footprints import Footprints
 from allotd.projections.state.jobs import Job
@@ -53,6 +54,7 @@ def validate(state: State) -> None:
         {job: set(attempts) for job, attempts in state.attempts.items()},
         {job: {each.id for each in attempts} for job, attempts in by_job.items()},
     )
+    _validate_census(state, active)
     footprints = Footprints()
     for job in state.jobs.values():
         footprints.count_unarchived(job.owner, job.excess_bytes, 1)
@@ -71,6 +73,16 @@ def validate(state: State) -> None:
         _validate_queue(state.queues[path], jobs)
 
 
+def _validate_census(state: State, active: list[Allocation]) -> None:
+    census = Census()
+    for each in active:
+        profile = derive_profile(each, state.jobs.get(each.job or ""), each.task)
+        _same(f"profile of {each.id}", each.profile, profile)
+        if profile:
+            census.add(profile, each.node or "")
+    _same("census", vars(state.census) | {"version": 0}, vars(census) | {"version": 0})
+
+
 def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
     node = state.nodes[id]
     tasks = [each for each in here if each.active and each.job]
@@ -78,6 +90,7 @@ def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
     _same(f"allocations on {id}", set(node.allocations), {each.id for each in here})
     _same(f"active on {id}", [each.active for each in here], [node.keeps(each) for each in here])
     _same(f"tasks on {id}", node.tasks, len(tasks))
+    _same(f"foreign on {id}", node.foreign_tasks, sum(e.active and not e.job for e in here))
     _same(f"exclusive on {id}", node.exclusive_tasks, sum(each.exclusive for each in tasks))
     _same(f"allocated on {id}", node.allocated, _sum(tasks))
     _same(f"occupied on {id}", node.occupied, _sum(e for e in here if e.active and not e.job))

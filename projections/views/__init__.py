@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from allotd.events.commands import EarlyWarning, Task
 from allotd.events.decisions import EvictionRule, Role
+from allotd.events.pods import Pods
 from allotd.projections.state.lifecycles import AllocationState, JobStatus, NodeStatus
 
 T = TypeVar("T")
@@ -24,6 +25,7 @@ Reason = Literal[
     "preempting",
     "max_running",
     "not_before",
+    "neighbours",
 ]
 
 
@@ -184,6 +186,8 @@ class JobView(Struct):
     max_restarts: int = 0
     on_evicted: str = "requeue"
     max_per_node: int | None = None
+    preempts: bool = True
+    pods: Pods | None = None
     details: JobDetails | UnsetType = UNSET
 
 
@@ -225,6 +229,7 @@ class TokenView(Struct):
     node: str | None
     user: str | None
     issued: datetime
+    cluster: str | None = None
 
 
 class NearestMiss(Struct):

@@ -24,7 +24,7 @@ from allotd.projections.state.totals import dominant_share, minus
 
 _AS_SUBMITTED = (
     *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
-    "max_per_node",
+    *("max_per_node", "preempts", "pods"),
     *("retries", "on_failure", "on_lost", "on_timeout", "max_restarts", "on_evicted", "warning"),
     *get_args(Dependency),
 )
@@ -219,7 +219,12 @@ def parked_view(awaited: Awaited, fact: Record[Any]) -> views.ParkedView:
 def token_view(token: Record[TokenIssued]) -> views.TokenView:
     issued = token.data
     return views.TokenView(
-        token.subject, issued.role, issued.node, issued.user, to_datetime(token.time)
+        token.subject,
+        issued.role,
+        issued.node,
+        issued.user,
+        to_datetime(token.time),
+        issued.cluster,
     )
 
 

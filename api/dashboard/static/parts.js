@@ -20,6 +20,7 @@ export const REASONS = {
   fragmentation: "Free room is scattered",
   max_running: "At its max_running",
   not_before: "Before its start time",
+  neighbours: "Rules about other tasks stop it",
   gang: "The whole gang does not fit",
   queue_max: "A queue's max stops it",
   reserved: "Room is reserved for others",

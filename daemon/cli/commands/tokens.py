@@ -29,6 +29,7 @@ async def create(
     role: Role | None = None,
     node: str | None = None,
     user: str | None = None,
+    cluster: str | None = None,
     json: Json = False,
     connection: Connection = LOCAL,
 ) -> None:
@@ -39,26 +40,31 @@ async def create(
     name
         What the log calls its holder. By default, the node or the user.
     role
-        By default `submitter` with --user, and otherwise `agent`.
+        By default `submitter` with --user, `bridge` with --cluster, and otherwise `agent`.
     node
         Let it speak only for this node.
     user
         The Unix user that its jobs run as.
+    cluster
+        For the role `bridge`, a name for its Kubernetes cluster. By default `kubernetes`.
     """
     if user == "root":
         raise Failure("tasks never run as root", "Give another --user.")
-    role = role or ("submitter" if user else "agent")
+    role = role or ("submitter" if user else "bridge" if cluster else "agent")
     name = name or (node or user or f"{role}-{secrets.token_hex(3)}").replace("/", "-")
     async with connection.open() as client:
         try:
-            secret = await client.issue_token(name, role, node=node, user=user, on_warning=warn)
+            secret = await client.issue_token(
+                name, role, node=node, user=user, cluster=cluster, on_warning=warn
+            )
         except Conflict as error:
             revoking = shlex.join(["allotd", "token", "revoke", name])
             raise Failure(error.detail, f"Give another NAME, or first run: {revoking}") from None
         urls = [_for_other_machines(url) for url in client.transport.urls]
     variables = f"ALLOTD_URL={shlex.quote(','.join(urls))} ALLOTD_TOKEN={secret}"
     joining = shlex.join(["allotd", "agent", *(["--node", node] if node else [])])
-    command = f"{variables} {joining}" if role == "agent" else f"export {variables}"
+    program = {"agent": joining, "bridge": "allotd kubernetes"}.get(role)
+    command = f"{variables} {program}" if program else f"export {variables}"
     if json:
         fields = {"name": name, "role": role, "node": node, "user": user}
         print_json({**fields, "token": secret, "command": command})

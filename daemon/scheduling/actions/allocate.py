@@ -23,8 +23,9 @@ def run(cycle: Cycle) -> None:
         elif request.unfinished:
             wanted[eq_class.index] = False
         else:
+            alone = found or request.kept_out
             stuck = (
-                [eq_class.index] if found else backlog.no_easier_than(eq_class, wanted & ordinary)
+                [eq_class.index] if alone else backlog.no_easier_than(eq_class, wanted & ordinary)
             )
             (over_quota if found else blocked)[stuck] = True
             wanted[stuck] = False

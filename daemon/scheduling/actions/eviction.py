@@ -15,6 +15,7 @@ from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.placement.order import in_order
+from allotd.daemon.scheduling.preemption.dry_run import DryRun
 from allotd.daemon.scheduling.preemption.search import PreemptionPlan, VictimFilter, plan_preemption
 from allotd.events.decisions import AllocationPreempted, EvictionRule
 from allotd.projections.fit.fair_share import staying
@@ -66,7 +67,7 @@ def sweep(
         if not _needs_room(cycle, eq_class):
             tried[eq_class.index], wanted[eq_class.index] = not request.unfinished, False
         elif not _evict_for(cycle, eq_class, right_of(cycle, request)):
-            like = wanted & _like(cycle, eq_class) & (not request.unfinished)
+            like = wanted & _like(cycle, eq_class) & (not (request.unfinished or request.kept_out))
             failed = backlog.no_easier_than(eq_class, like)
             tried[failed], wanted[failed] = not request.unfinished, False
         if not cycle.spend(placing.EFFORT_PER_TASK):
@@ -119,7 +120,7 @@ def _evict_for(cycle: Cycle, eq_class: EquivalenceClass, right: EvictionRight | 
         else nullcontext(),
         cycle.released({each.id: each for each in (*reservers, *right.overrides)}.values()),
     ):
-        plan = plan_preemption(cycle, request, right.victim_filter)
+        plan = plan_preemption(cycle, request, _keeping_neighbours(request, right.victim_filter))
     if plan is None or (request.others and demand_of(plan.bindings) != request.demand):
         return False
     _commit(cycle, request, plan, right)
@@ -130,6 +131,18 @@ def _evict_for(cycle: Cycle, eq_class: EquivalenceClass, right: EvictionRight | 
     ):
         cycle.backlog.drop(request.job.id, eq_class)
     return True
+
+
+def _keeping_neighbours(request: PlacementRequest, victims: VictimFilter) -> VictimFilter:
+    """A job evicts none of the tasks that it must be near."""
+    near = [rule for group in request.job.groups.values() for rule in group.task.near]
+
+    def permits(dry_run: DryRun, job: Job) -> bool:
+        labels = (group.task.labels for group in job.groups.values())
+        is_needed = any(rule.matches(each) for each in labels if each for rule in near)
+        return not is_needed and victims.permits(dry_run, job)
+
+    return victims._replace(permits=permits) if near else victims
 
 
 def _has_unnominated(cycle: Cycle, eq_class: EquivalenceClass) -> bool:

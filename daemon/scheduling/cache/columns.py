@@ -24,6 +24,6 @@ class Columns:
         for name, array in vars(self).items():
             setattr(self, name, np.pad(array, (0, more)))
 
-    def clear(self, rows: int | slice) -> None:
+    def clear(self, rows: int | slice | NDArray[np.intp]) -> None:
         for array in vars(self).values():
             array[rows] = 0

@@ -33,7 +33,7 @@ class Invalidator:
         self._state, self._verdicts = caches.table.state, caches.backlog.verdicts
         self._changes = ClusterChanges()
         self._grown: set[int] = set()
-        self._layout = -1
+        self._layout = self._census = -1
         self._reserved: dict[str, ReservedRoom | None] = {}
         self._changed_reservers: set[str] = set()
 
@@ -60,9 +60,10 @@ class Invalidator:
             self._job_changed(job)
         self._changed_reservers |= ids.keys() & state.reserving.keys()
         caches.running.note_changes(changes.allocations)
-        caches.running.note_updates(changes.updated)
+        updated = changes.updated | caches.running.follow_sparing(jobs, now)
+        caches.running.note_updates(updated)
         # A priority decides what may be evicted on a node, and a time limit when it is free.
-        nodes = {each.node for id in changes.updated for each in state.attempts_of(id)}
+        nodes = {each.node for id in updated for each in state.attempts_of(id)}
         self._changes.rows.update(self._table.rows[id] for id in nodes if id in self._table.rows)
 
     def before_placing(self, now: float) -> ClusterChanges:
@@ -75,6 +76,9 @@ class Invalidator:
         self._reserved = reserved
         changes.room_grew |= released or bool(grown)
 
+        if (self._layout, self._census) != (self._table.layout, self._state.census.version):
+            self._census = self._state.census.version
+            self._verdicts.clear(np.flatnonzero(self._verdicts.kept_out))
         if self._layout != self._table.layout:
             self._layout = self._table.layout
             self._layout_changed()

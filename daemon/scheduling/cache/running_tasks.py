@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from allotd.daemon.scheduling.cache.columns import Columns, Floats, column
+from allotd.daemon.scheduling.cache.timers import Timers
 from allotd.projections.constraints.labels import Ints
 from allotd.projections.fit.node_table import SHARES, TASKS, NodeTable
+from allotd.projections.state.jobs import Job
 
 TaskMask = NDArray[np.bool_]
 """One entry for each running task."""
@@ -45,6 +47,8 @@ class RunningTasks:
         self.positions: dict[str, int] = {}
         self._spare: list[int] = []
         self._stale: dict[str, None] = {}
+        self.spared = Timers()
+        """The jobs that may not be evicted for now."""
 
     def note_changes(self, ids: Iterable[str]) -> None:
         allocations = self._table.state.allocations
@@ -53,6 +57,17 @@ class RunningTasks:
                 self._stale[id] = None
         if len(self._stale) > _UNSYNCED_MOST:
             self.sync()
+
+    def follow_sparing(self, changed: Iterable[Job], now: float) -> dict[str, None]:
+        """Returns the jobs that have begun, or ceased, to be spared."""
+        found = dict.fromkeys(self.spared.expired(now))
+        for job in changed:
+            if job.spared_until > now and self.spared.get(job.id, 0) != job.spared_until:
+                self.spared.set(job.id, job.spared_until)
+                found[job.id] = None
+        for id in found:
+            self.note_changes(self._table.state.attempts.get(id, ()))
+        return found
 
     def note_updates(self, jobs: Iterable[str]) -> None:
         """Follow new priorities and time limits, for all of a job's tasks at once."""
@@ -113,7 +128,7 @@ class RunningTasks:
         facts.started[position] = allocation.timed_from
         facts.ends[position] = -math.inf if leaving else allocation.timed_from + job.time_limit
         facts.staying[position], facts.leaving[position] = not leaving, leaving
-        facts.preemptible[position] = job.spec.preemptible
+        facts.preemptible[position] = job.spec.preemptible and not self.spared.get(job.id, 0)
         facts.maybe_elastic[position] = job.total > job.minimum
         size = [0] * len(self.sizes)
         for index, units in self._table.need(allocation.footprint):

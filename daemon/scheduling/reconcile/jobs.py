@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from allotd.daemon.scheduling.cycle import DECISIONS_PER_CYCLE, EFFORT_PER_STEP, Cycle
+from allotd.daemon.scheduling.reconcile import pods
 from allotd.daemon.scheduling.reconcile.tasks import TaskTimers, backoff, decide_for_tasks, overran
 from allotd.events import decisions
 from allotd.events.data import Data
@@ -31,7 +32,9 @@ def _reconcile(cycle: Cycle, job: Job, due: list[Allocation]) -> None:
     if outcome := _outcome(cycle, job, over):
         _stop_all(cycle, job, outcome)
         return
-    if job.has_unanswered_failure:
+    if job.is_spent:
+        pods.restore_refused(cycle, job)
+    elif job.has_unanswered_failure:
         not_before = to_datetime(cycle.now + backoff(cycle, counts["failed"] - 1))
         cycle.decide(job.id, decisions.JobRetrying(counts["failed"], not_before))
     if job.disruptions.exhausted:
@@ -47,7 +50,7 @@ def _reconcile(cycle: Cycle, job: Job, due: list[Allocation]) -> None:
         return
     if due:
         decide_for_tasks(cycle, job, due)
-    elif counts["starting"] or counts["running"]:
+    elif (counts["starting"] or counts["running"]) and not job.is_spent:
         for allocation in _surplus(cycle, job):
             is_last = len(cycle.decisions) + 1 >= DECISIONS_PER_CYCLE
             cycle.decide(allocation.id, decisions.AllocationDismissed("surplus"), halt=is_last)
@@ -63,6 +66,8 @@ def _outcome(cycle: Cycle, job: Job, over: list[Allocation]) -> decisions.JobFin
         kind, other = job.failed_dependency
         message = f"its dependency {other} did not {AWAITED[kind]}"
         return decisions.JobFinished("cancelled", message, "dependency")
+    if job.spec.pods:
+        return _out_of_time(job, over) or pods.outcome(cycle, job)
     if finished := _once_done(job):
         return finished
     if job.is_array:
@@ -73,6 +78,10 @@ def _outcome(cycle: Cycle, job: Job, over: list[Allocation]) -> decisions.JobFin
         return decisions.JobFinished("failed", "a task was lost with its node", "lost")
     if job.is_evicted_for_good:
         return decisions.JobFinished("failed", "it was evicted, and may not run again", "evicted")
+    return _out_of_time(job, over)
+
+
+def _out_of_time(job: Job, over: list[Allocation]) -> decisions.JobFinished | None:
     if not all(map(job.may_restart, over)):
         message = f"a task ran past its time_limit of {describe_duration(job.time_limit)}"
         if job.spec.on_timeout == "requeue":

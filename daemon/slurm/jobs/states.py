@@ -20,7 +20,9 @@ REASONS = {
     **{"held": "JobHeldUser", "dependency": "Dependency", "not_before": "BeginTime"},
     **{"max_running": "JobArrayTaskLimit", "queue_max": "QOSResourceLimit"},
     **{"no_node_fits": "ReqNodeNotAvail", "reserved": "Priority"},
-    **dict.fromkeys(("resources", "fragmentation", "gang", "preempting"), "Resources"),
+    **dict.fromkeys(
+        ("resources", "fragmentation", "gang", "preempting", "neighbours"), "Resources"
+    ),
 }
 ENDINGS = {
     **{"FAILED": "NonZeroExitCode", "TIMEOUT": "TimeLimit"},

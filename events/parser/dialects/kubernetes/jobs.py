@@ -8,7 +8,7 @@ from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.data import Count
 from allotd.events.envelope import Event
 from allotd.events.parser.dialects.kubernetes.labels import KUEUE_QUEUE, queue_of, scheduling_labels
-from allotd.events.parser.dialects.kubernetes.mirror import GPU_PRODUCT_LABEL
+from allotd.events.parser.dialects.kubernetes.nodes import GPU_PRODUCT_LABEL
 from allotd.events.parser.dialects.kubernetes.objects import Condition, Metadata, Object, Template
 from allotd.events.parser.dialects.kubernetes.resources import pod_requests
 from allotd.events.parser.dialects.kubernetes.variables import Environment

@@ -1,7 +1,7 @@
 """The labels and annotations through which manifests talk to batch schedulers."""
 
 import re
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from allotd.events.parser.entries import Reading
@@ -72,6 +72,11 @@ def queue_of(
             reading.warn(cause, document.file, document.line_of(*label.at))
     name_the_labels(labels, document, reading, _QUEUES)
     return queue
+
+
+def labelled_queue(*labels: Mapping[str, str]) -> str | None:
+    found = (Label(key, each[key], ()) for key in _QUEUES for each in labels if each.get(key))
+    return next(map(_queue_name, found), None)
 
 
 def name_the_labels(

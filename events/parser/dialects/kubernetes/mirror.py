@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from allotd.events import limits
 from allotd.events.commands import NodeCordoned
 from allotd.events.data import Data
 from allotd.events.envelope import Event
@@ -10,20 +9,16 @@ from allotd.events.facts import (
     AllocationEnded,
     AllocationReported,
     AllocationStatus,
-    NodeRegistered,
     NodeRemoved,
 )
-from allotd.events.parser.dialects.kubernetes.objects import Metadata, Node, Pod
-from allotd.events.parser.dialects.kubernetes.resources import pod_requests, resources_of
-from allotd.events.parser.entries import IN_KUBERNETES, NO_AGENT, Entry, Reading, digest
+from allotd.events.parser.dialects.kubernetes.nodes import cordon_reason, registration
+from allotd.events.parser.dialects.kubernetes.objects import Metadata, Node, Pod, PodStatus
+from allotd.events.parser.dialects.kubernetes.resources import pod_requests
+from allotd.events.parser.entries import Entry, Reading, digest
 from allotd.events.parser.text.documents import Document
-from allotd.events.quantities import parse_quantity
-from allotd.events.selectors import GPU_MODEL_LABEL
+from allotd.events.pods import allocation_id
 
-TAINT = f"{NO_AGENT}=kubernetes"
-POD_PREFIX = "pod:"
-GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"
-_STATIC = "kubernetes.io/config.mirror"
+STATIC = "kubernetes.io/config.mirror"
 
 
 class Mirror:
@@ -47,41 +42,30 @@ class Mirror:
             return iter(())
         with document.blamed("spec", "containers"):
             requests = pod_requests(pod.spec, pod.status)
-        static = _STATIC in (pod.metadata.annotations or ())
+        static = STATIC in (pod.metadata.annotations or ())
         data: list[Data] = [AllocationReported(pod.spec.node_name, requests, static=static)]
         if pod.status.phase in ("Succeeded", "Failed"):
-            data.append(_end(pod))
+            data.append(end_of(pod.status))
         elif change == "DELETED" or pod.metadata.is_deleted:
             data.append(AllocationEnded("stopped", message="the pod was deleted"))
         elif pod.metadata.deletion_timestamp:
             data.append(AllocationStatus("stopping"))
-        return self._news(_allocation_id(pod.metadata), data, pod.metadata, document, change)
+        id = allocation_id(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid)
+        return self._news(id, data, pod.metadata, document, change)
 
     def _registration(self, node: Node, document: Document) -> Iterator[Data]:
-        amounts = dict(node.status.allocatable or node.status.capacity or {})
-        if not amounts:
+        if not (node.status.allocatable or node.status.capacity):
             cause = "a node without `status.allocatable` has no capacity"
             self._reading.warn(cause, document.file, document.line)
         with document.blamed("status", "allocatable"):
-            pods = int(parse_quantity(amounts.pop("pods"))) if "pods" in amounts else None
-            capacity = resources_of(amounts)
-        labels = dict(node.metadata.labels or {})
-        if model := labels.get(GPU_PRODUCT_LABEL):
-            labels.setdefault(GPU_MODEL_LABEL, model)
-        taints = []
+            registered = registration(node)
         for taint in node.spec.taints or ():
             if taint.effect == "PreferNoSchedule":
                 cause = f"the PreferNoSchedule taint `{taint.key}` has no counterpart"
                 self._reading.warn(cause, document.file, document.line)
-            else:
-                taints.append(f"{taint.key}={taint.value}" if taint.value else taint.key)
-        yield NodeRegistered(
-            capacity, labels or None, (*dict.fromkeys(taints), TAINT), max_tasks=pods
-        )
-        if node.spec.unschedulable:
-            yield NodeCordoned(f"{IN_KUBERNETES}cordoned")
-        elif any(c.type == "Ready" and c.status != "True" for c in node.status.conditions or ()):
-            yield NodeCordoned(f"{IN_KUBERNETES}not ready")
+        yield registered
+        if reason := cordon_reason(node):
+            yield NodeCordoned(reason)
 
     def _news(
         self,
@@ -110,17 +94,10 @@ class Mirror:
         yield Entry(events, document.file, document.line, version or None)
 
 
-def _allocation_id(about: Metadata) -> str:
-    """A pod's name can be used again, and its uid can't."""
-    uid = f":{about.uid}" if about.uid else ""
-    name = f"{POD_PREFIX}{about.namespace}/{about.name}"
-    return name[: limits.ID_CHARACTERS - len(uid)] + uid if uid else name
-
-
-def _end(pod: Pod) -> AllocationEnded:
-    if pod.status.phase == "Succeeded":
+def end_of(status: PodStatus) -> AllocationEnded:
+    if status.phase == "Succeeded":
         return AllocationEnded("succeeded", exit_code=0)
-    ends = (container.state.terminated for container in pod.status.containers)
+    ends = (container.state.terminated for container in status.containers)
     cause = next((end for end in ends if end and end.exit_code), None)
-    message = pod.status.reason or (cause and cause.reason) or None
+    message = status.reason or (cause and cause.reason) or None
     return AllocationEnded("failed", cause.exit_code if cause else None, message)

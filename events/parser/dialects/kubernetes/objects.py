@@ -33,6 +33,7 @@ class Condition(Object, frozen=True):
     type: str
     status: str = ""
     reason: str = ""
+    message: str = ""
 
 
 class Taint(Object, frozen=True):
@@ -133,6 +134,7 @@ class Toleration(Object, frozen=True):
     key: str = ""
     operator: str = "Equal"
     value: str = ""
+    effect: str = ""
 
 
 class TemplateSpec(PodSpec, frozen=True):

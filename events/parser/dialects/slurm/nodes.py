@@ -9,8 +9,9 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import NodeRegistered
 from allotd.events.parser.dialects.slurm import amounts
-from allotd.events.parser.entries import IN_SLURM, NO_AGENT, Entry
+from allotd.events.parser.entries import IN_SLURM, Entry
 from allotd.events.parser.text.source import Source
+from allotd.events.pods import NO_AGENT
 from allotd.events.quantities import GPU
 from allotd.events.quoting import quoted
 from allotd.events.selectors import GPU_MODEL_LABEL

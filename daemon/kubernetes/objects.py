@@ -1,0 +1,205 @@
+"""The fields that a scheduler reads, beyond those that `allotd import` does."""
+
+from typing import Generic, TypeVar
+
+from allotd.events.parser.dialects.kubernetes import objects as imported
+from allotd.events.parser.dialects.kubernetes.objects import Object, PodStatus, Toleration
+
+T = TypeVar("T")
+
+
+class Owner(Object, frozen=True):
+    uid: str
+    controller: bool = False
+
+
+class Metadata(imported.Metadata, frozen=True):
+    creation_timestamp: str = ""
+    owner_references: tuple[Owner, ...] = ()
+
+    @property
+    def controller(self) -> str | None:
+        return next((each.uid for each in self.owner_references if each.controller), None)
+
+
+class Named(Object, frozen=True):
+    metadata: Metadata
+
+
+class ListMetadata(Object, frozen=True, rename={"more": "continue", "version": "resourceVersion"}):
+    version: str = ""
+    more: str = ""
+
+
+class Listing(Object, Generic[T], frozen=True):
+    metadata: ListMetadata
+    items: list[T] | None = None
+
+
+class Expression(Object, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(Object, frozen=True):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Object, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class LabelSelector(Object, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodTerm(Object, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+_REQUIRED = {"required": "requiredDuringSchedulingIgnoredDuringExecution"}
+
+
+class NodeAffinity(Object, frozen=True, rename=_REQUIRED):
+    required: NodeSelector | None = None
+
+
+class PodAffinity(Object, frozen=True, rename=_REQUIRED):
+    required: tuple[PodTerm, ...] = ()
+
+
+class Affinity(Object, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Object, frozen=True):
+    topology_key: str
+    max_skew: int
+    when_unsatisfiable: str
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class Port(Object, frozen=True, rename={"port": "hostPort", "address": "hostIP"}):
+    port: int = 0
+    address: str = "0.0.0.0"
+    protocol: str = "TCP"
+
+
+class Container(imported.Container, frozen=True):
+    ports: tuple[Port, ...] = ()
+
+
+class Present(Object, frozen=True):
+    """An object whose fields don't matter."""
+
+
+class ClaimSource(Object, frozen=True):
+    claim_name: str
+
+
+class Volume(Object, frozen=True):
+    name: str
+    persistent_volume_claim: ClaimSource | None = None
+    ephemeral: Present | None = None
+    # These are attached to a node without a claim, by rules of their own.
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    gce_persistent_disk: Present | None = None
+    iscsi: Present | None = None
+    portworx_volume: Present | None = None
+    rbd: Present | None = None
+    vsphere_volume: Present | None = None
+
+
+class PodSpec(imported.PodSpec, frozen=True):
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] | None = None
+    scheduler_name: str = ""
+    priority: int = 0
+    preemption_policy: str = ""
+    node_selector: dict[str, str] | None = None
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Present, ...] = ()
+    resource_claims: tuple[Present, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+
+
+class Pod(Named, frozen=True):
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+
+class ClaimSpec(Object, frozen=True):
+    volume_name: str = ""
+    access_modes: tuple[str, ...] = ()
+
+
+class Claim(Named, frozen=True):
+    spec: ClaimSpec = ClaimSpec()
+
+
+class VolumeAffinity(Object, frozen=True):
+    required: NodeSelector | None = None
+
+
+class CsiSource(Object, frozen=True):
+    driver: str
+
+
+class PersistentVolumeSpec(Object, frozen=True):
+    node_affinity: VolumeAffinity = VolumeAffinity()
+    csi: CsiSource | None = None
+    aws_elastic_block_store: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    gce_persistent_disk: Present | None = None
+    portworx_volume: Present | None = None
+    vsphere_volume: Present | None = None
+
+
+class PersistentVolume(Named, frozen=True):
+    spec: PersistentVolumeSpec = PersistentVolumeSpec()
+
+
+class VolumeLimit(Object, frozen=True):
+    count: int | None = None
+
+
+class CsiDriver(Object, frozen=True):
+    name: str
+    allocatable: VolumeLimit = VolumeLimit()
+
+
+class CsiNodeSpec(Object, frozen=True):
+    drivers: tuple[CsiDriver, ...] | None = None
+
+
+class CsiNode(Named, frozen=True):
+    spec: CsiNodeSpec = CsiNodeSpec()
+
+
+class PodGroupSpec(Object, frozen=True):
+    """Volcano's, of which the coscheduling plugin's has only `min_member`."""
+
+    min_member: int = 1
+    min_task_member: dict[str, int] | None = None
+    queue: str = ""
+
+
+class PodGroup(Named, frozen=True):
+    spec: PodGroupSpec = PodGroupSpec()

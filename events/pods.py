@@ -1,0 +1,49 @@
+"""How the log speaks of Kubernetes' pods, which a bridge brings to it."""
+
+import msgspec
+
+from allotd.events import limits
+from allotd.events.data import Name, Strict
+from allotd.events.rules import Rules
+
+NO_AGENT = "no-agent"
+"""The taint of a node that another scheduler runs. An agent's registration clears it."""
+IN_KUBERNETES = "in Kubernetes: "
+"""How the reason of a cordon starts, if it only follows Kubernetes."""
+DEFAULT_CLUSTER = "kubernetes"
+CLUSTER_LABEL = "bridge.cluster"
+"""On the nodes of a bridge. They take only that cluster's pods."""
+KUBERNETES_TAINT = f"{NO_AGENT}=kubernetes"
+POD_PREFIX = "pod:"
+NAMESPACE_PREFIX = "namespace:"
+"""A job of pods has this and its namespace as its `user`."""
+
+
+class Pods(Strict, frozen=True):
+    """The pods that are a job's tasks. `uids` has a list for each group, in order of index.
+
+    `version` changes with anything that the job was made from.
+    """
+
+    cluster: Name
+    namespace: Name
+    uids: tuple[tuple[Name, ...], ...]
+    version: str = ""
+
+
+class PodReport(Strict, frozen=True):
+    """What other pods' rules see of a pod that is bound."""
+
+    cluster: Name
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    apart: Rules = ()
+
+
+def allocation_id(namespace: str, name: str, uid: str) -> str:
+    """For a pod that allotd did not place. A pod's name can be used again, and its uid can't."""
+    named = f"{POD_PREFIX}{namespace}/{name}"
+    return f"{named[: limits.ID_CHARACTERS - len(uid) - 1]}:{uid}" if uid else named
+
+
+def uid_in(allocation: str) -> str:
+    return allocation.rpartition(":")[2]

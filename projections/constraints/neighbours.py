@@ -1,0 +1,188 @@
+"""A task's `near`, `apart` and `spread`, which depend on what runs around a node.
+
+They mean what Kubernetes' required pod affinity, anti-affinity and topology spread do.
+`audit/neighbours.py` checks them.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from allotd.events.commands import Task
+from allotd.events.rules import Neighbours, Spread, Terms
+from allotd.projections.constraints.labels import Domains, Ints, LabelIndex, NodeMask
+from allotd.projections.constraints.nodes import (
+    Affinity,
+    Cluster,
+    Tolerations,
+    describe_requirement,
+)
+from allotd.projections.state.census import Census, Profile
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.totals import Totals
+from allotd.projections.wording import some
+
+# This many profiles or nodes take about a unit of the scheduler's effort to visit.
+_VISITS_PER_EFFORT = 8
+
+
+class NeighbourRules(Struct, frozen=True, cache_hash=True, gc=False):
+    """Part of the class of a task that has labels or rules."""
+
+    profile: Profile
+    near: tuple[Neighbours, ...]
+    spread: tuple[Spread, ...]
+    cluster: Cluster
+    tolerations: Tolerations
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> "NeighbourRules | None":
+        if (profile := job.profile(task)) is None:
+            return None
+        on_nodes = Cluster(job.cluster), Tolerations(task.tolerations)
+        return cls(profile, task.near, task.spread, *on_nodes)
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.near or self.spread or self.profile.apart)
+
+    @property
+    def may_be_first(self) -> bool:
+        """Whether it is itself what it wants to be near, and so may start where there is none."""
+        labels = dict(self.profile.labels)
+        return all(rule.matches(labels) for rule in self.near)
+
+
+class Verdict(NamedTuple):
+    """The nodes that pass one rule. `name` is what `why` counts the others under."""
+
+    name: str
+    rule: Neighbours
+    passing: NodeMask
+
+    @property
+    def phrase(self) -> str:
+        tasks = some([*map(describe_requirement, self.rule.match)], " and ") or "any labels"
+        domain = self.rule.within or "node"
+        return _PHRASES[self.name].format(tasks=f"tasks with {tasks}", domain=domain)
+
+
+_PHRASES = {
+    "apart": "it may not share a {domain} with {tasks}",
+    "repelled": "tasks that run may not share a {domain} with {tasks}, such as this",
+    "near": "it must share a {domain} with {tasks}",
+    "spread": "it must keep {tasks} spread evenly by {domain}",
+}
+
+
+class Surroundings:
+    """The tasks that run, and those that a scratch table has been told of since."""
+
+    def __init__(self, census: Census, labels: LabelIndex, ids: list[str], exists: NodeMask):
+        self._census, self._labels, self._ids, self._exists = census, labels, ids, exists
+        self._added = Census()
+        self._running: dict[tuple[str, Neighbours], Ints] = {}
+        self._repelled: dict[tuple[str, Neighbours], Ints] = {}
+        self._counted: dict[tuple[Terms, Cluster, Tolerations | None], NodeMask] = {}
+        self._visits = 0
+
+    def take_effort(self) -> int:
+        effort, self._visits = divmod(self._visits, _VISITS_PER_EFFORT)
+        return effort
+
+    def add(self, rules: NeighbourRules | None, row: int, sign: int = 1) -> None:
+        if rules:
+            self._added.add(rules.profile, self._ids[row], sign)
+
+    @contextmanager
+    def supposing(self) -> Iterator[list[tuple[NeighbourRules | None, int]]]:
+        """Whoever adds a task lists it here too, and it is taken away after."""
+        added: list[tuple[NeighbourRules | None, int]] = []
+        try:
+            yield added
+        finally:
+            for rules, row in added:
+                self.add(rules, row, -1)
+
+    def allow(self, tasks: Iterable[tuple[NeighbourRules | None, int]]) -> bool:
+        """Whether these tasks can go to these rows, one after another."""
+        with self.supposing() as added:
+            for rules, row in tasks:
+                if (passing := self.filter(rules)) is not None and not passing[row]:
+                    return False
+                self.add(rules, row)
+                added.append((rules, row))
+        return True
+
+    def filter(self, rules: NeighbourRules | None) -> NodeMask | None:
+        """None if no rule bears on the task."""
+        passing = None
+        for verdict in self.verdicts(rules) if rules else ():
+            passing = verdict.passing if passing is None else passing & verdict.passing
+        return passing
+
+    def verdicts(self, rules: NeighbourRules) -> Iterator[Verdict]:
+        realm = rules.profile.realm
+        for rule in rules.profile.apart:
+            yield Verdict("apart", rule, ~self._beside(rule, self._matching(realm, rule)))
+        for rule, nodes in self._census.rules_against(rules.profile):
+            if (realm, rule) not in self._repelled:
+                self._repelled[realm, rule] = self._by_row([nodes])
+            yield Verdict("repelled", rule, ~self._beside(rule, self._repelled[realm, rule]))
+        for rule, nodes in self._added.rules_against(rules.profile):
+            yield Verdict("repelled", rule, ~self._beside(rule, self._by_row([nodes])))
+        near = [(rule, self._beside(rule, self._matching(realm, rule))) for rule in rules.near]
+        is_first = near and rules.may_be_first and not any(beside.any() for _, beside in near)
+        for rule, beside in near:
+            numbers, unlabelled = self.domains(rule)
+            yield Verdict("near", rule, numbers < unlabelled if is_first else beside)
+        for spread in rules.spread:
+            yield Verdict("spread", spread, self._within_skew(rules, spread))
+
+    def domains(self, rule: Neighbours) -> Domains:
+        size = len(self._ids)
+        return self._labels.domains(rule.within) if rule.within else Domains(np.arange(size), size)
+
+    def _within_skew(self, rules: NeighbourRules, rule: Spread) -> NodeMask:
+        domains, counted = self.domains(rule), self._counted_by(rules, rule)
+        tasks = domains.sums(self._matching(rules.profile.realm, rule) * counted)
+        in_use = domains.sums(counted) > 0
+        least = tasks[in_use].min() if np.count_nonzero(in_use) >= rule.min_domains else 0
+        itself = rule.matches(dict(rules.profile.labels))
+        return np.append(tasks + itself - least <= rule.max_skew, False)[domains.numbers]
+
+    def _counted_by(self, rules: NeighbourRules, rule: Spread) -> NodeMask:
+        key = rule.among, rules.cluster, rules.tolerations if rule.tolerated_only else None
+        if key not in self._counted:
+            self._visits += len(self._ids)
+            self._counted[key] = self._exists.copy()
+            for each in filter(None, (Affinity(rule.among) if rule.among else None, *key[1:])):
+                self._counted[key] &= each.filter(self._labels)
+        return self._counted[key]
+
+    def _beside(self, rule: Neighbours, tasks: Ints) -> NodeMask:
+        """The nodes in the domains that have any of these tasks."""
+        domains = self.domains(rule)
+        return np.append(domains.sums(tasks) > 0, False)[domains.numbers]
+
+    def _matching(self, realm: str, rule: Neighbours) -> Ints:
+        def count(census: Census) -> Ints:
+            candidates = census.candidates(realm, rule)
+            self._visits += len(candidates)
+            found = (each for each in candidates if rule.matches(dict(each.labels)))
+            return self._by_row(census.nodes[each] for each in found)
+
+        if (realm, rule) not in self._running:
+            self._running[realm, rule] = count(self._census)
+        return self._running[realm, rule] + count(self._added)
+
+    def _by_row(self, counts: Iterable[Totals]) -> Ints:
+        rows, tasks, by_name = list[int](), list[int](), self._labels.rows_by_name
+        for nodes in counts:
+            rows += map(by_name.__getitem__, nodes)
+            tasks += nodes.values()
+        self._visits += _VISITS_PER_EFFORT + len(rows) // 16
+        return np.bincount(np.array(rows, np.intp), tasks, len(self._ids)).astype(np.int64)

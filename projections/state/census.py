@@ -1,0 +1,100 @@
+"""Where the tasks with labels are, indexed so that a rule visits only those that it could match."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Struct
+
+from allotd.events.rules import Neighbours, Requirement
+from allotd.projections.state.totals import Totals, add_under
+
+_Key = tuple[str, ...]
+"""A realm, then maybe a label, then maybe its value."""
+
+
+class Profile(Struct, frozen=True, cache_hash=True, gc=False):
+    """What other tasks' rules see of a task. They see only those of their own `realm`, so that
+    nobody can keep another's work out of a zone.
+    """
+
+    realm: str
+    labels: tuple[tuple[str, str], ...]
+    apart: tuple[Neighbours, ...]
+
+    def keys(self) -> Iterator[_Key]:
+        yield (self.realm,)
+        for label, value in self.labels:
+            yield self.realm, label
+            yield self.realm, label, value
+
+
+def profile_of(realm: str, labels: dict[str, str], apart: tuple[Neighbours, ...]) -> Profile:
+    return _interned(realm, tuple(sorted(labels.items())), apart)
+
+
+def cluster_realm(cluster: str) -> str:
+    """Any other realm is a token's name, which has no slash."""
+    return f"cluster/{cluster}"
+
+
+_interned = lru_cache(maxsize=16_384)(Profile)
+
+
+class Census:
+    def __init__(self) -> None:
+        self.version = 0
+        """Rises with every change."""
+        self.nodes: dict[Profile, Totals] = {}
+        """How many tasks with the profile each node has."""
+        self.repelling: dict[tuple[str, Neighbours], Totals] = {}
+        """The same, by realm and `apart` rule."""
+        self._profiles: dict[_Key, dict[Profile, None]] = {}
+        self._rules: dict[_Key, dict[Neighbours, None]] = {}
+
+    def add(self, profile: Profile, node: str, sign: int = 1) -> None:
+        self.version += 1
+        was_known = profile in self.nodes
+        add_under(self.nodes, profile, {node: 1}, sign)
+        if was_known != (profile in self.nodes):
+            _index(self._profiles, profile.keys(), profile, sign)
+        for rule in profile.apart:
+            key = profile.realm, rule
+            was_known = key in self.repelling
+            add_under(self.repelling, key, {node: 1}, sign)
+            if was_known != (key in self.repelling):
+                # Only one way to find it is needed, and the last requirement tends to be narrowest.
+                _index(self._rules, [*_ways(profile.realm, rule.match)][-1], rule, sign)
+
+    def candidates(self, realm: str, rule: Neighbours) -> list[Profile]:
+        """They include all that the rule matches."""
+        ways = ([self._profiles.get(key, ()) for key in way] for way in _ways(realm, rule.match))
+        return [each for found in min(ways, key=lambda way: sum(map(len, way))) for each in found]
+
+    def rules_against(self, profile: Profile) -> Iterator[tuple[Neighbours, Totals]]:
+        """The `apart` rules that match it, and where the tasks that have them are."""
+        labels = dict(profile.labels)
+        for key in profile.keys() if self._rules else ():
+            for rule in self._rules.get(key, ()):
+                if rule.matches(labels):
+                    yield rule, self.repelling[profile.realm, rule]
+
+
+def _ways(realm: str, match: tuple[Requirement, ...]) -> Iterator[set[_Key]]:
+    """Sets of keys. Whatever meets `match` has exactly one key of each set."""
+    yield {(realm,)}
+    for each in match:
+        if each.operator == "in":
+            yield {(realm, each.label or "", value) for value in each.values}
+        elif not each.holds(None):
+            yield {(realm, each.label or "")}
+
+
+def _index(index: dict[_Key, dict[Any, None]], keys: Iterable[_Key], item: Any, sign: int) -> None:
+    for key in keys:
+        if sign > 0:
+            index.setdefault(key, {})[item] = None
+        else:
+            del index[key][item]
+            if not index[key]:
+                del index[key]

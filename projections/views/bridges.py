@@ -1,0 +1,157 @@
+"""What a bridge is told of its cluster. It compares this with Kubernetes, and mends the rest."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from allotd.events import codec
+from allotd.events.decisions import AllocationPreempted
+from allotd.events.pods import uid_in
+from allotd.events.quantities import Resources
+from allotd.events.rules import Neighbours
+from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.bridged import cluster_of, may_adopt
+from allotd.projections.state.cluster import State
+from allotd.projections.views import Reason
+
+
+class _Item(Struct, frozen=True, omit_defaults=True, gc=False):
+    id: str
+
+
+class BridgedNode(_Item, frozen=True):
+    """A node of the bridge, or one whose name is `taken` by someone else's."""
+
+    taken: bool = False
+    digest: int = 0
+    cordon: str | None = None
+    """The reason, if it is cordoned or draining."""
+
+
+class WaitingPods(_Item, frozen=True):
+    """A job that has not been placed. `pods` pairs each uid with its group."""
+
+    version: str
+    pods: tuple[tuple[str, str], ...]
+
+
+class BridgedPod(_Item, frozen=True):
+    """An allocation that has not ended."""
+
+    uid: str
+    node: str
+    digest: int
+    job: str | None = None
+    reported: str | None = None
+    """What the bridge last said of it. Without that, it has yet to be bound."""
+    placed: int = 0
+    """The `seq` of its placement, while it has yet to be bound."""
+    together: int = 0
+    """How many pods that placed."""
+    broken: bool = False
+    """It has yet to be bound, and its gang is no longer whole."""
+    lost: bool = False
+    stop: bool = False
+    evicted_for: str | None = None
+
+
+class BridgeChanges(Struct, omit_defaults=True):
+    """What changed since the `cursor` that was sent, or with `reset` the start of everything.
+
+    The state is whole once there is no `more`.
+    """
+
+    cursor: str
+    seq: int
+    reset: bool = False
+    more: bool = False
+    queues: tuple[str, ...] | None = None
+    """Given whenever the config has changed."""
+    nodes: list[BridgedNode] = []
+    jobs: list[WaitingPods] = []
+    pods: list[BridgedPod] = []
+    gone_nodes: list[str] = []
+    gone_jobs: list[str] = []
+    gone_pods: list[str] = []
+
+
+class Wait(Struct):
+    """Why a job waits, and whether more nodes could end that."""
+
+    reason: Reason | None
+    message: str
+    needs_nodes: bool
+
+
+def node_digest(
+    capacity: Resources, labels: Mapping[str, str], taints: Iterable[str], max_tasks: int
+) -> int:
+    return _digest(_amounts(capacity), sorted(labels.items()), [*taints], max_tasks)
+
+
+def pod_digest(
+    resources: Resources, labels: Iterable[tuple[str, str]], apart: tuple[Neighbours, ...]
+) -> int:
+    return _digest(_amounts(resources), sorted(labels), apart)
+
+
+def bridged_node(state: State, cluster: str, id: str) -> BridgedNode | None:
+    node = state.nodes.get(id)
+    if node is None or not node.exists:
+        return None
+    cordon = (node.cordon.data.reason or "") if node.cordon and node.status != "ready" else None
+    if node.cluster != cluster:
+        return BridgedNode(id, not may_adopt(node), cordon=cordon)
+    digest = node_digest(node.capacity, node.labels, node.taints, node.max_tasks)
+    return BridgedNode(id, False, digest, cordon)
+
+
+def waiting_pods(state: State, cluster: str, id: str) -> WaitingPods | None:
+    job = state.jobs.get(id)
+    pods = job.spec.pods if job and job.waiting else None
+    if job is None or pods is None or pods.cluster != cluster:
+        return None
+    groups = zip(job.groups, pods.uids, strict=True)
+    return WaitingPods(id, pods.version, tuple((uid, name) for name, all in groups for uid in all))
+
+
+def bridged_pod(state: State, cluster: str, id: str) -> BridgedPod | None:
+    allocation = state.allocations.get(id)
+    if not allocation or allocation.end or cluster_of(state, allocation) != cluster:
+        return None
+    job, profile = state.jobs.get(allocation.job or ""), allocation.profile
+    uid, reported, placed = uid_in(id), _reported(allocation), allocation.placed
+    if job and job.spec.pods and (placement := allocation.placement):
+        uid = job.spec.pods.uids[[*job.groups].index(placement.task)][placement.index]
+    looks = (profile.labels, profile.apart) if profile else ((), ())
+    cause = allocation.dismissal.data if allocation.dismissal else None
+    told = cause or allocation.stop_requested or (job and job.outcome)
+    return BridgedPod(
+        id,
+        uid,
+        allocation.node or "",
+        pod_digest(allocation.resources, *looks),
+        allocation.job,
+        reported,
+        placed=placed.seq if placed and not reported else 0,
+        together=len(placed.data.allocations) if placed and not reported else 0,
+        broken=bool(job and not reported and job.present(job.counts) < job.minimum),
+        lost=not allocation.active,
+        stop=bool(job and told and not allocation.refusal),
+        evicted_for=cause.by if isinstance(cause, AllocationPreempted) else None,
+    )
+
+
+def _reported(allocation: Allocation) -> str | None:
+    if allocation.progress and allocation.progress.newer_than(allocation.report):
+        return allocation.progress.data.status
+    return "running" if allocation.report else None
+
+
+def _amounts(resources: Resources) -> list[tuple[str, int]]:
+    return sorted(pair for pair in resources.items() if pair[1])
+
+
+def _digest(*values: object) -> int:
+    return int.from_bytes(hashlib.blake2b(codec.encode(values), digest_size=6).digest())
