@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ALLOTD_CLIENTS ?= /var/tmp/allotd-clients
+export ALLOTD_KUBERNETES ?= /var/tmp/allotd-kubernetes
 SLURM ?= /var/tmp/allotd-slurm
 
-.PHONY: install up demo test lint bench clients test-slurm
+.PHONY: install up demo test lint bench clients kubernetes test-slurm
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -31,6 +32,13 @@ test: lint
 clients:
 	/usr/bin/python3 -m venv $(ALLOTD_CLIENTS)
 	$(ALLOTD_CLIENTS)/bin/pip install --quiet --requirement tests/slurm/clients.txt
+
+# A real control plane for the tests, from conda-forge.
+kubernetes: $(ALLOTD_KUBERNETES)/bin/kubectl
+
+$(ALLOTD_KUBERNETES)/bin/kubectl:
+	micromamba create --quiet --yes --prefix $(ALLOTD_KUBERNETES) --channel conda-forge \
+		kubernetes-server=1.34 kubernetes-client=1.34 etcd
 
 # The same cases against a real Slurm. It needs root, on Debian 12.
 test-slurm: install

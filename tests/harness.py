@@ -219,3 +219,20 @@ class Cluster(Remote):
         """Move the daemon's clock on, and let it act on what is now due."""
         self.clock.advance(seconds)
         return await self.settle()
+
+
+def pods(name, resources, count=1, task=(), cluster="k", namespace="default", **spec):
+    """A job as a bridge submits it."""
+    uids = [[f"{name}-{number}" for number in range(count)]]
+    spec = {
+        "tasks": [{"resources": resources, "count": count, **dict(task)}],
+        "min_available": count,
+        "user": f"namespace:{namespace}",
+        "pods": {"cluster": cluster, "namespace": namespace, "uids": uids},
+        **spec,
+    }
+    return event("job.submitted", name, spec)
+
+
+def bridged(name, cluster="k", **capacity):
+    return node(name, {"bridge.cluster": cluster}, **capacity)

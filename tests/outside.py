@@ -10,3 +10,5 @@ PEERS = Path(os.environ.get("ALLOTD_PEERS") or _BESIDE / "peers")
 """The scripts that measure Kubernetes, Nomad and etcd."""
 CLIENTS = Path(os.environ.get("ALLOTD_CLIENTS") or "/var/tmp/allotd-clients")
 """What `make clients` installs: PyTorch and the tools that call Slurm, for any user to run."""
+KUBERNETES = Path(os.environ.get("ALLOTD_KUBERNETES") or "/var/tmp/allotd-kubernetes")
+"""What `make kubernetes` installs: etcd and Kubernetes' own programs."""

@@ -15,6 +15,12 @@ from tests.harness import Remote, until
 ALLOTD = str(Path(sys.executable).with_name("allotd"))
 
 
+def peak_memory(process):
+    """The most resident bytes so far. Linux only."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+
 class Server(Remote):
     """Use it with `async with`. `flags` go to `allotd serve`, and `popen` to `subprocess.Popen`."""
 
@@ -51,9 +57,7 @@ class Server(Remote):
         return psutil.Process(self.process.pid).memory_info().rss
 
     def peak_memory(self):
-        """The most resident bytes so far. Linux only."""
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        return peak_memory(self.process)
 
     def cpu_seconds(self):
         return sum(psutil.Process(self.process.pid).cpu_times()[:2])

@@ -17,7 +17,7 @@ WRITERS: frozenset[Role] = ADMINS | {"submitter", "agent", "bridge"}
 EVERYONE: frozenset[Role] = READERS | WRITERS
 
 
-class Caller(msgspec.Struct, frozen=True, gc=False):
+class Caller(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """A token's holder. `node` binds an agent and `cluster` a bridge. `user` is who a submitter's
     jobs run as.
     """

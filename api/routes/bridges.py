@@ -8,13 +8,14 @@ from allotd.api.auth.callers import ADMINS
 from allotd.api.call import Call
 from allotd.api.http.routing import Query, Routes
 from allotd.events.data import Name, Strict, check_name
+from allotd.events.decisions import Role
 from allotd.events.errors import Forbidden
 from allotd.projections.explain.reasons import MOST_JOBS, waits_of
 from allotd.projections.views.bridges import BridgeChanges, Wait
 
 routes = Routes()
 
-_BRIDGES = ADMINS | {"bridge"}
+_BRIDGES: frozenset[Role] = ADMINS | {"bridge"}
 
 
 class ChangesQuery(Query, frozen=True):

@@ -43,6 +43,7 @@ async def follow(api: Api, cluster: Cluster, kind: Kind[Any]) -> None:
 
 async def _list(api: Api, kind: Kind[Any]) -> str:
     """It is read from etcd's latest state, so a pod that is not in it is truly gone."""
+    found: Any
     unseen, query = set(kind.items), dict[str, object](limit=_PAGE)
     while True:
         page = _decode_page(await api.request("GET", kind.path, None, **query))
@@ -59,6 +60,7 @@ async def _list(api: Api, kind: Kind[Any]) -> str:
 
 
 async def _watch(api: Api, kind: Kind[Any], version: str) -> None:
+    found: Any
     async with aclosing(api.watch(kind.path, version)) as changes:
         async for change, plain in changes:
             if change == "BOOKMARK":

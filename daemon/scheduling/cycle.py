@@ -15,10 +15,12 @@ from allotd.daemon.scheduling.policies import Policy
 from allotd.events.data import Data
 from allotd.events.decisions import JobClaimed, JobPlaced, Slot
 from allotd.events.envelope import Event
-from allotd.projections.fit.feasibility import is_infeasible, needs_unready_node
+from allotd.projections.constraints.neighbours import NeighbourRules
+from allotd.projections.fit.feasibility import is_infeasible, waits_for_more_than_room
 from allotd.projections.fit.gangs import Binding, demand_of, in_order_of_nodes
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
+from allotd.projections.fit.task_classes import task_class_of
 from allotd.projections.fit.waiting import reservers_in
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
@@ -68,6 +70,17 @@ class Cycle:
     @cached_property
     def reservers(self) -> dict[str, Job]:
         return reservers_in(self.state)
+
+    @cached_property
+    def nominated_neighbours(self) -> list[tuple[NeighbourRules, int]]:
+        """The nominated tasks that rules will see once they are placed, with their rows."""
+        rows = self.table.rows
+        return [
+            (rules, rows[slot.node])
+            for job in self.state.reserving.values()
+            for slot in (job.nomination.slots if job.nomination else ())
+            if (rules := task_class_of(job, job.groups[slot.task]).neighbours)
+        ]
 
     @property
     def is_full(self) -> bool:
@@ -144,7 +157,7 @@ class Cycle:
     def is_unschedulable(self, eq_class: EquivalenceClass) -> bool:
         verdicts, index = self.verdicts, eq_class.index
         if not (verdicts.unschedulable[index] or verdicts.schedulable[index]):
-            stuck = self.is_infeasible(eq_class) or needs_unready_node(self.request(eq_class))
+            stuck = self.is_infeasible(eq_class) or waits_for_more_than_room(self.request(eq_class))
             (verdicts.unschedulable if stuck else verdicts.schedulable)[index] = True
         return bool(verdicts.unschedulable[index])
 
@@ -204,6 +217,9 @@ class Cycle:
         self.decide(job.id, JobClaimed(self.slots(bindings)), halt=bool(job.reservation))
         self.take(bindings)
         self.nominations.setdefault(job.id, []).extend(bindings)
+        self.nominated_neighbours += [
+            (rules, each.location.row) for each in bindings if (rules := each.task_class.neighbours)
+        ]
         self.queues[job.queue].reserve(job, demand_of(bindings), 1, nominated=True)
 
     def nominated_slots(self, job: Job) -> list[tuple[str, int]]:

@@ -4,7 +4,7 @@ They mean what Kubernetes' required pod affinity, anti-affinity and topology spr
 `audit/neighbours.py` checks them.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -56,6 +56,10 @@ class NeighbourRules(Struct, frozen=True, cache_hash=True, gc=False):
         return all(rule.matches(labels) for rule in self.near)
 
 
+Placed = tuple[NeighbourRules | None, int]
+"""A task, and its node's row."""
+
+
 class Verdict(NamedTuple):
     """The nodes that pass one rule. `name` is what `why` counts the others under."""
 
@@ -98,23 +102,29 @@ class Surroundings:
             self._added.add(rules.profile, self._ids[row], sign)
 
     @contextmanager
-    def supposing(self) -> Iterator[list[tuple[NeighbourRules | None, int]]]:
-        """Whoever adds a task lists it here too, and it is taken away after."""
-        added: list[tuple[NeighbourRules | None, int]] = []
-        try:
-            yield added
-        finally:
-            for rules, row in added:
-                self.add(rules, row, -1)
+    def supposing(self, tasks: Iterable[Placed] = ()) -> Iterator[Callable[[Placed], None]]:
+        """Count these tasks for now, and any that are given to the function that it yields."""
+        supposed: list[Placed] = []
 
-    def allow(self, tasks: Iterable[tuple[NeighbourRules | None, int]]) -> bool:
+        def suppose(task: Placed) -> None:
+            self.add(*task)
+            supposed.append(task)
+
+        try:
+            for task in tasks:
+                suppose(task)
+            yield suppose
+        finally:
+            for task in supposed:
+                self.add(*task, -1)
+
+    def allow(self, tasks: Iterable[Placed]) -> bool:
         """Whether these tasks can go to these rows, one after another."""
-        with self.supposing() as added:
+        with self.supposing() as suppose:
             for rules, row in tasks:
                 if (passing := self.filter(rules)) is not None and not passing[row]:
                     return False
-                self.add(rules, row)
-                added.append((rules, row))
+                suppose((rules, row))
         return True
 
     def filter(self, rules: NeighbourRules | None) -> NodeMask | None:

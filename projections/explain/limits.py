@@ -6,7 +6,7 @@ from functools import cached_property
 from allotd.events.quantities import to_number
 from allotd.projections.explain.cause import Cause
 from allotd.projections.fit import quotas
-from allotd.projections.fit.feasibility import is_infeasible, needs_unready_node
+from allotd.projections.fit.feasibility import is_infeasible, waits_for_more_than_room
 from allotd.projections.fit.gate import Gate
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
@@ -68,7 +68,7 @@ class Limits:
         groups = requests_of(job)
         requests = (PlacementRequest(self._table, job, group) for group in groups)
         return bool(groups) and all(
-            is_infeasible(each) or needs_unready_node(each) for each in requests
+            is_infeasible(each) or waits_for_more_than_room(each) for each in requests
         )
 
 

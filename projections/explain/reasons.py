@@ -72,7 +72,7 @@ def reasons_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Reason | 
 
 def waits_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Wait]:
     """The same, for an autoscaler too. More nodes are no help to a job that a quota stops."""
-    found, state = {}, explainer.state
+    found, state = dict[str, Wait](), explainer.state
     for alike in islice(_by_kind(state, filter(_waits, jobs)), MOST_DIAGNOSES):
         job, why = alike[0], explainer.why(alike[0])
         needs_nodes = why.reason in _FOR_WANT_OF_NODES and not breach(

@@ -20,6 +20,19 @@ def needs_unready_node(request: PlacementRequest) -> bool:
     return not request.room(empty=True, among=table.ready).enough.any()
 
 
+def waits_for_more_than_room(request: PlacementRequest) -> bool:
+    """Whether feasible work needs a node to return, or other tasks to come or go."""
+    table = request.table
+    for part in request.parts:
+        rules = part.task_class.neighbours
+        # In a gang, what a task must be near may come with it.
+        if rules and part.required and (request.size == 1 or rules.may_be_first):
+            passing = request.without_neighbours(part.task_class, table.ready)
+            if request.kept_out and not table.room_for(part.task_class, empty=True)[passing].any():
+                return True
+    return needs_unready_node(request)
+
+
 def most_that_fit(request: PlacementRequest, *, empty: bool) -> int:
     """An upper bound on how many of its tasks fit together, now or in an empty cluster."""
     usable = request.room(empty=empty).usable

@@ -54,10 +54,11 @@ def bind_now(
     if len(request.parts) == request.size == 1 and not request.gang_constraints:
         group, task_class, _, _ = request.parts[0]
         allowed = table.allowed(task_class.node_constraints)
-        passing = request.without_neighbours(task_class, allowed)
-        location = _take_location(table, choose, task_class, passing)
-        if request.kept_out and location is None:
-            request.kept_out = bool(table.fitting(task_class, allowed).any())
+        passing = table.surroundings.filter(task_class.neighbours)
+        among = allowed if passing is None else allowed & passing
+        location = _take_location(table, choose, task_class, among)
+        if passing is not None and location is None:
+            request.kept_out |= bool(table.fitting(task_class, allowed).any())
         return [Binding(group, task_class, location)] if location else None
     if request.job.is_too_large:
         return None
@@ -111,15 +112,14 @@ def try_binding(
             if (location := find(part.task_class, passing)) is None:
                 return False
             if one_by_one:
-                surroundings.add(part.task_class.neighbours, location.row)
-                supposed.append((part.task_class.neighbours, location.row))
+                suppose((part.task_class.neighbours, location.row))
             bindings.append(Binding(part.group, part.task_class, location))
             for here, before, most in limits:
                 here[location.row] += 1
                 allowed[location.row] &= here[location.row] + before[location.row] < most
         return True
 
-    with surroundings.supposing() as supposed:
+    with surroundings.supposing() as suppose:
         if all(fill(part, part.required) for part in request.hardest_first):
             for part in request.parts:
                 fill(part, min(part.spare, request.size - len(bindings)))

@@ -30,7 +30,7 @@ ALLOCATION_MOVES: dict[AllocationState, frozenset[AllocationState]] = {
     "placed": ENDED | {"starting", "running", "stopping", "lost"},
     "starting": ENDED | {"running", "stopping", "lost"},
     "running": ENDED | {"starting", "stopping", "lost"},
-    "stopping": ENDED | {"starting", "running", "lost"},
+    "stopping": ENDED | {"placed", "starting", "running", "lost"},
     "lost": ENDED | ACTIVE,
     "succeeded": ENDED,
     "failed": ENDED,

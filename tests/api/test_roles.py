@@ -8,7 +8,7 @@ from allotd.api.routes import TABLE
 from tests.api.test_stream import STREAM, receive
 from tests.harness import config, event, job, node, path, report
 
-ROLES = ("admin", "viewer", "submitter", "auditor", "agent")
+ROLES = ("admin", "viewer", "submitter", "auditor", "agent", "bridge")
 READERS = {"admin", "viewer", "submitter", "auditor"}
 
 # Written out apart from the route table, so that a wrong role there fails here.
@@ -22,7 +22,10 @@ MAY = {
     "GET /v1/allocations/{id}/stream": {"admin", "submitter"},
     "POST /v1/attachments": {"admin", "submitter"},
     "GET /v1/attachments/{digest}": {"admin", "submitter", "agent"},
-    "POST /v1/events": {"admin", "submitter", "agent"},
+    "POST /v1/events": {"admin", "submitter", "agent", "bridge"},
+    "GET /v1/bridges/{cluster}/changes": {"admin", "bridge"},
+    "GET /v1/bridges/{cluster}/news": {"admin", "bridge"},
+    "POST /v1/bridges/{cluster}/waits": {"admin", "bridge"},
     "POST /v1/tokens": {"admin"},
     "POST /v1/clock/follow": {"admin"},
     "DELETE /v1/tokens/{name}": {"admin"},

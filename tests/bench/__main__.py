@@ -6,7 +6,7 @@ import sys
 
 TOPICS = (
     "speed sharing stalls packing agent lab slurm importing history accounting simulate "
-    "dashboard postgres soak"
+    "kubernetes dashboard postgres soak"
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)

@@ -12,7 +12,10 @@ SEEDS = range(100)
 
 
 def test_no_fault_breaks_a_guarantee():
-    """And the seeds are worth running: they meet every fault, and call for every decision."""
+    """And the seeds are worth running: they meet every fault, and call for every decision.
+
+    They have no pods, whose faults are tested on a real API server.
+    """
     faults, logged = Counter(), set()
     for seed in SEEDS:
         simulation = Simulation(seed).run()
@@ -20,7 +23,7 @@ def test_no_fault_breaks_a_guarantee():
         logged |= {type(record.data) for record in simulation.referee.records}
     assert set(faults) == {*RATES, *FAULTS}
     decisions = {kind for kind in EVENT_TYPES if issubclass(kind, Decision)}
-    assert {kind.TYPE for kind in decisions - logged} == {"token.revoked"}
+    assert {kind.TYPE for kind in decisions - logged} == {"token.revoked", "allocation.restored"}
 
 
 def test_a_seed_gives_the_same_log_in_any_process():

@@ -4,12 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from allotd.events.data import DAEMON, Decision
+from allotd.events.times import to_datetime
 from allotd.events.vocabulary import TYPES
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.projection import Projection
 from allotd.projections.verification import violations, violations_after
-from tests.ledger import at, ended, logged, registered, reported, submitted
+from tests.ledger import MIDNIGHT, at, ended, logged, registered, reported, submitted
 
 CPU = {"cpu": 1}
 EDITION_2 = at(0, "rules.adopted", "cluster", edition=2)
@@ -329,6 +330,27 @@ def warning(hour):
     return *job, at(hour, "allocation.warned", "j/0")
 
 
+PODS = {"user": "namespace:n", "pods": {"cluster": "k", "namespace": "n", "uids": [["u"]]}}
+BRIDGED = at(0.001, "node.updated", "n1", labels={"bridge.cluster": "k"})
+
+
+def refused_eviction(is_refused):
+    refusal = [at(1, "allocation.eviction_refused", "low/0", message="a budget")] * is_refused
+    before = *running("low"), *admitted("j", priority=1), evicting("low/0", "priority")
+    return *before, *refusal, at(1, "allocation.restored", "low/0")
+
+
+def sparing(hour):
+    *before, _ = refused_eviction(True)
+    restored = at(1, "allocation.restored", "low/0", spared_until=to_datetime(MIDNIGHT + 3780))
+    return *before, restored, evicting("low/0", "priority", hour)
+
+
+def end_of_pods(outcome):
+    finished = at(1, "job.finished", "j", status="succeeded")
+    return BRIDGED, *running("j", **PODS), ended(1, "j/0", outcome), finished
+
+
 def array_task(type, **data):
     def scene(retries):
         job = running("j", on_failure="continue", retries=retries)
@@ -461,7 +483,12 @@ ONLY_SECOND_EDITION = [
     (disruptions, 5, 4, "has not met node_fault 5 times"),
     (edition, False, True, "already under edition 2"),
 ]
-RULES = FIRST_EDITION + SECOND_EDITION + ONLY_SECOND_EDITION
+OF_PODS = [
+    (refused_eviction, True, False, "no eviction of low/0 was refused"),
+    (sparing, 1.06, 1.04, "is spared"),
+    (end_of_pods, "succeeded", "failed", "have succeeded"),
+]
+RULES = FIRST_EDITION + SECOND_EDITION + ONLY_SECOND_EDITION + OF_PODS
 
 
 @pytest.mark.parametrize(("scene", "legal", "illegal", "cause"), RULES)

@@ -27,6 +27,7 @@ def racks():
 
 
 RULED_OUT = {
+    nodes.Cluster: [machine(labels={"bridge.cluster": "k"}), work({"tolerations": ["*"]})],
     nodes.Selector: [machine(), work({"selector": {"zone": "a"}})],
     nodes.Affinity: [machine(), work({"affinity": [[{"label": "a", "operator": "exists"}]]})],
     gangs.JobMaxPerNode: [

@@ -9,7 +9,7 @@ from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.log.memory import MemoryStore
 from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import Clock, config, event, job, node, report, stamp
+from tests.harness import Clock, bridged, config, event, job, node, pods, report, stamp
 from tests.writers import post, settle
 
 START = 1_700_000_000
@@ -88,7 +88,7 @@ class Life:
 async def sample_log():
     life = Life()
     chapters = _setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _sweeping
-    for chapter in (*chapters, _mishaps):
+    for chapter in (*chapters, _bridging, _mishaps):
         await chapter(life)
     return life.writer.store
 
@@ -174,6 +174,17 @@ async def _sweeping(life):
     for _ in range(2):
         await life.end("sweep", "failed", exit_code=1, cpu_seconds=2.5, peak_memory=2**20)
         await life.step(after=5)
+
+
+async def _bridging(life):
+    apart = [{"match": [{"label": "app", "values": ["web"]}]}]
+    task = {"labels": {"app": "db"}, "apart": apart}
+    await life.step(bridged("k1", seat=1), pods("db", {"seat": 1}, task=task))
+    await life.step(pods("urgent-pod", {"seat": 1}, priority=5))
+    await life.step(after=60)
+    [victim] = life.writer.state.attempts_of("db")
+    await life.step(event("allocation.eviction_refused", victim.id, {"message": "a budget"}))
+    await life.step(event("job.withdrawn", "urgent-pod", {"message": "its pod was deleted"}))
 
 
 async def _mishaps(life):

@@ -59,7 +59,7 @@ async def kubernetes(
     from allotd.daemon.kubernetes.bridge import serve
     from allotd.daemon.kubernetes.lease import Lease
 
-    if kubeconfig and not kubeconfig.is_file():
+    if kubeconfig and not kubeconfig.is_file():  # noqa: ASYNC240
         raise Failure(f"there is no file {kubeconfig}")
     configure_logs(log_level, log_format)
     try:

@@ -75,7 +75,7 @@ class Enqueuer:
             return True
         among = np.zeros(len(backlog.facts), np.bool_)
         among[: len(self.wanted)] = self.wanted & self._only_if_placeable & self._ordinary
-        stuck = backlog.no_easier_than(eq_class, among)
+        stuck = backlog.no_easier_than(eq_class, among & (not request.kept_out))
         self.wanted[stuck] = False
         if not (self._has_tried_room or request.unfinished):
             cycle.verdicts.blocked[stuck] = True

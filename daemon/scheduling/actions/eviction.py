@@ -18,8 +18,9 @@ from allotd.daemon.scheduling.placement.order import in_order
 from allotd.daemon.scheduling.preemption.dry_run import DryRun
 from allotd.daemon.scheduling.preemption.search import PreemptionPlan, VictimFilter, plan_preemption
 from allotd.events.decisions import AllocationPreempted, EvictionRule
+from allotd.projections.constraints.neighbours import NeighbourRules
 from allotd.projections.fit.fair_share import staying
-from allotd.projections.fit.gangs import demand_of
+from allotd.projections.fit.gangs import demand_of, neighbours_allow
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.quotas import QueueMax
@@ -118,10 +119,13 @@ def _evict_for(cycle: Cycle, eq_class: EquivalenceClass, right: EvictionRight | 
         request.peers.supposing(cycle.nominated_slots(job))
         if request.gang_constraints
         else nullcontext(),
+        cycle.table.surroundings.supposing(_nominees_that_matter(cycle, request)),
         cycle.released({each.id: each for each in (*reservers, *right.overrides)}.values()),
     ):
         plan = plan_preemption(cycle, request, _keeping_neighbours(request, right.victim_filter))
     if plan is None or (request.others and demand_of(plan.bindings) != request.demand):
+        return False
+    if not neighbours_allow(cycle.table, plan.bindings):  # It must not depend on those nominees.
         return False
     _commit(cycle, request, plan, right)
     if (
@@ -131,6 +135,18 @@ def _evict_for(cycle: Cycle, eq_class: EquivalenceClass, right: EvictionRight | 
     ):
         cycle.backlog.drop(request.job.id, eq_class)
     return True
+
+
+def _nominees_that_matter(
+    cycle: Cycle, request: PlacementRequest
+) -> list[tuple[NeighbourRules, int]]:
+    """Two jobs that shun each other must not both evict on one node."""
+    own = [rules for part in request.parts if (rules := part.task_class.neighbours)]
+    nominees = cycle.nominated_neighbours if own else []
+    if not any(rules.has_rules for rules in own):
+        nominees = [each for each in nominees if each[0].profile.apart]
+    cycle.spend(len(nominees) // 2)
+    return nominees
 
 
 def _keeping_neighbours(request: PlacementRequest, victims: VictimFilter) -> VictimFilter:

@@ -76,9 +76,11 @@ class Invalidator:
         self._reserved = reserved
         changes.room_grew |= released or bool(grown)
 
-        if (self._layout, self._census) != (self._table.layout, self._state.census.version):
+        surroundings = self._table.layout, self._state.census.version
+        if released or (self._layout, self._census) != surroundings:
             self._census = self._state.census.version
             self._verdicts.clear(np.flatnonzero(self._verdicts.kept_out))
+            self._verdicts.schedulable[:] = False  # A task that shuns it may have come.
         if self._layout != self._table.layout:
             self._layout = self._table.layout
             self._layout_changed()
@@ -125,6 +127,9 @@ class Invalidator:
         if verdicts.over_quota.any():
             waiting = verdicts.over_quota & self._backlog.facts.waiting
             verdicts.over_quota &= ~self._backlog.asking_at_most(waiting, self._room_under_max)
+            for id in self._state.reserving:  # Its own nomination is not in its way.
+                for eq_class in self._backlog.classes_of(id):
+                    verdicts.over_quota[eq_class.index] = False
 
     def _room_under_max(self, path: str) -> list[float]:
         room: dict[str, float] = {}

@@ -32,5 +32,5 @@ class Verdicts(Columns):
     """It would not fit even in an idle cluster."""
     feasible: ClassMask = column(np.bool_)
     unschedulable: ClassMask = column(np.bool_)
-    """It is infeasible, or needs a node that is out of service."""
+    """It is infeasible, or waits for more than room, such as a node that is out of service."""
     schedulable: ClassMask = column(np.bool_)

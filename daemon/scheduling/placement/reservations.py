@@ -13,7 +13,7 @@ from allotd.daemon.scheduling.preemption.search import VictimFilter, plan_preemp
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
 from allotd.projections.fit.exclusive import granted_demand
-from allotd.projections.fit.feasibility import needs_unready_node
+from allotd.projections.fit.feasibility import waits_for_more_than_room
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.jobs import Job
@@ -152,7 +152,9 @@ class Reservations:
             # Nodes reserved for a job that its quota blocks would stand idle. So would room under
             # the max, if the nodes that the job needs are out of service.
             return (
-                JobReserved(()) if over.is_queue_max and not needs_unready_node(request) else None
+                JobReserved(())
+                if over.is_queue_max and not waits_for_more_than_room(request)
+                else None
             )
         cycle.running.sync()
         running, free_to_use = cycle.running.facts, {each.id for each in replaced}

@@ -62,6 +62,8 @@ def some_job(random, name):
             tasks[-1] |= random.choice(
                 [{"exclusive": True}, {"exclude": ["n0"]}, {"indices": indices}, {"leader": True}]
             )
+        if random.random() < 0.25:
+            tasks[-1] |= some_rules(random)
     total = sum(task["count"] for task in tasks)
     spec = {
         "tasks": tasks,
@@ -87,9 +89,17 @@ def some_job(random, name):
                 {"on_evicted": "fail"},
                 {"not_before": 4},
                 {"max_per_node": 2},
+                {"preempts": False},
             ]
         )
     return event("job.submitted", name, spec)
+
+
+def some_rules(random):
+    match = [{"label": "app", "values": [random.choice("uv")]}]
+    rule = {"match": match, "within": random.choice([None, "rack"])}
+    kind = random.choice(["near", "apart", "spread", None])
+    return {"labels": {"app": random.choice("uv")}} | ({kind: [rule]} if kind else {})
 
 
 def some_upset(random, rig, nodes, actions):
@@ -180,7 +190,8 @@ def assert_at_rest(rig):
     """Nothing that fits is left waiting, and a scheduler with no memory would start nothing."""
     state = rig.state
     for job in state.jobs.values():
-        assert not (job.launched and job.is_gang and job.below_minimum and not job.outcome)
+        is_broken = job.launched and job.is_gang and job.below_minimum
+        assert not is_broken or job.outcome or job.spec.pods
         if "allocate" in state.config.actions and requests_of(job):
             assert rig.why(job).reason, job
     fresh = Scheduler(state)
