@@ -8,6 +8,7 @@ from allotd.daemon.kubernetes.api import NO_ANSWER, Api, Refused
 from allotd.daemon.kubernetes.pods import Pod
 
 _BACKLOG = 10_000
+_AT_ONCE = 8
 
 
 class Announcer:
@@ -25,7 +26,9 @@ class Announcer:
         self._add(pod, "Normal", reason, message)
 
     async def run(self) -> None:
-        """One at a time, so that they never crowd out binds."""
+        await asyncio.gather(*(self._send() for _ in range(_AT_ONCE)))
+
+    async def _send(self) -> None:
         while True:
             pod, kind, reason, message, time = await self._queue.get()
             about = {"namespace": pod.namespace, "name": pod.name, "uid": pod.uid}

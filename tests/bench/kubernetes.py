@@ -22,6 +22,7 @@ from tests.processes import Server, peak_memory
 GPU = "example.com/gpu-milli"
 NODES, TASKS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
 PODS = "/api/v1/namespaces/default/pods"
+EVENTS = "/api/v1/namespaces/default/events"
 ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
 
 
@@ -54,14 +55,14 @@ async def create(kube, objects):
 
 
 async def last_bind(kube, wanted):
-    """How many pods were bound, and when the last was. Twenty quiet seconds end the wait."""
+    """How many pods were bound, and when the last was. Ten quiet seconds end the wait."""
     bound, last, query = set(), 0, {"watch": "1", "fieldSelector": "spec.nodeName!="}
     while len(bound) < wanted:  # The server drops a watch that lags.
         url = kube.plane.url + PODS
         async with kube.http.get(url, params=query, headers=ONLY_METADATA) as changes:
             try:
                 while len(bound) < wanted and (
-                    line := await asyncio.wait_for(changes.content.readline(), 20)
+                    line := await asyncio.wait_for(changes.content.readline(), 10)
                 ):
                     about = msgspec.json.decode(line)["object"]["metadata"]
                     bound.add(about["name"])
@@ -71,6 +72,16 @@ async def last_bind(kube, wanted):
     return len(bound), last
 
 
+async def last_event(kube, wanted):
+    """When each pod had its Event, which both schedulers write after the bind."""
+    for _ in range(2400):
+        page = await kube.request("GET", EVENTS, limit="1")
+        if page["metadata"].get("remainingItemCount", 0) + 1 >= wanted:
+            return time.monotonic()
+        await asyncio.sleep(0.25)
+    raise TimeoutError("some pods got no Event")
+
+
 async def empty(kube, *paths):
     for path in paths:
         while (await kube.request("GET", path, limit="1"))["items"]:
@@ -78,7 +89,9 @@ async def empty(kube, *paths):
 
 
 async def bind_rate(kube, folder, tasks, who, is_backlog):
-    """From the first pod's creation, or for a backlog from the scheduler's start."""
+    """From the first pod's creation, or for a backlog from the scheduler's start, until the last
+    bind and the last Event.
+    """
     name = "allotd" if who == "allotd" else "default-scheduler"
     pods = [traced_pod(row, name) for row in tasks]
     async with Server(Path(tempfile.mkdtemp(dir=folder)) / "data") as server:
@@ -95,18 +108,16 @@ async def bind_rate(kube, folder, tasks, who, is_backlog):
                 await kube.until_bound("warm")
                 await kube.delete("warm")
                 began = time.monotonic()
-            watching = asyncio.create_task(last_bind(kube, len(pods)))
+            watching = asyncio.gather(last_bind(kube, len(pods)), last_event(kube, len(pods)))
             await create(kube, () if is_backlog else pods)
-            bound, last = await watching
+            (bound, last), announced = await watching
             cpu = sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in processes)
-            events = await kube.request("GET", "/api/v1/namespaces/default/events", limit="1")
         finally:
             await bridge.stop() if who == "allotd" else end(processes[0])
-    await empty(kube, PODS, "/api/v1/namespaces/default/events")
-    announced = events["metadata"].get("remainingItemCount", 0) + len(events["items"])
-    figures = {"bound": bound, "per_s": bound / (last - began), "cpu_s": cpu, "events": announced}
-    show("binds", scheduler=who, backlog=is_backlog, **figures)
-    return figures["per_s"]
+    await empty(kube, PODS, EVENTS)
+    per_s = bound / (max(last, announced) - began)
+    show("binds", scheduler=who, backlog=is_backlog, bound=bound, per_s=per_s, cpu_s=cpu)
+    return per_s
 
 
 async def compare(kube, folder, quick):
@@ -184,6 +195,7 @@ async def scale(kube, folder, quick):
             await bridge.stop()
 
 
+FLAGS = "--enable-priority-and-fairness=false", "--delete-collection-workers=16"
 PARTS = {"binds": compare, "takeover": take_over, "scale": scale}
 
 
@@ -197,7 +209,7 @@ async def main(options):
             continue
         with (
             tempfile.TemporaryDirectory() as made,
-            ControlPlane(Path(made), "--enable-priority-and-fairness=false") as plane,
+            ControlPlane(Path(made), *FLAGS) as plane,
         ):
             plane.start()
             async with Kubernetes(plane) as kube:
