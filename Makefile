@@ -3,8 +3,9 @@ BIN := .venv/bin
 export ALLOTD_CLIENTS ?= /var/tmp/allotd-clients
 export ALLOTD_KUBERNETES ?= /var/tmp/allotd-kubernetes
 SLURM ?= /var/tmp/allotd-slurm
+MACHINE ?= /var/tmp/allotd-machine
 
-.PHONY: install up demo test lint bench clients kubernetes test-slurm
+.PHONY: install up demo test lint bench clients kubernetes test-slurm test-machine
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -45,6 +46,10 @@ test-slurm: install
 	tests/slurm/slurm-up.sh $(SLURM)
 	trap 'tests/slurm/slurm-down.sh $(SLURM)' EXIT; \
 		ALLOTD_REAL_SLURM=$(SLURM) $(BIN)/pytest tests/slurm $(ARGS)
+
+# The shipped units on a real kernel. It needs root, on Debian 12 with qemu-system-x86 and mmdebstrap.
+test-machine: install
+	tests/machine/boot.sh $(MACHINE)
 
 bench: install
 	$(BIN)/python -m tests.bench $(ARGS)

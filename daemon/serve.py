@@ -30,7 +30,7 @@ from allotd.daemon.writer import Writer
 from allotd.daemon.writer.clock import Seconds, uptime
 from allotd.events.log import Store, open_store
 from allotd.events.log.cache import CACHE_FOLDER
-from allotd.events.log.folder import write_whole
+from allotd.events.log.folder import warn_if_on_network, write_whole
 from allotd.events.log.sidecar import open_database
 from allotd.events.parser import read_config
 
@@ -65,6 +65,7 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
     tls = load_certificate(settings.tls_cert, settings.tls_key)
     async with AsyncExitStack() as stack:
         store = await open_store(settings.data, settings.store)
+        warn_if_on_network(settings.data)
         stack.push_async_callback(store.close)
 
         api = Api()

@@ -265,8 +265,9 @@ class JobSubmitted(Command, frozen=True):
             self._check_pods(self.pods)
 
     def _check_pods(self, pods: Pods) -> None:
-        if [len(uids) for uids in pods.uids] != [task.count for task in self.tasks]:
-            raise Invalid("`data.pods.uids` needs a list for each group, with one for each task")
+        counts = [task.count for task in self.tasks]
+        if any([*map(len, lists)] != counts for lists in (pods.uids, pods.names)):
+            raise Invalid("`data.pods` needs lists for each group, with one for each task")
         if self.user != NAMESPACE_PREFIX + pods.namespace:
             raise Invalid(f"the `user` of a job of pods is {NAMESPACE_PREFIX}{pods.namespace}")
         if self.min_available == 1 < sum(map(len, pods.uids)):

@@ -13,7 +13,7 @@ from allotd.events.errors import Invalid
 from allotd.events.quantities import NOTHING, Resources, describe
 from allotd.events.times import Duration
 
-ActionName = Literal["enqueue", "allocate", "preempt", "reclaim", "backfill"]
+ActionName = Literal["enqueue", "allocate", "preempt", "reclaim", "backfill", "consolidate"]
 PolicyName = Literal["lookahead", "binpack", "spread"]
 
 CLUSTER = "cluster"
@@ -63,6 +63,7 @@ class Config(Command, frozen=True):
     retry_backoff: Duration = Duration(1)
     retention: Duration = Duration(86_400)
     queues: tuple[QueueConfig, ...] = ()
+    topology: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.TOPOLOGY_LEVELS)] = ()
 
     def walk(self) -> Iterator[tuple[str, QueueConfig]]:
         """Every configured queue with its dotted path, parents first."""
@@ -71,6 +72,8 @@ class Config(Command, frozen=True):
     def check(self) -> None:
         if len(set(self.actions)) < len(self.actions):
             raise Invalid("`actions` names an action twice")
+        if len(set(self.topology)) < len(self.topology):
+            raise Invalid("`topology` names a label twice")
         if self.node_timeout == 0.0:
             raise Invalid("`node_timeout` must be longer than 0")
         _check_queues(self.queues, [])

@@ -159,6 +159,16 @@ class AllocationPreempted(Decision, frozen=True):
     rule: EvictionRule
 
 
+class AllocationMoved(Decision, frozen=True):
+    """It is stopped to make room for the job `by`, and the slot `to` is set aside for its task."""
+
+    TYPE = "allocation.moved"
+    ABOUT = "allocation"
+
+    by: str
+    to: Slot
+
+
 class AllocationRestored(Decision, frozen=True):
     """Its eviction was refused, so it goes on. Its job is not evicted before `spared_until`."""
 

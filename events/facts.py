@@ -41,9 +41,12 @@ class NodeRegistered(Fact, frozen=True):
     heartbeat: Duration | None = None
     max_tasks: Count | None = None
     address: Name | None = None
+    device_groups: tuple[tuple[Device, ...], ...] | None = None
+    unhealthy_devices: tuple[Device, ...] | None = None
+    health_problem: str | None = None
 
     def check(self) -> None:
-        _check_node(self.capacity, self.heartbeat)
+        _check_node(self)
 
 
 class NodeUpdated(Fact, frozen=True):
@@ -59,9 +62,12 @@ class NodeUpdated(Fact, frozen=True):
     max_tasks: Count | None = None
     address: Name | None = None
     usage: Resources | None = None
+    device_groups: tuple[tuple[Device, ...], ...] | None = None
+    unhealthy_devices: tuple[Device, ...] | None = None
+    health_problem: str | None = None
 
     def check(self) -> None:
-        _check_node(self.capacity, self.heartbeat)
+        _check_node(self)
 
 
 class NodeRemoved(Fact, frozen=True):
@@ -149,10 +155,16 @@ class JobTokenIssued(Fact, frozen=True):
     sha256: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 
 
-def _check_node(capacity: Resources | None, heartbeat: Duration | None) -> None:
+def _check_node(node: NodeRegistered | NodeUpdated) -> None:
+    capacity, grouped = (
+        node.capacity,
+        [each for group in node.device_groups or () for each in group],
+    )
+    if len(set(grouped)) < len(grouped):
+        raise Invalid("`data.device_groups` names a device twice")
     if capacity is not None and capacity.gpu % WHOLE_GPU:
         raise Invalid("`data.capacity.gpu` must be a whole number of devices")
     if capacity is not None and capacity.gpu > limits.NODE_GPUS * WHOLE_GPU:
         raise Invalid(f"`data.capacity.gpu` is over the limit of {limits.NODE_GPUS} GPUs on a node")
-    if heartbeat == 0.0:
+    if node.heartbeat == 0.0:
         raise Invalid("`data.heartbeat` must be longer than 0")

@@ -20,6 +20,8 @@ RESOURCE_NAMES_IN_USE = 512
 """Among nodes' capacities; and beyond those, among reports and among one queue's jobs."""
 NODE_GPUS = 128
 NODE_TASKS = 1_000
+WINDOWS = 256
+TOPOLOGY_LEVELS = 8
 PARKED_PER_TOKEN = 1_000_000
 UNFINISHED_JOBS_PER_TOKEN = 1_000_000
 ORDINARY_JOB_BYTES = 4 * 2**10

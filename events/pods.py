@@ -1,5 +1,7 @@
 """How the log speaks of Kubernetes' pods, which a bridge brings to it."""
 
+import re
+
 import msgspec
 
 from allotd.events import limits
@@ -20,7 +22,8 @@ NAMESPACE_PREFIX = "namespace:"
 
 
 class Pods(Strict, frozen=True):
-    """The pods that are a job's tasks. `uids` has a list for each group, in order of index.
+    """The pods that are a job's tasks. `uids` and `names` have a list for each group, in order of
+    index.
 
     `version` changes with anything that the job was made from.
     """
@@ -28,6 +31,7 @@ class Pods(Strict, frozen=True):
     cluster: Name
     namespace: Name
     uids: tuple[tuple[Name, ...], ...]
+    names: tuple[tuple[Name, ...], ...]
     version: str = ""
 
 
@@ -43,6 +47,11 @@ def allocation_id(namespace: str, name: str, uid: str) -> str:
     """For a pod that allotd did not place. A pod's name can be used again, and its uid can't."""
     named = f"{POD_PREFIX}{namespace}/{name}"
     return f"{named[: limits.ID_CHARACTERS - len(uid) - 1]}:{uid}" if uid else named
+
+
+def name_in(allocation: str) -> str | None:
+    """The namespace and the name that `allocation_id` was given."""
+    return re.split("[:@]", allocation)[1] if allocation.startswith(POD_PREFIX) else None
 
 
 def uid_in(allocation: str) -> str:

@@ -8,7 +8,9 @@ from allotd.events import commands, decisions, facts
 from allotd.events.quantities import describe
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
+from allotd.events.windows import WindowOpened
 from allotd.projections.state.disruptions import describe_disruptions
+from allotd.projections.state.windows import Window, describe_window
 
 Describe = Callable[[Record[Any]], str]
 """Says what happened, in words that follow the name of the subject."""
@@ -112,6 +114,14 @@ def allocation_entered(record: Record[commands.AllocationEntered]) -> str:
 
 def job_cancelled(record: Record[commands.JobCancelled]) -> str:
     return f"cancelled by {record.principal}{_only(record.data)}"
+
+
+def allocation_moved(record: Record[decisions.AllocationMoved]) -> str:
+    return f"told to stop, and move to {record.data.to.node}, to make room for {record.data.by}"
+
+
+def window_opened(record: Record[WindowOpened]) -> str:
+    return f"opened by {record.principal}: {describe_window(Window.of(record))}"
 
 
 def job_withdrawn(record: Record[commands.JobWithdrawn]) -> str:

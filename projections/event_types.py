@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from allotd.events import commands, decisions, facts
+from allotd.events import commands, decisions, facts, windows
 from allotd.events.config import Config
 from allotd.events.record import Record
 from allotd.projections import descriptions as say
 from allotd.projections.audit import cluster as cluster_audit
-from allotd.projections.audit import constraints, evictions, neighbours, placements
+from allotd.projections.audit import constraints, evictions, fleet, neighbours, placements
 from allotd.projections.audit import jobs as job_audit
 from allotd.projections.audit import tasks as task_audit
 from allotd.projections.audit.pending import PendingState
@@ -126,6 +126,16 @@ EVENT_TYPES: dict[type, EventType] = {
         may.ADMIN,
         Checker.config_changed,
     ),
+    windows.WindowOpened: EventType(
+        cluster.window_opened, say.window_opened, may.ADMIN, Checker.window_opened
+    ),
+    windows.WindowClosed: EventType(
+        cluster.window_closed,
+        say.fixed("closed by {}"),
+        may.ADMIN,
+        Checker.window_closed,
+        (fleet.window_has_ended,),
+    ),
     decisions.TokenIssued: EventType(
         cluster.token_issued,
         say.token_issued,
@@ -156,6 +166,9 @@ EVENT_TYPES: dict[type, EventType] = {
         placements.indexes,
         constraints.of_placements,
         neighbours.of_placements,
+        fleet.outside_windows,
+        fleet.devices_are_grouped,
+        fleet.gang_is_close,
         placements.loan_ends_in_time,
     ),
     decisions.JobReserved: _decision(
@@ -190,6 +203,7 @@ EVENT_TYPES: dict[type, EventType] = {
     decisions.AllocationPreempted: _decision(
         allocations.preempted, say.allocation_preempted, evictions.is_entitled
     ),
+    decisions.AllocationMoved: _decision(jobs.moved, say.allocation_moved, fleet.move_is_allowed),
     decisions.AllocationRestored: _decision(
         allocations.restored,
         say.fixed("restored, as its eviction was refused"),

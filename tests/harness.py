@@ -228,7 +228,7 @@ def pods(name, resources, count=1, task=(), cluster="k", namespace="default", **
         "tasks": [{"resources": resources, "count": count, **dict(task)}],
         "min_available": count,
         "user": f"namespace:{namespace}",
-        "pods": {"cluster": cluster, "namespace": namespace, "uids": uids},
+        "pods": {"cluster": cluster, "namespace": namespace, "uids": uids, "names": uids},
         **spec,
     }
     return event("job.submitted", name, spec)

@@ -33,6 +33,7 @@ _FIRST_REASONS: dict[Reason | None, Reason] = {
     "max_running": "queue_max",
     "not_before": "held",
     "neighbours": "resources",
+    "window": "reserved",
 }
 
 
@@ -80,6 +81,7 @@ def first_edition_config(config: Config) -> dict[str, Any]:
     """With its defaults spelled out."""
     known = _FIRST_FIELDS[Config].split()
     settings = asdict(config) | {"queues": _first_edition_queues(config.queues)}
+    settings["actions"] = [each for each in config.actions if each != "consolidate"]
     return {key: settings[key] for key in known}
 
 

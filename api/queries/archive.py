@@ -101,10 +101,14 @@ async def job_numbered(
 
 
 async def job_meant(store: Store, state: Projection, name: str) -> str:
-    """The id of the job with this id, or else with this number."""
+    """The id of the job with this id, or else with this number, or else the latest of this pod."""
     is_number = name.isascii() and name.isdecimal() and len(name) < 16
-    if not is_number or name in state.jobs or await latest(store, state, [name], JobArchived):
+    if not (is_number or "/" in name) or name in state.jobs:
         return name
+    if await latest(store, state, [name], JobArchived):
+        return name
+    if not is_number:
+        return next((job.id for job in reversed(state.jobs.values()) if job.has_pod(name)), name)
     return await job_numbered(store, state, int(name)) or name
 
 

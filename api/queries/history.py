@@ -137,7 +137,8 @@ class _Index:
         for allocation in self.allocations:
             self._learn(await self._read(subject=allocation))
         waited_until = self.head if id in self._state.jobs else last
-        await self._read(first, waited_until, type=decisions.AllocationPreempted.TYPE)
+        for kind in (decisions.AllocationPreempted, decisions.AllocationMoved):
+            await self._read(first, waited_until, type=kind.TYPE)
 
     async def _allocation(self, id: str) -> None:
         self.allocations.add(id)

@@ -24,6 +24,8 @@ from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.record import Line, Receipt
 from allotd.events.times import Duration
+from allotd.events.windows import WindowOpened
+from allotd.projections.explain.fleet import unknown_labels, warnings_on_window
 from allotd.projections.explain.open_queues import warnings_on_reconfiguring
 from allotd.projections.views import Page
 
@@ -87,9 +89,12 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
     if backend.state.config is not config and any(e.data is backend.state.config for e in events):
         for warning in warnings_on_reconfiguring(
             config, backend.state.config, backend.state.tokens
-        ):
+        ) + unknown_labels(backend.state, "`topology`", backend.state.config.topology):
             log.warning(warning)
             warnings.append(warning)
+    for event in events:
+        if isinstance(event.data, WindowOpened):
+            warnings += warnings_on_window(backend.state, event.subject)
     receipt.warnings = tuple(warnings)
     return receipt
 

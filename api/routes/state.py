@@ -139,6 +139,13 @@ async def get_queue(call: Call, path: str, query: AtQuery) -> views.QueueView:
     raise NotFound(f"there is no queue {path}")
 
 
+@routes.get("/v1/windows", READERS)
+async def list_windows(call: Call, query: QueuesQuery) -> Page[views.WindowView]:
+    """The windows for maintenance and bookings that have not ended, by name."""
+    state = await state_for(call, query)
+    return page_by_id(state.windows, query.after, query.limit, partial(entities.window_view, state))
+
+
 @routes.get("/v1/parked", READERS)
 async def list_parked(call: Call, query: ParkedQuery) -> Page[views.ParkedView]:
     """Facts that wait for a node or an allocation, oldest first."""

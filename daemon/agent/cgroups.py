@@ -1,11 +1,12 @@
 """Limits that the kernel enforces, where a cgroup v2 subtree is delegated to the agent."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 _MOUNT = Path("/sys/fs/cgroup")
-_CONTROLLERS = {"cpu", "memory"}
+_CONTROLLERS = {"cpu", "cpuset", "memory"}
 
 
 def find_delegated() -> Path | None:
@@ -30,14 +31,35 @@ def enable(parent: Path) -> None:
     (parent / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in sorted(offered)))
 
 
-def create(cgroup: Path, cores: float, memory: int) -> None:
+def create(cgroup: Path, cores: float, memory: int, cpus: Sequence[int] = ()) -> None:
     """CPU is a weight rather than a cap, so that idle cores are not wasted."""
+    enable(cgroup.parent)  # systemd turns the controllers off when it restarts the parent's unit.
     cgroup.mkdir(exist_ok=True)
     (cgroup / "memory.oom.group").write_text("1")
     if memory:
         (cgroup / "memory.max").write_text(str(memory))
         _write_if_offered(cgroup / "memory.swap.max", 0)
     _write_if_offered(cgroup / "cpu.weight", min(max(round(cores * 25), 1), 10_000))
+    if cpus:
+        _write_if_offered(cgroup / "cpuset.cpus", ",".join(map(str, cpus)))
+
+
+def pinnable(parent: Path) -> list[int]:
+    """There are none without the cpuset controller."""
+    with suppress(OSError):
+        return parse_cpus((parent / "cpuset.cpus.effective").read_text())
+    return []
+
+
+def parse_cpus(text: str) -> list[int]:
+    spans = ([*map(int, span.split("-"))] for span in text.replace(",", " ").split())
+    return [cpu for span in spans for cpu in range(span[0], span[-1] + 1)]
+
+
+def of_process(pid: int) -> str:
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/cgroup").read_text(errors="replace")
+    return ""
 
 
 def join(cgroup: Path) -> None:
@@ -65,6 +87,6 @@ def remove(cgroup: Path) -> None:
         cgroup.rmdir()
 
 
-def _write_if_offered(file: Path, value: int) -> None:
+def _write_if_offered(file: Path, value: int | str) -> None:
     if file.exists():
         file.write_text(str(value))

@@ -3,10 +3,13 @@
 import json
 import os
 import re
+import resource
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from allotd.daemon.agent.account import Account, CannotStart
 from allotd.daemon.agent.folder import Container, Plan
@@ -109,7 +112,12 @@ def command(
         *(["--http-proxy=false"] if podman else []),
         *(["--userns=keep-id"] if podman and os.getuid() != 0 else []),
         *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
-        *([f"--shm-size={plan.memory}"] if plan.memory else []),
+        # The defaults are too small for a DataLoader's workers, or for NCCL.
+        f"--shm-size={plan.memory or psutil.virtual_memory().total // 2}",
+        "--pids-limit=-1",
+        "--ulimit=memlock={}:{}".format(*resource.getrlimit(resource.RLIMIT_MEMLOCK)),
+        "--log-driver=none",  # The supervisor keeps the output, within a bound.
+        *([f"--cpuset-cpus={','.join(map(str, plan.cpus))}"] if plan.cpus else []),
         *([f"--workdir={plan.workdir}"] if plan.workdir else []),
         *container.options,
         *options,
@@ -118,9 +126,9 @@ def command(
     ]
 
 
-def send_signal(container: Container, signal: str) -> None:
-    """Its init passes it on to the task's first process."""
-    _ask(container.engine, "kill", f"--signal={signal}", container.name)
+def send_signal(container: Container, signal: str) -> bool:
+    """Its init passes it on to the task's first process. False if it is not running."""
+    return _ask(container.engine, "kill", f"--signal={signal}", container.name) is not None
 
 
 def ran_out_of_memory(engine: str, name: str) -> bool:

@@ -20,6 +20,7 @@ CONTROL = "control"
 """A FIFO for STOP and KILL. The agent never signals a process id, which may have been reused."""
 SOCKET = "socket"
 """Takes signals and steps. A supervisor of 0.1.0 has none."""
+CONTAINER_ID = "container"
 BEGAN = "began"
 STARTED = "started"
 RESULT = "result"
@@ -74,6 +75,11 @@ class Plan(msgspec.Struct):
     scratch: str | None = None
     """A folder to make for the task's own files, and to delete when it ends."""
     ca_file: str | None = None
+    default_env: dict[str, str] = {}
+    """What all of those override."""
+    cpus: tuple[int, ...] = ()
+    closed_gpus: tuple[int, ...] = ()
+    """The minor numbers of the GPUs that it may not open."""
 
 
 class Start(msgspec.Struct):

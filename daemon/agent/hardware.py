@@ -13,7 +13,7 @@ import psutil
 import structlog
 from yarl import URL
 
-from allotd.daemon.agent import containers
+from allotd.daemon.agent import cgroups, containers
 from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.users import Users
 from allotd.events.errors import Invalid
@@ -29,7 +29,7 @@ def find_capacity(gpus: Gpus, given: Resources, reserved: Resources, disk: Path)
             "cpu": len(os.sched_getaffinity(0)),
             "memory": psutil.virtual_memory().total,
             "disk": psutil.disk_usage(str(disk)).total,
-            "gpu": len(gpus.models),
+            "gpu": len(gpus.devices),
         }
     )
     units = {**found, **given}
@@ -42,7 +42,18 @@ def find_capacity(gpus: Gpus, given: Resources, reserved: Resources, disk: Path)
 
 def find_labels(gpus: Gpus) -> dict[str, str]:
     labels = {"arch": platform.machine(), "hostname": socket.gethostname()}
-    return {**labels, GPU_MODEL_LABEL: gpus.model} if gpus.models else labels
+    return {**labels, GPU_MODEL_LABEL: gpus.model} if gpus.model else labels
+
+
+def find_cpus(cgroup: Path | None) -> tuple[tuple[int, ...], ...]:
+    """Those that tasks in this cgroup can be pinned to, as `Cpus.nodes` has them."""
+    nodes: dict[str, list[tuple[int, int]]] = {}
+    for cpu in cgroups.pinnable(cgroup) if cgroup else ():
+        about = Path(f"/sys/devices/system/cpu/cpu{cpu}")
+        threads = cgroups.parse_cpus((about / "topology/thread_siblings_list").read_text())
+        node = min((each.name for each in about.glob("node[0-9]*")), default="")
+        nodes.setdefault(node, []).append((min(threads), cpu))
+    return tuple(tuple(cpu for _, cpu in sorted(nodes[name])) for name in sorted(nodes))
 
 
 def find_engine(choice: str) -> str | None:

@@ -21,6 +21,7 @@ from itertools import count
 from allotd.daemon.agent import ends
 from allotd.daemon.agent.messages import (
     Delivered,
+    Described,
     Discard,
     Disconnected,
     Effect,
@@ -39,6 +40,7 @@ from allotd.daemon.agent.messages import (
     Watch,
     Writes,
 )
+from allotd.daemon.agent.pinning import Cpus
 from allotd.daemon.agent.spool import Spool
 from allotd.daemon.agent.strays import Strays, differs
 from allotd.daemon.agent.users import Users
@@ -75,6 +77,7 @@ class Agent:
     ) -> None:
         self.node = node
         self._registration = registration
+        self._cpus = Cpus()
         self._users = users
         self._boot = boot
         ids = (f"{incarnation}-{number}" for number in count(1))
@@ -113,6 +116,11 @@ class Agent:
                 self.spool.paused, self._deferred = True, []
             case Measured():
                 self._measured(stimulus, now)
+            case Described():
+                is_news = stimulus.registration != self._registration
+                self._registration, self._cpus = stimulus.registration, stimulus.cpus
+                if is_news and self._registered:
+                    self.spool.add(self.node, self._registration, now)
             case Delivered():
                 self.spool.delivered()
             case Undelivered():
@@ -242,8 +250,16 @@ class Agent:
             refusal = f"this node runs only admins' jobs and those of {self._users.own}"
             self._end(run, ends.refusal(refusal), now)
         else:
+            run.cpus = self._free_cpus(run)
             self._save(run)
             self._effects.append(Start(run, assignment, user))
+
+    def _free_cpus(self, run: Run) -> tuple[int, ...]:
+        cores = run.resources.numbers.get("cpu", 0)
+        if not (self._cpus.nodes and cores and cores == int(cores)):
+            return ()
+        taken = {cpu for each in self.running.values() for cpu in each.cpus}
+        return self._cpus.choose(int(cores), run.devices, taken)
 
     def _task_changed(self, run: Run, change: Started | Exited | Vanished, now: float) -> None:
         rebooted = run.boot != self._boot

@@ -2,8 +2,9 @@
 
 from msgspec import Struct
 
+from allotd.daemon.agent.pinning import Cpus
 from allotd.events.envelope import Event
-from allotd.events.facts import AllocationEnded
+from allotd.events.facts import AllocationEnded, NodeRegistered
 from allotd.events.quantities import Resources
 from allotd.events.signals import SignalOrder
 from allotd.projections.views.assignments import Assignment, Assignments
@@ -32,6 +33,8 @@ class Run(Struct):
     peak_memory: int = 0
     gpu_seconds: float | None = None
     peak_gpu_memory: int | None = None
+    cpus: tuple[int, ...] = ()
+    """Those that it is pinned to."""
 
 
 class Started(Struct):
@@ -83,6 +86,13 @@ class Measured(Struct):
     """For each task with GPUs: how many of them are busy, and its bytes of their memory."""
 
 
+class Described(Struct):
+    """What the node has to offer, and how healthy it is."""
+
+    registration: NodeRegistered
+    cpus: Cpus
+
+
 class Delivered(Struct):
     """The last `Post` was logged."""
 
@@ -109,6 +119,7 @@ Stimulus = (
     | Exited
     | Vanished
     | Measured
+    | Described
     | Delivered
     | Undelivered
     | Refused

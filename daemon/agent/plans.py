@@ -1,15 +1,17 @@
 """From an assignment to the plan that its supervisor follows."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
 from allotd.daemon.agent import containers
 from allotd.daemon.agent.folder import RUN_VARIABLE, Container, Plan
+from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.messages import Run, Start
 from allotd.daemon.agent.scratch import CA_FILE
 from allotd.events import hostlists
-from allotd.events.commands import Mount
+from allotd.events.commands import Mount, Task
 from allotd.events.file_patterns import expand
 from allotd.projections.views.assignments import Gang, Stopping
 
@@ -17,7 +19,7 @@ from allotd.projections.views.assignments import Gang, Stopping
 class TaskSettings(Struct, frozen=True):
     """`engine` is the path of podman or docker, and `cgroup` the parent of tasks' cgroups.
 
-    `gpu_indices` has NVML's number for each device, which is the one that an engine knows.
+    With `closes_gpus`, the kernel keeps a task from the GPUs that are not its own.
     """
 
     node: str
@@ -25,7 +27,7 @@ class TaskSettings(Struct, frozen=True):
     output_limit: int
     engine: str | None = None
     cgroup: Path | None = None
-    gpu_indices: tuple[int, ...] = ()
+    closes_gpus: bool = False
     allowed_mounts: tuple[Mount, ...] = ()
     scratch: Path = Path("/tmp")
     ca_file: Path | None = None
@@ -38,6 +40,7 @@ def scratch_of(run: Run, settings: TaskSettings) -> Path:
 def make_plan(
     start: Start,
     settings: TaskSettings,
+    gpus: Gpus,
     attachments: dict[str, str] | None = None,
     credentials: dict[str, str] | None = None,
 ) -> Plan:
@@ -45,15 +48,16 @@ def make_plan(
     assert spec is not None
     container, command = None, list(spec.arguments)
     if spec.image and settings.engine:
-        indices = dict(enumerate(settings.gpu_indices))
+        indices = {number: each.index_in_nvml for number, each in enumerate(gpus.devices)}
         options = containers.gpu_options(settings.engine, [indices.get(d, d) for d in run.devices])
         if spec.entrypoint is not None:
             program = command.pop(0) if spec.entrypoint else None
             options.append(containers.entrypoint_option(settings.engine, program))
         name, mounts = containers.name_of(run.key), (spec.mounts, settings.allowed_mounts)
         container = Container(settings.engine, name, spec.image, options, *mounts)
-    # A container is given only its own devices, which it numbers from 0.
-    visible = range(len(run.devices)) if container else run.devices
+    closed = _closed_gpus(run, gpus) if settings.closes_gpus and not container else ()
+    # CUDA numbers only the devices that it can open.
+    visible = range(len(run.devices)) if container or closed else _named(run, gpus)
     index = str(assignment.index or 0)
     fixed_env = {
         RUN_VARIABLE: run.key,
@@ -112,7 +116,38 @@ def make_plan(
         attachments=attachments or {},
         scratch=str(scratch) if spec.script or spec.upload or ca_file else None,
         ca_file=str(ca_file) if ca_file else None,
+        default_env=_default_env(start, spec),
+        cpus=run.cpus,
+        closed_gpus=closed,
     )
+
+
+def _closed_gpus(run: Run, gpus: Gpus) -> tuple[int, ...]:
+    """A lost GPU has no known file, but can't be opened anyway."""
+    if any(each.minor is None and each.handle is not None for each in gpus.devices):
+        return ()
+    others = (each.minor for n, each in enumerate(gpus.devices) if n not in run.devices)
+    return tuple(minor for minor in others if minor is not None)
+
+
+def _named(run: Run, gpus: Gpus) -> Sequence[int | str]:
+    """CUDA may leave an unhealthy GPU out of its count, so then numbers can't be trusted."""
+    uuids = {number: each.uuid for number, each in enumerate(gpus.devices) if gpus.problems}
+    return [uuids.get(device) or device for device in run.devices]
+
+
+def _default_env(start: Start, spec: Task) -> dict[str, str]:
+    gpus, env = len(start.run.devices), {}
+    # Under Slurm's commands, as under Slurm, a script divides its cores among its own steps.
+    is_slurms = any(name.startswith("SLURM_") for name in spec.env or ())
+    if (cores := start.run.resources.numbers.get("cpu", 0)) and not is_slurms:
+        # As a rule each GPU has a process, and each of those would start this many threads.
+        env["OMP_NUM_THREADS"] = str(max(int(cores) // max(gpus, 1), 1))
+    if gpus > 1 and not is_slurms:
+        env["PET_NPROC_PER_NODE"] = str(gpus)
+    if spec.image:  # The image knows nothing of this user.
+        env |= {"HOME": "/tmp", "USER": start.user, "LOGNAME": start.user}
+    return env
 
 
 def _gang_env(gang: Gang, gpus: int) -> dict[str, str]:
@@ -120,7 +155,8 @@ def _gang_env(gang: Gang, gpus: int) -> dict[str, str]:
     values = {
         "RANK": gang.rank,
         "NODE_RANK": gang.rank,
-        "LOCAL_RANK": 0,
+        # Lightning takes this to mean that the node's other processes are started for it.
+        **({"LOCAL_RANK": 0} if gpus <= 1 else {}),
         "WORLD_SIZE": gang.size,
         "MASTER_ADDR": gang.address,
         "MASTER_PORT": gang.port,

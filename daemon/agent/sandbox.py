@@ -11,9 +11,9 @@ from pathlib import Path
 
 import msgspec
 
-from allotd.daemon.agent import cgroups, containers, processes, scratch
+from allotd.daemon.agent import cgroups, containers, device_filter, processes, scratch
 from allotd.daemon.agent.account import Account, CannotStart
-from allotd.daemon.agent.folder import Plan
+from allotd.daemon.agent.folder import CONTAINER_ID, Plan
 from allotd.projections.views.streams import Open
 
 Stdio = tuple[int, int, int]
@@ -45,9 +45,11 @@ class Sandbox:
         secrets = account.read_env_file(plan.env_file) if plan.env_file else {}
         if plan.container:
             exported = containers.passable(exported)
-        self._env = {**exported, **plan.env, **secrets, **plan.fixed_env}
+        self._env = {**plan.default_env, **exported, **plan.env, **secrets, **plan.fixed_env}
         if self.cgroup:
-            cgroups.create(self.cgroup, plan.cores, plan.memory)
+            cgroups.create(self.cgroup, plan.cores, plan.memory, plan.cpus)
+            if plan.closed_gpus:
+                device_filter.forbid(self.cgroup, plan.closed_gpus)
         return remark
 
     def start(self, stdio: Stdio, env: Mapping[str, str], *, terminal: bool = False) -> int:
@@ -56,6 +58,7 @@ class Sandbox:
         if not plan.container:
             return self._spawn(self._command, self._on_host(env), stdio, terminal)
         options = containers.stdio_options(stdin=plan.interactive, terminal=terminal)
+        options.append(f"--cidfile={self.home / CONTAINER_ID}")
         options += containers.mount_options(plan.container, self.account, self._scratch)
         plan = msgspec.structs.replace(plan, command=self._command, workdir=self._workdir)
         command = containers.command(plan, self.account, env, self.home / "env", options)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
+from allotd.daemon.agent import cgroups
 from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.messages import Measured, Run, Stray
 from allotd.daemon.agent.strays import is_heavy
@@ -17,6 +18,7 @@ from allotd.daemon.agent.tasks import run_of
 from allotd.events.quantities import Resources
 
 _KERNEL_THREADS = 2
+_CONTAINER_ID = re.compile(r"(?<!conmon-)[0-9a-f]{64}")
 _SHORTEST_STRAY_SECONDS = 5
 
 
@@ -33,26 +35,35 @@ class _Sample(NamedTuple):
 class Sensor:
     def __init__(self, gpus: Gpus, devices: int, *, strays: bool) -> None:
         self._gpus = gpus
-        self._devices = devices
+        self.devices = devices
+        """How many of the GPUs the node offers."""
         self._strays = strays
         self._baseline: dict[psutil.Process, _Sample] = {}
         psutil.cpu_percent()
 
-    def measure(self, tasks: Mapping[int, Run], *, whole: bool) -> Measured:
-        """`tasks` is by supervisor. CPU use is the mean since the last `whole` measurement."""
+    def measure(
+        self, tasks: Mapping[int, Run], containers: Mapping[int, str] = {}, *, whole: bool
+    ) -> Measured:
+        """Tasks, and their containers' ids, are by supervisor. CPU use is the mean since the last
+        `whole` measurement.
+        """
         samples = {each.process.pid: each for each in _sample()} if tasks or self._strays else {}
         children = defaultdict(list)
         for sample in samples.values():
             children[sample.parent].append(sample)
         trees = {pid: _descendants(pid, children) for pid in tasks}
+        inside = _in_containers(samples.values(), containers)
+        engines = [sample for pid in inside for sample in trees[pid]]
+        trees |= inside
         measured = Measured({run.id: self._task_use(run, trees[pid]) for pid, run in tasks.items()})
         if whole:
-            busy = self._gpus.busy() if self._devices else {}
+            busy = self._gpus.busy() if self.devices else {}
             measured.node = self._node_use(sum(busy.values()))
             measured.gpus = self._gpu_use(tasks, trees, busy)
             if self._strays:
                 ours = [
                     *_descendants(os.getpid(), children),
+                    *engines,
                     *(s for t in trees.values() for s in t),
                 ]
                 known = {os.getpid(), *tasks, *(sample.process.pid for sample in ours)}
@@ -90,7 +101,7 @@ class Sensor:
             "cpu": round(psutil.cpu_percent() * 10 * (psutil.cpu_count() or 1)),
             "memory": memory.total - memory.available,
         }
-        return Resources({**use, "gpu": round(busy_gpus * 1000)} if self._devices else use)
+        return Resources({**use, "gpu": round(busy_gpus * 1000)} if self.devices else use)
 
     def _find_strays(
         self, samples: dict[int, _Sample], known: set[int], runs: Collection[Run]
@@ -99,7 +110,7 @@ class Sensor:
         gpu_users = {
             pid: offered
             for pid, devices in self._gpus.users().items()
-            if (offered := {device for device in devices if device < self._devices})
+            if (offered := {device for device in devices if device < self.devices})
         }
         groups = defaultdict(list)
         for pid, sample in samples.items():
@@ -113,7 +124,7 @@ class Sensor:
             stray = _stray(use, devices)
             eldest = min((member.process for member in members), key=psutil.Process.create_time)
             old_enough = devices or time.time() - eldest.create_time() >= _SHORTEST_STRAY_SECONDS
-            # A container's processes are the engine's children, but carry their run's key.
+            # One of a container that has only just started is known by its run's key.
             if is_heavy(stray.resources, 0.5) and old_enough and run_of(eldest) not in keys:
                 with suppress(psutil.Error):
                     strays[f"{_word(eldest.username())}/{_word(eldest.name())}.{group}"] = stray
@@ -150,6 +161,16 @@ def _descendants(pid: int, children: Mapping[int, list[_Sample]]) -> list[_Sampl
             if found.setdefault(child.process.pid, child) is child:
                 waiting.append(child.process.pid)
     return list(found.values())
+
+
+def _in_containers(samples: Iterable[_Sample], ids: Mapping[int, str]) -> dict[int, list[_Sample]]:
+    """They may be the engine's children, and may have written over their variables."""
+    supervisors, found = {id: pid for pid, id in ids.items()}, defaultdict(list)
+    for sample in samples if ids else ():
+        named = _CONTAINER_ID.findall(cgroups.of_process(sample.process.pid))
+        if pid := next(filter(None, map(supervisors.get, named)), None):
+            found[pid].append(sample)
+    return dict(found)
 
 
 def _fair_memory(sample: _Sample) -> int:

@@ -4,7 +4,7 @@ import asyncio
 import random
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -15,10 +15,13 @@ from msgspec.structs import replace
 from allotd.api.client import Client, Unreachable, route
 from allotd.api.client.streams import Stream
 from allotd.daemon.agent import hardware, outputs, streams
+from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.health import check_health
 from allotd.daemon.agent.journal import Journal
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.agent.messages import (
     Delivered,
+    Described,
     Discard,
     Disconnected,
     Effect,
@@ -35,6 +38,7 @@ from allotd.daemon.agent.messages import (
     Undelivered,
     Watch,
 )
+from allotd.daemon.agent.pinning import Cpus
 from allotd.daemon.agent.plans import TaskSettings
 from allotd.daemon.agent.sensor import Sensor
 from allotd.daemon.agent.staging import Stager
@@ -50,6 +54,7 @@ from allotd.events.errors import (
     Unavailable,
 )
 from allotd.events.facts import AGENT_ID_LABEL, AGENT_VERSION_LABEL, AllocationEnded, NodeRegistered
+from allotd.events.quantities import WHOLE_GPU
 from allotd.events.versions import API_VERSION
 from allotd.projections.views.assignments import Assignments, Output, OutputRead, StreamRequest
 from allotd.projections.views.streams import Closed, Open
@@ -66,6 +71,7 @@ _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _MEMORY_CHECK_SECONDS = 1.0
 _TRIM_SECONDS = 60
+_CHECK_SECONDS = 60
 _TAILS_AT_ONCE = 64
 # Measuring slows down on a machine with many processes, to stay within these parts of a core.
 _MEMORY_CHECK_DUTY = 0.05
@@ -73,21 +79,26 @@ _SURVEY_DUTY = 0.005
 
 
 class Settings(Struct, frozen=True):
-    """`survey` is the seconds between looks at the whole machine. `kept_output` is in bytes."""
+    """`describe` gives the node as it is now. `survey` is the seconds between looks at the whole
+    machine. `kept_output` is in bytes.
+    """
 
     data: Path
-    registration: NodeRegistered
+    describe: Callable[[], NodeRegistered]
     users: Users
     tasks: TaskSettings
     survey: float
     kept_output: int
+    finds_strays: bool
+    health_check: str | None
+    health_interval: float
 
 
-async def run_agent(settings: Settings, client: Client, sensor: Sensor) -> None:
+async def run_agent(settings: Settings, client: Client, gpus: Gpus) -> None:
     """Until cancelled. Tasks go on running after that, for the next agent to pick up."""
     with closing(Journal(settings.data / "journal.db")) as journal:
         async with asyncio.TaskGroup() as group:
-            await _Service(settings, client, sensor, journal, group).run()
+            await _Service(settings, client, gpus, journal, group).run()
 
 
 class _Service:
@@ -95,21 +106,24 @@ class _Service:
         self,
         settings: Settings,
         client: Client,
-        sensor: Sensor,
+        gpus: Gpus,
         journal: Journal,
         group: asyncio.TaskGroup,
     ) -> None:
         self._settings = settings
         self._client = client
-        self._sensor = sensor
+        self._gpus = gpus
+        self._sensor = Sensor(gpus, 0, strays=settings.finds_strays)
         self._journal = journal
         self._group = group
         self._node = settings.tasks.node
         self._id = journal.agent_id()
-        own = {AGENT_ID_LABEL: self._id, AGENT_VERSION_LABEL: str(API_VERSION)}
+        self._health_problem: str | None = None
+        self._task_failed = asyncio.Event()
+        self._cpus = hardware.find_cpus(settings.tasks.cgroup)
         self._agent = Agent(
             self._node,
-            replace(settings.registration, labels=(settings.registration.labels or {}) | own),
+            self._described().registration,
             settings.users,
             journal.load(),
             hardware.boot_id(),
@@ -118,7 +132,7 @@ class _Service:
         self._inbox: asyncio.Queue[Stimulus] = asyncio.Queue()
         self._tell = self._inbox.put_nowait
         self._tasks = Tasks(
-            settings.data / "runs", settings.tasks, Stager(client), self._tell, group
+            settings.data / "runs", settings.tasks, gpus, Stager(client), self._tell, group
         )
         self._booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
         self._longest_backoff = _LONGEST_BACKOFF_SECONDS
@@ -128,11 +142,13 @@ class _Service:
         with closing(self._tasks):
             self._tasks.warm_up()
             self._carry_out([self._agent.recover()])
-            # Strays are known before the node registers, so their room is never offered.
+            # Strays and faults are known before the node registers, so that room is never offered.
+            await self._check_health()
             await self._measure(whole=True)
             # Events from while no agent ran are reported in order, as times may only increase.
             self._handle(sorted(self._waiting(), key=lambda each: -getattr(each, "ago", 0)))
-            for loop in (self._poll(), self._keep_measuring(), self._keep_trimming()):
+            checking = self._keep_measuring(), self._keep_checking_health()
+            for loop in (self._poll(), *checking, self._keep_trimming()):
                 self._group.create_task(loop)
             while True:
                 self._handle([await self._inbox.get(), *self._waiting()])
@@ -147,6 +163,8 @@ class _Service:
             if isinstance(stimulus, Exited):
                 code, cause = stimulus.code, stimulus.message
                 log.info("task ended", allocation=stimulus.id, exit_code=code, cause=cause)
+                if code != 0 and stimulus.interrupted != "agent":
+                    self._task_failed.set()
             for read in stimulus.reads if isinstance(stimulus, Assignments) else ():
                 self._group.create_task(self._answer(read))
             for request in stimulus.streams if isinstance(stimulus, Assignments) else ():
@@ -287,12 +305,51 @@ class _Service:
         tasks = {pid: running[id] for id, pid in self._tasks.supervisors.items() if id in running}
 
         def measure() -> tuple[Stimulus, float]:
-            began = time.thread_time()
-            return self._sensor.measure(tasks, whole=whole), time.thread_time() - began
+            began, has_engine = time.thread_time(), self._settings.tasks.engine
+            ids = {pid: self._tasks.container_of(run) for pid, run in tasks.items() if has_engine}
+            containers = {pid: id for pid, id in ids.items() if id}
+            return self._sensor.measure(tasks, containers, whole=whole), time.thread_time() - began
 
+        if whole:
+            await asyncio.to_thread(self._gpus.refresh)
+            self._tell(self._described())
         measured, cost = await asyncio.to_thread(measure)
         self._tell(measured)
         return cost
+
+    def _described(self) -> Described:
+        found = self._settings.describe()
+        self._sensor.devices = offered = found.capacity.gpu // WHOLE_GPU
+        own = {AGENT_ID_LABEL: self._id, AGENT_VERSION_LABEL: str(API_VERSION)}
+        registration = replace(
+            found,
+            labels=(found.labels or {}) | own,
+            device_groups=self._gpus.groups(offered) or None,
+            unhealthy_devices=tuple(n for n in self._gpus.problems if n < offered) or None,
+            health_problem=self._health_problem,
+        )
+        return Described(registration, Cpus(self._cpus, tuple(d.cpus for d in self._gpus.devices)))
+
+    async def _check_health(self) -> None:
+        if command := self._settings.health_check:
+            problem = await check_health(
+                command, max(self._settings.health_interval, _CHECK_SECONDS)
+            )
+            # Its words may hold a time or a count, and each change would be an event.
+            if bool(problem) != bool(self._health_problem):
+                log.warning(
+                    "the health check fails" if problem else "the health check passes",
+                    cause=problem,
+                )
+                self._health_problem = problem
+                self._tell(self._described())
+
+    async def _keep_checking_health(self) -> None:
+        while self._settings.health_check:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._task_failed.wait(), self._settings.health_interval)
+            self._task_failed.clear()
+            await self._check_health()
 
     async def _keep_trimming(self) -> None:
         trimmed: list[str] = []

@@ -200,10 +200,11 @@ class Supervisor:
 
     def _send(self, name: str, to: Audience) -> None:
         number, container = processes.number_of(name), self._plan.container
-        if container and name != "TERM":
-            # The engine's own processes must not get it, and would not pass it on.
-            if to != "steps":
-                containers.send_signal(container, name)
+        if container:
+            # The engine's own processes must not get it: they would die of it, or pass it on again.
+            is_missing = to != "steps" and not containers.send_signal(container, name)
+            if is_missing and self._kill_at < math.inf:  # Its image may still be on the way.
+                processes.send(signal.SIGTERM, *self._all())
             marks = (f"{self._sandbox.home.name}.{step}" for step in self._steps - {self._main})
             for mark in marks if to != "main" else ():
                 processes.send(number, processes.marked(folder.STEP_VARIABLE, mark))

@@ -18,6 +18,7 @@ from msgspec.structs import astuple
 
 from allotd.daemon.agent import cgroups, containers, control, folder, processes, scratch
 from allotd.daemon.agent.descriptors import readable
+from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.messages import (
     Exited,
     Run,
@@ -42,12 +43,14 @@ class Tasks:
         self,
         runs: Path,
         settings: TaskSettings,
+        gpus: Gpus,
         stager: Stager,
         tell: Callable[[Stimulus], None],
         group: asyncio.TaskGroup,
     ) -> None:
         self._runs = runs
         self._settings = settings
+        self._gpus = gpus
         self._stager = stager
         self._tell = tell
         self._group = group
@@ -58,6 +61,12 @@ class Tasks:
 
     def folder_of(self, run: Run) -> Path:
         return self._runs / run.key
+
+    def container_of(self, run: Run) -> str | None:
+        """The engine's id for it, which is in the name of its cgroup."""
+        with suppress(OSError):
+            return (self.folder_of(run) / folder.CONTAINER_ID).read_text().strip() or None
+        return None
 
     def warm_up(self) -> None:
         with suppress(OSError):
@@ -123,7 +132,7 @@ class Tasks:
         try:
             with ExitStack() as stack:
                 home.mkdir(0o700, parents=True, exist_ok=True)
-                plan = make_plan(start, self._settings, files, env)
+                plan = make_plan(start, self._settings, self._gpus, files, env)
                 descriptors = [stack.enter_context(control.in_memory_file(plan))]
                 # The FIFOs travel open, so there is no moment when it runs but looks dead.
                 for name in (folder.ALIVE, folder.CONTROL):

@@ -61,6 +61,7 @@ _command(OPERATE, "config", "operate:config", "Show or replace the queues and sc
 _command(OPERATE, "cordon", "operate:cordon", "Place nothing new on nodes.")
 _command(OPERATE, "drain", "operate:drain", "Cordon nodes, and empty them.")
 _command(OPERATE, "uncordon", "operate:uncordon", "End a cordon or a drain.")
+_command(OPERATE, "window", "windows:window", "Keep nodes for maintenance, or book them.")
 _command(OPERATE, "clock", "operate:clock", "Show or correct the time that events are dated by.")
 _command(DATA, "usage", "usage:usage", "Sum CPU, memory and GPU hours by queue, user and job.")
 _command(DATA, "simulate", "simulate:simulate", "Replay work against other configs or nodes.")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from allotd.api.client import Client
 from allotd.daemon.importing.identity import content_id
 from allotd.daemon.importing.jobs import in_order, objection
+from allotd.daemon.importing.labelling import labelled
 from allotd.daemon.importing.nodes import known_nodes, reconcile
 from allotd.daemon.importing.requeues import requeued_runs
 from allotd.events import limits
@@ -37,6 +38,7 @@ class Planner:
         entries = list(self._acceptable(entries))
         if not self._reading.is_live:
             entries = await in_order(entries, self._client)
+        entries += await labelled(entries, self._client, self._reading)
         if self._client:
             await reconcile(entries, self._client, self._reading)
             with suppress(Forbidden):  # An agent's token may post, but not read.

@@ -114,6 +114,7 @@ class Jobs:
             queues = ", ".join(sorted(filter(None, named))[:5])
             raise CannotPlace("Refused", f"The pods of its gang name different queues: {queues}")
         uids = tuple(tuple(pod.uid for pod in members) for _, members in groups)
+        names = tuple(tuple(pod.name for pod in members) for _, members in groups)
         spec = JobSubmitted(
             tuple(task for task, _ in groups),
             next(iter(named), None) or self._queues.get(namespace, DEFAULT_QUEUE),
@@ -123,7 +124,7 @@ class Jobs:
             name=name[:_NAME_CHARACTERS],
             preempts=all(pod.needs.preempts for pod in pods),
         )
-        spec = replace(spec, pods=Pods(self._name, namespace, uids, digest((spec, uids))))
+        spec = replace(spec, pods=Pods(self._name, namespace, uids, names, digest((spec, uids))))
         # One that the daemon can't read would cost a round trip of its whole batch.
         try:
             if len(text := codec.encode(spec)) > limits.EVENT_BYTES - _ENVELOPE_BYTES:

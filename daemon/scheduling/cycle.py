@@ -61,7 +61,7 @@ class Cycle:
 
     @cached_property
     def table(self) -> ScratchTable:
-        return ScratchTable(self.caches.table)
+        return ScratchTable(self.caches.table, self.now)
 
     @cached_property
     def queues(self) -> dict[str, Queue]:

@@ -15,6 +15,7 @@ from allotd.daemon.scheduling.reconcile.config import release_disallowed_room
 from allotd.daemon.scheduling.reconcile.jobs import JobReconciler
 from allotd.daemon.scheduling.reconcile.nodes import NodeReconciler
 from allotd.daemon.scheduling.reconcile.retention import Archiver
+from allotd.daemon.scheduling.reconcile.windows import close_ended_windows
 from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.projections.fit.task_classes import task_class_of
@@ -66,6 +67,7 @@ class Scheduler:
         cycle = Cycle(self.caches, self._policy, now)
         self._jobs.run(cycle, changes)
         self._nodes.run(cycle, changes)
+        close_ended_windows(cycle)
         self._archiver.follow(cycle, changes)
         if self._feed.behind:
             # The caches are out of date, so nothing may be placed or archived by them.

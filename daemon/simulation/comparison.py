@@ -35,6 +35,15 @@ def compare(summaries: Sequence[Summary]) -> list[Section]:
         for name, title in RESOURCE_NAMES.items()
         if any(values := [each.utilisation.get(name) for each in summaries])
     ]
+    # These are shown only where a scenario gives them a meaning.
+    moves, largest, closeness = list[Row](), list[Row](), list[Row]()
+    if any(each.moves for each in summaries):
+        moves.append(row("Moves", lambda each: each.moves, _count, LESS))
+        for gpus in list(summaries[0].waits_by_gpus)[-3:]:
+            means = [each.waits_by_gpus[gpus].mean for each in summaries]
+            largest.append(_row(f"Mean wait of {gpus}-GPU jobs", means, describe_duration, LESS))
+    if any(each.gangs_that_fit_one_domain for each in summaries):
+        closeness.append(row("Gangs in one domain, of those that fit", _closeness, percent, MORE))
     return [
         Section(
             "Work",
@@ -52,13 +61,15 @@ def compare(summaries: Sequence[Summary]) -> list[Section]:
                 row("Median wait", lambda each: each.waits.median, describe_duration, LESS),
                 row("95th percentile wait", lambda each: each.waits.p95, describe_duration, LESS),
                 row("Longest wait", lambda each: each.waits.longest, describe_duration, LESS),
+                *largest,
             ],
         ),
-        Section("Utilisation", utilisation),
+        Section("Utilisation", utilisation + closeness),
         Section(
             "Evictions",
             [
                 row("Evictions", lambda each: each.evictions, _count, LESS),
+                *moves,
                 row("CPU hours thrown away", lambda each: each.wasted_cpu_hours, _hours, LESS),
                 row("GPU hours thrown away", lambda each: each.wasted_gpu_hours, _hours, LESS),
             ],
@@ -97,6 +108,11 @@ def compare_queues(summaries: Sequence[Summary]) -> Iterator[Section]:
 
 def percent(share: float) -> str:
     return f"{share:.1%}"
+
+
+def _closeness(summary: Summary) -> float | None:
+    could = summary.gangs_that_fit_one_domain
+    return summary.gangs_in_one_domain / could if could else None
 
 
 def _row(

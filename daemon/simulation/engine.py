@@ -28,8 +28,13 @@ _RUNNING = AllocationStatus("running")
 
 class Simulation:
     def __init__(
-        self, workload: Workload, scenario: Scenario, stop_seconds: float = STOP_SECONDS
+        self,
+        workload: Workload,
+        scenario: Scenario,
+        stop_seconds: float = STOP_SECONDS,
+        topology: tuple[str, ...] = (),
     ) -> None:
+        """Gangs are measured by `topology`, whatever the scenario's config has."""
         steps = chain(scenario.configs, scenario.cluster, workload.work)
         self.state = Projection()
         self.state.rules = RULES
@@ -42,7 +47,7 @@ class Simulation:
         self._now = min(at for at, each in workload.work if isinstance(each.data, JobSubmitted))
         self._scheduler = Scheduler(self.state)
         self._changes = self.state.watch()
-        self._recorder = Recorder(self.state, self._now)
+        self._recorder = Recorder(self.state, self._now, topology)
         self._ends: list[tuple[float, int, str, Outcome]] = []
         self._order = count()
         self._stopping: set[str] = set()
@@ -141,6 +146,7 @@ class Simulation:
         self._apply(Record(seq, str(seq), source, subject, now, now, source, data))
 
     def _apply(self, record: Record[Any]) -> None:
+        self._recorder.before(record)
         self.state.apply(record)
         self._recorder.note(record)
 

@@ -16,7 +16,13 @@ from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 
-_WORK = (commands.JobSubmitted, commands.JobUpdated, commands.TasksCommand, decisions.TokenIssued)
+_WORK = (
+    commands.JobSubmitted,
+    commands.JobUpdated,
+    commands.TasksCommand,
+    commands.JobWithdrawn,
+    decisions.TokenIssued,
+)
 _OCCUPANCY = (facts.AllocationReported, facts.AllocationEnded)
 _ARCHIVING = (decisions.JobArchived, decisions.AllocationArchived)
 
@@ -93,7 +99,7 @@ def _shapes_a_node(record: Record[Any]) -> bool:
         return replace(data, usage=None) != facts.NodeUpdated()
     # The daemon cordons a node because of how its own placements went.
     by_policy = isinstance(data, commands.NodeCordoned) and record.source == DAEMON
-    return data.ABOUT == "node" and not by_policy
+    return data.ABOUT in ("node", "window") and not by_policy
 
 
 def _open_to_all(record: Record[Any]) -> Record[Any]:

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from allotd.daemon.simulation.closeness import Closeness
 from allotd.daemon.simulation.fairness import between_queues, jain
 from allotd.events.data import DAEMON
-from allotd.events.decisions import AllocationPreempted, JobPlaced
+from allotd.events.decisions import AllocationMoved, AllocationPreempted, JobPlaced
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import GPU, WHOLE_GPU, scale
 from allotd.events.record import Record
@@ -72,6 +73,12 @@ class Summary(Struct):
     job_fairness: float
     queue_fairness: float | None
     queues: dict[str, QueueSummary]
+    moves: int = 0
+    waits_by_gpus: dict[str, Waits] = {}
+    """Of the jobs that ask for each number of GPUs, rounded up."""
+    gangs_that_fit_one_domain: int = 0
+    gangs_in_one_domain: int = 0
+    """Of those that did when they were placed, in the narrowest domains of the topology."""
 
 
 class Result(Struct):
@@ -84,7 +91,8 @@ class Result(Struct):
 
 
 class Recorder:
-    def __init__(self, state: Projection, start: float) -> None:
+    def __init__(self, state: Projection, start: float, topology: tuple[str, ...]) -> None:
+        self._closeness, self._moves = Closeness(state, topology), 0
         self._state, self._start, self._last_change = state, start, start
         self._first_placed: dict[str, float] = {}
         self._evicted: Counter[str] = Counter()
@@ -96,6 +104,10 @@ class Recorder:
         self._contended, self._evenness = Curve(), Curve()
         self._shares: dict[str, Curve] = {}
 
+    def before(self, record: Record[Any]) -> None:
+        if isinstance(record.data, JobPlaced):
+            self._closeness.note(self._state.jobs[record.subject], record.data.allocations)
+
     def note(self, record: Record[Any]) -> None:
         """Is shown each record, once it is applied."""
         state, data = self._state, record.data
@@ -103,6 +115,8 @@ class Recorder:
             self._first_placed.setdefault(record.subject, record.recorded)
         elif isinstance(data, AllocationPreempted):
             self._evicted[state.jobs[state.allocations[record.subject].job or ""].queue] += 1
+        elif isinstance(data, AllocationMoved):
+            self._moves += 1
         elif isinstance(data, AllocationEnded):
             allocation = state.allocations[record.subject]
             if allocation.placed is None:
@@ -135,8 +149,11 @@ class Recorder:
         jobs = list(self._state.jobs.values())
         duration = self._last_change - self._start
         by_queue: dict[str, list[Job]] = {}
+        by_gpus: dict[int, list[float]] = {}
         for job in jobs:
             by_queue.setdefault(job.queue, []).append(job)
+            asked = sum(task.resources.gpu * task.count for task in job.spec.tasks)
+            by_gpus.setdefault(math.ceil(asked / WHOLE_GPU), []).append(self._wait(job))
         waits = sorted(map(self._wait, jobs))
         summary = Summary(
             name=name,
@@ -157,6 +174,12 @@ class Recorder:
             job_fairness=round(jain([self._served(job) for job in jobs]), 6),
             queue_fairness=_ratio(self._evenness, self._contended, duration),
             queues={path: self._queue(path, by_queue[path], duration) for path in sorted(by_queue)},
+            moves=self._moves,
+            waits_by_gpus={
+                str(gpus): _summarise(sorted(by_gpus[gpus])) for gpus in sorted(by_gpus)
+            },
+            gangs_that_fit_one_domain=self._closeness.could,
+            gangs_in_one_domain=self._closeness.did,
         )
         return Result(
             summary, waits, self._utilisation, self._waiting, self._evictions, self._shares

@@ -6,10 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
+import psutil
+import structlog
 
 from allotd.events.log.store import StoreError
 
 DRAFT_SUFFIX = ".draft"
+
+
+_NETWORK_FILE_SYSTEMS = {
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afs", "9p", "sshfs"),
+    *("lustre", "gpfs", "beegfs", "ceph", "glusterfs", "wekafs"),
+}
 
 
 def lock_folder(folder: Path) -> filelock.BaseFileLock:
@@ -26,6 +34,20 @@ def lock_folder(folder: Path) -> filelock.BaseFileLock:
     except OSError as error:
         raise StoreError(f"can't use {folder} as the data folder: {error.strerror}") from None
     return lock
+
+
+def warn_if_on_network(folder: Path) -> None:
+    """SQLite's write-ahead log needs shared memory and locks, which these may not give."""
+    path, mounts = folder.resolve(), psutil.disk_partitions(all=True)
+    holding = [each for each in mounts if path.is_relative_to(each.mountpoint)]
+    mount = max(reversed(holding), key=lambda each: len(each.mountpoint), default=None)
+    if mount and mount.fstype.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS:
+        structlog.get_logger().warning(
+            "the data folder is on a network file system, where SQLite can lose or corrupt "
+            "records; name a local one with --data",
+            folder=str(path),
+            file_system=mount.fstype,
+        )
 
 
 def write_whole(path: Path, content: bytes, mode: int = 0o600) -> None:

@@ -12,13 +12,14 @@ from allotd.events.parser.dialects import alibaba, native, tables, volcano, yuni
 from allotd.events.parser.dialects.kudo import DIALECTS
 from allotd.events.parser.dialects.kudo.reader import KudoReader, dialects_of
 from allotd.events.parser.dialects.manifests import Manifests, is_manifest
-from allotd.events.parser.dialects.slurm import history, nodes, sbatch, sinfo
+from allotd.events.parser.dialects.slurm import history, nodes, sbatch, sinfo, topology
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text import rows
 from allotd.events.parser.text.documents import WATCH_EVENT, Document, is_json, read_documents
 from allotd.events.parser.text.source import Source
 from allotd.events.quoting import quoted
+from allotd.events.slurm.topology import START as TOPOLOGY_START
 
 Format = Literal[
     "allotd",
@@ -98,6 +99,8 @@ def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entr
     is_yaml = not format and _YAML_START.match(head)
     if format in (None, "slurm") and sbatch.START.search(head) and not is_yaml:
         return sbatch.read_script(source, reading)
+    if format in (None, "slurm") and TOPOLOGY_START.search(head):
+        return topology.read_levels(source, reading)
     if header := rows.find_header(head, layouts):
         return rows.read_rows(source, header, reading)
     if format in (None, "slurm") and nodes.START.search(head):

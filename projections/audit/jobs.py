@@ -54,7 +54,7 @@ def may_be_nominated(pending: PendingState, record: Record[decisions.JobClaimed]
     job = _job(pending, record)
     if not is_eligible(pending, job):
         yield f"job {job.id} is not admitted, is held, or waits for another"
-    if {"preempt", "reclaim"}.isdisjoint(pending.state.config.actions):
+    if {"preempt", "reclaim", "consolidate"}.isdisjoint(pending.state.config.actions):
         yield "no action that evicts is configured"
 
 

@@ -16,7 +16,12 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
 from allotd.projections.state.totals import Totals, add, total
 
-_STOPS = (decisions.AllocationPreempted, decisions.AllocationDismissed, decisions.AllocationGivenUp)
+_STOPS = (
+    decisions.AllocationPreempted,
+    decisions.AllocationDismissed,
+    decisions.AllocationGivenUp,
+    decisions.AllocationMoved,
+)
 
 
 @dataclass
@@ -48,6 +53,7 @@ class PendingState:
         self.placed_on: dict[str, str] = {}
         """A node that each job was placed on."""
         self.nodes: defaultdict[str, NodeUse] = defaultdict(NodeUse)
+        self.has_reserved_room = bool(state.reserving)
         self.census = Census()
         """The tasks that were placed."""
         self.worked_out: dict[Hashable, Any] = {}
@@ -90,6 +96,12 @@ class PendingState:
             case decisions.JobPlaced(allocations=placements):
                 for placement in placements:
                     self._place(subject, placement)
+            case decisions.AllocationMoved(to=slot):
+                job = self.state.jobs[self.state.allocations[subject].job or ""]
+                self._use(job.id, self.placement_in(job, slot))
+                self.has_reserved_room = True
+            case decisions.JobClaimed() | decisions.JobReserved():
+                self.has_reserved_room = True
             case decisions.JobRetrying() | decisions.JobHeld():
                 self.paused.add(subject)
             case decisions.JobFinished(status=outcome):
@@ -99,10 +111,17 @@ class PendingState:
             case decisions.RulesAdopted(edition=edition):
                 self.rules = edition
 
+    def placement_in(self, job: Job, slot: Slot) -> Placement:
+        size = job.group(slot.task).task.resources
+        return Placement(f"a task of job {job.id}", slot.task, 0, slot.node, size, slot.devices)
+
     def _place(self, job: str, placement: Placement) -> None:
         self.allocation_ids.add(placement.id)
         self.indexes[job, placement.task].add(placement.index)
         self.placed_on[job] = placement.node
+        self._use(job, placement)
+
+    def _use(self, job: str, placement: Placement) -> None:
         use, resources = self.nodes[placement.node], placement.resources
         add(use.resources, resources.units)
         use.tasks[job, placement.task] += 1

@@ -15,7 +15,7 @@ from allotd.projections.state.totals import total
 
 _UNUSED = NodeUse()
 # A commit's records are stamped slightly later than the time that the scheduler decided at.
-_STAMPING_SECONDS = 0.1
+STAMPING_SECONDS = 0.1
 
 
 def tasks_wait(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
@@ -56,7 +56,7 @@ def room(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
             yield f"node {id} is not ready"
             continue
         used = pending.nodes.get(id, _UNUSED)
-        yield from _node_has_room(node, used, here)
+        yield from node_has_room(node, used, here)
         job, tasks = state.jobs[record.subject], node.tasks + used.count + len(here)
         if tasks > 1 and (
             node.exclusive_tasks
@@ -108,11 +108,7 @@ def loan_ends_in_time(pending: PendingState, record: Record[JobPlaced]) -> Itera
     ends = record.recorded + pending.state.jobs[record.subject].time_limit
     for id in record.data.lenders:
         reserved = pending.state.reserving[id].reserved if id in pending.state.reserving else None
-        if (
-            reserved is None
-            or reserved.starts is None
-            or ends > reserved.starts + _STAMPING_SECONDS
-        ):
+        if reserved is None or reserved.starts is None or ends > reserved.starts + STAMPING_SECONDS:
             yield f"job {record.subject} would not end before the reservation of {id} starts"
 
 
@@ -132,7 +128,7 @@ def slots(pending: PendingState, record: Record[JobReserved | JobClaimed]) -> It
         yield from constraints.of_slot(pending, job, name, node)
 
 
-def _node_has_room(node: Node, used: NodeUse, placements: list[Placement]) -> Iterator[str]:
+def node_has_room(node: Node, used: NodeUse, placements: list[Placement]) -> Iterator[str]:
     for name, units in total(each.resources.units for each in placements).items():
         taken = sum(
             totals.get(name, 0) for totals in (node.allocated, node.occupied, used.resources)
@@ -142,9 +138,16 @@ def _node_has_room(node: Node, used: NodeUse, placements: list[Placement]) -> It
     if used.count + len(placements) > node.free_tasks:
         yield f"node {node.id} takes at most {node.max_tasks} tasks"
     if on_gpus := [each for each in placements if each.resources.gpu or each.devices]:
-        free = [left - used.devices[device] for device, left in enumerate(node.layout.free)]
+        free = free_devices(node, used)
         for each in on_gpus:
             yield from _devices(each, free)
+
+
+def free_devices(node: Node, used: NodeUse) -> list[int]:
+    free = enumerate(node.layout.free)
+    return [
+        0 if each in node.unhealthy_devices else left - used.devices[each] for each, left in free
+    ]
 
 
 def _devices(placement: Placement, free: list[int]) -> Iterator[str]:

@@ -7,16 +7,19 @@ from typing import Any
 from allotd.events import commands, facts, limits
 from allotd.events.config import Config
 from allotd.events.decisions import JobPlaced, TokenIssued, TokenRevoked
-from allotd.events.errors import Conflict, Forbidden, NotFound, TooLarge, Unprocessable
+from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unprocessable
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
+from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.constraints.nodes import is_old_agent
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, build_queues, longest_time_limit
+from allotd.projections.state.windows import Window, describe_window
 
 _QUEUES = ("queues", "")
+_WINDOWS = ("windows", "")
 _INDICES = ("indices", "")
 
 
@@ -95,6 +98,7 @@ class CommandChecker:
             self._check_limits(queue, record)
         if record.data.time_limit and (job := self._state.jobs.get(record.subject)):
             self._check_loans(job, record.data.time_limit)
+            self._check_windows(job, record.data.time_limit)
 
     def requeue_requested(self, record: Record[commands.RequeueRequested]) -> None:
         self._refuse_pods(record, "delete them, and their controller makes new ones")
@@ -164,6 +168,29 @@ class CommandChecker:
                 raise Unprocessable(f"queue {path} can't be dropped: it still runs tasks")
         self._queues = self._batch[_QUEUES] = queues
 
+    def window_opened(self, record: Record[WindowOpened]) -> None:
+        window = Window.of(record)
+        if window.end <= window.start:
+            raise Invalid(f"the window would end before it starts: {describe_window(window)}")
+        if window.end <= record.recorded:
+            raise Invalid(f"the window would be over already: {describe_window(window)}")
+        if window.spec.queue is not None and window.spec.queue not in self._queues:
+            raise Unprocessable(f"unknown `queue` {window.spec.queue[:300]!r}")
+        for node in window.spec.nodes or ():
+            if self._last_coming_or_going(node) is None:
+                raise Unprocessable(f"unknown node {node!r}")
+        self._batch[_WINDOWS] = self._windows() | {record.subject}
+        if len(self._windows()) > limits.WINDOWS:
+            raise Unprocessable(f"there can be at most {limits.WINDOWS} windows")
+
+    def window_closed(self, record: Record[WindowClosed]) -> None:
+        if record.subject not in self._windows():
+            raise Unprocessable(f"unknown window {record.subject!r}")
+        self._batch[_WINDOWS] = self._windows() - {record.subject}
+
+    def _windows(self) -> set[str]:
+        return set(self._ahead.get(_WINDOWS, self._state.windows))
+
     def token_issued(self, record: Record[TokenIssued]) -> None:
         if self._token_exists(record.subject):
             raise Conflict(f"the token name {record.subject!r} is in use")
@@ -230,6 +257,22 @@ class CommandChecker:
                     f"`time_limit` can be at most {most}: "
                     f"job {job.id} runs in room that is reserved for job {id}"
                 )
+
+    def _check_windows(self, job: Job, time_limit: float) -> None:
+        """A task that was let in because it would end in time must still do so."""
+        state = self._state
+        is_longer = state.windows and time_limit > job.time_limit
+        for each in state.attempts_of(job.id) if is_longer else ():
+            for window in state.windows.values() if each.live and each.node else ():
+                fitted = not window.bars(job.queue, each.timed_from + job.time_limit)
+                if fitted and window.bars(job.queue, each.timed_from + time_limit):
+                    node = state.nodes[each.node or ""]
+                    if window.covers(node.id, node.labels):
+                        most = describe_duration(window.start - each.timed_from)
+                        raise Unprocessable(
+                            f"`time_limit` can be at most {most}: the window {window.name} "
+                            f"then starts on node {node.id}"
+                        )
 
     def _bound_names(self, record: Record[Any]) -> set[str]:
         """The names that a queue's lists of users can match for this caller. An admin is exempt."""

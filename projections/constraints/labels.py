@@ -30,7 +30,7 @@ class LabelIndex:
         self.rows_by_name: dict[str, int] = {}
         self.rows_by_taint: dict[str, set[int]] = {}
         self._rows_by_label: dict[str, dict[str, set[int]]] = {}
-        self._domains: dict[str, Domains] = {}
+        self._domains: dict[str | tuple[str, ...], Domains] = {}
 
     def add(self, row: int, labels: dict[str, str], taints: tuple[str, ...]) -> None:
         self.size = max(self.size, row + 1)
@@ -68,6 +68,19 @@ class LabelIndex:
                     numbers[row] = number
             self._domains[label] = Domains(np.array(numbers, np.intp), len(rows))
         return self._domains[label]
+
+    def nested_domains(self, labels: tuple[str, ...]) -> Domains:
+        """Those of the last label, told apart by the others: each zone may have a rack 1."""
+        if len(labels) == 1:
+            return self.domains(labels[0])
+        if labels not in self._domains:
+            labelled = self.domains(labels[-1]).numbers < self.domains(labels[-1]).total
+            paths = np.array([self.domains(label).numbers for label in labels])
+            found, inverse = np.unique(paths[:, labelled], axis=1, return_inverse=True)
+            numbers = np.full(self.size, found.shape[1], np.intp)
+            numbers[labelled] = inverse.ravel()
+            self._domains[labels] = Domains(numbers, found.shape[1])
+        return self._domains[labels]
 
 
 def _discard(index: dict[str, set[int]], key: str, row: int) -> None:

@@ -56,10 +56,14 @@ class Selector(NodeConstraint, frozen=True):
 
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:
-        return [
+        return cls.all_of(task.selector) if task.selector else ()
+
+    @classmethod
+    def all_of(cls, selector: Mapping[str, str | tuple[str, ...]]) -> tuple[Self, ...]:
+        return tuple(
             cls(label, (values,) if isinstance(values, str) else tuple(sorted(set(values))))
-            for label, values in sorted((task.selector or {}).items())
-        ]
+            for label, values in sorted(selector.items())
+        )
 
     def filter(self, labels: LabelIndex) -> NodeMask:
         rows = labels.rows_by_value(self.label)

@@ -25,6 +25,7 @@ _FOR_WANT_OF_NODES = {
     "fragmentation",
     "gang",
     "neighbours",
+    "window",
     "reserved",
 }
 _seq = attrgetter("submission.seq")

@@ -15,13 +15,19 @@ from allotd.projections.wording import count, size, some
 
 
 def out_of_service(request: PlacementRequest) -> Cause:
-    """For work that needs nodes which are cordoned, draining or lost."""
+    """For work that needs nodes which are cordoned, draining or lost, or unhealthy GPUs."""
     table, cause = request.table, short_of_room(request)
     useful = np.zeros(len(table), np.bool_)
     for task_class in {part.task_class for part in request.parts}:
         useful |= table.room_for(task_class, empty=True) > 0
-    away = some([table.ids[row] for row in np.flatnonzero(useful & ~table.ready)])
-    cause.message += f". It can't start until a node that is out of service returns: {away}"
+    away = [table.state.nodes[table.ids[row]] for row in np.flatnonzero(useful & ~table.ready)]
+    sick = [table.ids[row] for row in table.unhealthy if useful[row] and request.demand.get("gpu")]
+    names = some([node.id for node in away])
+    ends = [f"a node that is out of service returns: {names}"] * bool(away)
+    ends += [f"an unhealthy GPU is mended, on {some(sick)}"] * bool(sick)
+    cause.message += f". It can't start until {', or '.join(ends)}"
+    if failing := next((node for node in away if node.health_problem), None):
+        cause.message += f". The health check of {failing.id} says: {failing.health_problem[:200]}"
     return cause
 
 

@@ -16,6 +16,7 @@ from allotd.projections.fit.waiting import outranked_by, requests_of, reservers_
 from allotd.projections.state.disruptions import describe_disruptions
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.state.windows import describe_window
 from allotd.projections.views import WhyView
 from allotd.projections.views.entities import eviction_view
 from allotd.projections.wording import AWAITED, count, some
@@ -33,7 +34,7 @@ class Explainer:
 
     def __init__(self, table: NodeTable, now: float) -> None:
         self.state = table.state
-        self._table, self._now = ScratchTable(table), now
+        self._table, self._now = ScratchTable(table, now), now
         self._limits = Limits(self._table, now)
 
     def why(self, job: Job) -> WhyView:
@@ -119,7 +120,7 @@ class _Diagnosis:
                 return Cause("held", f"It will retry {count(failed, 'failed task')} shortly")
             if lost := job.counts["lost"]:
                 return Cause(None, f"It waits for {count(lost, 'lost task')} to return")
-            return Cause(None, "It is not waiting")
+            return self._placed()
         if job.not_before > self._now:
             left = job.not_before - self._now
             message = f"It failed, and will be retried in {describe_duration(left)}"
@@ -131,6 +132,20 @@ class _Diagnosis:
         ]
         undecided = Cause(None, "The scheduler is about to decide on it")
         return min(causes, key=lambda each: each.reason is not None, default=undecided)
+
+    def _placed(self) -> Cause:
+        cause, nodes = Cause(None, "It is not waiting"), self._state.nodes
+        levels = self._state.config.topology if self._job.is_gang else ()
+        attempts = self._state.attempts_of(self._job.id) if levels else []
+        paths = {
+            tuple(map(nodes[a.node].labels.get, levels)) for a in attempts if a.live and a.node
+        }
+        for depth, label in enumerate(levels if paths else (), 1):
+            cause.numbers[label] = len({path[:depth] for path in paths})
+        if cause.numbers:
+            spans = ", ".join(f"{label} {number}" for label, number in cause.numbers.items())
+            cause.message += f". The domains that its gang spans: {spans}"
+        return cause
 
     def _for_request(self, request: PlacementRequest) -> Cause:
         job, table = self._job, self._table
@@ -147,7 +162,8 @@ class _Diagnosis:
         table.release(each.id for each in usable)
         try:
             if not (bindings := self._bindings(request)):
-                found = self._reserved(request, usable) or room.kept_out(request)
+                found = self._in_windows(request) or self._reserved(request, usable)
+                found = found or room.kept_out(request)
                 return found or room.short_of_room(request)
             if limited := self._limits.in_the_way(job, granted_demand(table, bindings), usable):
                 return limited
@@ -162,6 +178,21 @@ class _Diagnosis:
         bindings = bind_now(request, best_fit, {}) or []
         self._table.rollback(savepoint)
         return bindings
+
+    def _in_windows(self, request: PlacementRequest) -> Cause | None:
+        if not (windows := self._table.windows_against(self._job)):
+            return None
+        heedless = PlacementRequest(self._table, self._job, request.group, heeds_windows=False)
+        rows = [binding.location.row for binding in self._bindings(heedless)]
+        window = next((w for w in windows if self._table.covered_by([w])[rows].any()), None)
+        if window is None:
+            return None
+        message = (
+            f"The room that would fit it is in the window {window.name}, {describe_window(window)}"
+        )
+        if (left := window.start - self._now) > 0:
+            message += f". It could start now with a time limit under {describe_duration(left)}"
+        return Cause("window", message, {"window": window.name, "seconds": round(max(left, 0), 3)})
 
     def _reserved(self, request: PlacementRequest, usable: list[Job]) -> Cause | None:
         table, released = self._table, {each.id for each in usable}

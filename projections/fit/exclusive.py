@@ -15,7 +15,7 @@ def granted(table: NodeTable, binding: Binding) -> tuple[Resources, tuple[int, .
     node = table.state.nodes[table.ids[binding.location.row]]
     layout = node.layout
     foreign = (pieces for id, pieces in layout.pieces.items() if not node.allocations[id].job)
-    busy = {device for pieces in foreign for device, _ in pieces}
+    busy = {device for pieces in foreign for device, _ in pieces}.union(node.unhealthy_devices)
     devices = tuple(device for device in range(len(layout.free)) if device not in busy)
     left = minus(node.capacity.units, node.occupied)
     left["gpu"] = len(devices) * WHOLE_GPU

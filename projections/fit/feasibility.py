@@ -13,22 +13,23 @@ def is_infeasible(request: PlacementRequest) -> bool:
 
 
 def needs_unready_node(request: PlacementRequest) -> bool:
-    """Whether feasible work needs a node that is cordoned, draining or lost."""
+    """Whether feasible work needs a node that is out of service, or an unhealthy GPU."""
     table = request.table
-    if np.array_equal(table.ready, table.exists):
+    if not table.unhealthy and np.array_equal(table.ready, table.exists):
         return False
     return not request.room(empty=True, among=table.ready).enough.any()
 
 
 def waits_for_more_than_room(request: PlacementRequest) -> bool:
-    """Whether feasible work needs a node to return, or other tasks to come or go."""
+    """Whether feasible work needs a node to return, a window to end, or neighbours to change."""
     table = request.table
     for part in request.parts:
         rules = part.task_class.neighbours
         # In a gang, what a task must be near may come with it.
-        if rules and part.required and (request.size == 1 or rules.may_be_first):
-            passing = request.without_neighbours(part.task_class, table.ready)
-            if request.kept_out and not table.room_for(part.task_class, empty=True)[passing].any():
+        if part.required and (request.size == 1 or rules is None or rules.may_be_first):
+            passing = request.narrowed(part.task_class, table.ready)
+            room = table.room_for(part.task_class, empty=True) if request.kept_out else None
+            if room is not None and room[passing].sum() < part.required:
                 return True
     return needs_unready_node(request)
 

@@ -10,10 +10,12 @@ import numpy as np
 from allotd.events.hostlists import natural
 from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import best_fit, left_over, pick_devices
+from allotd.projections.fit.device_groups import is_split, regrouped, unsplit
 from allotd.projections.fit.node_table import Location, NodeTable
 from allotd.projections.fit.requests import GroupRequest, PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import TaskClass
+from allotd.projections.fit.topology import closest_first
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.totals import Totals, total
 
@@ -54,7 +56,7 @@ def bind_now(
     if len(request.parts) == request.size == 1 and not request.gang_constraints:
         group, task_class, _, _ = request.parts[0]
         allowed = table.allowed(task_class.node_constraints)
-        passing = table.surroundings.filter(task_class.neighbours)
+        passing = request.passing(task_class)
         among = allowed if passing is None else allowed & passing
         location = _take_location(table, choose, task_class, among)
         if passing is not None and location is None:
@@ -104,11 +106,9 @@ def try_binding(
             for row in here:
                 allowed[row] &= here[row] + before[row] < most
         if not one_by_one:
-            allowed = request.without_neighbours(part.task_class, allowed)
+            allowed = request.narrowed(part.task_class, allowed)
         for _ in range(count):
-            passing = (
-                request.without_neighbours(part.task_class, allowed) if one_by_one else allowed
-            )
+            passing = request.narrowed(part.task_class, allowed) if one_by_one else allowed
             if (location := find(part.task_class, passing)) is None:
                 return False
             if one_by_one:
@@ -151,18 +151,24 @@ def in_order_of_nodes(job: Job, bindings: list[Binding], names: list[str]) -> li
     ]
 
 
-def neighbours_allow(table: ScratchTable, bindings: list[Binding]) -> bool:
+def surroundings_allow(table: ScratchTable, job: Job, bindings: list[Binding]) -> bool:
+    """Whether windows, and the rules about other tasks, allow bindings that were found earlier."""
+    windows = table.windows_against(job)
+    if windows and table.covered_by(windows)[[each.location.row for each in bindings]].any():
+        return False
     return table.surroundings.allow((b.task_class.neighbours, b.location.row) for b in bindings)
 
 
 def _domains_to_try(request: PlacementRequest) -> Iterator[NodeMask | None]:
     """A gang's first task may go where those that must be `near` it find no room. So each domain
-    of such a rule is tried too, the roomiest first.
+    of such a rule is tried too, the roomiest first. The config's topology comes before both.
     """
     table, parts = request.table, request.parts
     near = (rule for p in parts if p.task_class.neighbours for rule in p.task_class.neighbours.near)
     rule = next(near, None) if request.size > 1 else None
     for domain in map(request.nodes_of, _tightest_first(request)):
+        if table.state.config.topology and request.size > 1:
+            yield from closest_first(request, domain)
         yield domain
         if rule:
             domains, rooms = table.surroundings.domains(rule), (p.task_class for p in parts)
@@ -197,9 +203,24 @@ def _take_location(
     if not np.count_nonzero(fitting):  # Several times faster than `any`.
         return None
     # It will take the whole node, so the smallest one wastes least.
-    location = (best_fit if task_class.resources.exclusive else choose)(table, task_class, fitting)
+    choose = best_fit if task_class.resources.exclusive else choose
+    location = choose(table, task_class, fitting)
+    if table.device_groups and (whole := task_class.whole_gpus):
+        location = regrouped(table, location, whole, table.devices[location.row].tolist())
+        if (
+            whole > 1
+            and is_split(table, location)
+            and (rows := unsplit(table, whole, fitting)).any()
+        ):
+            location = choose(table, task_class, rows)
+            location = regrouped(table, location, whole, table.devices[location.row].tolist())
     table.take(task_class.resources, location)
     return location
+
+
+def locate(table: NodeTable, task_class: TaskClass, row: int, free: list[int]) -> Location:
+    location = Location(row, pick_devices(task_class, free))
+    return regrouped(table, location, task_class.whole_gpus, free)
 
 
 def _finder(table: ScratchTable, choose: Chooser, bulk: bool) -> Finder:
@@ -230,6 +251,6 @@ class _BulkFinder:
             rows += ranked[:_BULK_TASKS][::-1].tolist()
         if not rows:
             return None
-        location = Location(rows[-1], pick_devices(task_class, table.devices[rows[-1]].tolist()))
+        location = locate(table, task_class, rows[-1], table.devices[rows[-1]].tolist())
         table.take(task_class.resources, location)
         return location

@@ -13,6 +13,8 @@ from allotd.projections.state.nodes import Node
 
 # Reports can overcommit a node by more than an int64 holds.
 _FLOOR = -(2**61)
+# An unhealthy GPU has no room even once its tasks are evicted.
+_OUT_OF_REACH = 2 * WHOLE_GPU
 
 
 class RowChanges(NamedTuple):
@@ -27,10 +29,13 @@ class _Description(NamedTuple):
     taints: tuple[str, ...]
     max_tasks: int
     status: str
+    device_groups: tuple[tuple[int, ...], ...]
+    unhealthy_devices: tuple[int, ...]
 
     @classmethod
     def of(cls, node: Node) -> "_Description":
-        return cls(node.capacity, node.labels, node.taints, node.max_tasks, node.status)
+        devices = node.device_groups, node.unhealthy_devices
+        return cls(node.capacity, node.labels, node.taints, node.max_tasks, node.status, *devices)
 
 
 class LiveTable(NodeTable):
@@ -126,6 +131,13 @@ class LiveTable(NodeTable):
         self._described[row] = _Description.of(node)
         self.exists[row], self.ready[row] = node.exists, node.status == "ready"
         gpus = node.capacity.gpu // WHOLE_GPU
+        self.device_groups.pop(row, None)
+        self.unhealthy.pop(row, None)
+        if len(node.device_groups) > 1:
+            groups = (tuple(each for each in group if each < gpus) for group in node.device_groups)
+            self.device_groups[row] = tuple(groups)
+        if unhealthy := sum(each < gpus for each in set(node.unhealthy_devices) if node.exists):
+            self.unhealthy[row] = unhealthy
         capacity = [node.max_tasks, gpus, min(gpus, 1) * WHOLE_GPU, 0, ALL_SHARES]
         self.capacity[:, row] = capacity + [node.capacity.get(name, 0) for name in self.columns]
 
@@ -139,6 +151,10 @@ class LiveTable(NodeTable):
                 if name in columns:
                     left[columns[name] - GPU] += sign * units
         devices = node.layout.free + [0] * (self.devices.shape[1] - len(node.layout.free))
+        if row in self.unhealthy:
+            left[0] -= node.idle_unhealthy
+            for device in set(node.unhealthy_devices).intersection(range(len(devices))):
+                devices[device] -= _OUT_OF_REACH
         for _, resources, on_devices in slots:
             for column, units in self.in_columns(resources):
                 if column >= GPU:
@@ -149,7 +165,7 @@ class LiveTable(NodeTable):
         tasks = node.free_tasks - len(slots)
         exclusive = node.exclusive_tasks + sum(slot.resources.exclusive for slot in slots)
         shares = ALL_SHARES - node.tasks - len(slots) - exclusive * (ALL_SHARES - 1)
-        free = [tasks, devices.count(WHOLE_GPU), max(devices), 0, shares, *left]
+        free = [tasks, devices.count(WHOLE_GPU), max(*devices, 0), 0, shares, *left]
         if min(left) < _FLOOR:
             free = [max(units, _FLOOR) for units in free]
         grew = any(map(int.__gt__, free, self.free[:, row].tolist()))

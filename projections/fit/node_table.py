@@ -52,6 +52,9 @@ class NodeTable:
         self.ready: NodeMask = self.exists.copy()
         self.largest_capacity: Ints = np.ones(MEMORY + 1, np.int64)
         self.labels = LabelIndex()
+        self.device_groups: dict[int, tuple[tuple[int, ...], ...]] = {}
+        self.unhealthy: dict[int, int] = {}
+        """How many GPUs are unhealthy, by the row of each node that has any."""
         self.reserved: dict[int, list[ReservedSlot]] = {}
         self.layout = 0
         """Rises whenever a node's capacity, labels, taints or status change."""
@@ -122,9 +125,16 @@ class NodeTable:
             )
         )
 
-    def room_for(self, task_class: TaskClass, *, empty: bool = False) -> Ints:
-        """How many tasks of this class each node has room for now, or if it were empty."""
+    def room_for(
+        self, task_class: TaskClass, *, empty: bool = False, healthy: bool = False
+    ) -> Ints:
+        """How many tasks of this class each node has room for now, or if it were empty. An empty
+        one has its unhealthy GPUs too, unless only the `healthy` are asked for.
+        """
         free = self.capacity if empty else self.free
+        if empty and healthy and self.unhealthy:
+            free = free.copy()
+            free[WHOLE, [*self.unhealthy]] -= [*self.unhealthy.values()]
         room: Ints = free[TASKS].copy()
         for column, units in self.need(task_class.resources):
             if column != LARGEST:

@@ -42,8 +42,11 @@ class PlacementRequest:
     Of its `size` tasks, `others` may come from any group.
     """
 
-    def __init__(self, table: ScratchTable, job: Job, group: str | None) -> None:
-        self.table, self.job = table, job
+    def __init__(
+        self, table: ScratchTable, job: Job, group: str | None, *, heeds_windows: bool = True
+    ) -> None:
+        self.table, self.job, self.group = table, job, group
+        self._windows = table.windows_against(job) if heeds_windows and table.state.windows else ()
         if group is not None:
             task_class = task_class_of(job, job.groups[group])
             self.parts = [GroupRequest(group, task_class, 1, 0)]
@@ -69,7 +72,7 @@ class PlacementRequest:
         self.unfinished = False
         """A search ran out of effort, so its failure does not mean that there is no room."""
         self.kept_out = False
-        """Rules about other tasks had a part in a search, whose result may change with those."""
+        """Windows or rules about other tasks had a part in a search, which may change with them."""
 
     @property
     def is_exclusive(self) -> bool:
@@ -100,9 +103,10 @@ class PlacementRequest:
         return np.ones(count, np.bool_) if anchor is None else np.arange(count) == numbers[anchor]
 
     def room(self, *, empty: bool = False, among: NodeMask | None = None) -> DomainRoom:
+        """`among` names the nodes that are in service, and leaves out their unhealthy GPUs."""
         table, by_class, useful = self.table, {}, np.zeros(len(self.table), np.bool_)
         for task_class in dict.fromkeys(part.task_class for part in self.parts):
-            room = table.room_for(task_class, empty=empty)
+            room = table.room_for(task_class, empty=empty, healthy=among is not None)
             room = room if among is None else room * among
             by_class[task_class] = self.by_domain(room)
             useful |= room > 0
@@ -149,13 +153,26 @@ class PlacementRequest:
             allowed = allowed & constraint.filter(self.table.labels, self.peers, part.group)
         return allowed
 
-    def without_neighbours(self, task_class: TaskClass, allowed: NodeMask) -> NodeMask:
-        """Those of the nodes that the rules about other tasks leave."""
+    def passing(self, task_class: TaskClass) -> NodeMask | None:
+        """The nodes that windows and the rules about other tasks leave. None stands for all."""
         passing = self.table.surroundings.filter(task_class.neighbours)
-        if passing is None:
+        if self._windows:
+            outside = ~self.table.covered_by([*self._windows])
+            return outside if passing is None else passing & outside
+        return passing
+
+    def narrowed(self, task_class: TaskClass, allowed: NodeMask) -> NodeMask:
+        if (passing := self.passing(task_class)) is None:
             return allowed
         self.kept_out = True
         return allowed & passing
+
+    def open_to(self, part: GroupRequest, domain: NodeMask | None) -> NodeMask:
+        """Where its first task could go. What it must be near may come with the gang."""
+        allowed, rules = self.allowed(part, domain), part.task_class.neighbours
+        return (
+            allowed if rules and not rules.may_be_first else self.narrowed(part.task_class, allowed)
+        )
 
     @cached_property
     def hardest_first(self) -> list[GroupRequest]:

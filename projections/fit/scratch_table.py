@@ -2,23 +2,42 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+
+import numpy as np
 
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.projections.constraints.labels import Ints
+from allotd.projections.constraints.labels import Ints, NodeMask
 from allotd.projections.constraints.neighbours import Surroundings
+from allotd.projections.constraints.nodes import NodeNames, Selector
 from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location, NodeTable
+from allotd.projections.fit.task_classes import NodeConstraints
 from allotd.projections.state.devices import spread
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.windows import Window
 
 
 class ScratchTable(NodeTable):
     """It has its own free room, and shares all else, so it lasts until the original changes."""
 
-    def __init__(self, table: NodeTable) -> None:
+    def __init__(self, table: NodeTable, now: float) -> None:
         vars(self).update(vars(table))
+        self.now = now
+        self._covered: dict[tuple[str, ...], NodeMask] = {}
         self.free, self.devices = table.free.copy(), table.devices.copy()
         self.versions = table.versions.copy()
         self.surroundings = Surroundings(table.state.census, table.labels, table.ids, table.exists)
         self._journal: list[tuple[int, Ints, Ints]] = []
+
+    def windows_against(self, job: Job) -> list[Window]:
+        ends = self.now + job.time_limit
+        return [each for each in self.state.windows.values() if each.bars(job.queue, ends)]
+
+    def covered_by(self, windows: list[Window]) -> NodeMask:
+        if (names := tuple(window.name for window in windows)) not in self._covered:
+            masks = (self.allowed(_nodes_of(window), ever=True) for window in windows)
+            self._covered[names] = reduce(np.logical_or, masks, self.labels.mask(()))
+        return self._covered[names]
 
     def take(self, resources: Resources, location: Location, sign: int = 1) -> None:
         row = location.row
@@ -63,3 +82,9 @@ class ScratchTable(NodeTable):
             row, free, devices = self._journal.pop()
             self.free[:, row], self.devices[row] = free, devices
             self.versions[row] = self._next_version()
+
+
+def _nodes_of(window: Window) -> NodeConstraints:
+    if window.spec.selector is None:
+        return NodeConstraints((NodeNames(window.nodes, frozenset()),))
+    return NodeConstraints(Selector.all_of(window.spec.selector))

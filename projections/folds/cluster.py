@@ -1,11 +1,13 @@
-"""Folds of the config, of tokens and of the rules."""
+"""Folds of the config, of windows, of tokens and of the rules."""
 
 from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
 from allotd.events.record import Applied, Record
+from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.state.cluster import State
 from allotd.projections.state.queues import build_queues, carry_totals, keeps_totals
+from allotd.projections.state.windows import Window
 
 
 def config_changed(state: State, record: Record[Config]) -> Applied:
@@ -22,6 +24,16 @@ def config_changed(state: State, record: Record[Config]) -> Applied:
     state.config = record.data
     if record.source == DAEMON:
         state.file_config = record.data
+    return "applied"
+
+
+def window_opened(state: State, record: Record[WindowOpened]) -> Applied:
+    state.windows = state.windows | {record.subject: Window.of(record)}
+    return "applied"
+
+
+def window_closed(state: State, record: Record[WindowClosed]) -> Applied:
+    state.windows = {name: each for name, each in state.windows.items() if name != record.subject}
     return "applied"
 
 

@@ -139,8 +139,23 @@ def reserved(state: State, job: Job, record: Record[decisions.JobReserved]) -> N
 
 
 def nominated(state: State, job: Job, record: Record[decisions.JobClaimed]) -> None:
+    _nominate(state, job, record.data.slots, record.time)
+
+
+def moved(state: State, record: Record[decisions.AllocationMoved]) -> Applied:
+    allocation = state.allocations.get(record.subject)
+    job = state.jobs.get(allocation.job or "") if allocation else None
+    if allocation is None or job is None or job.outcome:
+        return "superseded"
+    job.was_moved = True
+    dismiss(state, allocation, record)
+    _nominate(state, job, (record.data.to,), record.time)
+    return "applied"
+
+
+def _nominate(state: State, job: Job, slots: tuple[Slot, ...], time: float) -> None:
     earlier = job.nomination
-    slots, since = record.data.slots, earlier.since if earlier else record.time
+    since = earlier.since if earlier else time
     if earlier and earlier.slots and earlier.demand and slots and job.status != "pending":
         demand = total([earlier.demand, _reserved_room(job, True, slots, since).demand])
         state.set_reserved(job, ReservedRoom(True, earlier.slots + slots, demand, since))
@@ -269,7 +284,7 @@ def _unused(
     kept, counts = [], Counter[str]()
     for position, slot in enumerate(slots):
         group = job.groups.get(slot.task)
-        if position not in used and group and counts[slot.task] < group.waiting:
+        if position not in used and group and counts[slot.task] < group.waiting + job.moving(group):
             counts[slot.task] += 1
             kept.append(slot)
     return tuple(kept)

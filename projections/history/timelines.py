@@ -116,7 +116,7 @@ class Timeline:
                 return said != self._last_said[id]
             case facts.AllocationEnded() if ours:
                 self._leave(id)
-            case decisions.AllocationPreempted():
+            case decisions.AllocationPreempted() | decisions.AllocationMoved():
                 return ours or (self.kind, self.id) == ("job", data.by)
             case decisions.AllocationArchived() if ours:
                 self._leave(id)

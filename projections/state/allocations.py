@@ -10,6 +10,7 @@ from allotd.events.data import Data
 from allotd.events.decisions import (
     AllocationDismissed,
     AllocationGivenUp,
+    AllocationMoved,
     AllocationPreempted,
     JobPlaced,
     JobRequeued,
@@ -134,7 +135,7 @@ class Allocation(Struct, gc=False):
 
     @property
     def is_evicted(self) -> bool:
-        return self.cause in ("evicted", "drain")
+        return self.cause in ("evicted", "drain", "moved")
 
     @property
     def cause(self) -> str | None:
@@ -144,6 +145,8 @@ class Allocation(Struct, gc=False):
                 return self.end.data.reason if self.end else None
             case AllocationPreempted():
                 return "evicted"
+            case AllocationMoved():
+                return "moved"
             case AllocationDismissed(reason=cause) | AllocationGivenUp(cause=cause):
                 return str(cause)
             case JobRequeued(timed_out=True):

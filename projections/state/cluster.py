@@ -27,6 +27,7 @@ from allotd.projections.state.parking import Parking
 from allotd.projections.state.queues import build_queues
 from allotd.projections.state.recent_use import RecentUse
 from allotd.projections.state.totals import Totals, add, minus
+from allotd.projections.state.windows import Window
 
 _UNDER_WAY = ACTIVE - {"stopping"}
 
@@ -80,6 +81,8 @@ class State:
         self.recent_use: dict[str, RecentUse] = {}
         self.footprints = Footprints()
         self.census = Census()
+        self.windows: dict[str, Window] = {}
+        """It is replaced at each change, so that a cache can tell by its identity."""
         self.has_archive = False
         self.archived_until = -math.inf
         """When the last of the archived jobs finished."""

@@ -23,8 +23,10 @@ def spread(gpu: int, devices: tuple[int, ...]) -> Pieces:
     return [(device, each + (position < extra)) for position, device in enumerate(devices)]
 
 
-def lay_out(count: int, allocations: Iterable[Allocation]) -> DeviceLayout:
-    """Allocations that name no devices take the first that fit, largest first.
+def lay_out(
+    count: int, allocations: Iterable[Allocation], unhealthy: tuple[int, ...]
+) -> DeviceLayout:
+    """Allocations that name no devices take the first healthy ones that fit, largest first.
 
     That depends on no order of arrival, and a placement in the room left moves none of them.
     """
@@ -38,7 +40,7 @@ def lay_out(count: int, allocations: Iterable[Allocation]) -> DeviceLayout:
         else:
             floating.append(allocation)
     for allocation in sorted(floating, key=lambda each: (-each.resources.gpu, each.id)):
-        _take(layout, allocation, _first_fit(layout.free, allocation.resources.gpu))
+        _take(layout, allocation, _first_fit(layout.free, allocation.resources.gpu, unhealthy))
     return layout
 
 
@@ -49,9 +51,9 @@ def _take(layout: DeviceLayout, allocation: Allocation, pieces: Pieces) -> None:
             layout.free[device] -= size
 
 
-def _first_fit(free: list[int], gpu: int) -> Pieces:
+def _first_fit(free: list[int], gpu: int, unhealthy: tuple[int, ...]) -> Pieces:
     pieces: Pieces = []
-    unused = list(range(len(free)))
+    unused = sorted(range(len(free)), key=unhealthy.__contains__)
     while gpu and unused:
         size = min(gpu, WHOLE_GPU)
         device = next((each for each in unused if free[each] >= size), None)

@@ -127,6 +127,7 @@ class Job(Struct, gc=False):
     eviction_streak: int = 0
     """How often in a row it was evicted for a job that had been evicted itself."""
     spared_until: float = 0
+    was_moved: bool = False
     is_evicted_for_good: bool = False
     """It was evicted, or moved by a drain, under `on_evicted: fail`."""
     retries_used: dict[TaskKey, int] = {}
@@ -174,6 +175,10 @@ class Job(Struct, gc=False):
         """A job of pods is placed once. Those left out come again in another."""
         return self.launched and self.submission.data.pods is not None
 
+    def has_pod(self, path: str) -> bool:
+        pods, (namespace, _, name) = self.submission.data.pods, path.partition("/")
+        return bool(pods and pods.namespace == namespace and any(name in n for n in pods.names))
+
     def profile(self, task: Task) -> Profile | None:
         """Rules don't see a task that has neither labels nor rules."""
         if not (task.labels or task.apart or task.near or task.spread):
@@ -192,6 +197,11 @@ class Job(Struct, gc=False):
     @property
     def is_gang(self) -> bool:
         return self.minimum > 1
+
+    @property
+    def is_movable(self) -> bool:
+        spec = self.submission.data
+        return spec.preemptible and spec.on_evicted != "fail" and not (self.is_gang or spec.pods)
 
     @property
     def is_array(self) -> bool:
@@ -221,6 +231,10 @@ class Job(Struct, gc=False):
         """How many more tasks its `max_running` allows."""
         most = self.submission.data.max_running
         return math.inf if most is None else max(most - self.active, 0)
+
+    def moving(self, group: Group) -> int:
+        """At most how many of its tasks are stopping to move to a slot of its nomination."""
+        return group.counts["leaving"] if self.was_moved else 0
 
     def key_of(self, allocation: Allocation) -> TaskKey:
         return None if self.is_gang else (allocation.task or "", allocation.index or 0)

@@ -27,6 +27,9 @@ FIELDS: dict[str, Any] = {
     "max_tasks": limits.NODE_TASKS,
     "address": None,
     "usage": NOTHING,
+    "device_groups": (),
+    "unhealthy_devices": (),
+    "health_problem": "",
 }
 
 
@@ -50,6 +53,9 @@ class Node(Struct, gc=False):
     max_tasks: int = limits.NODE_TASKS
     address: str | None = None
     usage: Resources = NOTHING
+    device_groups: tuple[tuple[int, ...], ...] = ()
+    unhealthy_devices: tuple[int, ...] = ()
+    health_problem: str = ""
 
     status: NodeStatus = "removed"
     allocations: dict[str, Allocation] = {}
@@ -94,7 +100,23 @@ class Node(Struct, gc=False):
 
     @property
     def available(self) -> Totals:
-        return minus(self.capacity, self.allocated, self.occupied)
+        unusable = {"gpu": self.idle_unhealthy} if self.unhealthy_devices else {}
+        return minus(self.capacity, self.allocated, self.occupied, unusable)
+
+    @property
+    def idle_unhealthy(self) -> int:
+        """The part of its unhealthy GPUs that nothing has taken."""
+        free = enumerate(self.layout.free if self.unhealthy_devices else ())
+        return sum(max(left, 0) for device, left in free if device in self.unhealthy_devices)
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is cordoned or draining."""
+        if self.status not in ("cordoned", "draining"):
+            return None
+        cordon = self.cordon if self.cordon and not self.removed_since(self.cordon) else None
+        problem = self.health_problem and f"its health check fails: {self.health_problem}"
+        return "; ".join(filter(None, (cordon.data.reason if cordon else None, problem))) or None
 
     @property
     def overcommitted(self) -> bool:
@@ -107,7 +129,8 @@ class Node(Struct, gc=False):
     @property
     def layout(self) -> DeviceLayout:
         if self.cached_layout is None:
-            self.cached_layout = lay_out(self.capacity.gpu // WHOLE_GPU, self.allocations.values())
+            count, here = self.capacity.gpu // WHOLE_GPU, self.allocations.values()
+            self.cached_layout = lay_out(count, here, self.unhealthy_devices)
         return self.cached_layout
 
     @property
@@ -123,7 +146,7 @@ class Node(Struct, gc=False):
         if self.silent:
             return "lost"
         if self.cordon is None or self.removed_since(self.cordon):
-            return "ready"
+            return "cordoned" if self.health_problem else "ready"
         return "draining" if isinstance(self.cordon.data, NodeDrained) else "cordoned"
 
     def removed_since(self, decision: Record[Any]) -> bool:

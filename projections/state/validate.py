@@ -94,7 +94,11 @@ def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
     _same(f"exclusive on {id}", node.exclusive_tasks, sum(each.exclusive for each in tasks))
     _same(f"allocated on {id}", node.allocated, _sum(tasks))
     _same(f"occupied on {id}", node.occupied, _sum(e for e in here if e.active and not e.job))
-    _same(f"devices of {id}", node.layout, lay_out(node.capacity.gpu // WHOLE_GPU, here))
+    _same(
+        f"devices of {id}",
+        node.layout,
+        lay_out(node.capacity.gpu // WHOLE_GPU, here, node.unhealthy_devices),
+    )
 
 
 def _validate_job(job: Job, attempts: list[Allocation]) -> None:

@@ -26,6 +26,7 @@ Reason = Literal[
     "max_running",
     "not_before",
     "neighbours",
+    "window",
 ]
 
 
@@ -65,6 +66,7 @@ class DeviceView(Struct):
     occupied: float
     available: float
     allocations: list[str]
+    healthy: bool = True
 
 
 class NodeView(Struct):
@@ -83,6 +85,19 @@ class NodeView(Struct):
     heartbeat: float | None
     max_tasks: int
     address: str | None
+    device_groups: tuple[tuple[int, ...], ...] = ()
+    health_problem: str | None = None
+
+
+class WindowView(Struct):
+    """`nodes` are those that it covers now. Without a `queue` it is for maintenance."""
+
+    name: str
+    start: datetime
+    end: datetime | None
+    queue: str | None
+    selector: dict[str, str | tuple[str, ...]] | None
+    nodes: list[str]
 
 
 class Eviction(Struct):
@@ -95,7 +110,7 @@ class Eviction(Struct):
 
 
 class AllocationView(Struct):
-    """`cause` says why it was stopped, or how it failed. The last four fields are what it used."""
+    """`cause` says why it was stopped, or how it failed. From `cpu_seconds` on is what it used."""
 
     id: str
     node: str | None
@@ -119,6 +134,8 @@ class AllocationView(Struct):
     peak_memory: float | None = None
     gpu_seconds: float | None = None
     peak_gpu_memory: float | None = None
+    pod: str | None = None
+    """Its namespace and name in Kubernetes."""
 
 
 class TaskCounts(Struct):

@@ -100,7 +100,7 @@ def bridged_node(state: State, cluster: str, id: str) -> BridgedNode | None:
     node = state.nodes.get(id)
     if node is None or not node.exists:
         return None
-    cordon = (node.cordon.data.reason or "") if node.cordon and node.status != "ready" else None
+    cordon = None if node.status == "ready" else node.reason or ""
     if node.cluster != cluster:
         return BridgedNode(id, not may_adopt(node), cordon=cordon)
     digest = node_digest(node.capacity, node.labels, node.taints, node.max_tasks)

@@ -8,7 +8,9 @@ from typing import Any, get_args
 from allotd.events.commands import Dependency, JobSubmitted
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, TokenIssued
 from allotd.events.facts import AllocationEnded
+from allotd.events.hostlists import natural
 from allotd.events.indices import format_indices
+from allotd.events.pods import name_in
 from allotd.events.quantities import WHOLE_GPU, to_numbers
 from allotd.events.record import Record
 from allotd.events.times import to_datetime
@@ -21,6 +23,7 @@ from allotd.projections.state.nodes import Node
 from allotd.projections.state.parking import Awaited
 from allotd.projections.state.queues import Queue
 from allotd.projections.state.totals import dominant_share, minus
+from allotd.projections.state.windows import Window
 
 _AS_SUBMITTED = (
     *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
@@ -32,6 +35,8 @@ _AS_SUBMITTED = (
 
 def cluster_view(state: State, settled: bool) -> views.ClusterView:
     capacity = state.capacity
+    sick = (node for node in state.nodes.values() if node.unhealthy_devices and node.exists)
+    unusable = {"gpu": sum(node.idle_unhealthy for node in sick)}
     return views.ClusterView(
         seq=state.seq,
         nodes={status: state.node_counts[status] for status in get_args(NodeStatus)},
@@ -40,7 +45,7 @@ def cluster_view(state: State, settled: bool) -> views.ClusterView:
         capacity=to_numbers(capacity),
         allocated=_beside(capacity, state.allocated),
         occupied=_beside(capacity, state.occupied),
-        available=_beside(capacity, minus(capacity, state.allocated, state.occupied)),
+        available=_beside(capacity, minus(capacity, state.allocated, state.occupied, unusable)),
         parked=state.parking.by_principal.total() + sum(1 for _ in _on_removed_nodes(state)),
         settled=settled,
         recorded=_time(state.recorded or None),
@@ -49,11 +54,10 @@ def cluster_view(state: State, settled: bool) -> views.ClusterView:
 
 def node_view(node: Node) -> views.NodeView:
     available = node.available
-    cordon = node.cordon if node.status in ("cordoned", "draining") else None
     return views.NodeView(
         id=node.id,
         status=node.status,
-        reason=cordon.data.reason if cordon else None,
+        reason=node.reason,
         capacity=node.capacity.numbers,
         allocated=_beside(node.capacity, node.allocated),
         occupied=_beside(node.capacity, node.occupied),
@@ -66,7 +70,25 @@ def node_view(node: Node) -> views.NodeView:
         heartbeat=_finite(node.heartbeat),
         max_tasks=node.max_tasks,
         address=node.address,
+        device_groups=node.device_groups,
+        health_problem=node.health_problem or None,
     )
+
+
+def window_view(state: State, window: Window) -> views.WindowView:
+    nodes = (n.id for n in state.nodes.values() if n.exists and window.covers(n.id, n.labels))
+    end = to_datetime(window.end) if window.end < math.inf else None
+    spec, start = window.spec, to_datetime(window.start)
+    return views.WindowView(
+        window.name, start, end, spec.queue, spec.selector, sorted(nodes, key=natural)
+    )
+
+
+def _pod_of(job: Job | None, allocation: Allocation) -> str | None:
+    if job and job.spec.pods and (placement := allocation.placement):
+        names = job.spec.pods.names[[*job.groups].index(placement.task)]
+        return f"{job.spec.pods.namespace}/{names[placement.index]}"
+    return name_in(allocation.id)
 
 
 def allocation_view(state: State, allocation: Allocation) -> views.AllocationView:
@@ -90,6 +112,7 @@ def allocation_view(state: State, allocation: Allocation) -> views.AllocationVie
         cause=allocation.cause,
         restarts=allocation.restarts,
         number=allocation.number,
+        pod=_pod_of(state.jobs.get(allocation.job or ""), allocation),
         **measures_of(allocation.end.data if allocation.end else None),
     )
 
@@ -252,8 +275,9 @@ def _device_views(node: Node) -> list[views.DeviceView]:
             index=device,
             allocated=allocated[device] / WHOLE_GPU,
             occupied=(WHOLE_GPU - left - allocated[device]) / WHOLE_GPU,
-            available=left / WHOLE_GPU,
+            available=(min(left, 0) if device in node.unhealthy_devices else left) / WHOLE_GPU,
             allocations=sharers[device],
+            healthy=device not in node.unhealthy_devices,
         )
         for device, left in enumerate(free)
     ]

@@ -9,13 +9,12 @@ from tests.faults.simulation import FAULTS, Simulation
 from tests.faults.world import RATES
 
 SEEDS = range(100)
+ELSEWHERE = "allocation.restored", "allocation.moved"
+"""The random workloads of the scheduler's tests call for these."""
 
 
 def test_no_fault_breaks_a_guarantee():
-    """And the seeds are worth running: they meet every fault, and call for every decision.
-
-    They have no pods, whose faults are tested on a real API server.
-    """
+    """And the seeds are worth running: they meet every fault, and call for every decision."""
     faults, logged = Counter(), set()
     for seed in SEEDS:
         simulation = Simulation(seed).run()
@@ -23,7 +22,7 @@ def test_no_fault_breaks_a_guarantee():
         logged |= {type(record.data) for record in simulation.referee.records}
     assert set(faults) == {*RATES, *FAULTS}
     decisions = {kind for kind in EVENT_TYPES if issubclass(kind, Decision)}
-    assert {kind.TYPE for kind in decisions - logged} == {"token.revoked", "allocation.restored"}
+    assert {kind.TYPE for kind in decisions - logged} == {"token.revoked", *ELSEWHERE}
 
 
 def test_a_seed_gives_the_same_log_in_any_process():

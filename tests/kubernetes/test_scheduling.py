@@ -34,15 +34,18 @@ async def test_the_manuals_gang_runs_to_completion(kube, server, controllers, ku
     assert "Scheduled" in {each["reason"] for each in await kube.all("Event")}
 
 
-async def test_a_gang_is_bound_whole_or_not_at_all(kube):
+async def test_a_gang_is_bound_whole_or_not_at_all(kube, server):
     *first, last = gang("g", 3, cpu=2)
     await kube.create(node("a"), *first)
     await kube.until_waits("g-0", "WaitingForGang", "needs 3 pods at once, and has 2")
     await kube.create(last)
     assert "3 tasks placed together" in await kube.until_waits("g-0", "Unschedulable")
     assert await kube.bound() == {}
+    assert (await server.get("/v1/jobs/default%2Fg-1/why"))["reason"] == "gang"
     await kube.create(node("b"))
     await kube.until_bound("g-0", "g-1", "g-2")
+    names = [each["pod"] for each in await server.items("/v1/allocations")]
+    assert sorted(names) == ["default/g-0", "default/g-1", "default/g-2"]
 
 
 async def test_a_gang_takes_more_than_its_minimum_and_replaces_a_pod_alone(kube, server):

@@ -1,9 +1,17 @@
 """Data, code and shells in containers, with a real podman."""
 
+import asyncio
+import subprocess
+
 import pytest
 
+from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.messages import Run
+from allotd.daemon.agent.sensor import Sensor
+from allotd.events.quantities import NOTHING
 from tests import podman
 from tests.agents import public_folder, reaches
+from tests.harness import until
 
 IN_CONTAINER = "--image", podman.IMAGE
 
@@ -49,3 +57,39 @@ async def test_uploaded_code_and_steps_are_inside_the_container(lab, data):
     inside = "cat file; [ -e /usr ] || echo > done"
     assert await lab("exec", "j", "--", "sh", "-c", inside) == "other"
     await reaches(lab.cluster, "j", "succeeded")
+
+
+async def test_a_container_has_what_training_needs(lab, data):
+    script = "echo $HOME $USER $LOGNAME; busybox df -m /dev/shm | busybox tail -1; "
+    script += "cat /sys/fs/cgroup/pids.max /sys/fs/cgroup/pids/pids.max 2>/dev/null; true"
+    names, shared, processes = (await lab("run", *IN_CONTAINER, "sh", "-c", script)).splitlines()
+    assert (names, processes) == ("/tmp nobody nobody", "max")
+    assert int(shared.split()[1]) > 256
+
+
+async def test_a_container_is_told_once_to_stop_and_its_engine_keeps_no_output(lab, data):
+    script = "trap 'echo TERM' TERM; echo ready; while :; do sleep 0.05; done"
+    await lab("run", "-d", "--name=j", "--grace=2s", *IN_CONTAINER, "sh", "-c", script)
+
+    async def is_ready():
+        return "ready" in (await lab.attempt("logs", "j"))[1]
+
+    await until(is_ready, 60)
+    asking = ["podman", "inspect", "--latest", "--format={{.HostConfig.LogConfig.Type}}"]
+    assert await asyncio.to_thread(subprocess.check_output, asking) == b"none\n"
+    await lab("cancel", "j")
+    await until(lambda: not lab.cluster.state.jobs["j"].active, 60)
+    assert (await lab("logs", "j")).split() == ["ready", "TERM"]
+
+
+async def test_a_containers_processes_are_known_by_their_cgroup(lab, data):
+    script = "exec busybox env -i /bin/sh -c 'while :; do :; done'"
+    await lab("run", "-d", "--name=j", *IN_CONTAINER, "sh", "-c", script)
+    await reaches(lab.cluster, "j", "running")
+    file = await until(lambda: next(lab.folder.glob("agents/**/runs/*/container"), None))
+    run, id = Run("a", "key", "boot", 1, None, NOTHING, ()), await until(file.read_text)
+    sensor = Sensor(Gpus(), 0, strays=False)
+    # The supervisor given is not their ancestor, as under docker.
+    await until(lambda: sensor.measure({-1: run}, {-1: id}, whole=False).tasks["a"]["cpu"])
+    await lab("cancel", "j")
+    await until(lambda: not lab.cluster.state.jobs["j"].active, 60)

@@ -330,7 +330,8 @@ def warning(hour):
     return *job, at(hour, "allocation.warned", "j/0")
 
 
-PODS = {"user": "namespace:n", "pods": {"cluster": "k", "namespace": "n", "uids": [["u"]]}}
+ONE_POD = {"cluster": "k", "namespace": "n", "uids": [["u"]], "names": [["p"]]}
+PODS = {"user": "namespace:n", "pods": ONE_POD}
 BRIDGED = at(0.001, "node.updated", "n1", labels={"bridge.cluster": "k"})
 
 
@@ -349,6 +350,18 @@ def sparing(hour):
 def end_of_pods(outcome):
     finished = at(1, "job.finished", "j", status="succeeded")
     return BRIDGED, *running("j", **PODS), ended(1, "j/0", outcome), finished
+
+
+def move(priority):
+    moving = configured(actions=["allocate", "consolidate"])
+    to = {"task": "0", "node": "n1"}
+    work = *running("low", priority=priority), *admitted("j")
+    return moving, *work, at(1, "allocation.moved", "low/0", by="j", to=to)
+
+
+def end_of_window(hour):
+    opened = at(0, "window.opened", "w", start="1h", end="2h", nodes=["n1"])
+    return opened, at(hour, "window.closed", "w", principal=DAEMON)
 
 
 def array_task(type, **data):
@@ -483,12 +496,14 @@ ONLY_SECOND_EDITION = [
     (disruptions, 5, 4, "has not met node_fault 5 times"),
     (edition, False, True, "already under edition 2"),
 ]
-OF_PODS = [
+OF_PODS_AND_FLEETS = [
+    (move, 0, 1, "has a higher priority"),
+    (end_of_window, 2.1, 1.9, "has reached its end"),
     (refused_eviction, True, False, "no eviction of low/0 was refused"),
     (sparing, 1.06, 1.04, "is spared"),
     (end_of_pods, "succeeded", "failed", "have succeeded"),
 ]
-RULES = FIRST_EDITION + SECOND_EDITION + ONLY_SECOND_EDITION + OF_PODS
+RULES = FIRST_EDITION + SECOND_EDITION + ONLY_SECOND_EDITION + OF_PODS_AND_FLEETS
 
 
 @pytest.mark.parametrize(("scene", "legal", "illegal", "cause"), RULES)

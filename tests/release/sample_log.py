@@ -4,6 +4,7 @@ import asyncio
 
 from allotd.daemon.writer import Writer
 from allotd.events import limits
+from allotd.events.codec import to_plain
 from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
@@ -88,7 +89,7 @@ class Life:
 async def sample_log():
     life = Life()
     chapters = _setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _sweeping
-    for chapter in (*chapters, _bridging, _mishaps):
+    for chapter in (*chapters, _bridging, _tidying, _mishaps):
         await chapter(life)
     return life.writer.store
 
@@ -185,6 +186,19 @@ async def _bridging(life):
     [victim] = life.writer.state.attempts_of("db")
     await life.step(event("allocation.eviction_refused", victim.id, {"message": "a budget"}))
     await life.step(event("job.withdrawn", "urgent-pod", {"message": "its pod was deleted"}))
+
+
+async def _tidying(life):
+    before = to_plain(life.writer.state.config)
+    moving = {"actions": ["allocate", "consolidate"], "placement": "spread", "topology": ["rack"]}
+    await life.step(config(**before | moving), node("t1", tile=2), node("t2", tile=2))
+    await life.step(job("left", {"tile": 1}), job("right", {"tile": 1}))
+    await life.step(
+        job("wide", {"tile": 2}), event("node.updated", "g1", {"unhealthy_devices": [0]})
+    )
+    await life.step(after=60)
+    await life.step(event("window.opened", "repairs", {"start": 0, "end": 5, "nodes": ["t1"]}))
+    await life.step(config(**before), after=10)
 
 
 async def _mishaps(life):

@@ -21,6 +21,7 @@ export const REASONS = {
   max_running: "At its max_running",
   not_before: "Before its start time",
   neighbours: "Rules about other tasks stop it",
+  window: "A window keeps its nodes",
   gang: "The whole gang does not fit",
   queue_max: "A queue's max stops it",
   reserved: "Room is reserved for others",

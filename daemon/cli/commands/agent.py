@@ -14,13 +14,13 @@ from urllib.parse import quote
 
 import filelock
 from cyclopts import Parameter
+from msgspec.structs import replace
 
 from allotd.api.client import Client
 from allotd.api.client.transport import Transport
-from allotd.daemon.agent import cgroups, hardware
+from allotd.daemon.agent import cgroups, device_filter, hardware
 from allotd.daemon.agent.gpus import Gpus
 from allotd.daemon.agent.plans import TaskSettings
-from allotd.daemon.agent.sensor import Sensor
 from allotd.daemon.agent.service import Settings, run_agent
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options import arguments
@@ -33,7 +33,10 @@ from allotd.events import codec
 from allotd.events.commands import Mount
 from allotd.events.data import check_name
 from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL, NodeRegistered
-from allotd.events.quantities import WHOLE_GPU, to_units
+from allotd.events.log.folder import warn_if_on_network
+from allotd.events.parser.dialects.slurm.topology import topology_in
+from allotd.events.parser.text.source import Source
+from allotd.events.quantities import WHOLE_GPU, Resources, to_units
 from allotd.events.times import NEVER, Duration
 
 _OPEN_FILES = 4096
@@ -85,6 +88,14 @@ class NodeOptions:
         The longest time between two words with the daemon.
     survey
         The time between looks at what the machine's processes use.
+    health_check
+        A shell command. While it fails, the node gets no work, and its last line is the reason.
+    health_interval
+        The time between health checks. One also follows each task that fails.
+    topology
+        Slurm's topology.conf, from which the node takes its labels.
+    open_gpus
+        Let a task open every GPU, even where the kernel could keep it to its own.
     ignore_foreign
         Do not report processes that the agent did not start.
     task_output
@@ -112,6 +123,10 @@ class NodeOptions:
     grace: str = "10s"
     heartbeat: str = "15s"
     survey: str = "10s"
+    health_check: str | None = None
+    health_interval: str = "1m"
+    topology: Path | None = None
+    open_gpus: bool = False
     ignore_foreign: bool = False
     task_output: str = "16Mi"
     kept_output: str = "1Gi"
@@ -159,10 +174,9 @@ async def be_a_node(options: NodeOptions, data: Path, client: Client) -> None:
     with _own_folder(data, options.name) as home:
         gpus = Gpus()
         settings = _settings(options, home, gpus, client.transport)
-        devices = settings.registration.capacity.gpu // WHOLE_GPU
-        sensor = Sensor(gpus, devices, strays=not options.ignore_foreign)
+        warn_if_on_network(home)
         try:
-            await run_agent(settings, client, sensor)
+            await run_agent(settings, client, gpus)
         except* sqlite3.Error as errors:
             raise Failure(
                 f"can't keep records in {home}: {errors.exceptions[0]}",
@@ -192,7 +206,7 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, transport: Transport
     fields = {
         "capacity": hardware.find_capacity(gpus, given, reserved, home),
         "labels": {
-            **hardware.find_labels(gpus),
+            **(_place_in(options.topology, options.name) if options.topology else {}),
             **arguments.pairs("--label", options.label),
             ENGINE_LABEL: Path(engine).name if engine else "none",
             **({ONLY_USER_LABEL: users.only} if users.only else {}),
@@ -204,6 +218,15 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, transport: Transport
     }
     registration = codec.convert(fields, NodeRegistered)
     registration.check()
+
+    def describe() -> NodeRegistered:
+        """GPUs may be found later. The rest stays as it was, or each change would be an event."""
+        units = registration.capacity.units
+        if "gpu" not in given and (found := len(gpus.devices) * WHOLE_GPU - reserved.gpu) > 0:
+            units = units | {"gpu": found}
+        labels = hardware.find_labels(gpus) | (registration.labels or {})
+        return replace(registration, capacity=Resources(units), labels=labels)
+
     if options.cgroup:
         try:
             cgroups.enable(options.cgroup)
@@ -213,20 +236,30 @@ def _settings(options: NodeOptions, home: Path, gpus: Gpus, transport: Transport
                 "--cgroup takes a cgroup v2 folder with no processes. Without it, the agent "
                 "measures tasks' memory itself.",
             ) from None
+    cgroup = options.cgroup.absolute() if options.cgroup else cgroups.find_delegated()
     tasks = TaskSettings(
         options.name,
         float(_interval("--grace", options.grace)),
         to_units("bytes", arguments.size(options.task_output)),
         engine,
-        options.cgroup.absolute() if options.cgroup else cgroups.find_delegated(),
-        gpus.indices,
+        cgroup,
+        bool(cgroup and not options.open_gpus and device_filter.works_below(cgroup)),
         tuple(map(_allowed_mount, options.allow_mount)),
         _folder("--scratch", options.scratch or Path(tempfile.gettempdir())),
         Path(transport.ca_file).absolute() if transport.ca_file else None,
     )
     survey = _interval("--survey", options.survey)
     kept_output = to_units("bytes", arguments.size(options.kept_output))
-    return Settings(home, registration, users, tasks, survey, kept_output)
+    health = options.health_check, float(_interval("--health-interval", options.health_interval))
+    strays = not options.ignore_foreign
+    return Settings(home, describe, users, tasks, survey, kept_output, strays, *health)
+
+
+def _place_in(topology: Path, node: str) -> dict[str, str]:
+    labels = topology_in(Source.open(topology)).labels
+    if found := labels.get(node) or labels.get(node.partition(".")[0]):
+        return found
+    raise Failure(f"{topology} does not name the node {node}", "Give another --node.")
 
 
 def _allowed_mount(text: str) -> Mount:

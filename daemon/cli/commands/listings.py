@@ -238,6 +238,8 @@ def _node_fields(node: NodeView) -> dict[str, object]:
         "allocated": amounts(node.allocated),
         "foreign": amounts(node.occupied),
         "available": amounts(node.available),
+        "unhealthy GPUs": ", ".join(str(each.index) for each in node.devices if not each.healthy),
+        "GPU groups": "; ".join(",".join(map(str, group)) for group in node.device_groups),
         "measured use": amounts(node.usage),
         "labels": ", ".join(f"{name}={value}" for name, value in node.labels.items()),
         "taints": ", ".join(node.taints),

@@ -79,11 +79,12 @@ def simulate(
         f"Tasks start at once, take {describe_duration(stop_seconds)} to stop, and keep no "
         "progress when they are evicted.",
     ]
-    results = []
+    tried = (record.data for scenario in planned for _, record in scenario.configs)
+    results, topology = [], next((each.topology for each in tried if each.topology), ())
     with Console(stderr=True).status("") as status:
         for scenario in planned:
             status.update(Text(printable(f"Simulating {scenario.name}")))
-            results.append(Simulation(workload, scenario, stop_seconds).run())
+            results.append(Simulation(workload, scenario, stop_seconds, topology).run())
     title = ", ".join(printable(file.name or str(file)) for file in files)
     report.write_text(render(title, results, notes), "utf-8", errors="replace")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from allotd.daemon.scheduling.actions import allocate, backfill, preempt, reclaim
+from allotd.daemon.scheduling.actions import allocate, backfill, consolidate, preempt, reclaim
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.events.config import ActionName
 
@@ -14,4 +14,5 @@ ACTIONS: dict[ActionName, Action] = {
     "preempt": preempt.run,
     "reclaim": reclaim.run,
     "backfill": backfill.run,
+    "consolidate": consolidate.run,
 }

@@ -1,6 +1,4 @@
-"""What `preempt` and `reclaim` share: a sweep over the waiting classes, evicting for those that
-may.
-"""
+"""What the actions that stop tasks share: a sweep over the waiting classes, making room."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -20,7 +18,7 @@ from allotd.daemon.scheduling.preemption.search import PreemptionPlan, VictimFil
 from allotd.events.decisions import AllocationPreempted, EvictionRule
 from allotd.projections.constraints.neighbours import NeighbourRules
 from allotd.projections.fit.fair_share import staying
-from allotd.projections.fit.gangs import demand_of, neighbours_allow
+from allotd.projections.fit.gangs import demand_of, surroundings_allow
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.quotas import QueueMax
@@ -45,7 +43,7 @@ def sweep(
     progress: Sweep,
     tried: ClassMask,
     candidates: Callable[[Cycle, ClassMask], ClassMask],
-    right_of: Callable[[Cycle, PlacementRequest], EvictionRight | None],
+    make_room: Callable[[Cycle, PlacementRequest], bool],
 ) -> None:
     """Try each equivalence class once. If the cluster changed during the sweep, start another."""
     backlog = cycle.backlog
@@ -67,7 +65,11 @@ def sweep(
         request = cycle.request(eq_class)
         if not _needs_room(cycle, eq_class):
             tried[eq_class.index], wanted[eq_class.index] = not request.unfinished, False
-        elif not _evict_for(cycle, eq_class, right_of(cycle, request)):
+        elif make_room(cycle, request):
+            is_served = eq_class.members and not _has_unnominated(cycle, eq_class)
+            if is_served and eq_class.head()[0] is request.job:
+                backlog.drop(request.job.id, eq_class)
+        else:
             like = wanted & _like(cycle, eq_class) & (not (request.unfinished or request.kept_out))
             failed = backlog.no_easier_than(eq_class, like)
             tried[failed], wanted[failed] = not request.unfinished, False
@@ -109,32 +111,34 @@ def _needs_room(cycle: Cycle, eq_class: EquivalenceClass) -> bool:
     return not (isinstance(found, list) or request.unfinished)
 
 
-def _evict_for(cycle: Cycle, eq_class: EquivalenceClass, right: EvictionRight | None) -> bool:
-    request = cycle.request(eq_class)
-    reservers = placing.usable_reservations(cycle, request)
-    if right is None:
+def evict_for(cycle: Cycle, request: PlacementRequest, right: EvictionRight | None) -> bool:
+    plan = right and plan_for(cycle, request, right.victim_filter, right.overrides)
+    if right is None or plan is None:
         return False
-    job = request.job
+    for victim in plan.victims:
+        rule = right.rule(cycle.state.jobs[victim.job or ""])
+        cycle.decide(victim.id, AllocationPreempted(request.job.id, rule))
+        cycle.count_as_stopping(victim)
+    cycle.nominate(request.job, plan.bindings)
+    return True
+
+
+def plan_for(
+    cycle: Cycle, request: PlacementRequest, victims: VictimFilter, overrides: Sequence[Job] = ()
+) -> PreemptionPlan | None:
+    job, reservers = request.job, placing.usable_reservations(cycle, request)
     with (
         request.peers.supposing(cycle.nominated_slots(job))
         if request.gang_constraints
         else nullcontext(),
         cycle.table.surroundings.supposing(_nominees_that_matter(cycle, request)),
-        cycle.released({each.id: each for each in (*reservers, *right.overrides)}.values()),
+        cycle.released({each.id: each for each in (*reservers, *overrides)}.values()),
     ):
-        plan = plan_preemption(cycle, request, _keeping_neighbours(request, right.victim_filter))
+        plan = plan_preemption(cycle, request, _keeping_neighbours(request, victims))
     if plan is None or (request.others and demand_of(plan.bindings) != request.demand):
-        return False
-    if not neighbours_allow(cycle.table, plan.bindings):  # It must not depend on those nominees.
-        return False
-    _commit(cycle, request, plan, right)
-    if (
-        eq_class.members
-        and not _has_unnominated(cycle, eq_class)
-        and eq_class.head()[0] is request.job
-    ):
-        cycle.backlog.drop(request.job.id, eq_class)
-    return True
+        return None
+    # It must not depend on those nominees.
+    return plan if surroundings_allow(cycle.table, job, plan.bindings) else None
 
 
 def _nominees_that_matter(
@@ -169,14 +173,3 @@ def _has_unnominated(cycle: Cycle, eq_class: EquivalenceClass) -> bool:
     if len(nominated) >= cycle.may_add(job):
         return False
     return cycle.unplaced(job, group) > sum(name == group for name, _ in nominated)
-
-
-def _commit(
-    cycle: Cycle, request: PlacementRequest, plan: PreemptionPlan, right: EvictionRight
-) -> None:
-    job = request.job
-    for victim in plan.victims:
-        rule = right.rule(cycle.state.jobs[victim.job or ""])
-        cycle.decide(victim.id, AllocationPreempted(job.id, rule))
-        cycle.count_as_stopping(victim)
-    cycle.nominate(job, plan.bindings)

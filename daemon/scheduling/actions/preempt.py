@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from allotd.daemon.scheduling.actions.eviction import EvictionRight, sweep
+from allotd.daemon.scheduling.actions.eviction import EvictionRight, evict_for, sweep
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.preemption.search import VictimFilter
@@ -12,7 +12,11 @@ from allotd.projections.fit.requests import PlacementRequest
 
 
 def run(cycle: Cycle) -> None:
-    sweep(cycle, cycle.caches.preempt_sweep, cycle.verdicts.tried_preempt, _candidates, _right)
+    sweep(cycle, cycle.caches.preempt_sweep, cycle.verdicts.tried_preempt, _candidates, _evict)
+
+
+def _evict(cycle: Cycle, request: PlacementRequest) -> bool:
+    return evict_for(cycle, request, _right(cycle, request))
 
 
 def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from allotd.daemon.scheduling.actions.eviction import EvictionRight, sweep
+from allotd.daemon.scheduling.actions.eviction import EvictionRight, evict_for, sweep
 from allotd.daemon.scheduling.cache.running_tasks import TaskMask
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
@@ -19,7 +19,11 @@ _JUST_UNDER = 1 - 1e-13
 
 def run(cycle: Cycle) -> None:
     if len(cycle.state.queues) > 1:
-        sweep(cycle, cycle.caches.reclaim_sweep, cycle.verdicts.tried_reclaim, _candidates, _right)
+        sweep(cycle, cycle.caches.reclaim_sweep, cycle.verdicts.tried_reclaim, _candidates, _evict)
+
+
+def _evict(cycle: Cycle, request: PlacementRequest) -> bool:
+    return evict_for(cycle, request, _right(cycle, request))
 
 
 def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:

@@ -27,6 +27,7 @@ class Caches:
         self.running = RunningTasks(self.table, self.backlog.queue_number)
         self.dead_ends: DeadEnds = {}
         self.preempt_sweep, self.reclaim_sweep = Sweep(), Sweep()
+        self.consolidate_sweep = Sweep()
         self.due_nominations: dict[str, None] = {}
         """The jobs whose nominations have yet to be checked against the latest changes."""
         self.revisions: dict[str, float] = {}

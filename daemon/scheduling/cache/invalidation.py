@@ -34,6 +34,7 @@ class Invalidator:
         self._changes = ClusterChanges()
         self._grown: set[int] = set()
         self._layout = self._census = -1
+        self._windows = self._state.windows
         self._reserved: dict[str, ReservedRoom | None] = {}
         self._changed_reservers: set[str] = set()
 
@@ -77,8 +78,11 @@ class Invalidator:
         changes.room_grew |= released or bool(grown)
 
         surroundings = self._table.layout, self._state.census.version
-        if released or (self._layout, self._census) != surroundings:
-            self._census = self._state.census.version
+        windows_changed = self._windows is not self._state.windows
+        if windows_changed:
+            changes.rows.update(self._table.reserved)
+        if released or windows_changed or (self._layout, self._census) != surroundings:
+            self._census, self._windows = self._state.census.version, self._state.windows
             self._verdicts.clear(np.flatnonzero(self._verdicts.kept_out))
             self._verdicts.schedulable[:] = False  # A task that shuns it may have come.
         if self._layout != self._table.layout:
@@ -157,6 +161,7 @@ class Invalidator:
         for sweep, tried in (
             (self._caches.preempt_sweep, self._verdicts.tried_preempt),
             (self._caches.reclaim_sweep, self._verdicts.tried_reclaim),
+            (self._caches.consolidate_sweep, self._verdicts.tried_consolidate),
         ):
             sweep.outdated |= changed
             if sweep.outdated and not sweep.cycles and sweep.rest_until <= now:

@@ -34,6 +34,8 @@ class TaskFacts(Columns):
     leaving: TaskMask = column(np.bool_)
     preemptible: TaskMask = column(np.bool_)
     maybe_elastic: TaskMask = column(np.bool_)
+    movable: TaskMask = column(np.bool_)
+    """It can start again alone, on any node that it may use."""
 
 
 class RunningTasks:
@@ -130,6 +132,7 @@ class RunningTasks:
         facts.staying[position], facts.leaving[position] = not leaving, leaving
         facts.preemptible[position] = job.spec.preemptible and not self.spared.get(job.id, 0)
         facts.maybe_elastic[position] = job.total > job.minimum
+        facts.movable[position] = job.is_movable
         size = [0] * len(self.sizes)
         for index, units in self._table.need(allocation.footprint):
             size[index] = units

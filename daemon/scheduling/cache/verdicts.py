@@ -24,8 +24,9 @@ class Verdicts(Columns):
     tried_backfill: ClassMask = column(np.bool_)
     tried_preempt: ClassMask = column(np.bool_)
     tried_reclaim: ClassMask = column(np.bool_)
+    tried_consolidate: ClassMask = column(np.bool_)
     kept_out: ClassMask = column(np.bool_)
-    """Rules about other tasks had a part in the verdicts above."""
+    """Windows, or rules about other tasks, had a part in the verdicts above."""
 
     # These are worked out on demand. Where neither of a pair is set, the answer is not known.
     infeasible: ClassMask = column(np.bool_)

@@ -8,7 +8,7 @@ from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.preemption.dry_run import DryRun, TooCostly
 from allotd.events.decisions import JobReleased
 from allotd.projections.fit.exclusive import granted_demand
-from allotd.projections.fit.gangs import Binding, demand_of, neighbours_allow
+from allotd.projections.fit.gangs import Binding, demand_of, surroundings_allow
 from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.quotas import breach
 from allotd.projections.state.jobs import Job
@@ -88,7 +88,7 @@ def _ignore_reserved_room(cycle: Cycle, bindings: list[Binding], nominations_too
 
 def _still_allowed(cycle: Cycle, job: Job, bindings: list[Binding]) -> bool:
     """Labels can change, and so can where other tasks are."""
-    if not neighbours_allow(cycle.table, bindings):
+    if not surroundings_allow(cycle.table, job, bindings):
         return False
     rows: dict[str, list[int]] = {}
     for binding in bindings:

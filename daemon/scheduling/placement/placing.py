@@ -4,7 +4,7 @@ from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.projections.fit.exclusive import granted_demand
-from allotd.projections.fit.gangs import Binding, bind_now, neighbours_allow
+from allotd.projections.fit.gangs import Binding, bind_now, surroundings_allow
 from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.requests import PlacementRequest
@@ -98,7 +98,7 @@ def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | B
         # Placing a gang of mixed tasks is a heuristic, which can miss the very slots that are
         # reserved for it.
         reserved = own_slots(cycle, job)
-        usable = len(reserved) == request.size and neighbours_allow(cycle.table, reserved)
+        usable = len(reserved) == request.size and surroundings_allow(cycle.table, job, reserved)
         bindings = reserved if usable and take_exactly(cycle, reserved) else None
     if not (bindings and (request.others or request.is_exclusive)):
         return bindings

@@ -15,9 +15,8 @@ from allotd.daemon.scheduling.cache.running_tasks import TaskMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.preemption.dry_run import DryRun, NodeRoom, TooCostly
 from allotd.projections.constraints.labels import NodeMask
-from allotd.projections.fit.best_fit import pick_devices
 from allotd.projections.fit.exclusive import granted_demand
-from allotd.projections.fit.gangs import Binding, try_binding
+from allotd.projections.fit.gangs import Binding, locate, try_binding
 from allotd.projections.fit.node_table import LARGEST, TASKS, WHOLE, Location
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.task_classes import TaskClass
@@ -47,7 +46,7 @@ class VictimFilter(NamedTuple):
     permits: Callable[[DryRun, Job], bool] = lambda dry_run, job: True
     """Whether the dry run still keeps the rules, after it took a victim from this job."""
     evicting: bool = True
-    """If false, the tasks are only waited for, so no gang breaks and no quota is freed."""
+    """If false, the tasks are only waited for or moved, so no gang breaks and no quota is freed."""
 
 
 class PreemptionPlan(NamedTuple):
@@ -155,7 +154,7 @@ class _Search:
         for allocation in picks:
             dry_run.pick(allocation)
         room = dry_run.room(row)
-        location = Location(row, pick_devices(task_class, room.devices))
+        location = locate(self._cycle.table, task_class, row, room.devices)
         room.occupy(task_class, location)
         rows, jobs = self._cycle.table.rows, {each.job or "" for each in picks}
         emptied = {rows[each.node or ""] for job in jobs for each in dry_run.gone[job].values()}
@@ -204,7 +203,7 @@ class _Search:
             row, evicting = turns[-1]
             room = self._dry_run.room(row) if allowed[row] else None
             if room and (room.fits(task_class) or (evicting and self._clear(row, task_class))):
-                location = Location(row, pick_devices(task_class, room.devices))
+                location = locate(self._cycle.table, task_class, row, room.devices)
                 room.occupy(task_class, location)
                 return location
             turns.pop()
@@ -382,14 +381,14 @@ class _Search:
         """Elastic tasks first, then the lowest tier, the fewest, and the least work lost."""
         if not victims:
             return ()
-        jobs = [self._dry_run.job_of(each) for each in victims]
+        jobs, now = [self._dry_run.job_of(each) for each in victims], self._cycle.now
         return (
             self._filter.evicting
             and any(map(self._dry_run.breaks, {j.id: j for j in jobs}.values())),
             max(self._filter.tier[self._position(each)] for each in victims),
             len(victims),
             max(job.priority for job in jobs),
-            sum(self._cycle.now - each.started for each in victims) if self._filter.evicting else 0,
+            0 if self._filter.purpose == "reserve" else sum(now - each.started for each in victims),
         )
 
     def _position(self, allocation: Allocation) -> int:

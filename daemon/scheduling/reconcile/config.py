@@ -8,7 +8,7 @@ def release_disallowed_room(cycle: Cycle) -> None:
     config = cycle.config
     for job in cycle.state.reserving.values():
         if job.nomination:
-            allowed = "preempt" in config.actions or "reclaim" in config.actions
+            allowed = not {"preempt", "reclaim", "consolidate"}.isdisjoint(config.actions)
         else:
             action = "enqueue" if job.status == "pending" else "allocate"
             allowed = action in config.actions and job.queued_at + config.reserve_after <= cycle.now

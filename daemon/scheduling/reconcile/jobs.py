@@ -57,7 +57,8 @@ def _reconcile(cycle: Cycle, job: Job, due: list[Allocation]) -> None:
             cycle.count_as_stopping(allocation)
             if is_last:
                 break
-    if job.reserved and (not requests_of(job) or job.not_before > cycle.now):
+    is_moving = job.nomination and any(map(job.moving, job.groups.values())) and not job.held
+    if job.reserved and not is_moving and (not requests_of(job) or job.not_before > cycle.now):
         cycle.decide(job.id, decisions.JobReleased("it has nothing to place now"), halt=True)
 
 

@@ -19,7 +19,7 @@ SHOWN_SECONDS = 300
 REASONS = {
     **{"held": "JobHeldUser", "dependency": "Dependency", "not_before": "BeginTime"},
     **{"max_running": "JobArrayTaskLimit", "queue_max": "QOSResourceLimit"},
-    **{"no_node_fits": "ReqNodeNotAvail", "reserved": "Priority"},
+    **{"no_node_fits": "ReqNodeNotAvail", "reserved": "Priority", "window": "ReqNodeNotAvail"},
     **dict.fromkeys(
         ("resources", "fragmentation", "gang", "preempting", "neighbours"), "Resources"
     ),

@@ -62,7 +62,7 @@ def run(memory="100Mi", devices=()):
 def test_capacity_is_found_overridden_and_reserved(computing, tmp_path):
     gpus, reserved = Gpus(), Resources.of({"cpu": "500m", "gpu": 1})
     found = hardware.find_capacity(gpus, Resources.of({"memory": 9, "fpga": 2}), reserved, tmp_path)
-    assert gpus.indices == (3, 2, 1, 0)
+    assert [each.index_in_nvml for each in gpus.devices] == [3, 2, 1, 0]
     cores = len(os.sched_getaffinity(0))
     assert found.numbers.items() >= {("cpu", cores - 0.5), ("memory", 9), ("gpu", 3), ("fpga", 2)}
     assert hardware.find_labels(gpus)["gpu.model"] == "H100-80GB-HBM3"

@@ -8,11 +8,13 @@ import pwd
 import signal
 import sys
 from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
 
 from allotd.daemon.agent import folder, outputs
+from allotd.daemon.agent.gpus import Device
 from allotd.daemon.agent.messages import Exited, Run, Start, Started, Stop, Vanished
 from allotd.daemon.agent.plans import TaskSettings
 from allotd.daemon.agent.tasks import Tasks
@@ -22,6 +24,7 @@ from allotd.projections.views.assignments import Assignment, Gang
 from tests.agents import is_gone, kill_tasks, waiting_for
 from tests.harness import until
 
+GPUS = SimpleNamespace(devices=[*map(Device, (2, 1, 0, 3, 4, 5))], problems={})
 SIZE = Resources.of({"cpu": 2, "memory": "1Gi"})
 USER = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
 IGNORABLE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1)
@@ -41,7 +44,7 @@ class Rig:
         for task in self.following:
             task.cancel()
         self.told = asyncio.Queue()
-        self.tasks = Tasks(self.runs, self.settings, None, self.told.put_nowait, self)
+        self.tasks = Tasks(self.runs, self.settings, GPUS, None, self.told.put_nowait, self)
 
     def start(self, *command, user=USER, devices=(), gang=None, **spec):
         run = Run("a/0", f"{os.getpid()}-{next(self.keys)}", "boot", 1, None, SIZE, devices)
@@ -284,7 +287,7 @@ def stand_in(path, **codes):
 )
 async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
     engine = tmp_path / name
-    rig = rig_with(engine=stand_in(engine, run=3), gpu_indices=(2, 1, 0, 3, 4, 5))
+    rig = rig_with(engine=stand_in(engine, run=3))
     end = await rig.finish("ls", "-l", image="host:5000/a/b:1.0", devices=(2, 5), env={"LD_X": "1"})
     assert replace(end, ago=0) == Exited(rig.run.id, 3)
     calls = [json.loads(line) for line in engine.with_suffix(".calls").read_text().splitlines()]

@@ -15,6 +15,7 @@ from tests.rig import Rig
 EITHER = {
     "affinity": [[{"label": "rack", "operator": "not_in", "values": ["p"]}], [{"values": ["n0"]}]]
 }
+WINDOWS = ({"start": 0, "end": 20}, {"start": 40, "end": 50}, {"start": 0, "end": 30, "queue": "r"})
 QUEUES = ("default", "a", "r", "r.x", "r.y")
 
 
@@ -35,7 +36,8 @@ def some_config(random, actions):
         return spec
 
     return config(
-        actions=actions,
+        actions=[*actions, *["consolidate"] * (random.random() < 0.5)],
+        topology=random.choice([[], ["rack"]]),
         placement=random.choice(["lookahead", "binpack", "spread"]),
         preemption_delay=random.choice([0, 0, 10]),
         reserve_after=random.choice([0, 20, "never"]),
@@ -45,7 +47,9 @@ def some_config(random, actions):
 
 def some_node(random, name):
     size = {"cpu": random.choice([4, 8, 8]), "gpu": random.choice([0, 2, 4])}
-    return node(name, {"rack": random.choice("pq")}, **size)
+    made = node(name, {"rack": random.choice("pq")}, **size)
+    made["data"]["device_groups"] = random.choice([None, [[0, 2], [1, 3]]])
+    return made
 
 
 def some_job(random, name):
@@ -110,6 +114,11 @@ def some_upset(random, rig, nodes, actions):
             event(random.choice(["node.cordoned", "node.uncordoned", "node.removed"]), target),
             event("node.drained", target, {"deadline": random.choice([0, 15])}),
             some_node(random, target),
+            event("node.updated", target, {"unhealthy_devices": random.choice([[], [0], [1, 2]])}),
+            event("node.updated", target, {"health_problem": random.choice(["", "a fan"])}),
+            event(
+                "window.opened", random.choice("vw"), {"nodes": [target], **random.choice(WINDOWS)}
+            ),
             event("job.cancelled", random.choice(jobs)),
             event("job.updated", random.choice(jobs), {"priority": random.randint(0, 3)}),
             event("job.updated", random.choice(jobs), {"held": random.random() < 0.5}),
@@ -177,7 +186,7 @@ def _active_tasks(rig):
 def assert_every_eviction_paid_off(rig, mark):
     claimed, lost_interest = Counter(), set()
     for record in rig.records[mark:]:
-        if record.type == "allocation.preempted":
+        if record.type in ("allocation.preempted", "allocation.moved"):
             claimed[record.data.by] = 1
         elif record.type == "job.placed":
             claimed[record.subject] = 0
