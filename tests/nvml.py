@@ -1,7 +1,7 @@
 """Stands in for NVML, as its header describes it. Run as a program, it is `allotd` with that.
 
-The file that ALLOTD_TEST_GPUS names is read at each call: a JSON list with an object for each GPU,
-which may have `lost`, `mig`, `faulty_rows`, `cpus` and `link`. Without the file, there is no driver.
+The file that TEST_GPUS names is read at each call: a JSON list with an object for each GPU,
+which may have `lost`, `mig`, `faulty_rows`, `cpus` and `link`. Without it, there is no driver.
 """
 
 import json
@@ -14,7 +14,7 @@ import pynvml
 
 def _all():
     try:
-        return json.loads(Path(os.environ["ALLOTD_TEST_GPUS"]).read_text())
+        return json.loads(Path(os.environ["TEST_GPUS"]).read_text())
     except FileNotFoundError:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_DRIVER_NOT_LOADED) from None
 

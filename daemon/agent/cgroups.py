@@ -35,6 +35,18 @@ def create(cgroup: Path, cores: float, memory: int, cpus: Sequence[int] = ()) ->
     """CPU is a weight rather than a cap, so that idle cores are not wasted."""
     enable(cgroup.parent)  # systemd turns the controllers off when it restarts the parent's unit.
     cgroup.mkdir(exist_ok=True)
+    _limit(cgroup, cores, memory, cpus)
+
+
+def restore(cgroup: Path, cores: float, memory: int, cpus: Sequence[int]) -> None:
+    """A cgroup's limits go with its controllers."""
+    with suppress(OSError):
+        if not (mark := cgroup / "memory.oom.group").exists() or mark.read_text().strip() == "0":
+            enable(cgroup.parent)
+            _limit(cgroup, cores, memory, cpus)
+
+
+def _limit(cgroup: Path, cores: float, memory: int, cpus: Sequence[int]) -> None:
     (cgroup / "memory.oom.group").write_text("1")
     if memory:
         (cgroup / "memory.max").write_text(str(memory))
@@ -67,8 +79,10 @@ def join(cgroup: Path) -> None:
 
 
 def ran_out_of_memory(cgroup: Path) -> bool:
-    counts = dict(line.split() for line in (cgroup / "memory.events").read_text().splitlines())
-    return counts.get("oom_kill", "0") != "0"
+    with suppress(OSError):
+        counts = dict(line.split() for line in (cgroup / "memory.events").read_text().splitlines())
+        return counts.get("oom_kill", "0") != "0"
+    return False
 
 
 def peak_memory(cgroup: Path) -> int | None:

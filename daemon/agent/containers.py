@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import resource
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from allotd.daemon.agent.account import Account, CannotStart
-from allotd.daemon.agent.folder import Container, Plan
+from allotd.daemon.agent.folder import CONTAINER_ID, Container, Plan
 
 # podman would also take `dir:/path` and the like, and read that path with the agent's rights.
 _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
@@ -104,6 +103,7 @@ def command(
         f"--name={container.name}",
         f"--user={account.uid}:{account.gid}",
         f"--env-file={env_file}",
+        f"--cidfile={env_file.with_name(CONTAINER_ID)}",
         "--init",
         "--network=host",
         "--cap-drop=ALL",
@@ -115,7 +115,6 @@ def command(
         # The defaults are too small for a DataLoader's workers, or for NCCL.
         f"--shm-size={plan.memory or psutil.virtual_memory().total // 2}",
         "--pids-limit=-1",
-        "--ulimit=memlock={}:{}".format(*resource.getrlimit(resource.RLIMIT_MEMLOCK)),
         "--log-driver=none",  # The supervisor keeps the output, within a bound.
         *([f"--cpuset-cpus={','.join(map(str, plan.cpus))}"] if plan.cpus else []),
         *([f"--workdir={plan.workdir}"] if plan.workdir else []),

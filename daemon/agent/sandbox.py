@@ -13,7 +13,7 @@ import msgspec
 
 from allotd.daemon.agent import cgroups, containers, device_filter, processes, scratch
 from allotd.daemon.agent.account import Account, CannotStart
-from allotd.daemon.agent.folder import CONTAINER_ID, Plan
+from allotd.daemon.agent.folder import Plan
 from allotd.projections.views.streams import Open
 
 Stdio = tuple[int, int, int]
@@ -58,7 +58,6 @@ class Sandbox:
         if not plan.container:
             return self._spawn(self._command, self._on_host(env), stdio, terminal)
         options = containers.stdio_options(stdin=plan.interactive, terminal=terminal)
-        options.append(f"--cidfile={self.home / CONTAINER_ID}")
         options += containers.mount_options(plan.container, self.account, self._scratch)
         plan = msgspec.structs.replace(plan, command=self._command, workdir=self._workdir)
         command = containers.command(plan, self.account, env, self.home / "env", options)

@@ -311,6 +311,8 @@ class _Service:
             return self._sensor.measure(tasks, containers, whole=whole), time.thread_time() - began
 
         if whole:
+            for run in tasks.values():
+                self._tasks.restore_limits(run)
             await asyncio.to_thread(self._gpus.refresh)
             self._tell(self._described())
         measured, cost = await asyncio.to_thread(measure)

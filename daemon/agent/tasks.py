@@ -68,6 +68,11 @@ class Tasks:
             return (self.folder_of(run) / folder.CONTAINER_ID).read_text().strip() or None
         return None
 
+    def restore_limits(self, run: Run) -> None:
+        if (parent := self._settings.cgroup) and (parent / run.key).exists():
+            size = run.resources.numbers.get("cpu", 0), run.resources.get("memory", 0)
+            cgroups.restore(parent / run.key, *size, run.cpus)
+
     def warm_up(self) -> None:
         with suppress(OSError):
             self._to_launcher()

@@ -10,6 +10,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 
 EVICTIONS_WITHOUT_BACKOFF = 1
+VAIN_NOMINATIONS_WITHOUT_BACKOFF = 3
 EVICTION_BACKOFF_SECONDS = 300
 
 
@@ -92,10 +93,13 @@ def may_evict_from(job: Job) -> float:
     """The end of its preemption backoff, which doubles each time an evicted job evicts it.
 
     Without a backoff, guarantees on different resources can let jobs evict each other in a cycle.
+    A job whose evictions keep coming to nothing backs off too.
     """
     if not job.spec.preempts:
         return math.inf
     if job.eviction is None or job.eviction_streak <= EVICTIONS_WITHOUT_BACKOFF:
-        return 0
+        count, last = job.vain_nominations
+        excess = min(count - VAIN_NOMINATIONS_WITHOUT_BACKOFF, 30)
+        return last + min(2.0**excess, EVICTION_BACKOFF_SECONDS) if excess > 0 else 0
     doublings = min(job.eviction_streak - EVICTIONS_WITHOUT_BACKOFF - 1, 30)
     return job.eviction.time + EVICTION_BACKOFF_SECONDS * 2.0**doublings

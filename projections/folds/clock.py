@@ -21,7 +21,7 @@ def stepped(state: State, record: Record[ClockStepped]) -> Applied:
         if not (start and isinstance(start.given, datetime) and start.instant(0) == job.not_before):
             job.queued_at += seconds
             job.not_before += seconds if job.not_before else 0
-        job.eviction_streak = 0
+        job.eviction_streak, job.vain_nominations = 0, (0, 0)
         job.spared_until += seconds if job.spared_until else 0
         job.borrowed = {lender: time + seconds for lender, time in job.borrowed.items()}
     for allocation in state.allocations.values():

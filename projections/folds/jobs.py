@@ -99,7 +99,7 @@ def admitted(state: State, job: Job, record: Record[decisions.JobAdmitted]) -> N
 def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
     keeps_nomination = job.nomination and not (job.is_gang and job.below_minimum)
     job.launched = job.admitted = True
-    job.message = None
+    job.message, job.vain_nominations = None, (0, 0)
     job.borrowed |= dict.fromkeys(record.data.lenders, record.time)
     for placement in record.data.allocations:
         if placement.node not in state.nodes:
@@ -166,6 +166,8 @@ def _nominate(state: State, job: Job, slots: tuple[Slot, ...], time: float) -> N
 
 
 def released(state: State, job: Job, record: Record[decisions.JobReleased]) -> None:
+    if job.nomination:
+        job.vain_nominations = job.vain_nominations[0] + 1, record.time
     state.set_reserved(job, None)
 
 

@@ -127,6 +127,8 @@ class Job(Struct, gc=False):
     eviction_streak: int = 0
     """How often in a row it was evicted for a job that had been evicted itself."""
     spared_until: float = 0
+    vain_nominations: tuple[int, float] = (0, 0)
+    """How many were released since it was last placed, and when the last was."""
     was_moved: bool = False
     is_evicted_for_good: bool = False
     """It was evicted, or moved by a drain, under `on_evicted: fail`."""

@@ -6,7 +6,7 @@ import sys
 
 TOPICS = (
     "speed sharing stalls packing agent lab slurm importing history accounting simulate "
-    "kubernetes dashboard postgres soak"
+    "kubernetes fleet dashboard postgres soak"
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)

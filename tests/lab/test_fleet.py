@@ -22,7 +22,7 @@ SwitchName=top \\
 @pytest.fixture
 def gpus(tmp_path, monkeypatch):
     """Sets what NVML tells the agents of `with_gpus`."""
-    monkeypatch.setenv("ALLOTD_TEST_GPUS", str(tmp_path / "gpus.json"))
+    monkeypatch.setenv("TEST_GPUS", str(tmp_path / "gpus.json"))
 
     def put(*devices):
         (tmp_path / "draft").write_text(json.dumps(devices))
@@ -100,7 +100,7 @@ async def test_a_task_is_told_how_many_threads_and_processes_to_start(lab):
 @pytest.mark.skipif(not CLIENTS.exists(), reason="it needs `make clients`")
 async def test_lightning_starts_a_process_for_each_gpu_of_each_node(lab, public):
     for name in ("n1", "n2"):
-        await lab.agent(name, "--gpu", "2", "--address", "127.0.0.1")
+        await lab.agent(name, "--gpu", "2")
     shutil.copy(Path(__file__).parents[1] / "slurm/programs/with_lightning.py", public)
     flags = "--nodes", "2", "--gpu", "2", "--env", "GLOO_SOCKET_IFNAME=lo"
     said = await lab("run", *flags, CLIENTS / "bin/python", "with_lightning.py", cwd=public)
@@ -127,7 +127,7 @@ async def test_slurms_topology_labels_nodes_and_sets_the_config(lab, tmp_path):
     await lab.agent("n1", "--topology", file)
     await lab.cluster.post(node("n3", {"own": "label"}, cpu=1))
     await lab("import", file)
-    assert (await lab.cluster.get("/v1/config"))["topology"] == ["switch1", "switch0"]
+    assert lab.cluster.state.config.topology == ("switch1", "switch0")
     n1, n3 = (each["labels"] for each in await lab.cluster.items("/v1/nodes"))
     assert n1.items() >= {("switch0", "s0"), ("switch1", "top")}
     assert n3 == {"own": "label", "switch0": "s1", "switch1": "top"}

@@ -22,7 +22,7 @@ wheel=$(.venv/bin/python -c "from tests.release.wheel import *; print(build(Path
 # pip runs out here, where it can reach the packages.
 site=$root/opt/allotd/.venv/lib/python3.11/site-packages
 /usr/bin/python3 -m venv "$folder/pip"
-"$folder/pip/bin/pip" install --quiet --upgrade --target "$site" "$wheel"
+"$folder/pip/bin/pip" install --quiet --quiet --upgrade --target "$site" "$wheel"
 sed '1c #!/opt/allotd/.venv/bin/python' "$site/bin/allotd" > "$root/opt/allotd/.venv/bin/allotd"
 chmod +x "$root/opt/allotd/.venv/bin/allotd"
 
@@ -32,7 +32,8 @@ chroot "$root" systemctl enable --quiet checks.service
 rm -f "$folder/disk"
 mkfs.ext4 -q -d "$root" "$folder/disk" 4G
 
-timeout 1800 qemu-system-x86_64 -accel "${ACCEL:-tcg}" -cpu max -smp 4 -m 4G -nic none \
+# It is emulated, which works inside another virtual machine too.
+timeout 1800 qemu-system-x86_64 -accel tcg -cpu max -smp 4 -m 4G -nic none \
     -display none -monitor none -serial "file:$folder/console" \
     -drive "file=$folder/disk,format=raw,if=virtio" \
     -kernel "$root"/boot/vmlinuz-* -initrd "$root"/boot/initrd.img-* \

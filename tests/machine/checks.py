@@ -11,10 +11,11 @@ from pathlib import Path
 ALLOTD = "/opt/allotd/.venv/bin/allotd"
 ETC = Path("/etc/allotd")
 CONNECTION = {"ALLOTD_URL": "https://127.0.0.1:7480", "ALLOTD_CA_FILE": f"{ETC}/cert.pem"}
+TASKS = Path("/sys/fs/cgroup/system.slice/allotd-tasks.service")
 HOG = "python3", "-c", "held = b'x' * 2**29"
 ADMIN_TOKEN = Path("/var/lib/allotd/admin.token")
 STAND_IN = f"""#!/bin/sh
-ALLOTD_TEST_GPUS={ETC}/gpus.json exec /opt/allotd/.venv/bin/python -P /opt/allotd/nvml.py "$@"
+TEST_GPUS={ETC}/gpus.json exec /opt/allotd/.venv/bin/python -P /opt/allotd/nvml.py "$@"
 """
 
 
@@ -72,14 +73,19 @@ def first_boot():
     passed("the kernel enforces a memory limit")
 
     lasting = "sh", "-c", "until [ -e /tmp/go ]; do sleep 0.2; done; exit 7"
-    run(ALLOTD, "run", "-d", "--name", "lasting", "--cpu", "1", "--memory", "100Mi", *lasting)
+    run(ALLOTD, "run", "-d", "--name", "lasting", "--cpu", "1", "--memory", "77Mi", *lasting)
     until(lambda: [each for each in attempts("lasting") if each["status"] == "running"])
     for unit in ("allotd", "allotd-agent", "allotd-tasks"):
         run("systemctl", "restart", unit)
         until(is_ready)
         memory_is_limited(f"after-{unit}")
         assert [each["status"] for each in attempts("lasting")] == ["running"]
-        passed(f"a task outlives a restart of {unit}, and new ones are limited")
+        until(
+            lambda: any(
+                file.read_text() == f"{77 * 2**20}\n" for file in TASKS.glob("*/memory.max")
+            )
+        )
+        passed(f"a task outlives a restart of {unit} with its limit, and new ones get theirs")
     cpus = run(ALLOTD, "run", "--cpu", "3", "grep", "Cpus_allowed_list", "/proc/self/status")
     assert cpus.split()[1] == "1-3", cpus
     passed("whole cores are pinned, beside those of a task from before the restarts")
@@ -113,7 +119,7 @@ def second_boot():
     assert (first["status"], first["cause"] in ("reboot", "shutdown")) == ("failed", True), first
     memory_is_limited("after-reboot")
     passed(
-        f"after a reboot the units are back, and a task that ended for `{first['cause']}` is retried"
+        f"after a reboot the units are back, and a task that ended ({first['cause']}) is retried"
     )
     passed("all passed")
 

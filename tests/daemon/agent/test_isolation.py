@@ -73,7 +73,7 @@ async def test_a_health_checks_last_line_is_the_problem(command, problem):
 def test_a_data_folder_on_nfs_gets_a_warning(monkeypatch, folder, warns):
     kinds = {"/": "ext4", "/home": "nfs4", "/home/local": "xfs"}
     mounts = [SimpleNamespace(mountpoint=at, fstype=kind) for at, kind in kinds.items()]
-    monkeypatch.setattr(psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr(psutil, "disk_partitions", lambda **_: mounts)
     with capture_logs() as logs:
         warn_if_on_network(Path(folder))
     assert [each["file_system"] for each in logs] == ["nfs4"] * warns

@@ -257,11 +257,13 @@ async def test_what_is_written_to_a_cgroup(rig_with, tmp_path):
     rig = rig_with(cgroup=tmp_path)
     cgroup = tmp_path / f"{os.getpid()}-0"
     cgroup.mkdir()
+    (tmp_path / "cgroup.controllers").write_text("cpu io memory")
     for name, text in {"cpu.weight": "", "memory.events": "oom 1\noom_kill 1\n"}.items():
         (cgroup / name).write_text(text)
     assert (await rig.finish("sh", "-c", "kill -9 $$")).interrupted == "memory"
     names = ("memory.max", "memory.oom.group", "cpu.weight", "cgroup.procs")
     assert [(cgroup / name).read_text() for name in names] == [str(2**30), "1", "50", "0"]
+    assert (tmp_path / "cgroup.subtree_control").read_text() == "+cpu +memory"
 
 
 ENGINE = """#!{python}

@@ -54,6 +54,19 @@ def test_a_refused_victim_is_restored_and_spared_for_a_while():
     assert victim.status == "stopping"
 
 
+def test_a_job_whose_evictions_come_to_nothing_backs_off():
+    rig = Rig()
+    rig.step(config(preemption_delay=0), bridged("a", cpu=1), pods("low", CPU))
+    rig.step(pods("high", CPU, priority=1))
+    for _ in range(4):
+        [victim] = rig.active("stopping")
+        refusal = {"message": "no", "collateral": True}
+        rig.step(event("allocation.eviction_refused", victim.id, refusal))
+    assert not rig.active("stopping")
+    rig.advance(3)
+    assert rig.active("stopping")
+
+
 def test_a_foreign_pod_counts_towards_its_nodes_limit_of_pods():
     rig, node = Rig(), bridged("a", cpu=4)
     node["data"]["max_tasks"] = 1
