@@ -1,10 +1,9 @@
 """Checks of windows, topology, groups of devices and moves."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from allotd.events.decisions import AllocationMoved, JobPlaced
-from allotd.events.quantities import WHOLE_GPU
+from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.events.windows import WindowClosed
@@ -14,7 +13,7 @@ from allotd.projections.audit.pending import NodeUse, PendingState
 from allotd.projections.audit.placements import STAMPING_SECONDS, free_devices, node_has_room
 from allotd.projections.state.jobs import Group, Job
 from allotd.projections.state.nodes import Node
-from allotd.projections.state.totals import minus
+from allotd.projections.state.totals import Totals
 
 
 def window_has_ended(pending: PendingState, record: Record[WindowClosed]) -> Iterator[str]:
@@ -74,12 +73,18 @@ def gang_is_close(pending: PendingState, record: Record[JobPlaced]) -> Iterator[
         return
     if pending.has_reserved_room or state.windows:
         return
-    room: Counter[object] = Counter()
-    for node in state.nodes.values():
-        if node.status == "ready" and node.id not in pending.cordoned and domain(node):
-            room[domain(node)] += _room_for(pending, job, group, node)
-    if max(room.values(), default=0) >= len(placements):
-        yield f"job {job.id} spans several of {levels[-1]}, though one had room"
+    # Room only shrinks within a commit, so a domain that had too little need not be counted again.
+    if (key := ("roomy domains", task.resources)) not in pending.worked_out:
+        by_domain: dict[object, list[tuple[Node, int]]] = {}
+        for node in state.nodes.values():
+            if node.status == "ready" and (most := _most_that_fit(node, task.resources, {})):
+                by_domain.setdefault(domain(node), []).append((node, most))
+        pending.worked_out[key] = [nodes for name, nodes in by_domain.items() if name]
+    for nodes in pending.worked_out[key]:
+        room = (_room_for(pending, job, group, node) for node, _ in nodes)
+        if sum(most for _, most in nodes) >= len(placements) <= sum(room):
+            yield f"job {job.id} spans several of {levels[-1]}, though one had room"
+            return
 
 
 def move_is_allowed(pending: PendingState, record: Record[AllocationMoved]) -> Iterator[str]:
@@ -108,14 +113,21 @@ def move_is_allowed(pending: PendingState, record: Record[AllocationMoved]) -> I
         yield from node_has_room(node, used, [pending.placement_in(job, slot)])
 
 
+def _most_that_fit(node: Node, size: Resources, used: Totals) -> int:
+    most = node.free_tasks
+    for name, units in size.items():
+        taken = node.allocated.get(name, 0) + node.occupied.get(name, 0) + used.get(name, 0)
+        most = min(most, (node.capacity.get(name, 0) - taken) // units) if units else most
+    return max(most, 0)
+
+
 def _room_for(pending: PendingState, job: Job, group: Group, node: Node) -> int:
     used, size = pending.nodes.get(node.id, NodeUse()), group.task.resources
-    left = minus(node.available, used.resources)
-    most = [left.get(name, 0) // units for name, units in size.items() if units]
-    most += node.free_tasks - used.count, group.task.max_per_node or group.task.count
+    most = [_most_that_fit(node, size, used.resources), node.free_tasks - used.count]
+    most.append(group.task.max_per_node or group.task.count)
     if min(most) > 0 and size.gpu:
         pieces = sum(max(each, 0) // min(size.gpu, WHOLE_GPU) for each in free_devices(node, used))
         most.append(pieces // -(-size.gpu // WHOLE_GPU))
-    if min(most) <= 0 or node.exclusive_tasks or used.exclusive:
+    if min(most) <= 0 or node.exclusive_tasks or used.exclusive or node.id in pending.cordoned:
         return 0
     return 0 if any(constraints.of_slot(pending, job, group.name, node)) else min(most)

@@ -9,8 +9,8 @@ from allotd.events import decisions
 from allotd.events.commands import NodeCordoned
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.record import Record
+from allotd.projections.audit.tallies import Tallies
 from allotd.projections.state.allocations import Allocation
-from allotd.projections.state.census import Census
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
@@ -54,8 +54,7 @@ class PendingState:
         """A node that each job was placed on."""
         self.nodes: defaultdict[str, NodeUse] = defaultdict(NodeUse)
         self.has_reserved_room = bool(state.reserving)
-        self.census = Census()
-        """The tasks that were placed."""
+        self.tallies = Tallies(state)
         self.worked_out: dict[Hashable, Any] = {}
         """What checks have derived from the state alone, and may need again."""
         self._outcomes: dict[str, JobOutcome] = {}
@@ -129,7 +128,7 @@ class PendingState:
         task = self.state.jobs[job].group(placement.task).task
         use.exclusive |= task.exclusive
         if profile := self.state.jobs[job].profile(task):
-            self.census.add(profile, placement.node)
+            self.tallies.add(profile, placement.node)
         for device in placement.devices:
             use.devices[device] += resources.gpu // len(placement.devices)
 

@@ -140,10 +140,10 @@ class Surroundings:
             yield Verdict("apart", rule, ~self._beside(rule, self._matching(realm, rule)))
         for rule, nodes in self._census.rules_against(rules.profile):
             if (realm, rule) not in self._repelled:
-                self._repelled[realm, rule] = self._by_row([nodes])
+                self._repelled[realm, rule] = self._by_row(nodes)
             yield Verdict("repelled", rule, ~self._beside(rule, self._repelled[realm, rule]))
         for rule, nodes in self._added.rules_against(rules.profile):
-            yield Verdict("repelled", rule, ~self._beside(rule, self._by_row([nodes])))
+            yield Verdict("repelled", rule, ~self._beside(rule, self._by_row(nodes)))
         near = [(rule, self._beside(rule, self._matching(realm, rule))) for rule in rules.near]
         is_first = near and rules.may_be_first and not any(beside.any() for _, beside in near)
         for rule, beside in near:
@@ -179,20 +179,14 @@ class Surroundings:
         return np.append(domains.sums(tasks) > 0, False)[domains.numbers]
 
     def _matching(self, realm: str, rule: Neighbours) -> Ints:
-        def count(census: Census) -> Ints:
-            candidates = census.candidates(realm, rule)
-            self._visits += len(candidates)
-            found = (each for each in candidates if rule.matches(dict(each.labels)))
-            return self._by_row(census.nodes[each] for each in found)
-
+        # What the census has cached is not counted as effort, or a read could change a decision.
         if (realm, rule) not in self._running:
-            self._running[realm, rule] = count(self._census)
-        return self._running[realm, rule] + count(self._added)
+            self._running[realm, rule] = self._by_row(self._census.matching(realm, rule))
+            self._visits += self._census.candidates(realm, rule) // 16
+        return self._running[realm, rule] + self._by_row(self._added.matching(realm, rule))
 
-    def _by_row(self, counts: Iterable[Totals]) -> Ints:
-        rows, tasks, by_name = list[int](), list[int](), self._labels.rows_by_name
-        for nodes in counts:
-            rows += map(by_name.__getitem__, nodes)
-            tasks += nodes.values()
-        self._visits += _VISITS_PER_EFFORT + len(rows) // 16
-        return np.bincount(np.array(rows, np.intp), tasks, len(self._ids)).astype(np.int64)
+    def _by_row(self, counts: Totals) -> Ints:
+        tasks, rows = np.zeros(len(self._ids), np.int64), self._labels.rows_by_name
+        tasks[[*map(rows.__getitem__, counts)]] = [*counts.values()]
+        self._visits += _VISITS_PER_EFFORT + len(counts) // 16 + len(tasks) // 256
+        return tasks

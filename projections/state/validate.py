@@ -80,7 +80,7 @@ def _validate_census(state: State, active: list[Allocation]) -> None:
         _same(f"profile of {each.id}", each.profile, profile)
         if profile:
             census.add(profile, each.node or "")
-    _same("census", vars(state.census) | {"version": 0}, vars(census) | {"version": 0})
+    _same("census", state.census.contents, census.contents)
 
 
 def _validate_node(state: State, id: str, here: list[Allocation]) -> None:
