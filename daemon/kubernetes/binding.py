@@ -1,38 +1,27 @@
 """Binds the pods of each placement: all of them, or else the job is withdrawn."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from functools import cached_property
 
 import msgspec
 
 from allotd.daemon.kubernetes import objects
-from allotd.daemon.kubernetes.announcing import Announcer
-from allotd.daemon.kubernetes.api import NO_ANSWER, Api, Refused, pod_path
+from allotd.daemon.kubernetes.acting import Actor
+from allotd.daemon.kubernetes.api import NO_ANSWER, Refused, pod_path
 from allotd.daemon.kubernetes.pods import Pod
-from allotd.daemon.kubernetes.reconciler import Reconciler, Targets
+from allotd.daemon.kubernetes.reconciler import Targets
 
-_AT_ONCE = 16
 _TRIES = 4
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 2, 300
 
 
-class Binder:
-    def __init__(
-        self,
-        api: Api,
-        reconciler: Reconciler,
-        announcer: Announcer,
-        spawn: Callable[[Coroutine[Any, Any, None]], object],
-    ) -> None:
-        self._api, self._reconciler, self._announcer, self._spawn = (
-            api,
-            reconciler,
-            announcer,
-            spawn,
-        )
-        self._turns = asyncio.Semaphore(_AT_ONCE)
-        self._rests: dict[str, float] = {}
+class Binder(Actor):
+    AT_ONCE = 16
+
+    @cached_property
+    def _rests(self) -> dict[str, float]:
+        """How long each pod that was refused will rest the next time."""
+        return {}
 
     def start(self, job: str, targets: Targets) -> None:
         self._reconciler.binding.add(job)

@@ -48,8 +48,8 @@ class Bridge:
         self._cluster = Cluster(scheduler, self._woken)
         self._reconciler = Reconciler(self._cluster, name)
         self._announcer = Announcer(api, scheduler)
-        self._binder = Binder(api, self._reconciler, self._announcer, self._tasks.create_task)
-        self._evictor = Evictor(api, self._reconciler, self._announcer, self._tasks.create_task)
+        self._binder = Binder(api, self._reconciler, self._announcer, self._tasks)
+        self._evictor = Evictor(api, self._reconciler, self._announcer, self._tasks)
         self._news: asyncio.Task[None] | None = None
 
     async def run(self) -> None:

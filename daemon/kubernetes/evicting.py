@@ -1,15 +1,14 @@
 """Evicts through the Eviction API, so that disruption budgets hold."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
-from typing import Any
+from functools import cached_property
 
 import structlog
 
-from allotd.daemon.kubernetes.announcing import Announcer
-from allotd.daemon.kubernetes.api import NO_ANSWER, Api, Refused, describe, pod_path
+from allotd.daemon.kubernetes.acting import Actor
+from allotd.daemon.kubernetes.api import NO_ANSWER, Refused, describe, pod_path
 from allotd.daemon.kubernetes.pods import Pod
-from allotd.daemon.kubernetes.reconciler import Reconciler, Targets
+from allotd.daemon.kubernetes.reconciler import Targets
 from allotd.events.envelope import Event
 from allotd.events.facts import EvictionRefused
 
@@ -18,22 +17,12 @@ log = structlog.get_logger()
 _AGAIN_SECONDS = 2
 
 
-class Evictor:
-    def __init__(
-        self,
-        api: Api,
-        reconciler: Reconciler,
-        announcer: Announcer,
-        spawn: Callable[[Coroutine[Any, Any, None]], object],
-    ) -> None:
-        self._api, self._reconciler, self._announcer, self._spawn = (
-            api,
-            reconciler,
-            announcer,
-            spawn,
-        )
-        self._turns = asyncio.Semaphore(8)
-        self._busy: set[str] = set()
+class Evictor(Actor):
+    AT_ONCE = 8
+
+    @cached_property
+    def _busy(self) -> set[str]:
+        return set()
 
     def start(self, targets: Targets) -> None:
         if targets := [(each, pod) for each, pod in targets if each.id not in self._busy]:
