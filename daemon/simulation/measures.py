@@ -73,6 +73,8 @@ class Summary(Struct):
     job_fairness: float
     queue_fairness: float | None
     queues: dict[str, QueueSummary]
+    utilisation_while_jobs_arrive: dict[str, float] = {}
+    """Without the tail, in which the cluster empties and one long job sets the duration."""
     moves: int = 0
     waits_by_gpus: dict[str, Waits] = {}
     """Of the jobs that ask for each number of GPUs, rounded up."""
@@ -155,6 +157,7 @@ class Recorder:
             asked = sum(task.resources.gpu * task.count for task in job.spec.tasks)
             by_gpus.setdefault(math.ceil(asked / WHOLE_GPU), []).append(self._wait(job))
         waits = sorted(map(self._wait, jobs))
+        last_arrival = max(job.submission.recorded for job in jobs)
         summary = Summary(
             name=name,
             nodes=sum(node.exists for node in self._state.nodes.values()),
@@ -163,11 +166,8 @@ class Recorder:
             finished=sum(job.outcome is not None for job in jobs),
             never_started=len(jobs) - len(self._first_placed),
             waits=_summarise(waits),
-            utilisation={
-                name: _ratio(self._used[name], capacity, duration) or 0.0
-                for name, capacity in self._capacity.items()
-                if capacity.values
-            },
+            utilisation=self._mean_utilisation(duration),
+            utilisation_while_jobs_arrive=self._mean_utilisation(last_arrival - self._start),
             evictions=self._evicted.total(),
             wasted_cpu_hours=round(self._wasted["cpu"] / scale("cpu") / 3600, 6),
             wasted_gpu_hours=round(self._wasted[GPU] / WHOLE_GPU / 3600, 6),
@@ -184,6 +184,13 @@ class Recorder:
         return Result(
             summary, waits, self._utilisation, self._waiting, self._evictions, self._shares
         )
+
+    def _mean_utilisation(self, until: float) -> dict[str, float]:
+        return {
+            name: _ratio(self._used[name], capacity, until) or 0.0
+            for name, capacity in self._capacity.items()
+            if capacity.values
+        }
 
     def _waste(self, allocation: Allocation, now: float) -> None:
         for name in self._wasted:

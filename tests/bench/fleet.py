@@ -56,6 +56,10 @@ def over_seeds(seeds, *arguments):
         return list(pool.map(lambda seed: simulate(seed, *arguments), range(seeds)))
 
 
+def allocation(summary):
+    return summary["utilisation_while_jobs_arrive"]["gpu"]
+
+
 def topology(seeds, count, load):
     runs = over_seeds(seeds, 16, WITH_GANGS, count, load, {"topology": ["zone", "rack"]})
     figures = {}
@@ -64,8 +68,8 @@ def topology(seeds, count, load):
         could = sum(each["gangs_that_fit_one_domain"] for each in own)
         figures[f"gangs_that_fit_{name}"] = could
         figures[f"in_one_rack_{name}"] = sum(each["gangs_in_one_domain"] for each in own) / could
-        figures[f"gpu_percent_{name}"] = 100 * fmean(each["utilisation"]["gpu"] for each in own)
-    worst = min(ours["utilisation"]["gpu"] - base["utilisation"]["gpu"] for base, ours in runs)
+        figures[f"gpu_percent_{name}"] = 100 * fmean(map(allocation, own))
+    worst = min(allocation(ours) - allocation(base) for base, ours in runs)
     show("topology", load=load, **figures, worst_seed_points=100 * worst)
 
 
@@ -90,7 +94,7 @@ def consolidate(seeds, count, load):
 
 
 if __name__ == "__main__":
-    seeds, count = (2, 1500) if is_quick(__doc__) else (10, 4000)
+    seeds, count = (2, 1000) if is_quick(__doc__) else (10, 3000)
     for load in (0.85, 1.1):
         topology(seeds, count, load)
     for load in (0.7, 0.8, 0.9):
