@@ -24,8 +24,8 @@ def peak_memory(process):
 class Server(Remote):
     """Use it with `async with`. `flags` go to `allotd serve`, and `popen` to `subprocess.Popen`."""
 
-    def __init__(self, data, *flags, ssl=True, **popen):
-        self.data = Path(data)
+    def __init__(self, data, *flags, ssl=True, program=(ALLOTD,), **popen):
+        self.data, self.program = Path(data), program
         self.process = None
         self._flags, self._ssl, self._popen = flags, ssl, popen
         self._listen = "127.0.0.1:0"
@@ -88,7 +88,7 @@ class Server(Remote):
 
     def _spawn(self, flags):
         (self.data / URL_FILE).unlink(missing_ok=True)
-        command = [ALLOTD, "serve", "--data", self.data, "--listen", self._listen]
+        command = [*self.program, "serve", "--data", self.data, "--listen", self._listen]
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 [*command, *self._flags, *flags], stderr=log, **self._popen

@@ -1,14 +1,14 @@
 """Keeps the caches of a daemon's past up to date, behind its writer."""
 
 import asyncio
-import gc
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import structlog
 
-from allotd.daemon.past.snapshots import Snapshots, code_fingerprint
+from allotd.daemon.past.preparing import adopt_prepared
+from allotd.daemon.past.snapshots import Snapshots, code_fingerprint, few_collections
 from allotd.daemon.past.travel import TimeTravel
 from allotd.daemon.writer import Writer
 from allotd.events.as_of import AsOf
@@ -19,8 +19,6 @@ from allotd.events.log.tiles import Tiles
 from allotd.projections.projection import Projection
 
 _RETRY_SECONDS = 30
-# Folding makes no cycles, so a replay need not stop to look for them every few records.
-_REPLAY_GC_THRESHOLD = 200_000
 
 log = structlog.get_logger()
 
@@ -32,6 +30,7 @@ class Past:
         cache = folder / CACHE_FOLDER
         clear_drafts(cache)
         code_fingerprint()  # Now, before an upgrade can change the files under a running daemon.
+        adopt_prepared(cache)
         self._store = store
         self.signer = load_signer(folder)
         self.tiles = Tiles(store, cache)
@@ -50,13 +49,9 @@ class Past:
 
     async def follow(self, writer: Writer) -> None:
         """Bring the writer to the log's head, and keep up with it from then on."""
-        writer.listeners.append(lambda *_: self._save(writer.state))
-        thresholds = gc.get_threshold()
-        gc.set_threshold(_REPLAY_GC_THRESHOLD)
-        try:
+        self.snapshots.follow(writer)
+        with few_collections():
             await writer.catch_up()
-        finally:
-            gc.set_threshold(*thresholds)
         # Serving needs no hashes, so they wait until now.
         writer.listeners.append(lambda *_: self._start_hashing(writer.state))
         self._start_hashing(writer.state)
@@ -66,9 +61,6 @@ class Past:
         if self._hashing:
             self._hashing.cancel()
             await asyncio.wait([self._hashing])
-
-    def _save(self, state: Projection) -> None:
-        self.snapshots.offer(state)
 
     def _start_hashing(self, state: Projection) -> None:
         if self.tiles.lags(state.seq) and (not self._hashing or self._hashing.done()):

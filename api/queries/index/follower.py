@@ -19,7 +19,7 @@ from allotd.events.log.reading import decode_stored, line_at, pages
 
 T = TypeVar("T")
 
-_FILE = "index.sqlite"
+INDEX_FILE = "index.sqlite"
 _WANTED = frozenset(kind.TYPE for kind in TYPES)
 _LAG_RECORDS = 1024
 _LOOK_SECONDS = 1
@@ -42,7 +42,7 @@ class Index:
     """Use it with `async with`. One that is damaged, or from another log, is built again."""
 
     def __init__(self, backend: Backend, folder: Path) -> None:
-        self.path = folder / _FILE
+        self.path = folder / INDEX_FILE
         self._backend = backend
         self._tables: Tables | None = None
         self._turn = asyncio.Lock()
@@ -131,7 +131,7 @@ class Index:
 
     def _delete(self) -> None:
         self._close()
-        for file in self.path.parent.glob(f"{_FILE}*"):
+        for file in self.path.parent.glob(f"{INDEX_FILE}*"):
             file.unlink()
 
 

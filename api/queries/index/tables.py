@@ -3,7 +3,7 @@
 import hashlib
 import sqlite3
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -67,6 +67,14 @@ _unpack_life = msgspec.msgpack.Decoder(Life).decode
 
 def digest_of(line: bytes) -> bytes:
     return hashlib.sha256(line).digest()
+
+
+def is_of_this_version(path: Path) -> bool:
+    """It only reads, so another daemon may have the file open."""
+    address = f"{path.absolute().as_uri()}?mode=ro"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(address, uri=True)) as db:
+        return bool(db.execute("PRAGMA user_version").fetchone() == (_VERSION,))
+    return False
 
 
 class Tables:

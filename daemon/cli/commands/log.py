@@ -1,6 +1,7 @@
 """`allotd log`: getting the log out of a daemon, and back into one."""
 
 import asyncio
+import os
 import sys
 from base64 import b64encode
 from collections.abc import AsyncIterator
@@ -12,11 +13,12 @@ from cyclopts import App, Parameter
 from allotd.api.client import Client
 from allotd.api.client.transport import route
 from allotd.daemon.cli.commands.log_audit import read_checkpoint, read_key, replay, verify
-from allotd.daemon.cli.display.output import note, say
+from allotd.daemon.cli.display.output import note, progress_bars, say
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.connection import LOCAL, Connection
 from allotd.daemon.local import default_data_folder
 from allotd.events.log import backups, open_store
+from allotd.events.log.cache import CACHE_FOLDER
 from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, Checkpoint
 from allotd.events.log.merkle import is_consistent
 from allotd.events.log.proofs import ConsistencyProof
@@ -27,7 +29,9 @@ StoreUrl = Annotated[str | None, Parameter(env_var="ALLOTD_STORE")]
 
 _REQUEST_RECORDS = 10_000
 
-app = App(name="log", help="Export, verify, replay, back up and restore the log.")
+app = App(
+    name="log", help="Export, verify, replay, back up and restore the log, or prepare an upgrade."
+)
 app.command(verify)
 app.command(replay)
 
@@ -107,6 +111,35 @@ async def backup(file: Path, /, *, data: Path | None = None, store: StoreUrl = N
     async with closing_store(log):
         copied = await backups.back_up(log, file)
     say(f"Copied {_describe(copied)} to {file}.")
+
+
+@app.command
+async def prepare(*, data: Path | None = None, store: StoreUrl = None) -> None:
+    """Build this version's caches while an older daemon serves, so that its restart is quick.
+
+    Run it as the daemon's user. Run again, it goes on from where it was.
+
+    Parameters
+    ----------
+    data
+        The data folder. By default, that of the daemon on this machine.
+    store
+        The store's URL, if the log is not in the data folder.
+    """
+    # Imported late, as it brings the whole daemon with it.
+    from allotd.daemon.past import preparing
+
+    folder = data or default_data_folder()
+    if not folder.is_dir():
+        raise Failure(f"there is no data folder at {folder}", "Name the daemon's with --data.")
+    if (owner := folder.stat().st_uid) != os.geteuid():
+        hint = f"Run it as that user: sudo -u '#{owner}' allotd log prepare ..."
+        raise Failure(f"{folder} is another user's, who could not read what this writes", hint)
+    log = await open_store(folder, store, read_only=True)
+    async with closing_store(log):
+        with progress_bars() as tell:
+            seq = await preparing.prepare(log, folder / CACHE_FOLDER, tell)
+    say(f"Prepared up to seq {seq}. A daemon of this version now replays only what follows.")
 
 
 @app.command
