@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ALLOTD_CLIENTS ?= /var/tmp/allotd-clients
 export ALLOTD_KUBERNETES ?= /var/tmp/allotd-kubernetes
-SLURM ?= /var/tmp/allotd-slurm
+export ALLOTD_PEERS ?= /var/tmp/allotd-peers
+export ALLOTD_SLURM ?= /var/tmp/allotd-slurm
 MACHINE ?= /var/tmp/allotd-machine
 
-.PHONY: install up demo test lint bench clients kubernetes test-slurm test-machine
+.PHONY: install up demo test lint bench compare clients kubernetes peers test-slurm test-machine
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -43,9 +44,9 @@ $(ALLOTD_KUBERNETES)/bin/kubectl:
 
 # The same cases against a real Slurm. It needs root, on Debian 12.
 test-slurm: install
-	tests/slurm/slurm-up.sh $(SLURM)
-	trap 'tests/slurm/slurm-down.sh $(SLURM)' EXIT; \
-		ALLOTD_REAL_SLURM=$(SLURM) $(BIN)/pytest tests/slurm $(ARGS)
+	tests/slurm/slurm-up.sh $(ALLOTD_SLURM)
+	trap 'tests/slurm/slurm-down.sh $(ALLOTD_SLURM)' EXIT; \
+		ALLOTD_REAL_SLURM=$(ALLOTD_SLURM) $(BIN)/pytest tests/slurm $(ARGS)
 
 # The shipped units on a real kernel. It needs root, on Debian 12 with qemu-system-x86 and mmdebstrap.
 test-machine: install
@@ -53,3 +54,18 @@ test-machine: install
 
 bench: install
 	$(BIN)/python -m tests.bench $(ARGS)
+
+# Every published ratio to another system.
+compare: install peers
+	$(BIN)/python -m tests.bench kubernetes speed running $(ARGS)
+
+# Slurm needs root, on Debian 12. Without it the others are still measured.
+peers: kubernetes $(ALLOTD_PEERS)/nomad/bin/nomad $(ALLOTD_PEERS)/hyperqueue/bin/python
+	-tests/slurm/slurm-up.sh $(ALLOTD_SLURM) --unpack-only
+
+$(ALLOTD_PEERS)/nomad/bin/nomad:
+	micromamba create --quiet --yes --prefix $(ALLOTD_PEERS)/nomad --channel conda-forge nomad=1.11
+
+$(ALLOTD_PEERS)/hyperqueue/bin/python:
+	$(PYTHON) -m venv $(ALLOTD_PEERS)/hyperqueue
+	$(ALLOTD_PEERS)/hyperqueue/bin/pip install --quiet 'hyperqueue==0.27.*' || { rm $@; exit 1; }

@@ -6,8 +6,10 @@ from pathlib import Path
 _BESIDE = Path(__file__).parents[2] / "shared"
 TRACES = Path(os.environ.get("ALLOTD_TRACES") or _BESIDE / "traces")
 """Alibaba's public GPU cluster traces."""
-PEERS = Path(os.environ.get("ALLOTD_PEERS") or _BESIDE / "peers")
-"""The scripts that measure Kubernetes, Nomad and etcd."""
+PEERS = Path(os.environ.get("ALLOTD_PEERS") or "/var/tmp/allotd-peers")
+"""What `make peers` installs: Nomad and HyperQueue."""
+SLURM = Path(os.environ.get("ALLOTD_SLURM") or "/var/tmp/allotd-slurm")
+"""Where `make peers` and `make test-slurm` unpack Slurm."""
 CLIENTS = Path(os.environ.get("ALLOTD_CLIENTS") or "/var/tmp/allotd-clients")
 """What `make clients` installs: PyTorch and the tools that call Slurm, for any user to run."""
 KUBERNETES = Path(os.environ.get("ALLOTD_KUBERNETES") or "/var/tmp/allotd-kubernetes")

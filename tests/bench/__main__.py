@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 TOPICS = (
-    "speed sharing stalls packing agent lab slurm importing history accounting simulate "
-    "kubernetes fleet dashboard postgres soak"
+    "speed running sharing stalls packing agent lab slurm importing history upgrade accounting "
+    "simulate kubernetes fleet dashboard postgres soak"
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)

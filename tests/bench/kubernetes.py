@@ -1,75 +1,32 @@
 """The bridge on a real API server: binds beside kube-scheduler's, a takeover, and its memory."""
 
 import asyncio
-import csv
 import signal
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
-import msgspec
 import psutil
 
 from tests.bench.figures import MIB, parser_of, show
+from tests.bench.peers import NODES, TASKS, rows
+from tests.bench.peers.kubernetes import (
+    FLAGS,
+    PODS,
+    create,
+    last_bind,
+    traced_node,
+    traced_pod,
+    warm_up,
+)
 from tests.kubernetes.control_plane import BIN, ControlPlane, end
 from tests.kubernetes.objects import HOST, node, pod, required
 from tests.kubernetes.site import Bridge, Kubernetes
 from tests.outside import TRACES
 from tests.processes import Server, peak_memory
 
-# Kubernetes has no shares of a GPU, so both schedulers get one pool of thousandths on each node.
-GPU = "example.com/gpu-milli"
-NODES, TASKS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
-PODS = "/api/v1/namespaces/default/pods"
 EVENTS = "/api/v1/namespaces/default/events"
-ONLY_METADATA = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
-
-
-def rows(name):
-    with (TRACES / name).open() as file:
-        return list(csv.DictReader(file))
-
-
-def traced_node(row):
-    size = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi", "pods": "1000"}
-    size[GPU] = str(int(row["gpu"]) * 1000)
-    return {"kind": "Node", "metadata": {"name": row["sn"]}, "status": {"capacity": size}}
-
-
-def traced_pod(row, scheduler):
-    size = {"cpu": f"{row['cpu_milli']}m", "memory": f"{row['memory_mib']}Mi"}
-    size[GPU] = str(int(row["num_gpu"]) * int(row["gpu_milli"]))
-    containers = [{"name": "main", "image": "none", "resources": {"limits": size}}]
-    spec = {"schedulerName": scheduler, "containers": containers}
-    return {"kind": "Pod", "metadata": {"name": row["name"]}, "spec": spec}
-
-
-async def create(kube, objects):
-    async def client():
-        for each in objects:
-            await kube.create(each)
-
-    objects = iter(objects)
-    await asyncio.gather(*(client() for _ in range(16)))
-
-
-async def last_bind(kube, wanted):
-    """How many pods were bound, and when the last was. Ten quiet seconds end the wait."""
-    bound, last, query = set(), 0, {"watch": "1", "fieldSelector": "spec.nodeName!="}
-    while len(bound) < wanted:  # The server drops a watch that lags.
-        url = kube.plane.url + PODS
-        async with kube.http.get(url, params=query, headers=ONLY_METADATA) as changes:
-            try:
-                while len(bound) < wanted and (
-                    line := await asyncio.wait_for(changes.content.readline(), 10)
-                ):
-                    about = msgspec.json.decode(line)["object"]["metadata"]
-                    bound.add(about["name"])
-                    query["resourceVersion"], last = about["resourceVersion"], time.monotonic()
-            except TimeoutError:
-                break
-    return len(bound), last
 
 
 async def last_event(kube, wanted):
@@ -104,9 +61,7 @@ async def bind_rate(kube, folder, tasks, who, is_backlog):
             processes = [kube.plane.start_scheduler()]
         try:
             if not is_backlog:
-                await create(kube, [pod("warm", 0, schedulerName=name)])
-                await kube.until_bound("warm")
-                await kube.delete("warm")
+                await warm_up(kube, name)
                 began = time.monotonic()
             watching = asyncio.gather(last_bind(kube, len(pods)), last_event(kube, len(pods)))
             await create(kube, () if is_backlog else pods)
@@ -195,7 +150,6 @@ async def scale(kube, folder, quick):
             await bridge.stop()
 
 
-FLAGS = "--enable-priority-and-fairness=false", "--delete-collection-workers=16"
 PARTS = {"binds": compare, "takeover": take_over, "scale": scale}
 
 

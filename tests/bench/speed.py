@@ -3,7 +3,6 @@
 python -m tests.bench.speed [--quick]
 """
 
-import asyncio
 import contextlib
 import tempfile
 import time
@@ -18,6 +17,7 @@ from allotd.events.parser.traces import read_trace
 from tests.bench import peers
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import bodies, reads_during, send
+from tests.bench.peers import etcd, kubernetes, nomad
 from tests.harness import event, job, node, path, report
 from tests.outside import TRACES
 from tests.processes import Server
@@ -36,9 +36,7 @@ async def daemon_with(events):
 
 def openb(tasks, copies):
     """The trace's nodes and its first tasks as events, all repeated under other names."""
-    trace = read_trace(
-        [TRACES / "openb_node_list_all_node.csv", TRACES / "openb_pod_list_default.csv"]
-    )
+    trace = read_trace([TRACES / peers.NODES, TRACES / peers.TASKS])
     first = sorted(trace.jobs, key=lambda each: each.id)[:tasks]
     nodes = [
         event("node.registered", f"{name}.{copy}", data)
@@ -99,17 +97,12 @@ async def measured(name, rounds, run, **rates):
     return figures["per_second"]
 
 
-async def peer(present, script, *flags):
-    return await asyncio.to_thread(peers.measure, script, *flags) if present else {}
-
-
-async def placement(quick, with_peers):
+async def placement(quick):
     tasks, rounds = (500, 1) if quick else (5000, 5)
-    kube = await peer(with_peers, "kube.py", f"--tasks={tasks}")
-    nomad = await peer(with_peers, "nomad.py", f"--tasks={tasks}", "--grouped")
+    work = peers.rows(peers.NODES), peers.rows(peers.TASKS)[:tasks]
     rates = {
-        "times_kubernetes": kube.get("placed_per_s"),
-        "times_nomad_grouped": nomad.get("placed_per_s"),
+        "times_kubernetes": await peers.rate_of(kubernetes, *work),
+        "times_nomad": await peers.rate_of(nomad, *work),
     }
     trace = openb(tasks, copies=1)
     rate = await measured("placed, 500 a request", rounds, lambda: place(*trace, 500, 4), **rates)
@@ -118,9 +111,13 @@ async def placement(quick, with_peers):
     await measured("placed, ten times the trace", 1, lambda: place(*tenfold, 500, 4), of_one=rate)
 
 
-async def durability(quick, with_peers):
+async def durability(quick):
     single, batched, rounds = (1000, 10_000, 1) if quick else (10_000, 100_000, 5)
-    etcd = await peer(with_peers, "etcd.py")
+
+    async def rate_of_etcd(*work):
+        rates = [await peers.rate_of(etcd, *work) for _ in range(rounds)]
+        return rates[0] and median(rates)
+
     size = len(msgspec.json.encode(fact(0)))
     for events, batch, clients, make, ids in [
         (single, 1, 64, fact, "random"),
@@ -131,18 +128,17 @@ async def durability(quick, with_peers):
             f"events of {size} bytes, {batch} a request, {ids} ids",
             rounds,
             lambda work=(events, batch, clients, make): ingest(*work),
-            times_etcd=etcd.get(f"writes_per_s_batch_{batch}"),
+            times_etcd=await rate_of_etcd(events, batch, clients),
         )
     await measured("reads during ingest", 1, lambda: ingest(3 * batched, 500, 4, reading=True))
 
 
 async def main(quick):
-    with_peers = peers.are_available()
     if TRACES.is_dir():
-        await placement(quick, with_peers)
+        await placement(quick)
     else:
         show("placed", skipped="set ALLOTD_TRACES to the folder of Alibaba's openb trace")
-    await durability(quick, with_peers)
+    await durability(quick)
 
 
 if __name__ == "__main__":

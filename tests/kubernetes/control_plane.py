@@ -18,6 +18,16 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def etcd_flags(folder, url):
+    peer = f"http://127.0.0.1:{free_port()}"
+    return (
+        f"--data-dir={folder / 'etcd'}",
+        *(f"--{flag}-client-urls={url}" for flag in ("listen", "advertise")),
+        *(f"--{flag}-peer-urls={peer}" for flag in ("listen", "initial-advertise")),
+        f"--initial-cluster=default={peer}",
+    )
+
+
 class ControlPlane(contextlib.ExitStack):
     """`flags` go to the API server."""
 
@@ -28,16 +38,10 @@ class ControlPlane(contextlib.ExitStack):
         self.admin = self.kubeconfig("admin", self.token)
 
     def start(self):
-        peer, key = f"http://127.0.0.1:{free_port()}", self.folder / "accounts.key"
+        key = self.folder / "accounts.key"
         subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
-        self.etcd = self.spawn(
-            "etcd",
-            f"--data-dir={self.folder / 'etcd'}",
-            *(f"--{flag}-client-urls={self._etcd}" for flag in ("listen", "advertise")),
-            *(f"--{flag}-peer-urls={peer}" for flag in ("listen", "initial-advertise")),
-            f"--initial-cluster=default={peer}",
-        )
+        self.etcd = self.spawn("etcd", *etcd_flags(self.folder, self._etcd))
         self.start_api_server()
         self.kubectl("apply", "--filename", MANIFESTS / "rbac.yaml")
         token = self.kubectl(

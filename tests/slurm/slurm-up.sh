@@ -4,7 +4,7 @@
 # All of it runs in a network namespace that has only loopback, so use the wrappers:
 #   export PATH=DIR/slurm/bin:$PATH; sinfo; sbatch ...; sacct ...
 set -euo pipefail
-BASE=$(realpath -m "${1:?usage: slurm-up.sh DIR}"); R=$BASE/root; S=$BASE/slurm
+BASE=$(realpath -m "${1:?usage: slurm-up.sh DIR [--unpack-only]}"); R=$BASE/root; S=$BASE/slurm
 [ -e "$S/pids" ] && { echo "already up; run slurm-down.sh" >&2; exit 1; }
 if [ ! -x "$R/usr/sbin/slurmctld-wlm" ]; then
   mkdir -p "$BASE/debs" "$R"; cd "$BASE/debs"
@@ -13,6 +13,7 @@ if [ ! -x "$R/usr/sbin/slurmctld-wlm" ]; then
   apt-get download $want $(apt-get install -s --no-install-recommends $want | awk '/^Inst/{print $2}')
   for deb in *.deb; do dpkg -x "$deb" "$R"; done
 fi
+[ "${2:-}" = --unpack-only ] && exit
 # Slurm goes by its program's name, and crashes under the one that Debian's files have.
 for p in slurmctld slurmd slurmstepd; do ln -sf $p-wlm "$R/usr/sbin/$p"; done
 LIB=$R/usr/lib/$(uname -m)-linux-gnu
