@@ -1,10 +1,6 @@
 """The cluster's entities and totals, and the code that keeps the two in step.
 
 A fold changes what is known about an entity and then recomputes it: its old amounts are subtracted
-from allotd.projections.state.census import profile_of
-from allotd.projections.state.census import cluster_realm
-from allotd.projections.state.census import Profile
-from allotd.projections.state.census import Census
 from the totals, its status is derived again, and its new amounts are added. So the totals depend on
 what is known, never on the order in which it was learned.
 """
