@@ -29,7 +29,7 @@ def task_class(model=None, **resources):
 def table_of(*machines):
     table = LiveTable(Packer({f"n{row}": each for row, each in enumerate(machines)}).state)
     table.sync()
-    return ScratchTable(table)
+    return ScratchTable(table, 0)
 
 
 def expecting(*task_classes):
