@@ -75,6 +75,7 @@ class Account:
         with self._opening("env_file", path):
             descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                os.close(descriptor)
                 raise CannotStart(f"the `env_file` {path} is not a regular file")
             with os.fdopen(descriptor, "rb") as file:
                 content = file.read(_ENV_FILE_BYTES + 1)

@@ -1,7 +1,7 @@
 """Takes in what a task writes: all of it into the run's folder, and a copy into the job's files."""
 
 import os
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 from allotd.daemon.agent.folder import OutputWriter
 from allotd.daemon.agent.sandbox import Sandbox
@@ -10,8 +10,9 @@ _READ_BYTES = 2**16
 
 
 class Capture:
-    def __init__(self, sandbox: Sandbox) -> None:
-        plan = sandbox.plan
+    def __init__(self, sandbox: Sandbox, held: ExitStack) -> None:
+        plan, self._held = sandbox.plan, held
+        self._tasks_ends = held.enter_context(ExitStack())
         self._account, self._overwrite = sandbox.account, plan.overwrite
         self._kept = OutputWriter(sandbox.home, plan.output_limit)
         self.problem: str | None = None
@@ -22,8 +23,7 @@ class Capture:
         self.stderr = self._pipe("error", plan.error) if separate else self.stdout
 
     def close_tasks_ends(self) -> None:
-        for descriptor in {self.stdout, self.stderr}:
-            os.close(descriptor)
+        self._tasks_ends.close()
 
     def take(self, pipe: int) -> bool:
         """False at its end. A full disk loses output, but never stops the task."""
@@ -48,13 +48,20 @@ class Capture:
 
     def _pipe(self, field: str, path: str | None) -> int:
         ours, theirs = os.pipe()
+        self._held.callback(os.close, ours)
+        self._tasks_ends.callback(os.close, theirs)
         os.set_blocking(ours, False)
         # So that the task can open /dev/stdout again.
         os.fchown(theirs, self._account.uid, -1)
         self.pipes[ours] = None
         if path:
-            self.pipes[ours] = (
-                path,
-                self._account.open_output(path, field, overwrite=self._overwrite),
-            )
+            file = self._account.open_output(path, field, overwrite=self._overwrite)
+            self.pipes[ours] = path, file
+            self._held.callback(_close, file)
         return theirs
+
+
+def _close(file: int) -> None:
+    """A network file system may report a failed write only now, which must not lose the result."""
+    with suppress(OSError):
+        os.close(file)

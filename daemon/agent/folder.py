@@ -4,6 +4,7 @@ A supervisor outlives upgrades of its agent, so what it writes here may only gai
 """
 
 import os
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -100,19 +101,20 @@ class Result(msgspec.Struct):
     peak_memory: int | None = None
 
 
-def write(path: Path, value: object, *, durably: bool = False) -> None:
+def write(path: Path, value: object) -> None:
     """A reader sees all of it or none."""
-    draft = path.with_suffix(".draft")
+    draft = Path(f"{path}.draft")
     with draft.open("wb") as file:
         file.write(msgspec.json.encode(value))
-        file.flush()
-        if durably:
-            os.fsync(file.fileno())
     draft.replace(path)
-    if durably:
-        folder = os.open(path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+
+
+def sync(path: Path) -> None:
+    """If it is gone, its agent has what it needs."""
+    for each in (path, path.parent):
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(os.close, descriptor := os.open(each, os.O_RDONLY))
+            os.fsync(descriptor)
 
 
 def read(path: Path, kind: type[T]) -> T | None:

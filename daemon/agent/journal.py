@@ -30,6 +30,8 @@ class Journal:
         return disk[_AGENT_ID].decode()
 
     def commit(self, writes: Writes) -> None:
+        if not writes:
+            return
         with self._database:
             for key, value in writes.items():
                 if value is None:

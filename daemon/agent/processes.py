@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import resource
 import signal
 from collections.abc import Iterable
 from contextlib import suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -12,6 +14,14 @@ _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
 _prctl = ctypes.CDLL(None).prctl
+
+
+class Reaped(NamedTuple):
+    """Of the children that have ended: their exit codes by process id, and what each used."""
+
+    codes: dict[int, int]
+    usage: list[resource.struct_rusage]
+    any_left: bool
 
 
 def adopt_orphans() -> None:
@@ -32,15 +42,15 @@ def signals_as_pipe(*numbers: int) -> int:
     return reading
 
 
-def reap() -> tuple[dict[int, int], bool]:
-    """The exit codes of the children that have ended, and whether any other is left."""
-    ended = {}
+def reap() -> Reaped:
+    codes, usage = {}, []
     try:
-        while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            ended[child[0]] = os.waitstatus_to_exitcode(child[1])
+        while (child := os.wait4(-1, os.WNOHANG))[0]:
+            codes[child[0]] = os.waitstatus_to_exitcode(child[1])
+            usage.append(child[2])
     except ChildProcessError:
-        return ended, False
-    return ended, True
+        return Reaped(codes, usage, any_left=False)
+    return Reaped(codes, usage, any_left=True)
 
 
 def as_a_shell_gives(code: int) -> int:

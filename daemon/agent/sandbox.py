@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import signal
 import subprocess
 import termios
 from collections.abc import Mapping, Sequence
@@ -151,9 +150,6 @@ class Sandbox:
         return child.pid
 
     def _prepare_child(self, terminal: bool) -> None:
-        for number in signal.valid_signals():
-            if signal.getsignal(number) == signal.SIG_IGN:
-                signal.signal(number, signal.SIG_DFL)
         if terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         if self.cgroup:

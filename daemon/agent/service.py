@@ -172,6 +172,8 @@ class _Service:
 
     def _carry_out(self, steps: list[Step]) -> None:
         self._journal.commit({key: value for step in steps for key, value in step.writes.items()})
+        if self._inbox.empty():
+            self._tasks.ends_are_durable()
         for step in steps:
             for effect in step.effects:
                 self._do(effect)

@@ -165,7 +165,7 @@ class Step:
 
     def _reap(self) -> bool:
         """Whether any of its processes is left."""
-        ended, left = processes.reap()
+        ended, _, left = processes.reap()
         if self._pid in ended and self._code is None:
             self._code = processes.as_a_shell_gives(ended[self._pid])
         return left or (self._code is not None and bool(self._members()))

@@ -5,14 +5,13 @@ Orphans of the task become its children, so it knows when the last of them is go
 
 import math
 import os
-import resource
 import selectors
 import signal
 import socket
 import subprocess
 import time
 import traceback
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -35,12 +34,12 @@ _decode_open = codec.decoder(Open).decode
 
 
 class Supervisor:
-    def __init__(self, sandbox: Sandbox, stops: int) -> None:
-        self._sandbox, self._plan, self._stops = sandbox, sandbox.plan, stops
-        self._signals = processes.signals_as_pipe(
-            signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP
-        )
-        self._listener = control.listen(sandbox.home, folder.SOCKET)
+    def __init__(self, sandbox: Sandbox, stops: int, signals: int, held: ExitStack) -> None:
+        """What it opens is closed with `held`."""
+        self._sandbox, self._plan, self._held = sandbox, sandbox.plan, held
+        self._stops, self._signals = stops, signals
+        self._listener = held.enter_context(control.listen(sandbox.home, folder.SOCKET))
+        self._cpu_seconds, self._peak_memory = 0.0, 0
         self._main: int | None = None
         """The process whose exit code is the task's."""
         self._steps: set[int] = set()
@@ -56,7 +55,7 @@ class Supervisor:
         finally:
             for path in self._plan.attachments.values():
                 Path(path).unlink(missing_ok=True)
-        self._capture = capture = Capture(self._sandbox)
+        self._capture = capture = Capture(self._sandbox, self._held)
         try:
             if self._plan.interactive:
                 self._attach_by = time.monotonic() + ATTACH_SECONDS
@@ -98,9 +97,8 @@ class Supervisor:
         result = Result(time.time(), self._code, self._interrupted, message)
         # What a container uses is not counted for the command that started it.
         if not container:
-            used = resource.getrusage(resource.RUSAGE_CHILDREN)
-            result.cpu_seconds = round(used.ru_utime + used.ru_stime, 3)
-            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or used.ru_maxrss * 1024
+            result.cpu_seconds = round(self._cpu_seconds, 3)
+            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or self._peak_memory
         return result
 
     def _answer(self) -> None:
@@ -149,7 +147,10 @@ class Supervisor:
 
     def _reap(self) -> bool:
         """Whether any of the task's processes is left."""
-        ended, left = processes.reap()
+        ended, usage, left = processes.reap()
+        for used in usage:
+            self._cpu_seconds += used.ru_utime + used.ru_stime
+            self._peak_memory = max(self._peak_memory, used.ru_maxrss * 1024)
         self._steps -= ended.keys()
         if self._main in ended and self._code is None:
             code = ended[self._main or 0]
@@ -232,34 +233,30 @@ class Supervisor:
         return self._sandbox.cgroup is not None and cgroups.ran_out_of_memory(self._sandbox.cgroup)
 
 
-def supervise(plan: Plan, home: Path, alive: int, stops: int) -> None:
-    processes.adopt_orphans()
-    result = _run(plan, home, alive, stops)
+def supervise(plan: Plan, home: Path, alive: int, stops: int, signals: int) -> None:
+    with ExitStack() as held:
+        result = _run(plan, home, alive, stops, signals, held)
     while home.exists():
         # On a full disk, hold on to the exit code until there is room.
         with suppress(OSError):
-            folder.write(home / folder.RESULT, result, durably=True)
+            folder.write(home / folder.RESULT, result)
             return
         time.sleep(1)
 
 
-def _run(plan: Plan, home: Path, alive: int, stops: int) -> Result:
-    sandbox = None
+def _run(plan: Plan, home: Path, alive: int, stops: int, signals: int, held: ExitStack) -> Result:
     try:
-        try:
-            (home / folder.BEGAN).touch()
-            sandbox = Sandbox(plan, home)
-            supervisor = Supervisor(sandbox, stops)
-            remark = supervisor.start()
-        except CannotStart as error:
-            return Result(time.time(), error.exit_code, message=str(error))
-        except (OSError, subprocess.SubprocessError) as error:
-            message = f"the node could not start it: {error}"
-            return Result(time.time(), None, message=message, node_fault=True)
-        with suppress(OSError):
-            folder.write(home / folder.STARTED, folder.Start(time.time(), os.getpid(), remark))
-        os.write(alive, b".")
-        return supervisor.wait()
-    finally:
-        if sandbox:
-            sandbox.clean_up()
+        (home / folder.BEGAN).touch()
+        sandbox = Sandbox(plan, home)
+        held.callback(sandbox.clean_up)
+        supervisor = Supervisor(sandbox, stops, signals, held)
+        remark = supervisor.start()
+    except CannotStart as error:
+        return Result(time.time(), error.exit_code, message=str(error))
+    except (OSError, subprocess.SubprocessError) as error:
+        message = f"the node could not start it: {error}"
+        return Result(time.time(), None, message=message, node_fault=True)
+    with suppress(OSError):
+        folder.write(home / folder.STARTED, folder.Start(time.time(), os.getpid(), remark))
+    os.write(alive, b".")
+    return supervisor.wait()

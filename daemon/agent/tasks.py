@@ -4,8 +4,6 @@ import asyncio
 import os
 import shutil
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -30,6 +28,7 @@ from allotd.daemon.agent.messages import (
     Vanished,
 )
 from allotd.daemon.agent.plans import TaskSettings, make_plan, scratch_of
+from allotd.daemon.agent.pool import Pool
 from allotd.daemon.agent.staging import Stager
 from allotd.events.errors import Refusal
 
@@ -54,7 +53,9 @@ class Tasks:
         self._stager = stager
         self._tell = tell
         self._group = group
-        self._launcher: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._pool = Pool()
+        self._connections: dict[str, socket.socket] = {}
+        self._finished: list[socket.socket] = []
         self._staging: dict[str, asyncio.Task[None]] = {}
         self.supervisors: dict[str, int] = {}
         """The process id of each started task's supervisor, to measure by and never to signal."""
@@ -74,14 +75,17 @@ class Tasks:
             cgroups.restore(parent / run.key, *size, run.cpus)
 
     def warm_up(self) -> None:
-        with suppress(OSError):
-            self._to_launcher()
+        self._pool.warm_up()
 
     def close(self) -> None:
-        if self._launcher:
-            self._launcher[1].close()
-            self._launcher[0].wait()
-            self._launcher = None
+        for connection in (*self._connections.values(), *self._finished):
+            connection.close()
+        self._pool.close()
+
+    def ends_are_durable(self) -> None:
+        """Call it once all that was told is in the journal. Their supervisors may then go on."""
+        while self._finished:
+            self._pool.put_back(self._finished.pop())
 
     def start(self, start: Start) -> None:
         run, spec = start.run, start.assignment.spec
@@ -144,42 +148,28 @@ class Tasks:
                     os.mkfifo(home / name, 0o600)
                     descriptors.append(os.open(home / name, os.O_RDWR))
                     stack.callback(os.close, descriptors[-1])
-                socket.send_fds(self._to_launcher(), [bytes(home)], descriptors)
+                self._connections[run.key] = self._pool.hand_over(bytes(home), descriptors)
         except OSError as error:
             message = f"the node could not start it: {error}"
             self._tell(Exited(run.id, None, message=message, node_fault=True))
         else:
             self._group.create_task(self._follow(run, launched=True))
 
-    def _to_launcher(self) -> socket.socket:
-        if self._launcher is None or self._launcher[0].poll() is not None:
-            self.close()
-            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            with theirs:
-                process = subprocess.Popen(
-                    [sys.executable, "-Pm", f"{__package__}.launcher", str(theirs.fileno())],
-                    cwd="/",
-                    env={k: v for k, v in os.environ.items() if not k.startswith("ALLOTD_")},
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
-            self._launcher = process, ours
-        return self._launcher[1]
-
     async def _follow(self, run: Run, *, launched: bool) -> None:
         home = self.folder_of(run)
         with suppress(FileNotFoundError), _open_fifo(home / folder.ALIVE) as alive:
-            self._notice_start(run)
+            if not launched:
+                self._notice_start(run)
             while (news := alive.read(16)) != b"":
                 if news:
                     self._notice_start(run)
                 await readable(alive.fileno())
         self._notice_start(run)
         self.supervisors.pop(run.id, None)
-        if result := folder.read(home / folder.RESULT, folder.Result):
+        result = folder.read(home / folder.RESULT, folder.Result)
+        if connection := self._connections.pop(run.key, None):
+            self._finished.append(connection) if result else connection.close()
+        if result:
             self._tell(Exited(run.id, result.code, _ago(result.time), *astuple(result)[2:]))
         elif (home / folder.BEGAN).exists():
             await asyncio.to_thread(self._kill_orphans, run)

@@ -52,7 +52,7 @@ async def run(tasks):
         began, before = time.perf_counter(), spent()
         await server.post(array(tasks, "/bin/true"))
         while (status := (await server.get(path("jobs", "sweep")))["status"]) != "succeeded":
-            assert status in ("pending", "admitted", "running"), status
+            assert status != "failed"
             await asyncio.sleep(0.05)
         rate = tasks / (time.perf_counter() - began)
         costs = (1000 * (now - then) / tasks for now, then in zip(spent(), before, strict=True))

@@ -8,18 +8,18 @@ from tests.outside import PEERS
 NEEDS = PEERS / "hyperqueue/bin/python"
 
 _SCRIPT = """
-import sys, time
+import os, sys, time
 from hyperqueue import Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
 tasks, slots = map(int, sys.argv[1:])
 with LocalCluster(".", WorkerConfig(cores=slots)) as cluster:
     client, job = cluster.client(), Job(default_workdir=".")
-    for _ in range(tasks):
-        job.program(["/bin/true"])
-    began = time.monotonic()
+    # The client asks only once a second whether a job is done, so a last task notes the time.
+    job.program(["touch", "done"], deps=[job.program(["/bin/true"]) for _ in range(tasks)])
+    began = time.time()
     assert client.wait_for_jobs([client.submit(job)])
-    print(time.monotonic() - began)
+    print(os.path.getmtime("done") - began)
 """
 # Its server listens on every address, so it gets a network of its own.
 _ALONE = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
@@ -27,5 +27,6 @@ _ALONE = "unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up &
 
 async def measure(folder, tasks, slots):
     command = [*_ALONE, NEEDS, "-c", _SCRIPT, str(tasks), str(slots)]
-    said = await asyncio.to_thread(subprocess.check_output, command, cwd=folder)
-    return {"tasks": tasks, "per_second": tasks / float(said.split()[-1])}
+    done = await asyncio.to_thread(subprocess.run, command, cwd=folder, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return {"tasks": tasks, "per_second": tasks / float(done.stdout.split()[-1])}

@@ -10,6 +10,7 @@ import sys
 from itertools import count
 from types import SimpleNamespace
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
@@ -227,6 +228,51 @@ async def test_a_killed_supervisor_takes_its_task_with_it(rig):
     os.kill(rig.tasks.supervisors[rig.run.id], signal.SIGKILL)
     assert await rig.end() == Vanished(rig.run.id)
     await until(lambda: all(map(is_gone, pids)))
+
+
+async def supervisor_of(rig, script="true", **spec):
+    """Runs a task to its end, as the journal would record it."""
+    end = await rig.finish("sh", "-c", f"echo $PPID; {script}", **spec)
+    rig.tasks.ends_are_durable()
+    return int(rig.output.split()[0]), end
+
+
+async def test_a_supervisor_serves_the_next_task_and_keeps_nothing_of_the_last(rig, public):
+    hog = "head -c 100000000 /dev/zero | sort >/dev/null; setsid sleep 60 & exit 3"
+    first, heavy = await supervisor_of(rig, hog, workdir=str(public), env={"KEPT": "1"})
+    held = psutil.Process(first).num_fds()
+    again, light = await supervisor_of(rig, "echo ${KEPT-none} $PWD; ls /proc/$$/fd")
+    assert (again, heavy.code, light.code) == (first, 3, 0)
+    kept, workdir, *descriptors = rig.output.split()[1:]
+    assert (kept, descriptors) == ("none", ["0", "1", "2"])
+    assert workdir != str(public)
+    assert light.peak_memory < 100_000_000 < heavy.peak_memory
+    assert light.cpu_seconds < heavy.cpu_seconds
+    assert psutil.Process(first).num_fds() == held
+
+
+async def test_a_supervisor_is_not_used_again_until_its_result_is_in_the_journal(rig):
+    await rig.finish("sh", "-c", "echo $PPID")
+    first = int(rig.output)
+    assert (await supervisor_of(rig))[0] != first
+
+
+async def test_a_signal_to_an_idle_supervisor_harms_no_task(rig):
+    first, _ = await supervisor_of(rig)
+    os.kill(first, signal.SIGTERM)
+    again, end = await supervisor_of(rig)
+    assert (again, end.code, end.interrupted) == (first, 0, None)
+    os.kill(first, signal.SIGKILL)
+    await until(lambda: is_gone(first))
+    assert (await supervisor_of(rig))[1].code == 0
+
+
+@pytest.mark.parametrize("agent_ends", [False, True])
+async def test_an_idle_supervisor_ends(rig, agent_ends):
+    supervisor, _ = await supervisor_of(rig)
+    if agent_ends:
+        rig.tasks.close()
+    await until(lambda: is_gone(supervisor))
 
 
 async def test_a_system_that_goes_down_is_not_a_success(rig):
