@@ -1,7 +1,6 @@
 """Starting and stopping the daemon: the store, the writer and the HTTP server."""
 
 import asyncio
-import gc
 import resource
 import time
 from collections.abc import AsyncIterator, Callable
@@ -21,6 +20,7 @@ from allotd.api.app import Api
 from allotd.api.call import Services
 from allotd.api.queries.index.follower import Index
 from allotd.daemon import bootstrap
+from allotd.daemon.collector import Collector
 from allotd.daemon.listening import listening, load_certificate
 from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
@@ -38,9 +38,6 @@ if TYPE_CHECKING:
     from allotd.daemon.replication.member import Member
 
 log = structlog.get_logger()
-
-# More than a batch keeps alive, so that its objects are not walked and taken for long-lived.
-_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 @dataclass(frozen=True)
@@ -115,10 +112,9 @@ async def serve(settings: Settings) -> None:
 
     async def run() -> None:
         async with running(settings) as daemon:
-            # What is alive now stays so, and the collector need not walk it again and again.
-            gc.freeze()
-            gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+            collecting = asyncio.create_task(Collector().run())
             await daemon.wait()
+            collecting.cancel()
 
     # Each agent holds connections, and the usual soft limit is 1,024 of them.
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)

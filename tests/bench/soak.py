@@ -125,8 +125,8 @@ async def soak(servers, agents, seconds):
 
 async def main(options):
     allow_many_connections()
-    # A full collection here would pause every agent at once, and they would post in bursts after.
-    gc.set_threshold(10_000, 10, 1_000_000)
+    # A collection here would pause every agent at once, which real agents never do.
+    gc.disable()
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         roles, flags = ["leader"], []
