@@ -22,7 +22,7 @@ def check_name(field: str, name: str) -> None:
     """Ids go into URLs, SQL and terminals, so they are short and hold no control character."""
     if not 0 < len(name) <= limits.ID_CHARACTERS:
         raise Invalid(f"`{field}` has {len(name)} characters; use 1 to {limits.ID_CHARACTERS}")
-    if _CONTROL.search(name):
+    if not name.isprintable() and _CONTROL.search(name):
         raise Invalid(f"`{field}` holds a control character: {name!r}")
     if name in (".", ".."):
         raise Invalid(f"`{field}` can't be {name!r}, which no URL can address")

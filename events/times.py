@@ -2,7 +2,7 @@
 
 import math
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Annotated, Self
 
 import msgspec
@@ -13,7 +13,6 @@ from allotd.events.errors import Invalid
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 TICK = 1e-6
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w) ?", re.ASCII)
@@ -21,7 +20,7 @@ _DURATION = re.compile(rf"(?:{_PART.pattern}){{1,6}}", re.ASCII)
 
 
 def to_datetime(instant: float) -> datetime:
-    return _EPOCH + timedelta(0, instant)
+    return datetime.fromtimestamp(instant, UTC)
 
 
 def parse_time(text: str) -> datetime:

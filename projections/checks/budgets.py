@@ -22,6 +22,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.footprints import excess_bytes
 
 _MIB = 2**20
+_COSTLY = Config, NodeRemoved, TasksCommand
 
 
 def effects(state: State, subject: str, data: Data) -> int:
@@ -36,11 +37,6 @@ def effects(state: State, subject: str, data: Data) -> int:
         case TasksCommand():
             return len(state.attempts.get(subject, ()))
     return 0
-
-
-def _goes_over_tasks(data: Data) -> bool:
-    """A job that is cancelled whole is passed over the next time."""
-    return isinstance(data, TasksCommand) and data != JobCancelled()
 
 
 class Budgets:
@@ -84,13 +80,16 @@ class Budgets:
         self._ahead.update({(kind, principal): count for kind, count in asked.items()})
 
     def _check_repeats(self, records: list[Record[Any]]) -> None:
+        if not any(issubclass(kind, _COSTLY) for kind in {type(each.data) for each in records}):
+            return
         seen, repeated, added = set[tuple[type, str]](), 0, 0
         reported = Counter[str]()
         for record in records:
             added += isinstance(record.data, JobSubmitted)
             if isinstance(record.data, AllocationReported):
                 reported[record.data.node] += 1
-            if isinstance(record.data, Config | NodeRemoved) or _goes_over_tasks(record.data):
+            # A job that is cancelled whole is passed over the next time.
+            if isinstance(record.data, _COSTLY) and record.data != JobCancelled():
                 key = type(record.data), record.subject
                 if key in seen:
                     own = added if isinstance(record.data, Config) else reported[record.subject]

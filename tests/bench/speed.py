@@ -97,12 +97,17 @@ async def measured(name, rounds, run, **rates):
     return figures["per_second"]
 
 
+async def median_rate(rounds, peer, *work):
+    rates = [await peers.rate_of(peer, *work) for _ in range(rounds)]
+    return rates[0] and median(rates)
+
+
 async def placement(quick):
     tasks, rounds = (500, 1) if quick else (5000, 5)
     work = peers.rows(peers.NODES), peers.rows(peers.TASKS)[:tasks]
     rates = {
-        "times_kubernetes": await peers.rate_of(kubernetes, *work),
-        "times_nomad": await peers.rate_of(nomad, *work),
+        "times_kubernetes": await median_rate(min(rounds, 3), kubernetes, *work),
+        "times_nomad": await median_rate(min(rounds, 3), nomad, *work),
     }
     trace = openb(tasks, copies=1)
     rate = await measured("placed, 500 a request", rounds, lambda: place(*trace, 500, 4), **rates)
@@ -113,11 +118,6 @@ async def placement(quick):
 
 async def durability(quick):
     single, batched, rounds = (1000, 10_000, 1) if quick else (10_000, 100_000, 5)
-
-    async def rate_of_etcd(*work):
-        rates = [await peers.rate_of(etcd, *work) for _ in range(rounds)]
-        return rates[0] and median(rates)
-
     size = len(msgspec.json.encode(fact(0)))
     for events, batch, clients, make, ids in [
         (single, 1, 64, fact, "random"),
@@ -128,7 +128,7 @@ async def durability(quick):
             f"events of {size} bytes, {batch} a request, {ids} ids",
             rounds,
             lambda work=(events, batch, clients, make): ingest(*work),
-            times_etcd=await rate_of_etcd(events, batch, clients),
+            times_etcd=await median_rate(rounds, etcd, events, batch, clients),
         )
     await measured("reads during ingest", 1, lambda: ingest(3 * batched, 500, 4, reading=True))
 
