@@ -13,6 +13,8 @@ from allotd.events.errors import Invalid
 Time = Annotated[datetime, msgspec.Meta(tz=True)]
 
 TICK = 1e-6
+TICKS = 2 * TICK
+"""The leeway between two instants that were each rounded."""
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w) ?", re.ASCII)

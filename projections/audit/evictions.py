@@ -12,7 +12,7 @@ from allotd.events.decisions import (
 )
 from allotd.events.quantities import Resources
 from allotd.events.record import Record
-from allotd.events.times import TICK
+from allotd.events.times import TICK, TICKS
 from allotd.projections.audit.jobs import is_eligible, least_demand
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.audit.tasks import has_a_restart, has_overrun
@@ -53,7 +53,7 @@ def was_refused(pending: PendingState, record: Record[AllocationRestored]) -> It
         yield f"no eviction of {record.subject} was refused"
     elif until and allocation.refusal.collateral:
         yield f"{record.subject} was left only because of another, and may not be spared"
-    elif until and until.timestamp() > record.recorded + limits.SPARED_SECONDS + TICK:
+    elif until and until.timestamp() > record.recorded + limits.SPARED_SECONDS + TICKS:
         yield f"{record.subject} would be spared for over {limits.SPARED_SECONDS} s"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from allotd.events import decisions, limits
 from allotd.events.record import Record
-from allotd.events.times import TICK
+from allotd.events.times import TICK, TICKS
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.state.jobs import Group, Job
 from allotd.projections.state.totals import Totals
@@ -71,7 +71,7 @@ def has_a_retry(pending: PendingState, record: Record[decisions.JobRetrying]) ->
         yield f"job {job.id} has no failure {retry.failures} to answer"
     elif retry.failures > job.spec.retries:
         yield f"job {job.id} has used its {job.spec.retries} retries"
-    if retry.not_before.timestamp() > record.recorded + limits.RETRY_BACKOFF_SECONDS + TICK:
+    if retry.not_before.timestamp() > record.recorded + limits.RETRY_BACKOFF_SECONDS + TICKS:
         yield f"job {job.id} would wait over {limits.RETRY_BACKOFF_SECONDS} s for its retry"
 
 
