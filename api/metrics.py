@@ -25,6 +25,7 @@ from allotd.events.record import Record
 from allotd.events.vocabulary import TYPES
 from allotd.projections.projection import Projection
 from allotd.projections.views import entities
+from allotd.projections.views.queues import queue_views
 
 # Users name queues and resources, so these bound the number of series.
 MOST_QUEUES = 200
@@ -152,9 +153,7 @@ def _resource_levels(state: Projection) -> Iterator[Metric]:
         meaning += ", in cores, bytes or devices."
         yield _gauge(f"allotd_cluster_{kind}", meaning, ["resource"], amounts)
 
-    queues = sorted(entities.queue_views(state), key=lambda queue: queue.name.count("."))[
-        :MOST_QUEUES
-    ]
+    queues = sorted(queue_views(state), key=lambda queue: queue.name.count("."))[:MOST_QUEUES]
     for kind in ("allocated", "pending", "guarantee", "max"):
         values = (
             ((queue.name, name), getattr(queue, kind).get(name, 0))

@@ -7,6 +7,7 @@ from allotd.projections.state.lifecycles import ALLOCATION_MOVES, JOB_MOVES, NOD
 from allotd.projections.state.validate import validate
 from allotd.projections.verification import violations
 from allotd.projections.views import entities
+from allotd.projections.views.queues import queue_views
 
 MOVES = {"nodes": NODE_MOVES, "allocations": ALLOCATION_MOVES, "jobs": JOB_MOVES}
 
@@ -33,7 +34,7 @@ def readable(state):
             "nodes": {id: entities.node_view(node) for id, node in state.nodes.items()},
             "allocations": {id: entities.allocation_view(state, each) for id, each in allocations},
             "jobs": {id: entities.job_view(state, job) for id, job in state.jobs.items()},
-            "queues": {view.name: view for view in entities.queue_views(state)},
+            "queues": {view.name: view for view in queue_views(state)},
             "parked": [entities.parked_view(*pair) for pair in entities.parked_facts(state)],
         }
     )

@@ -29,11 +29,13 @@ _FIRST_FIELDS: dict[type, str] = {
     Config: """actions placement preemption_delay reserve_after node_timeout retry_backoff
         retention queues""",
 }
-_FIRST_REASONS: dict[Reason | None, Reason] = {
+_FIRST_REASONS: dict[Reason | None, Reason | None] = {
     "max_running": "queue_max",
     "not_before": "held",
     "neighbours": "resources",
     "window": "reserved",
+    "retrying": "held",
+    "lost": None,
 }
 
 

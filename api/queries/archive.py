@@ -1,6 +1,6 @@
 """Finished work and removed nodes that have left memory, read back from the log."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from allotd.events.commands import JobSubmitted
@@ -12,6 +12,7 @@ from allotd.events.log.reading import line_at
 from allotd.events.record import Record, decode_line, decode_record
 from allotd.projections.history.as_of import in_order
 from allotd.projections.projection import Projection
+from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.nodes import Node
 from allotd.projections.views import AllocationView, JobView, TaskCounts
 from allotd.projections.views.entities import measures_of, submitted_fields
@@ -45,6 +46,14 @@ async def archived_allocations(
 async def archived_attempts(store: Store, state: Projection, job: str) -> dict[str, AllocationView]:
     record = (await latest(store, state, [job], JobArchived)).get(job)
     return await archived_allocations(store, state, record.data.allocations if record else ())
+
+
+async def attempts_of(
+    store: Store, state: Projection, job: str
+) -> Mapping[str, Allocation | AllocationView]:
+    if job in state.jobs:
+        return state.attempts.get(job, {})
+    return {**await archived_attempts(store, state, job), **state.attempts.get(job, {})}
 
 
 async def archived_job(store: Store, state: Projection, id: str) -> JobView | None:

@@ -16,7 +16,7 @@ from allotd.events import decisions, facts
 from allotd.events.log import Store
 from allotd.events.log.reading import decode_stored, pages
 from allotd.events.record import Record
-from allotd.projections.history.timelines import NO_EFFECT_AFTER, NODE_DISRUPTIONS, Kind, Timeline
+from allotd.projections.history.timelines import NODE_DISRUPTIONS, Kind, Timeline
 from allotd.projections.projection import Projection
 
 INDEXED_ALLOCATIONS = 500
@@ -78,24 +78,6 @@ async def _scan(store: Store, head: int, timeline: Timeline) -> AsyncGenerator[b
                     or _decode_subject(line).subject in timeline.subjects
                 ):
                     yield line
-
-
-class Endings:
-    """Finds what had ended the subject of a command that came too late. It serves one answer."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._first: dict[tuple[str, str], list[Record[Any]]] = {}
-
-    async def before(self, record: Record[Any]) -> Record[Any] | None:
-        endings: list[Record[Any]] = []
-        for type in NO_EFFECT_AFTER.get(record.type, ()):
-            key = record.subject, type
-            if key not in self._first:
-                lines = await self._store.read(0, 1, subject=record.subject, type=type)
-                self._first[key] = decode_stored(lines)
-            endings += (each for each in self._first[key] if each.seq < record.seq)
-        return min(endings, key=lambda each: each.seq, default=None)
 
 
 class _Index:

@@ -7,13 +7,17 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
+from typing import Literal
 
 from allotd.api.queries.archive import archived_jobs, job_numbered
 from allotd.api.queries.index.follower import Index
+from allotd.api.queries.index.tables import words_of
 from allotd.events.log import Store
 from allotd.projections.projection import Projection
 from allotd.projections.state.jobs import Job
 from allotd.projections.views import JobView
+
+Having = Literal["waiting", "placed"]
 
 seq_of = attrgetter("submission.seq")
 
@@ -33,6 +37,7 @@ class Search:
     after: int | None = None
     newest_first: bool = False
     active: bool = False
+    tasks: Having | None = None
 
 
 def live_jobs(state: Projection, search: Search) -> Iterator[Job]:
@@ -41,8 +46,10 @@ def live_jobs(state: Projection, search: Search) -> Iterator[Job]:
         jobs = (job for job in jobs if job.status in statuses)
     if search.active:
         jobs = (job for job in jobs if not job.outcome or job.active)
+    if search.tasks:
+        jobs = filter(attrgetter("waits" if search.tasks == "waiting" else "active"), jobs)
     if (text := search.text) is not None:
-        jobs = (j for j in jobs if text in j.id.lower() or text in (j.spec.name or "").lower())
+        jobs = (job for job in jobs if text in words_of(job.id, job.spec))
     if search.owner is not None:
         jobs = (job for job in jobs if job.owner == search.owner)
     if search.user is not None:

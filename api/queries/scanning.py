@@ -28,14 +28,14 @@ def seq_of(line: bytes) -> int:
 
 
 async def forwards(
-    store: Store, wanted: Filter, after: int, last: int, most: int
+    store: Store, wanted: Filter, after: int, last: int, expected: int
 ) -> AsyncGenerator[bytes, None]:
-    while most and (
-        lines := await store.read(after, min(most, READ_RECORDS), until=last, **wanted._asdict())
-    ):
+    """The first read is no longer than the caller is `expected` to need."""
+    count = min(expected, READ_RECORDS)
+    while lines := await store.read(after, count, until=last, **wanted._asdict()):
         for line in lines:
             yield line
-        after, most = seq_of(lines[-1]), most - len(lines)
+        after, count = seq_of(lines[-1]), READ_RECORDS
 
 
 async def backwards(store: Store, wanted: Filter, last: int) -> AsyncGenerator[bytes, None]:

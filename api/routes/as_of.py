@@ -32,3 +32,11 @@ async def state_for(call: Call, query: AtQuery) -> Projection:
     if effective is None and query.at in (None, str(live.seq)):
         return live
     return await call.services.past.state(as_of.AsOf.parse(query.at, effective), live.seq)
+
+
+def time_of(call: Call, query: AtQuery, state: Projection) -> float:
+    """The instant that was asked about, which may be long after the state's last record."""
+    moment = as_of.AsOf.parse(query.at, getattr(query, "effective", None))
+    if isinstance(moment.at, int) and moment.effective is None:
+        return state.recorded
+    return moment.effective or moment.at or call.backend.now()

@@ -126,7 +126,7 @@ async def _kept(call: Call, id: str, query: OutputQuery) -> Output | None:
         return None
     start, data = tail
     offset = max(query.offset, start)
-    return Output(data[offset - start :], offset, ended=True)
+    return Output(data[offset - start :], offset, ended=True, size=start + len(data))
 
 
 @routes.post("/v1/nodes/{id}/tails", ADMINS | {"agent"}, accepts={JSON: list[Tail]})

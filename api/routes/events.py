@@ -102,11 +102,18 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
 @routes.get("/v1/events", READERS, answer=Page[Line])
 async def list_events(call: Call, query: EventsQuery) -> Page[Raw]:
     """Stored records. A page of large ones may hold fewer than `limit`."""
-    return await page_of_events(call, query, lambda line: Raw(line_for(call.caller, line)))
+    head = call.backend.state.seq
+    return await page_of_events(call, query, lambda line: Raw(line_for(call.caller, line)), head)
 
 
-async def page_of_events(call: Call, query: EventsQuery, view: Callable[[bytes], V]) -> Page[V]:
-    store, head = call.backend.store, call.backend.state.seq
+async def page_of_events(
+    call: Call,
+    query: EventsQuery,
+    view: Callable[[bytes], V],
+    head: int,
+    is_wanted: Callable[[bytes], bool] = bool,
+) -> Page[V]:
+    store = call.backend.store
     if query.order == "oldest":
         lines = scanning.forwards(store, query.wanted, query.after or 0, head, query.limit + 1)
     else:
@@ -116,6 +123,8 @@ async def page_of_events(call: Call, query: EventsQuery, view: Callable[[bytes],
     size, previous = 0, b""
     async with aclosing(lines):
         async for line in lines:
+            if not is_wanted(line):
+                continue
             if len(items) == query.limit or size > limits.BODY_BYTES:
                 return Page(items, seq_of(previous))
             items.append(view(line))

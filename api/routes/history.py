@@ -1,59 +1,69 @@
 """The log in words: all of it, or the history of one job, node or allocation."""
 
+import math
+from collections import deque
 from contextlib import aclosing
-from typing import Any
+from typing import Annotated, Any
 
-import msgspec
+from msgspec import Meta, Raw
 
-from allotd.api.auth.callers import READERS, Caller
-from allotd.api.auth.redaction import line_for
+from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
-from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq
+from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq
 from allotd.api.http.response_cache import FRESH, Stale
-from allotd.api.http.routing import Query, Routes
+from allotd.api.http.routing import Routes
 from allotd.api.queries.archive import job_meant
-from allotd.api.queries.history import Endings, kinds_named, read_history
+from allotd.api.queries.history import kinds_named, read_history
+from allotd.api.queries.telling import tell
+from allotd.api.routes.as_of import At, Effective, EffectiveQuery
 from allotd.api.routes.events import EventsQuery, page_of_events
-from allotd.events import codec, limits
-from allotd.events.decisions import JobPlaced
+from allotd.events import limits
+from allotd.events.as_of import AsOf
 from allotd.events.errors import Conflict, NotFound
 from allotd.events.record import Record, decode_line, decode_record
-from allotd.events.times import to_datetime
-from allotd.projections.descriptions import without_effect
-from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.history.timelines import LATE_SECONDS, Kind, StoryLine
 from allotd.projections.views import Page
 
 routes = Routes()
 
 
-class HistoryQuery(Query, frozen=True):
+class HistoryQuery(EffectiveQuery, frozen=True):
     kind: Kind | None = None
     after: Seq = 0
+    order: Order = "oldest"
     limit: Limit = DEFAULT_LIMIT
 
 
 class LogQuery(EventsQuery, frozen=True):
+    at: At | None = None
+    effective: Effective | None = None
+    late: Annotated[bool, Meta(description="Only those that were logged late")] = False
     stale: Stale = FRESH
 
 
 @routes.get("/v1/history", READERS, answer=Page[StoryLine])
-async def list_history(call: Call, query: LogQuery) -> msgspec.Raw:
+async def list_history(call: Call, query: LogQuery) -> Raw:
     """The same records as `/v1/events` gives, each with a description."""
+    store, state = call.backend.store, call.backend.state
 
     async def make() -> Page[StoryLine]:
-        page, endings = await page_of_events(call, query, bytes), Endings(call.backend.store)
-        told = [
-            await _described(call.caller, decode_record(line), line, endings) for line in page.items
-        ]
-        return Page(told, page.next)
+        head, happened_by = await _bounds(call, AsOf.parse(query.at, query.effective))
+
+        def is_wanted(text: bytes) -> bool:
+            line = decode_line(text)
+            time, recorded = line.time.timestamp(), line.recorded.timestamp()
+            return time <= happened_by and not (query.late and recorded - time < LATE_SECONDS)
+
+        page = await page_of_events(call, query, bytes, head, is_wanted)
+        found = [(decode_record(line), line) for line in page.items]
+        return Page(await tell(store, state, call.caller, found), page.next)
 
     return await call.services.answers.get((query, call.caller.visibility), query.stale, make)
 
 
 @routes.get("/v1/history/{id}", READERS)
 async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLine]:
-    """The events about a job, node or allocation and those related to it, in the log's order.
+    """The events about a job, node or allocation and those related to it.
 
     `kind` is needed only where things of two kinds share the id.
     """
@@ -64,41 +74,39 @@ async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLin
         id, kinds = meant, ["job"] if meant != id else kinds
     if len(kinds) > 1:
         raise Conflict(f"{id} names more than one thing: give its `kind`, {' or '.join(kinds)}")
-    items: list[StoryLine] = []
-    size, known, endings = 0, False, Endings(store)
-    for kind in kinds:
-        async with aclosing(read_history(store, state, kind, id)) as timeline:
-            async for record, line in timeline:
-                known = True
-                if len(items) == query.limit or size > limits.BODY_BYTES:
-                    return Page(items, items[-1].seq)
-                if record.seq > query.after:
-                    items.append(await _described(call.caller, record, line, endings))
-                    size += len(line)
-    if not known:
+    page = await _page_of(call, kinds[0], id, query) if kinds else None
+    if page is None:
         raise NotFound(f"the log has no {query.kind or 'job, node or allocation'} {id}")
-    return Page(items, None)
+    return Page(await tell(store, state, call.caller, page.items), page.next)
 
 
-async def _described(
-    caller: Caller, record: Record[Any], line: bytes, endings: Endings
-) -> StoryLine:
-    late = record.recorded - record.time
-    # Keep only the gang's members that belong to this history.
-    if isinstance(record.data, JobPlaced):
-        data = codec.to_plain(record.data)
-    else:
-        data = msgspec.json.decode(decode_line(line_for(caller, line)).data)
-    ending, describe = await endings.before(record), EVENT_TYPES[type(record.data)].describe
-    return StoryLine(
-        seq=record.seq,
-        time=to_datetime(record.time),
-        recorded=to_datetime(record.recorded),
-        late=round(late, 6) if late >= LATE_SECONDS else None,
-        type=record.type,
-        subject=record.subject,
-        source=record.source,
-        principal=record.principal,
-        text=without_effect(record, ending) if ending else describe(record),
-        data=data,
-    )
+async def _page_of(
+    call: Call, kind: Kind, id: str, query: HistoryQuery
+) -> Page[tuple[Record[Any], bytes]] | None:
+    last, happened_by = await _bounds(call, AsOf.parse(query.at, query.effective))
+    is_forwards, after = query.order == "oldest", query.after
+    if after and not is_forwards:
+        after, last = 0, min(last, after - 1)
+    found: deque[tuple[Record[Any], bytes]] = deque()
+    size, known, more = 0, False, False
+    async with aclosing(read_history(call.backend.store, call.backend.state, kind, id)) as timeline:
+        async for record, line in timeline:
+            known = True
+            if record.seq > last:
+                break
+            if record.seq <= after or record.time > happened_by:
+                continue
+            while len(found) == query.limit or size > limits.BODY_BYTES:
+                if is_forwards:
+                    return Page(list(found), found[-1][0].seq)
+                size, more = size - len(found.popleft()[1]), True
+            found.append((record, line))
+            size += len(line)
+    items = list(found if is_forwards else reversed(found))
+    return Page(items, items[-1][0].seq if more else None) if known else None
+
+
+async def _bounds(call: Call, moment: AsOf) -> tuple[int, float]:
+    """The last `seq` that was known, and the latest `time` that counts."""
+    head = await call.services.past.resolve(moment, call.backend.state.seq)
+    return head, math.inf if moment.effective is None else moment.effective

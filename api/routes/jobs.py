@@ -15,7 +15,7 @@ from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
 from allotd.api.http.routing import Routes
 from allotd.api.queries.archive import archived_job, job_meant
 from allotd.api.queries.details import add_details
-from allotd.api.queries.jobs import Search, all_jobs, live_jobs, number_of, numbered_jobs
+from allotd.api.queries.jobs import Having, Search, all_jobs, live_jobs, number_of, numbered_jobs
 from allotd.api.routes.as_of import AtQuery, state_for
 from allotd.events.as_of import parse_instant
 from allotd.events.data import Name
@@ -38,7 +38,7 @@ class JobsQuery(AtQuery, frozen=True):
     queue: Annotated[str, Meta(description="This queue, and those below it")] | None = None
     status: Annotated[str, Meta(description=f"Some of {','.join(_STATUSES)}")] | None = None
     owner: Name | None = None
-    search: Annotated[Name, Meta(description="Part of the id or name, in any case")] | None = None
+    search: Annotated[Name, Meta(description="Part of its id, name or pods")] | None = None
     name: Annotated[Name, Meta(description="A job without a name is found by its id")] | None = None
     user: Annotated[Name, Meta(description="The job's user, or else its owner")] | None = None
     since: (
@@ -46,6 +46,7 @@ class JobsQuery(AtQuery, frozen=True):
     ) = None
     until: Annotated[str, Meta(description="Submitted before this time")] | None = None
     active: Annotated[bool, Meta(description="Only those unfinished, or still stopping")] = False
+    tasks: Annotated[Having, Meta(description="Only those with such a task")] | None = None
 
 
 class NumbersQuery(JobsQuery, frozen=True):
@@ -103,7 +104,7 @@ async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
 
 async def search_jobs(call: Call, state: Projection, query: JobsQuery) -> Iterable[Job | JobView]:
     search = search_of(query)
-    if query.since is None or query.active:
+    if query.since is None or query.active or query.tasks:
         return live_jobs(state, search)
     return await all_jobs(call.backend.store, call.services.index, state, search, query.limit + 1)
 
@@ -127,4 +128,6 @@ def search_of(query: JobsQuery) -> Search:
         raise Invalid("`since` is after `until`")
     names = query.queue, query.owner, query.user, query.name, query.search and query.search.lower()
     newest_first = query.order == "newest"
-    return Search(statuses, *names, since, until, query.after, newest_first, query.active)
+    return Search(
+        statuses, *names, since, until, query.after, newest_first, query.active, query.tasks
+    )

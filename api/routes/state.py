@@ -14,8 +14,8 @@ from allotd.api.http.routing import Routes
 from allotd.api.http.versions import caller_version, first_edition_config
 from allotd.api.queries.archive import (
     archived_allocations,
-    archived_attempts,
     archived_node,
+    attempts_of,
     job_meant,
 )
 from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
@@ -26,7 +26,9 @@ from allotd.projections import views
 from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, NodeStatus
+from allotd.projections.state.nodes import Node
 from allotd.projections.views import Page, entities
+from allotd.projections.views.queues import queue_views
 
 routes = Routes()
 
@@ -84,11 +86,14 @@ async def list_nodes(call: Call, query: NodesQuery) -> Page[views.NodeView]:
 @routes.get("/v1/nodes/{id}", READERS)
 async def get_node(call: Call, id: str, query: EffectiveQuery) -> views.NodeView:
     """One node, even if it is archived."""
-    state = await state_for(call, query)
+    return entities.node_view(await find_node(call, await state_for(call, query), id))
+
+
+async def find_node(call: Call, state: Projection, id: str) -> Node:
     node = state.nodes.get(id) or await archived_node(call.backend.store, state, id)
     if node is None:
         raise NotFound(f"there is no node {id}")
-    return entities.node_view(node)
+    return node
 
 
 @routes.get("/v1/allocations", READERS)
@@ -97,9 +102,11 @@ async def list_allocations(call: Call, query: AllocationsQuery) -> Page[views.Al
     state = await state_for(call, query)
     if query.job and query.job not in state.attempts:
         query = replace(query, job=await job_meant(call.backend.store, state, query.job))
-    found: Mapping[str, Allocation | views.AllocationView] = _candidates(state, query)
-    if query.job and query.job not in state.jobs:
-        found = {**await archived_attempts(call.backend.store, state, query.job), **found}
+    found: Mapping[str, Allocation | views.AllocationView] = state.allocations
+    if query.job:
+        found = await attempts_of(call.backend.store, state, query.job)
+    elif query.node and query.active:
+        found = state.nodes[query.node].allocations if query.node in state.nodes else {}
     if query.node or query.status or query.active is not None:
         found = {
             id: each
@@ -108,32 +115,35 @@ async def list_allocations(call: Call, query: AllocationsQuery) -> Page[views.Al
             and query.status in (None, each.status)
             and query.active in (None, each.status in ACTIVE)
         }
-    return page_by_id(found, query.after, query.limit, partial(_allocation_view, state))
+    return page_by_id(found, query.after, query.limit, partial(view_of, state))
 
 
 @routes.get("/v1/allocations/{id}", READERS)
 async def get_allocation(call: Call, id: str, query: EffectiveQuery) -> views.AllocationView:
     """One allocation, even if it is archived."""
-    state = await state_for(call, query)
+    return await find_allocation(call, await state_for(call, query), id)
+
+
+async def find_allocation(call: Call, state: Projection, id: str) -> views.AllocationView:
     found = state.allocations.get(id) or (
         await archived_allocations(call.backend.store, state, [id])
     ).get(id)
     if found is None:
         raise NotFound(f"there is no allocation {id}")
-    return _allocation_view(state, found)
+    return view_of(state, found)
 
 
 @routes.get("/v1/queues", READERS)
 async def list_queues(call: Call, query: QueuesQuery) -> Page[views.QueueView]:
     """Queues by path."""
-    queues = {view.name: view for view in entities.queue_views(await state_for(call, query))}
+    queues = {view.name: view for view in queue_views(await state_for(call, query))}
     return page_by_id(queues, query.after, query.limit, lambda view: view)
 
 
 @routes.get("/v1/queues/{path}", READERS)
 async def get_queue(call: Call, path: str, query: AtQuery) -> views.QueueView:
     """One queue, by its dotted path."""
-    for view in entities.queue_views(await state_for(call, query)):
+    for view in queue_views(await state_for(call, query)):
         if view.name == path:
             return view
     raise NotFound(f"there is no queue {path}")
@@ -159,15 +169,5 @@ async def list_parked(call: Call, query: ParkedQuery) -> Page[views.ParkedView]:
     )
 
 
-def _candidates(state: Projection, query: AllocationsQuery) -> Mapping[str, Allocation]:
-    if query.job:
-        return state.attempts.get(query.job, {})
-    if query.node and query.active:
-        return state.nodes[query.node].allocations if query.node in state.nodes else {}
-    return state.allocations
-
-
-def _allocation_view(
-    state: Projection, found: Allocation | views.AllocationView
-) -> views.AllocationView:
+def view_of(state: Projection, found: Allocation | views.AllocationView) -> views.AllocationView:
     return entities.allocation_view(state, found) if isinstance(found, Allocation) else found

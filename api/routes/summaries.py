@@ -1,6 +1,6 @@
 """The whole cluster at a glance. The dashboard is built on these."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from itertools import islice
 from typing import Annotated
@@ -9,17 +9,22 @@ from msgspec import Meta, Raw
 
 from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
+from allotd.api.http.paging import Seq
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Query, Routes
 from allotd.api.http.versions import caller_version, first_edition
-from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
-from allotd.api.routes.jobs import JobsQuery, search_jobs
+from allotd.api.queries.archive import attempts_of
+from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for, time_of
+from allotd.api.routes.jobs import JobsQuery, find_job, search_jobs
+from allotd.api.routes.state import find_allocation, find_node, view_of
+from allotd.events.as_of import parse_instant
 from allotd.events.data import Name
 from allotd.events.times import NEVER, Duration
 from allotd.projections.explain import reasons
 from allotd.projections.projection import Projection
 from allotd.projections.state.jobs import Job
-from allotd.projections.views import Page, summaries
+from allotd.projections.state.lifecycles import AllocationState
+from allotd.projections.views import Page, attempts, nodes, summaries, trends
 from allotd.projections.views.entities import job_view
 
 routes = Routes()
@@ -31,9 +36,12 @@ class SummaryQuery(EffectiveQuery, frozen=True):
 
 class NodeMapQuery(SummaryQuery, frozen=True):
     resource: Annotated[Name, Meta(description="By default gpu, if there is any")] | None = None
-    status: summaries.NodeCondition | None = None
-    search: Annotated[str, Meta(description="Part of an id, or LABEL=VALUE")] | None = None
+    status: nodes.NodeCondition | None = None
+    search: (
+        Annotated[str, Meta(description="Part of an id or of a label, or LABEL=VALUE")] | None
+    ) = None
     group: Annotated[Name, Meta(description="The label that gives `group`")] | None = None
+    order: Annotated[nodes.NodeOrder, Meta(description="What `listed` has first")] = "trouble"
 
 
 class NodeTypesQuery(SummaryQuery, frozen=True):
@@ -50,8 +58,16 @@ class JobRowsQuery(JobsQuery, frozen=True):
     stale: Stale = FRESH
 
 
+class TasksQuery(AtQuery, frozen=True):
+    task: Annotated[Name, Meta(description="An allocation's id, or an index")] | None = None
+    status: AllocationState | None = None
+    start: Annotated[Seq, Meta(description="By default, the page of the chosen task")] | None = None
+    stale: Stale = FRESH
+
+
 class TrendQuery(Query, frozen=True):
     span: Duration = NEVER
+    until: Annotated[str, Meta(description="An RFC 3339 time. By default, now")] | None = None
     stale: Stale = FRESH
 
 
@@ -67,18 +83,32 @@ async def get_summary(call: Call, query: SummaryQuery) -> Raw:
     )
 
 
-@routes.get("/v1/summary/nodes", READERS, answer=summaries.NodeMap)
+@routes.get("/v1/summary/nodes", READERS, answer=nodes.NodeMap)
 async def get_node_map(call: Call, query: NodeMapQuery) -> Raw:
     """One resource of every node, in one compact answer."""
-    wanted = query.resource, query.status, query.search, query.group
-    return await _shared(call, query, query.stale, lambda state: summaries.node_map(state, *wanted))
+    wanted = nodes.MapRequest(query.resource, query.status, query.search, query.group, query.order)
+    return await _shared(call, query, query.stale, lambda state: nodes.node_map(state, wanted))
 
 
-@routes.get("/v1/summary/node-types", READERS, answer=list[summaries.NodeType])
+@routes.get("/v1/summary/nodes/{id}", READERS)
+async def get_node_summary(call: Call, id: str, query: EffectiveQuery) -> nodes.NodeSummary:
+    """One node, with its room and all that is on it."""
+    state = await state_for(call, query)
+    return nodes.node_summary(state, await find_node(call, state, id), time_of(call, query, state))
+
+
+@routes.get("/v1/summary/allocations/{id}", READERS)
+async def get_attempt(call: Call, id: str, query: EffectiveQuery) -> attempts.AttemptRow:
+    """One allocation, with its use beside its request."""
+    state = await state_for(call, query)
+    return attempts.attempt_row(await find_allocation(call, state, id), time_of(call, query, state))
+
+
+@routes.get("/v1/summary/node-types", READERS, answer=list[nodes.NodeType])
 async def get_node_types(call: Call, query: NodeTypesQuery) -> Raw:
     """The sizes of node that there are, so that a client can shape a job to fit."""
     starts = tuple(filter(None, query.labels.split(",")))
-    types = partial(summaries.node_types, prefixes=starts, with_ids=query.ids)
+    types = partial(nodes.node_types, prefixes=starts, with_ids=query.ids)
     return await _shared(call, query, query.stale, types)
 
 
@@ -109,12 +139,31 @@ async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
     return await _cached(call, query, query.stale, rows)
 
 
-@routes.get("/v1/summary/trend", READERS, answer=summaries.TrendView)
-async def get_trend(call: Call, query: TrendQuery) -> Raw:
-    """Totals over the last `span`, as they were known. Older points are further apart."""
+@routes.get("/v1/summary/jobs/{id}/tasks", READERS, answer=attempts.TasksView)
+async def get_tasks(call: Call, id: str, query: TasksQuery) -> Raw:
+    """All of a job's tasks in a grid, and a page of their attempts."""
 
-    async def make() -> summaries.TrendView:
-        return summaries.trend(call.backend.state, call.backend.now(), query.span)
+    async def make() -> attempts.TasksView:
+        state = await state_for(call, query)
+        job, now = await find_job(call, state, id), time_of(call, query, state)
+        found = await attempts_of(call.backend.store, state, job.id)
+        request = attempts.TasksRequest(query.task, query.status, query.start)
+        return attempts.tasks_view(
+            job, found.values(), request, lambda a: attempts.attempt_row(view_of(state, a), now)
+        )
+
+    return await _cached(call, (id, query), query.stale, make)
+
+
+@routes.get("/v1/summary/trend", READERS, answer=trends.TrendView)
+async def get_trend(call: Call, query: TrendQuery) -> Raw:
+    """Totals over a `span`, as they were known. The longer it is, the further apart are points."""
+
+    async def make() -> trends.TrendView:
+        state = await state_for(call, AtQuery(query.until))
+        now = call.backend.now()
+        end = now if query.until is None else parse_instant("until", query.until)
+        return trends.trend_view(state, end - query.span, now)
 
     return await _cached(call, query, query.stale, make)
 
@@ -129,11 +178,11 @@ async def _shared(
 
 
 async def _cached(
-    call: Call, query: Query, stale: float, make: Callable[[], Awaitable[object]]
+    call: Call, key: Hashable, stale: float, make: Callable[[], Awaitable[object]]
 ) -> Raw:
     is_first = caller_version(call.request) == 1
 
     async def for_caller() -> object:
         return first_edition(await make()) if is_first else await make()
 
-    return await call.services.answers.get((query, is_first), stale, for_caller)
+    return await call.services.answers.get((key, is_first), stale, for_caller)

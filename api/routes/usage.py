@@ -21,6 +21,7 @@ from allotd.projections.history.usage import Grouping, Question, UsageView
 
 routes = Routes()
 
+_CSV = "text/csv"
 _GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 # A record is stamped before its commit, so the one before it stays the head a little longer.
 _COMMIT_SECONDS = 2
@@ -40,11 +41,19 @@ async def get_usage(call: Call, query: UsageQuery) -> web.StreamResponse:
 
     The answer names the `seq` that it used. The same query with that as `at` gives it again.
     """
-    backend, services = call.backend, call.services
-    answer = measure(
-        backend.store, services.index, partial(_question, call, query), backend.state.seq
-    )
-    response = web.StreamResponse(headers={"Content-Type": JSON})
+    return await _answer(call, query, JSON)
+
+
+@routes.get("/v1/usage.csv", READERS, media=_CSV)
+async def get_usage_csv(call: Call, query: UsageQuery) -> web.StreamResponse:
+    """The same, as `allotd usage --csv` prints it."""
+    return await _answer(call, query, _CSV)
+
+
+async def _answer(call: Call, query: UsageQuery, media: str) -> web.StreamResponse:
+    backend, services, ask = call.backend, call.services, partial(_question, call, query)
+    answer = measure(backend.store, services.index, ask, backend.state.seq, media)
+    response = web.StreamResponse(headers={"Content-Type": media})
     async with services.metering, aclosing(answer) as chunks:
         async for chunk in chunks:
             await response.prepare(call.request)

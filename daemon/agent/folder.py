@@ -147,12 +147,13 @@ class OutputWriter:
 
 def read_tail(folder: Path, limit: int) -> tuple[int, bytes]:
     """The last of the output, and where that starts."""
-    if not (files := output_files(folder)):
-        return 0, b""
-    start, data = read_output(
-        folder, max(files[-1][0] + files[-1][1].stat().st_size - limit, 0), limit
-    )
+    start, data = read_output(folder, max(output_size(folder) - limit, 0), limit)
     return start, data + read_output(folder, start + len(data), limit - len(data))[1]
+
+
+def output_size(folder: Path) -> int:
+    """All that was written, dropped or not."""
+    return sum(first + path.stat().st_size for first, path in output_files(folder)[-1:])
 
 
 def output_files(folder: Path) -> list[tuple[int, Path]]:
@@ -176,9 +177,7 @@ def read_output(folder: Path, offset: int, limit: int) -> tuple[int, bytes]:
 
 def drop_output(folder: Path) -> None:
     """An empty file is left at its end, so that readers can tell how much is missing."""
-    files = output_files(folder)
-    first, last = files[-1]
-    end = first + last.stat().st_size
-    for _, path in files:
+    end = output_size(folder)
+    for _, path in output_files(folder):
         path.unlink()
     (folder / f"{_OUTPUT}{end}").touch()

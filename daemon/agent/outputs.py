@@ -24,7 +24,7 @@ async def read_when_there(home: Path, run: Run, read: OutputRead) -> Output:
         offset, data = folder.read_output(home, read.offset, _PIECE_BYTES)
         if data or over or time.monotonic() >= give_up:
             ended = over and not folder.read_output(home, offset + len(data), 1)[1]
-            return Output(data, offset, ended)
+            return Output(data, offset, ended, folder.output_size(home))
         await asyncio.sleep(pause := min(pause * 1.5, _LONGEST_PAUSE_SECONDS))
 
 

@@ -28,7 +28,7 @@ _FOR_WANT_OF_NODES = {
     "window",
     "reserved",
 }
-_seq = attrgetter("submission.seq")
+_seq, _waits = attrgetter("submission.seq"), attrgetter("waits")
 
 
 class ReasonCount(Struct):
@@ -81,11 +81,6 @@ def waits_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Wait]:
         )
         found |= {each.id: Wait(why.reason, why.message, needs_nodes) for each in alike}
     return found
-
-
-def _waits(job: Job) -> bool:
-    """A job waits while any of its tasks does, even if others run."""
-    return job.waiting > 0 or job.status in ("pending", "admitted")
 
 
 def _by_kind(state: State, jobs: Iterable[Job]) -> Collection[list[Job]]:

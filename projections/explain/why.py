@@ -117,15 +117,15 @@ class _Diagnosis:
             return Cause("resources", f"It waits for {count(stopping, 'task')} of its own to stop")
         if not job.waiting:
             if job.is_array and (failed := job.counts["failed"]):
-                return Cause("held", f"It will retry {count(failed, 'failed task')} shortly")
+                return Cause("retrying", f"It will retry {count(failed, 'failed task')} shortly")
             if lost := job.counts["lost"]:
-                return Cause(None, f"It waits for {count(lost, 'lost task')} to return")
+                return Cause("lost", f"It waits for {count(lost, 'lost task')} to return")
             return self._placed()
         if job.not_before > self._now:
             left = job.not_before - self._now
             message = f"It failed, and will be retried in {describe_duration(left)}"
             numbers = {"failures": job.counts["failed"], "seconds": round(left, 3)}
-            return Cause("held", message, {**numbers})
+            return Cause("retrying", message, {**numbers})
         causes = [
             self._for_request(PlacementRequest(self._table, job, g))
             for g in groups[:_GROUPS_EXAMINED]

@@ -68,7 +68,7 @@ def uncordoned(state: State, record: Record[NodeUncordoned]) -> Applied:
 
 def lost(state: State, record: Record[NodeLost]) -> Applied:
     if node := state.nodes.get(record.subject):
-        node.silent = True
+        node.silent, node.fell_silent = True, record.time
         for allocation in node.allocations.values():
             if state.rules >= 2 and allocation.live:
                 allocations.disrupt(state, allocation, "lost")

@@ -31,8 +31,16 @@ NO_EFFECT_AFTER = {
 _ONLY_USAGE = facts.NodeUpdated()
 
 
+class Named(Struct, gc=False):
+    kind: Kind
+    id: str
+
+
 class StoryLine(Struct, gc=False):
-    """`late` is how many seconds after its `time` the event was logged, or null if on time."""
+    """`late` is how many seconds after its `time` the event was logged, or null if on time.
+
+    `about` is the kind of its subject, and `related` has a few other things that it concerns.
+    """
 
     seq: int
     time: datetime
@@ -44,6 +52,8 @@ class StoryLine(Struct, gc=False):
     principal: str
     text: str
     data: dict[str, Any]
+    about: str = ""
+    related: list[Named] = []
 
 
 class Timeline:

@@ -1,42 +1,77 @@
-"""The cluster's totals over time, as they were known: in detail lately, and coarsely long ago."""
+"""The cluster's totals over time, as they were known: in detail lately, and coarsely long ago.
+
+Totals are taken at the end of each second, so what lasts for less may not be seen.
+"""
 
 from collections import deque
+from collections.abc import Callable
+from typing import Self
 
 from msgspec import Struct
 
 from allotd.projections.state.cluster import State
-from allotd.projections.state.totals import Totals
+from allotd.projections.state.totals import Totals, total
 
-POINTS = 300
-STEP_SECONDS = (1, 4, 16, 64, 320, 2400, 9600, 115_200)
-"""A series keeps the last point of each of its steps. The coarsest covers over a year."""
+STEPS = 300
+"""How many of each length are kept."""
+STEP_SECONDS = (1, 4, 16, 64, 320, 1920, 9600, 115_200)
+"""Each is a multiple of the one before. The longest cover over a year."""
 
 
-class Point(Struct, frozen=True, gc=False):
-    """What held from `time` on."""
-
-    time: float
+class Levels(Struct, frozen=True, gc=False):
     capacity: Totals
     allocated: Totals
     occupied: Totals
+    used: Totals
     waiting: int
 
     @classmethod
-    def of(cls, state: State) -> "Point":
-        waiting = state.job_counts["pending"] + state.job_counts["admitted"]
-        return cls(
-            state.recorded,
-            dict(state.capacity),
-            dict(state.allocated),
-            dict(state.occupied),
-            waiting,
+    def of(cls, state: State) -> Self:
+        allocated, occupied = dict(state.allocated), dict(state.occupied)
+        used = total([allocated, occupied]) if occupied else allocated
+        return cls(dict(state.capacity), allocated, occupied, used, state.waiting_jobs)
+
+    def bound(self, other: "Levels", pick: Callable[[int, int], int]) -> "Levels":
+        def each(a: Totals, b: Totals) -> Totals:
+            if a == b:
+                return a
+            return {name: n for name in a | b if (n := pick(a.get(name, 0), b.get(name, 0)))}
+
+        return Levels(
+            each(self.capacity, other.capacity),
+            each(self.allocated, other.allocated),
+            each(self.occupied, other.occupied),
+            each(self.used, other.used),
+            pick(self.waiting, other.waiting),
         )
+
+
+class Step(Struct, frozen=True, gc=False):
+    """The levels from a first change to a last one, which then holds until the next step."""
+
+    began: float
+    first: Levels
+    ended: float
+    last: Levels
+    least: Levels
+    most: Levels
+
+    @classmethod
+    def of(cls, state: State) -> Self:
+        levels = Levels.of(state)
+        return cls(state.recorded, levels, state.recorded, levels, levels, levels)
+
+    def followed_by(self, later: "Step") -> "Step":
+        least, most = self.least.bound(later.least, min), self.most.bound(later.most, max)
+        return Step(self.began, self.first, later.ended, later.last, least, most)
 
 
 class Trend(Struct):
     began: float = 0
     due: float = 0
-    series: dict[int, deque[Point]] = {}
+    series: dict[int, deque[Step]] = {}
+    unfinished: dict[int, Step] = {}
+    """For each length, the shorter steps that have finished within its present one."""
 
     def advance(self, state: State, recorded: float) -> None:
         """Call before applying a record that was `recorded` at or after `due`."""
@@ -44,20 +79,22 @@ class Trend(Struct):
         if not state.seq:
             self.began = recorded
             return
-        point = Point.of(state)
-        for step in STEP_SECONDS:
-            if recorded // step != point.time // step:
-                self.series.setdefault(step, deque(maxlen=POINTS)).append(point)
+        step = Step.of(state)
+        for seconds in STEP_SECONDS:
+            if earlier := self.unfinished.pop(seconds, None):
+                step = earlier.followed_by(step)
+            if recorded // seconds == step.ended // seconds:
+                self.unfinished[seconds] = step
+                return
+            self.series.setdefault(seconds, deque(maxlen=STEPS)).append(step)
 
-    def since(self, state: State, start: float) -> list[Point]:
-        """A few hundred points at most, from the one that held at `start` to the present."""
-        span = state.recorded - max(start, self.began)
-        steps = [step for step in STEP_SECONDS if 2 * step * POINTS >= span] or STEP_SECONDS[-1:]
-        points = [Point.of(state)]
-        for series in map(self.series.get, steps):
-            for point in reversed(series or ()):
-                if points[-1].time <= start:
-                    return points[::-1]
-                if point.time < points[-1].time:
-                    points.append(point)
-        return points[::-1]
+    def since(self, state: State, start: float) -> list[Step]:
+        """From the one that held at `start` to the present, in the most detail that is kept."""
+        steps = [Step.of(state)]
+        for seconds in STEP_SECONDS:
+            steps[:0] = filter(None, [self.unfinished.get(seconds)])
+            finished = self.series.get(seconds, deque())
+            if len(finished) < STEPS or finished[0].began <= start:
+                break
+        steps[:0] = finished
+        return steps[max(sum(step.began <= start for step in steps) - 1, 0) :]

@@ -88,6 +88,7 @@ class State:
         self.occupied: Totals = {}
         self.node_counts = dict.fromkeys(get_args(NodeStatus), 0)
         self.job_counts = dict.fromkeys(get_args(JobStatus), 0)
+        self.waiting_jobs = 0
         self.allocation_counts = dict.fromkeys(get_args(AllocationState), 0)
         self.watchers: list[Changes] = []
         self._work_watchers: list[Changes] = []
@@ -196,6 +197,9 @@ class State:
                 self._commit(job, -1)
                 job.committed = job.derive_commitment()
                 self._commit(job, 1)
+        if job.derive_waits() != job.waits:
+            job.waits = not job.waits
+            self.waiting_jobs += 1 if job.waits else -1
         for changes in self._work_watchers:
             changes.jobs[job.id] = None
 

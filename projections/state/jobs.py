@@ -99,6 +99,7 @@ class Job(Struct, gc=False):
     launched: bool = False
     """Whether the daemon has placed it since it last went back to the queue."""
     waiting: int = 0
+    waits: bool = False
     committed: Totals | None = None
     """Its minimum, while it is admitted, not held and not yet placed."""
     cached_minimum: Totals | None = None
@@ -285,6 +286,15 @@ class Job(Struct, gc=False):
         if self.is_spent:
             return "running"
         return "admitted" if self.admitted else "pending"
+
+    def derive_waits(self) -> bool:
+        """A job waits while any of its tasks does, even if others run."""
+        if self.waiting or self.status in ("pending", "admitted"):
+            return True
+        counts = self.counts
+        stalled = counts["lost"] and self.spec.on_lost != "retry"
+        stalled = stalled or (counts["failed"] and self.is_array)
+        return bool(stalled and not (self.outcome or self.is_spent))
 
     def derive_commitment(self) -> Totals | None:
         if self.status != "admitted" or self.held:

@@ -41,6 +41,8 @@ class Node(Struct, gc=False):
     cordon_steps: float = 0
     """How far the daemon's clock has stepped since the cordon."""
     silent: bool = False
+    fell_silent: float = 0
+    """When it was last found to be."""
     failed_starts: int = 0
     """How many tasks in a row could not start through this node's fault."""
     sources: dict[str, Record[NodeRegistered | NodeUpdated]] = {}
@@ -108,6 +110,10 @@ class Node(Struct, gc=False):
         """The part of its unhealthy GPUs that nothing has taken."""
         free = enumerate(self.layout.free if self.unhealthy_devices else ())
         return sum(max(left, 0) for device, left in free if device in self.unhealthy_devices)
+
+    @property
+    def is_unhealthy(self) -> bool:
+        return bool(self.unhealthy_devices or self.health_problem)
 
     @property
     def reason(self) -> str | None:

@@ -30,6 +30,7 @@ def validate(state: State) -> None:
     _same("occupied", state.occupied, _sum(each for each in active if not each.job))
     _same_counts("nodes", state.node_counts, (node.status for node in state.nodes.values()))
     _same_counts("jobs", state.job_counts, (job.status for job in state.jobs.values()))
+    _same("waiting", state.waiting_jobs, sum(job.derive_waits() for job in state.jobs.values()))
     _same_counts("allocations", state.allocation_counts, (each.status for each in everything))
     _same_counts("parked", state.parking.by_principal, (r.principal for _, r in state.parking))
     _same("holders", set(state.reserving), {job.id for job in state.jobs.values() if job.reserved})

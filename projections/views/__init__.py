@@ -27,7 +27,10 @@ Reason = Literal[
     "not_before",
     "neighbours",
     "window",
+    "retrying",
+    "lost",
 ]
+Standing = Literal["below_guarantee", "borrowing", "at_max", "over_max"]
 
 
 class Page(Struct, Generic[T]):
@@ -213,6 +216,7 @@ class QueueView(Struct):
 
     `share` is the dominant share of the cluster divided by `weight`: the least goes first.
     `fair_share` is the part of the cluster that its weight earns among the queues with work.
+    `fair` is that as amounts, within its max and those above it. `standing` is by resource too.
     """
 
     name: str
@@ -225,6 +229,8 @@ class QueueView(Struct):
     share: float
     dominant_share: float
     fair_share: float
+    fair: Amounts = {}
+    standing: dict[str, list[Standing]] = {}
 
 
 class ParkedView(Struct):

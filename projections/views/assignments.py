@@ -108,12 +108,13 @@ class Tail(Struct, frozen=True):
 class Output(Struct, frozen=True):
     """A task's output from byte `offset` on. That is past the one asked for if some was dropped.
 
-    `ended` says that no more will follow.
+    `ended` says that no more will follow. `size` is how much it has written, if that is known.
     """
 
     data: bytes
     offset: int
     ended: bool
+    size: int | None = None
 
 
 class Assignments(Struct, frozen=True):

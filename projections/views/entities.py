@@ -21,8 +21,7 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import AllocationState, JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.parking import Awaited
-from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import dominant_share, minus
+from allotd.projections.state.totals import minus
 from allotd.projections.state.windows import Window
 
 _AS_SUBMITTED = (
@@ -201,32 +200,6 @@ def finish_time(job: Job, attempts: Iterable[Allocation]) -> float | None:
         return job.finished
     ends = (each.end.time if each.end else math.inf for each in attempts)
     return min(job.finished, max(ends, default=math.inf))
-
-
-def queue_views(state: State) -> list[views.QueueView]:
-    """Every queue, parents first."""
-    busy_weight: dict[Queue | None, float] = {}
-    for queue in state.queues.values():
-        busy = queue.spec.weight if queue.allocated or queue.pending else 0
-        busy_weight[queue.parent] = busy_weight.get(queue.parent, 0) + busy
-    made: dict[str, views.QueueView] = {}
-    for path, queue in state.queues.items():
-        weight, dominant = queue.spec.weight, dominant_share(queue.allocated, state.capacity)
-        rivals = busy_weight[queue.parent] + (0 if queue.allocated or queue.pending else weight)
-        above = made[queue.parent.path].fair_share if queue.parent else 1
-        made[path] = views.QueueView(
-            name=path,
-            parent=queue.parent.path if queue.parent else None,
-            weight=weight,
-            allocated=to_numbers(queue.allocated),
-            pending=to_numbers(queue.pending),
-            guarantee=to_numbers(queue.guarantee),
-            max=queue.spec.max.numbers,
-            share=dominant / weight,
-            dominant_share=dominant,
-            fair_share=above * weight / rivals,
-        )
-    return list(made.values())
 
 
 def parked_facts(state: State) -> list[tuple[Awaited, Record[Any]]]:

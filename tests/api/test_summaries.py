@@ -2,10 +2,11 @@
 
 from collections import Counter
 from datetime import datetime
+from itertools import pairwise
 
 from allotd.api.http import response_cache
 from allotd.projections.explain import reasons
-from allotd.projections.history.trend import POINTS
+from allotd.projections.history.trend import STEPS
 from tests.harness import config, event, job, node, path, report
 
 
@@ -21,12 +22,20 @@ async def test_the_node_map_and_what_needs_a_look(cluster):
         report("hog", "small", {"cpu": 2}),
         report("early", "unknown", {"cpu": 1}),
     )
-    assert await cluster.get("/v1/summary/nodes", group="zone") == {
-        "resource": "gpu",
-        "resources": ["cpu", "gpu"],
-        "labels": ["zone"],
-        "nodes": [["Big", "ready", False, 2, 0.5, 1, "a"], ["small", "ready", True, 0, 0, 0, "b"]],
-    }
+    found = await cluster.get("/v1/summary/nodes", group="zone")
+    assert (found["resource"], found["resources"], found["labels"]) == (
+        "gpu",
+        ["cpu", "gpu"],
+        ["zone"],
+    )
+    assert found["nodes"] == [
+        ["Big", "ready", False, 2, 0.5, 1, "a"],
+        ["small", "ready", True, 0, 0, 0, "b"],
+    ]
+    assert [(each["value"], each["room"]["free"]) for each in found["groups"]] == [
+        ("a", 0.5),
+        ("b", 0),
+    ]
     for query, found in [
         ({"search": "bI"}, "Big"),
         ({"search": "zone=B"}, "small"),
@@ -52,17 +61,24 @@ async def test_an_answer_is_shared_only_with_those_who_allow_it(cluster, monkeyp
     assert (await nodes(), await nodes(stale="1h")) == (1, 0)
 
 
+def levels(point):
+    return {name: each for name, each in point.items() if name not in ("time", "least", "most")}
+
+
 async def test_the_trend_is_true_bounded_and_survives_a_restart(cluster):
     cluster.clock.freeze()
     capacity_from = {}
-    for cores in range(1, 3 * POINTS):
+    for cores in range(1, 3 * STEPS):
         cluster.clock.advance(2)
         await cluster.post(node("n1", cpu=cores))
         capacity_from[round(cluster.state.recorded)] = cores
 
     whole = (await cluster.get("/v1/summary/trend"))["points"]
-    assert POINTS / 2 < len(whole) <= 2 * POINTS
-    assert whole[0]["capacity"].get("cpu", 0) <= 8  # The end of its first step, of 16 s.
+    assert STEPS / 2 < len(whole) <= 2 * STEPS
+    assert whole[0]["capacity"].get("cpu", 0) <= 1
+    for point, following in pairwise(whole):
+        if "most" in point:
+            assert (point["least"], point["most"]) == (levels(point), levels(following))
     for point in filter(lambda point: point["capacity"], whole):
         time = round(datetime.fromisoformat(point["time"]).timestamp())
         assert point["capacity"]["cpu"] == capacity_from[time]

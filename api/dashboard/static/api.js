@@ -1,8 +1,9 @@
-// The public API, and the token that opens it.
+// The public API.
 
 import { queryString } from "./place.js";
+import { token } from "./token.js";
 
-const TOKEN = "allotd.token";
+const PATIENCE_MS = 15_000;
 const RETRY_MS = 1500;
 // The daemon sends a keep-alive every 10 s, so a longer silence is a dead connection.
 const SILENCE_MS = 25_000;
@@ -16,26 +17,31 @@ export class Refusal extends Error {
     super(detail);
     this.status = status;
   }
-}
 
-export const token = {
-  get: () => localStorage.getItem(TOKEN),
-  set: (secret) => localStorage.setItem(TOKEN, secret.trim()),
-  forget: () => localStorage.removeItem(TOKEN),
-};
+  /** Asking again would give the same. */
+  get isFinal() {
+    return this.status < 500 && this.status !== 429;
+  }
+}
 
 /** `parts` are the path below /v1, which are encoded here. */
 export async function request(parts, query = {}, options = {}) {
   const path = [parts].flat().map(encodeURIComponent).join("/");
   const headers = { Authorization: `Bearer ${encodeURIComponent(token.get())}`, "Allotd-Version": "2" };
-  const response = await fetch(`v1/${path}${queryString(query)}`, { headers, ...options });
+  const response = await fetch(`v1/${path}${queryString(query)}`, { headers, signal: AbortSignal.timeout(PATIENCE_MS), ...options });
   if (response.ok) return response;
-  const problem = await response.json().catch(() => ({ detail: response.statusText }));
+  const problem = await response.json().catch(() => ({ detail: `the answer was ${response.status}` }));
   throw new Refusal(response.status, problem.detail);
 }
 
 export async function get(parts, query, options) {
   return (await request(parts, query, options)).json();
+}
+
+/** A daemon that has lost its database may go on answering from what it last knew. */
+export async function isCutOff() {
+  const { headers } = await fetch("readyz", { signal: AbortSignal.timeout(PATIENCE_MS) });
+  return headers.get("Allotd-Role") === "cut-off";
 }
 
 let clock = null;
@@ -50,12 +56,13 @@ export async function daemonTimes() {
 }
 
 /** The time of a moment, which the address may give as a `seq`. */
-export async function timeOf(past) {
-  return /^\d+$/.test(past) ? (await get("cluster", { at: past }).catch(() => ({}))).recorded : past;
+export async function timeOf({ at, effective }) {
+  if (effective || !/^\d+$/.test(at)) return effective ?? at;
+  return (await get("events", { after: at - 1, limit: 1 }).catch(() => ({}))).items?.[0]?.recorded;
 }
 
-export function post(type, subject) {
-  return request("events", {}, { method: "POST", body: JSON.stringify({ type, subject }) });
+export function post(type, subject, data) {
+  return request("events", {}, { method: "POST", body: JSON.stringify({ type, subject, data }) });
 }
 
 /**

@@ -1,6 +1,6 @@
 // Pages are built from elements and text nodes, never from markup, so users' text stays text.
 
-const SVG_TAGS = new Set(["svg", "path", "line", "rect", "pattern", "defs"]);
+const SVG_TAGS = new Set(["svg", "path", "line", "rect"]);
 const given = new WeakMap();
 
 /** `h("a.muted", {href}, "text")`. The attributes may be left out, and empty children are. */
@@ -51,7 +51,7 @@ function assign(element, attributes) {
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name];
     if (name === "value") {
-      const typing = element === document.activeElement && element.type === "search";
+      const typing = element === document.activeElement && ["search", "datetime-local"].includes(element.type);
       if (!typing) element.value = value ?? "";
     } else if (value === before[name] || name === "key") continue;
     else if (name === "style") element.style.cssText = value ?? "";

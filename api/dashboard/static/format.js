@@ -8,11 +8,14 @@ const SPANS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
 
 const fine = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const coarse = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
-const clock = new Intl.DateTimeFormat("en", { timeStyle: "medium", hourCycle: "h23" });
+const clock = new Intl.DateTimeFormat("en", { timeStyle: "long", hourCycle: "h23" });
 const day = new Intl.DateTimeFormat("en", { dateStyle: "medium" });
 
-export const number = (value) => (Math.abs(value) < 10 ? fine : coarse).format(value);
-export const percent = (share) => `${Math.round(share * 100)}%`;
+export const number = (value) => fine.format(value);
+/** Never none or all unless it is. */
+export const percent = (share) => `${coarse.format(share > 0 && share < 1 ? Math.min(Math.max(share * 100, 0.1), 99.9) : share * 100)}%`;
+export const capital = (text) => text[0].toUpperCase() + text.slice(1);
+export const words = (name) => name.replaceAll("_", " ");
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const title = (resource) => TITLES.get(resource) ?? resource;
 
@@ -47,7 +50,7 @@ export function duration(seconds) {
 
 export const between = (from, to) => (new Date(to) - new Date(from)) / 1000;
 
-/** In the reader's own zone, with the date unless it is today. */
+/** In the reader's own zone, which it names, with the date unless it is today. */
 export function when(time) {
   if (!time) return "–";
   const date = new Date(time);
@@ -55,3 +58,5 @@ export function when(time) {
   const today = day.format(date) === day.format(new Date());
   return today ? clock.format(date) : `${day.format(date)} ${clock.format(date)}`;
 }
+
+export const zone = (time) => clock.formatToParts(Date.parse(time) || 0).find((part) => part.type === "timeZoneName").value;

@@ -1,12 +1,13 @@
 // <heat-map>: a square per node on one canvas, filled as far as the node is used.
 
 import { h } from "./dom.js";
-import { amount, title } from "./format.js";
+import { amount, plural, title } from "./format.js";
 import { link } from "./place.js";
 
 const TARGET_HEIGHT = 360;
 const [SMALLEST, LARGEST] = [7, 36];
 const LABEL_HEIGHT = 26;
+const [LEAST_GROUP_WIDTH, GROUP_GAP] = [190, 16];
 const COLOURS = ["allocated", "foreign", "free", "line", "bad", "text", "muted", "card"];
 
 class HeatMap extends HTMLElement {
@@ -19,7 +20,8 @@ class HeatMap extends HTMLElement {
   #cells = [];
   #pitch = 0;
   #width = 0;
-  #chosen = -1;
+  /** The id of the chosen node, whose place may change with any drawing. */
+  #chosenId = null;
 
   /** `{resource, groups}`, where `groups` are pairs of a caption and its nodes. */
   set model(model) {
@@ -51,9 +53,13 @@ class HeatMap extends HTMLElement {
     pen.scale(scale, scale);
     pen.font = "600 12px system-ui, sans-serif";
     pen.fillStyle = colours.muted;
-    for (const [text, y] of labels) pen.fillText(text, 0, y);
+    for (const label of labels) pen.fillText(...label);
     for (const cell of this.#cells) paintCell(pen, colours, cell, this.#size);
     this.#showChosen();
+  }
+
+  get #chosen() {
+    return this.#cells.findIndex((cell) => cell.node.id === this.#chosenId);
   }
 
   get #size() {
@@ -74,16 +80,19 @@ class HeatMap extends HTMLElement {
     const width = (this.#width = this.clientWidth);
     const fitting = Math.floor(Math.sqrt((width * TARGET_HEIGHT) / count));
     const pitch = (this.#pitch = Math.max(SMALLEST, Math.min(LARGEST, fitting)));
-    const columns = Math.max(1, Math.floor(width / pitch));
-    const labels = [];
-    let top = 1;
-    this.#cells = groups.flatMap(([name, nodes]) => {
-      if (name) labels.push([name, (top += LABEL_HEIGHT) - 7]);
-      const cells = nodes.map((node, n) => ({ node, x: 1 + (n % columns) * pitch, y: top + Math.floor(n / columns) * pitch }));
-      top += Math.ceil(nodes.length / columns) * pitch;
-      return cells;
+    // Small groups, such as racks, stand side by side.
+    const widest = Math.max(LEAST_GROUP_WIDTH, ...groups.map(([, nodes]) => nodes.length * pitch));
+    const across = Math.max(1, Math.floor(width / (widest + GROUP_GAP)));
+    const [columns, labels] = [Math.max(1, Math.floor(width / across / pitch)), []];
+    let [top, bottom] = [1, 1];
+    this.#cells = groups.flatMap(([name, nodes], position) => {
+      const left = 1 + (position % across) * Math.floor(width / across);
+      if (position % across === 0) top = bottom + (name ? LABEL_HEIGHT : 0);
+      labels.push([name, left, top - 7, width / across - GROUP_GAP]);
+      bottom = Math.max(bottom, top + Math.ceil(nodes.length / columns) * pitch);
+      return nodes.map((node, n) => ({ node, x: left + (n % columns) * pitch, y: top + Math.floor(n / columns) * pitch }));
     });
-    return { labels, height: top };
+    return { labels, height: bottom };
   }
 
   // A canvas can't read `light-dark()`, so an element resolves each colour first.
@@ -101,8 +110,7 @@ class HeatMap extends HTMLElement {
   }
 
   #choose(index) {
-    if (index === this.#chosen) return;
-    this.#chosen = index;
+    this.#chosenId = this.#cells[index]?.node.id;
     this.#showChosen();
   }
 
@@ -114,20 +122,22 @@ class HeatMap extends HTMLElement {
     if (event.key === "Enter") return this.#open(this.#chosen);
     const [cells, from] = [this.#cells, Math.max(0, this.#chosen)];
     const { x, y } = cells[from];
+    const nearest = (sign) => {
+      const distance = (cell) => (sign * (cell.y - y) > 0 ? Math.abs(cell.y - y) * this.#width + Math.abs(cell.x - x) : Infinity);
+      return cells.reduce((best, cell, n) => (distance(cell) < distance(cells[best]) ? n : best), from);
+    };
     const target = {
       ArrowLeft: () => from - 1,
       ArrowRight: () => from + 1,
-      ArrowUp: () => cells.findLastIndex((cell) => cell.y < y && cell.x <= x),
-      ArrowDown: () => {
-        const below = cells.find((cell) => cell.y > y)?.y;
-        return cells.findLastIndex((cell) => cell.y === below && cell.x <= x);
-      },
+      ArrowUp: () => nearest(-1),
+      ArrowDown: () => nearest(1),
       Home: () => 0,
       End: () => cells.length - 1,
     }[event.key]?.();
     if (target === undefined) return;
     event.preventDefault();
     if (cells[target]) this.#choose(target);
+    this.#cursor.scrollIntoView({ block: "nearest" });
   }
 }
 
@@ -162,12 +172,13 @@ function paintCell(pen, colours, { node, x, y }, size) {
     pen.strokeRect(x + 0.5, y + 0.5, size - 1, size - 1);
   }
   if (node.status !== "ready") stroke(colours.text, [0.1, 0.9, 0.9, 0.1]);
+  if (node.unhealthy) fill(colours.bad, x + size / 2, y, size / 2, size / 2);
 }
 
-function describe({ id, status, overcommitted, capacity, allocated, occupied }, resource) {
+function describe({ id, status, overcommitted, capacity, allocated, occupied, unhealthy }, resource) {
   const [all, ours, foreign] = [capacity, allocated, occupied].map((value) => amount(resource, value));
   const use = `${title(resource)}: ${ours} allocated and ${foreign} foreign, of ${all}`;
-  return [id, status, overcommitted && "overcommitted", use].filter(Boolean).join(" · ");
+  return [id, status, overcommitted && "overcommitted", unhealthy && plural(unhealthy, "unhealthy GPU"), use].filter(Boolean).join(" · ");
 }
 
 customElements.define("heat-map", HeatMap);

@@ -1,18 +1,23 @@
-// The frame around the views: signing in, navigation, and keeping what is shown up to date.
+// Keeps the view that the address names up to date, or says why it is not.
 
-import { Refusal, daemonTimes, follow, get, timeOf, token } from "./api.js";
-import { h, patch } from "./dom.js";
-import { when } from "./format.js";
-import { badge, nextStep } from "./parts.js";
-import { here, link } from "./place.js";
+import { Refusal, daemonTimes, follow, get, isCutOff, timeOf } from "./api.js";
+import { patch } from "./dom.js";
+import { between, capital } from "./format.js";
+import { showFrame, signInForm } from "./frame.js";
+import { nextStep } from "./parts.js";
+import { here } from "./place.js";
+import { forgetSlowParts } from "./slow.js";
 import { showTime } from "./timebar.js";
-import { events } from "./views/events.js";
+import { token } from "./token.js";
+import { allocation } from "./views/allocation.js";
+import { event, events } from "./views/events.js";
 import { job } from "./views/job.js";
 import { jobs } from "./views/jobs.js";
 import { node } from "./views/node.js";
 import { nodes } from "./views/nodes.js";
 import { overview } from "./views/overview.js";
 import { queues } from "./views/queues.js";
+import { usage } from "./views/usage.js";
 
 // Each view, and the page for one of its items.
 const VIEWS = new Map([
@@ -20,135 +25,117 @@ const VIEWS = new Map([
   ["nodes", [nodes, node]],
   ["queues", [queues]],
   ["jobs", [jobs, job]],
-  ["events", [events]],
+  ["allocations", [null, allocation]],
+  ["usage", [usage]],
+  ["events", [events, event]],
 ]);
-const THEME = "allotd.theme";
-// Ages and a task's output change without any event.
+// Ages change without any event.
 const IDLE_REFRESH_MS = 3000;
 const LEAST_PAUSE_MS = 900;
+const LONGEST_PAUSE_MS = 4000;
+const OVERDUE_MS = 4000;
+// A drawing of a place that the reader has left is waited for this long, so requests don't pile up.
+const ABANDON_MS = 1000;
 
-const [top, notice, main, time] = ["top", "notice", "view", "time"].map((id) => document.getElementById(id));
-const capital = (word) => word[0].toUpperCase() + word.slice(1);
+const [main, time] = ["view", "time"].map((id) => document.getElementById(id));
 
 let me = null;
 let session = null;
 let connected = true;
+let problem = null;
+/** The drawing under way, and the one on the screen. */
+let drawing = null;
 let shown = null;
-let drawing = false;
 // A change is worth two drawings, since the first may be given an answer shared from just before it.
 let drawingsOwed = 0;
 let restsUntil = 0;
 
-async function signIn() {
-  const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) {
-    token.set(given);
-    history.replaceState(null, "", "#/overview");
-  }
-  session?.abort();
+function signIn(secret) {
+  if (secret) token.set(secret);
+  reset();
   if (!token.get()) return signOut();
-  const { signal } = (session = new AbortController());
-  me = null;
+  session = new AbortController();
   follow({
-    signal,
+    signal: session.signal,
     onChange: () => (drawingsOwed = 2),
     onConnection: (up) => {
-      const returned = up && !connected;
+      // After a break, a drawing also finds out whether the token was revoked.
+      if (!up || !connected) draw();
       connected = up;
-      showFrame();
-      // After a break, this also finds out whether the token was revoked.
-      if (returned || !up) draw();
     },
   });
-  await draw();
+  draw();
 }
 
-function signOut(problem) {
-  session?.abort();
+function signOut(cause) {
   token.forget();
-  me = session = shown = null;
-  connected = true;
-  const onsubmit = (event) => {
-    event.preventDefault();
-    token.set(event.target.elements.token.value);
-    signIn();
-  };
-  showFrame();
-  patch(time);
-  main.ariaBusy = false;
-  patch(main, h("section.card.welcome", { key: "sign-in" },
-    h("h2", "Sign in"),
-    h("p.muted", "Paste a token, or open the link that ", h("code", "allotd up"), " printed. ",
-      "The first token is in ", h("code", "admin.token"), ", in the daemon's data folder."),
-    h("form", { onsubmit },
-      h("input", { name: "token", type: "password", required: true, "aria-label": "Token", autocomplete: "off" }),
-      h("button.primary", "Sign in")),
-    problem && h("p.bad", { role: "alert" }, capital(problem))));
+  reset();
+  patch(main, signInForm(cause, signIn));
   main.querySelector("input").focus();
 }
 
-function showFrame() {
-  const place = here();
-  const tab = (view) => h("a", { href: link(view), "aria-current": view === place.view && "page" }, capital(view));
-  patch(top,
-    h("a.brand", { href: "#/overview" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 18 }), "allotd"),
-    me && h("nav", [...VIEWS.keys()].map(tab)),
-    h("div.account",
-      me && (connected ? badge("ready", "Connected") : badge("lost", "Disconnected")),
-      me && h("span.muted", me.name === me.role ? me.name : `${me.name} (${me.role})`),
-      h("button.quiet", { onclick: switchTheme, "aria-label": "Theme" }, "◐ ", h("span.roomy", "Theme")),
-      me && h("button.quiet", { onclick: () => signOut() }, "Sign out")));
-  patch(notice,
-    !connected && h("p.bad", "Disconnected from the daemon, so this may be out of date. Trying again…"),
-    me && place.past && h("p", describePast(place)));
-  document.title = [place.id, capital(place.view), "allotd"].filter(Boolean).join(" · ");
+function reset() {
+  session?.abort();
+  forgetSlowParts();
+  me = session = problem = drawing = shown = null;
+  connected = true;
+  main.ariaBusy = false;
+  patch(main);
+  patch(time);
+  frame();
 }
 
-function describePast({ view, past, moment }) {
-  if (/^\d+$/.test(past)) return `As known just after event ${past}.`;
-  const time = when(past);
-  if (moment.at) return `As known at ${time}. Events that arrived later are left out.`;
-  return ["overview", "nodes"].includes(view)
-    ? `As it really was at ${time}, by all that is known now. Events that arrived late are counted.`
-    : `As known at ${time}. Late events correct nodes and allocations, but decisions are never remade.`;
+const isSelecting = () => !getSelection().isCollapsed && main.contains(getSelection().anchorNode);
+
+function doubt() {
+  if (!connected) return "Disconnected from the daemon, so this may be out of date. Trying again";
+  if (problem) return `It can't be updated: ${problem}. Trying again`;
+  if (drawing && performance.now() - drawing.began > OVERDUE_MS) return "The daemon is slow to answer";
+  return isSelecting() && !shown?.isFinal && "Updates are paused while text is selected";
 }
 
-function switchTheme() {
-  const root = document.documentElement;
-  const now = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
-  localStorage.setItem(THEME, (root.dataset.theme = now === "dark" ? "light" : "dark"));
-  document.querySelector("heat-map")?.paint();
+function frame() {
+  showFrame({ me, connected, doubt: session && doubt(), updated: shown?.updated, signOut });
 }
 
-/** One drawing at a time, so dragging the slider never piles up requests. The last place wins. */
 async function draw() {
-  if (drawing || !session) return;
-  const [address, during, began] = [location.hash, session, performance.now()];
-  const place = here();
-  drawing = true;
+  const address = location.hash;
+  const isLeft = drawing && drawing.address !== address && performance.now() - drawing.began > ABANDON_MS;
+  if (!session || (drawing && !isLeft)) return;
+  const [mine, place] = [(drawing = { address, began: performance.now() }), here()];
   drawingsOwed = Math.max(0, drawingsOwed - 1);
   try {
-    const [caller, times, moment] = await Promise.all([me ?? get("whoami"), daemonTimes(), timeOf(place.past)]);
-    if (during !== session) return;
-    [me, place.time] = [caller, moment];
-    showFrame();
+    const [caller, times, instant, cutOff] = await Promise.all([me ?? get("whoami"), daemonTimes(), timeOf(place.moment), isCutOff()]);
+    if (drawing !== mine) return;
+    if (!me) token.remember();
+    Object.assign(place, times, { me: (me = caller), time: instant, known: knownAt(place.moment, times), refresh });
     const page = await render(place);
-    if (during === session) {
-      showTime(time, times, place);
-      show(page, place);
-    }
+    if (drawing !== mine) return;
+    problem = cutOff && "the daemon is cut off from its database";
+    showTime(time, place);
+    show(page, place, { address, updated: cutOff ? shown?.updated : times.now, isFinal: place.moment.at && !(between(instant, times.now) < 0) });
   } catch (error) {
-    if (during !== session) return;
-    if (error.status === 401 || error.status === 403) signOut(error.message);
-    else if (error.status !== 503 && !(error instanceof TypeError && !connected)) {
-      show(nextStep(`This can't be shown: ${error.message}`), place);
-    }
-  } finally {
-    drawing = false;
-    // A slow daemon is asked less often.
-    restsUntil = performance.now() + Math.max(LEAST_PAUSE_MS, 4 * (performance.now() - began));
-    if (address !== location.hash || during !== session) draw();
+    if (drawing !== mine) return;
+    if ([401, 403].includes(error.status)) return signOut(error.message);
+    problem = error instanceof Refusal ? error.message : error.name === "TimeoutError" ? "the daemon did not answer" : "a request failed";
+    if (shown?.address !== address) show(nextStep("This can't be shown yet"), place, { address });
+    if (!(error instanceof Refusal || error instanceof DOMException || /fetch|network|load/i.test(error.message))) reportError(error);
   }
+  drawing = null;
+  // A slow daemon is asked less often.
+  restsUntil = performance.now() + Math.min(Math.max(LEAST_PAUSE_MS, 4 * (performance.now() - mine.began)), LONGEST_PAUSE_MS);
+  frame();
+  if (address !== location.hash) draw();
+}
+
+function refresh() {
+  [drawingsOwed, restsUntil] = [2, 0];
+  if (shown) shown.isFinal = false;
+}
+
+/** The query for routes that only tell what was known. Before the log, that is nothing. */
+function knownAt({ at, effective }, { began }) {
+  return { at: at ?? (effective && between(began, effective) < 0 ? "0" : effective) };
 }
 
 async function render(place) {
@@ -156,16 +143,16 @@ async function render(place) {
   const view = place.id ? item : list;
   try {
     if (!view) throw new Refusal(404, "there is no such page");
-    return await view({ ...place, me, refresh: draw });
+    return await view(place);
   } catch (error) {
-    if (!(error instanceof Refusal) || [401, 403, 503].includes(error.status)) throw error;
+    if (!error.isFinal || [401, 403].includes(error.status)) throw error;
     return nextStep(capital(error.message) + (place.past && error.status === 404 ? " at this moment" : ""));
   }
 }
 
-function show(page, { view, id }) {
+function show(page, { view, id }, about) {
   const name = `${view}/${id}`;
-  const moved = shown !== name;
+  const moved = shown?.name !== name;
   if (moved) main.replaceChildren();
   patch(main, page);
   main.ariaBusy = false;
@@ -173,14 +160,18 @@ function show(page, { view, id }) {
     scrollTo(0, 0);
     main.focus({ preventScroll: true });
   }
-  shown = name;
+  shown = { name, ...about };
 }
 
-addEventListener("hashchange", () => {
-  if (location.hash.startsWith("#token=")) return signIn();
-  main.ariaBusy = Boolean(session);
+function open() {
+  const given = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (given) history.replaceState(null, "", "#/overview");
+  if (given || !session) return signIn(given);
+  main.ariaBusy = true;
   draw();
-});
+}
+
+addEventListener("hashchange", open);
 
 addEventListener("keydown", (event) => {
   const field = main.querySelector("input[type=search]");
@@ -190,11 +181,12 @@ addEventListener("keydown", (event) => {
 });
 
 setInterval(() => {
+  if (!session || document.hidden) return;
   const waited = performance.now() - restsUntil;
-  const due = waited > (drawingsOwed ? 0 : IDLE_REFRESH_MS);
-  const selecting = !getSelection().isCollapsed;
-  if (due && connected && !document.hidden && !selecting && (!here().past || main.ariaBusy === "true")) draw();
+  const due = problem || drawingsOwed ? waited > 0 : waited > IDLE_REFRESH_MS;
+  if (shown?.address !== location.hash || (due && connected && (problem || !shown.isFinal) && !isSelecting())) draw();
+  frame();
 }, 150);
 
-if (localStorage.getItem(THEME)) document.documentElement.dataset.theme = localStorage.getItem(THEME);
-signIn();
+token.onForgotten(signOut);
+open();

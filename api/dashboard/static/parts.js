@@ -1,8 +1,8 @@
 // The pieces that views share.
 
 import { h } from "./dom.js";
-import { amount, amounts, duration, number, of, percent, plural, title, when } from "./format.js";
-import { adjust, changed, here, link } from "./place.js";
+import { amount, duration, number, percent, plural, title, words } from "./format.js";
+import { here, link } from "./place.js";
 
 // Each status has a sign as well as a colour.
 const STATUSES = {
@@ -12,7 +12,8 @@ const STATUSES = {
   cordoned: ["warn", "⊘"], draining: ["warn", "⊘"], late: ["warn", "◷"], evicted: ["warn", "↯"],
   lost: ["bad", "✕"], failed: ["bad", "✕"], overcommitted: ["bad", "!"],
   cancelled: ["plain", "–"], stopped: ["plain", "■"], removed: ["plain", "–"],
-  foreign: ["warn", "◆"], parked: ["warn", "◌"],
+  foreign: ["warn", "◆"], parked: ["warn", "◌"], unhealthy: ["bad", "✚"], waiting: ["warn", "○"],
+  below_guarantee: ["warn", "○"], borrowing: ["info", "◑"], at_max: ["warn", "■"], over_max: ["bad", "■"],
 };
 
 export const REASONS = {
@@ -28,19 +29,24 @@ export const REASONS = {
   preempting: "Evicting to make room",
   dependency: "After another job",
   held: "On hold",
+  retrying: "Pausing before a retry",
+  lost: "Its tasks are lost",
   no_node_fits: "No node could ever fit it",
 };
 
-export function badge(status, text = status) {
+export function badge(status, text = words(status)) {
   const [tone, sign] = STATUSES[status] ?? ["plain", "•"];
   return h("span.badge", { class: tone }, h("span", { "aria-hidden": "true" }, sign), text);
 }
 
-export const to = (view, id, text = id) => (id ? h("a", { href: link(view, id) }, text) : "–");
+/** A job that runs on, and also waits, does not look as if all were well. */
+export const jobBadge = (status, reason) => (reason === "lost" ? badge("lost") : badge(reason && status === "running" ? "waiting" : status, status));
+
+export const to = (view, id, text = String(id)) => (id ? h("a", { href: link(view, id) }, text) : "–");
 
 export function heading(name, ...more) {
   const { view, id } = here();
-  const trail = id && h("a.trail", { href: link(view) }, view);
+  const trail = id && view !== "allocations" && h("a.trail", { href: link(view) }, view);
   return h("div.heading", trail, h("h1", name), ...more);
 }
 
@@ -84,11 +90,9 @@ export const chips = (texts) => (texts.length ? texts.map((text) => h("span.chip
 
 export const width = (share) => `width:${Math.max(0, Math.min(1, share || 0)) * 100}%`;
 
-export function meter(capacity, allocated, foreign = 0) {
-  const whole = Math.max(capacity, allocated + foreign);
-  return h("div.meter", { "aria-hidden": "true" },
-    h("span.allocated", { style: width(allocated / whole) }),
-    h("span.foreign", { style: width(foreign / whole) }));
+export function meter({ capacity, short, allocated, occupied, unusable }) {
+  const part = (kind, value) => h("span", { class: kind, style: width(value / (capacity + short)) });
+  return h("div.meter", { "aria-hidden": "true" }, part("allocated", allocated), part("foreign", occupied), part("unusable", unusable));
 }
 
 /** `counts` are pairs of a name and a number, drawn as parts of their sum. */
@@ -106,56 +110,20 @@ export const lateness = ({ late }) => late != null && badge("late", `${duration(
 export const key = (kind, text) => h("span.key", h("i", { class: kind }), text);
 
 /** One resource of a node or of the cluster. */
-export function usage(resource, totals, ...more) {
-  const [capacity, allocated, foreign, free] = ["capacity", "allocated", "occupied", "available"].map(
-    (name) => of(totals[name], resource));
+export function roomCard(resource, room, ...more) {
   const part = (kind, name, value) => h("div", key(kind, name), h("strong", amount(resource, value)));
-  const used = capacity ? percent((allocated + foreign) / capacity) : "–";
+  const used = room.capacity ? percent((room.allocated + room.occupied) / room.capacity) : "–";
   return card(
-    [title(resource), h("span.muted", h("strong.big", used), ` of ${amount(resource, capacity)}`)],
-    meter(capacity, allocated, foreign),
+    [title(resource), h("span.muted", h("strong.big", used), ` of ${amount(resource, room.capacity)}`)],
+    meter(room),
     h("div.parts",
-      part("allocated", "Allocated", allocated),
-      part("foreign", "Foreign", foreign),
-      free < 0 ? part("over", "Short", -free) : part("free", "Free", free)),
+      part("allocated", "Allocated", room.allocated),
+      part("foreign", "Foreign", room.occupied),
+      room.unusable > 0 && part("unusable", "Out of service", room.unusable),
+      room.short > 0 && part("over", "Short", room.short),
+      part("free", "Free", room.free)),
+    room.whole !== null && room.whole !== room.free && h("p.muted", `${plural(room.whole, "whole GPU")} free. The rest is shares.`),
     ...more);
-}
-
-export function allocationTable(allocations, columns, empty) {
-  return table({
-    Allocation: (row) => h("a", { href: link("events", null, { subject: row.id }) }, row.id),
-    ...columns,
-    Status: (row) => [badge(row.status), row.evicted && badge("evicted"), row.static && h("span.chip", "static")],
-    Resources: (row) => h("span.whole", amounts(row.resources)),
-    GPUs: (row) => row.devices.join(", ") || "–",
-    Started: (row) => when(row.started),
-  }, allocations, empty);
-}
-
-let typing;
-
-export function search(name, label) {
-  const oninput = ({ target }) => {
-    clearTimeout(typing);
-    const apply = () => target.isConnected && adjust({ [name]: target.value.trim(), after: null, before: null });
-    typing = setTimeout(apply, 200);
-  };
-  const value = here().params[name];
-  return h("input", { type: "search", key: name, placeholder: label, "aria-label": label, value, oninput });
-}
-
-/** `options` are values, or pairs of a value and its text. */
-export function choice(name, label, options, value = here().params[name] ?? "") {
-  const onchange = ({ target }) => adjust({ [name]: target.value, after: null, before: null });
-  const items = options.map((option) => [option].flat());
-  return h("select", { key: name, "aria-label": label, value, onchange },
-    items.map(([value, text = value]) => h("option", { value }, text)));
-}
-
-export function pager(name, next) {
-  const first = here().params[name] && h("a.button", { href: changed({ [name]: null }) }, "Newest");
-  const older = next != null && h("a.button", { href: changed({ [name]: next }) }, "Older →");
-  return (first || older) && h("div.pager", first, older);
 }
 
 export function more(shown, total, noun) {

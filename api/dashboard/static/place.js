@@ -1,29 +1,34 @@
 // The address holds the view, its filters and the moment: #/nodes/n1?effective=2027-01-05T09:30:00Z
 
 const DAY_SECONDS = 86_400;
-const MOMENTS = ["at", "effective"];
+/** What goes along from one view to the next. */
+const SHARED = ["at", "effective", "span", "until"];
+/** A place in a list holds only for one moment, and one set of filters. */
+export const FIRST_PAGE = { after: null, before: null, start: null };
+export const LIVE = { at: null, effective: null, until: null, ...FIRST_PAGE };
+
+const only = (params, names) => Object.fromEntries(names.filter((name) => params[name]).map((name) => [name, params[name]]));
 
 export function here() {
-  const [path, query] = location.hash.replace(/^#\/?/, "").split("?");
+  // A + stays one, as in a time's zone.
+  const [path, query] = location.hash.replace(/^#\/?/, "").replaceAll("+", "%2B").split("?");
   const [view, id] = path.split("/");
   const params = Object.fromEntries(new URLSearchParams(query));
-  const kind = MOMENTS.find((name) => params[name]);
   return {
     view: view || "overview",
     id: new URLSearchParams(`id=${id ?? ""}`).get("id") || null,
     params,
-    /** The query for routes that can tell what was true, and for those that only know what was known. */
-    moment: kind ? { [kind]: params[kind] } : {},
-    known: kind ? { at: params[kind] } : {},
-    past: kind ? params[kind] : null,
-    /** How many seconds back the slider and the charts reach. */
+    /** The query for routes that can tell what was true. */
+    moment: only(params, ["at", "effective"]),
+    past: params.effective || params.at || null,
+    /** The slider and the charts cover this many seconds, up to `params.until` or now. */
     span: Number(params.span) || DAY_SECONDS,
   };
 }
 
 /** Another view, at the same moment. */
 export function link(view, id = null, params = {}) {
-  return address(view, id, { ...params, ...here().moment, span: here().params.span });
+  return address(view, id, { ...only(here().params, SHARED), ...params });
 }
 
 /** This view, with some parameters changed. */
@@ -40,12 +45,14 @@ export function adjust(params) {
 /** The parameters for another moment, seen in the way that is chosen now. */
 export function momentAt(time) {
   const kind = here().params.effective ? "effective" : "at";
-  return { at: null, effective: null, before: null, [kind]: new Date(time).toISOString() };
+  return { at: null, effective: null, ...FIRST_PAGE, [kind]: new Date(time).toISOString() };
 }
 
+export const justAfter = (seq) => ({ at: seq, effective: null, ...FIRST_PAGE });
+
 export function queryString(params) {
-  const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value));
-  return query.size ? `?${query}` : "";
+  const query = new URLSearchParams(Object.entries(params).filter(([, value]) => value || value === 0));
+  return query.size ? `?${query}`.replaceAll("+", "%20") : "";
 }
 
 function address(view, id, params) {

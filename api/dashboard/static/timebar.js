@@ -1,52 +1,64 @@
-// The time slider, which every view obeys.
+// The choice of a moment, which every view obeys.
 
 import { h, patch } from "./dom.js";
-import { when } from "./format.js";
-import { choice } from "./parts.js";
-import { adjust, here, momentAt } from "./place.js";
+import { duration, when, zone } from "./format.js";
+import { LIVE, adjust, changed, here, momentAt } from "./place.js";
 
 const STEPS = 500;
-const SPANS = [[600, "Last 10 min"], [3600, "Last hour"], [86_400, "Last day"], [2_592_000, "Last 30 days"], [31_536_000, "Last year"]];
-const NOW = { at: null, effective: null, before: null };
+const SPANS = new Map([[600, "10 minutes"], [3600, "1 hour"], [86_400, "1 day"], [604_800, "7 days"], [2_592_000, "30 days"], [31_536_000, "1 year"]]);
 
 // The far end stands still while the past is shown or the thumb is held, so that it never jumps.
 let last = 0;
 let held = false;
 addEventListener("pointerup", () => (held = false));
 
-export function showTime(footer, { began, now }, { past, time, moment, span }) {
+export function showTime(footer, { began, now, past, time, moment, span, params }) {
   const chosen = Date.parse(time);
-  if (!held && (!past || chosen > last || !last)) last = Date.parse(now);
+  if (params.until) last = Date.parse(params.until);
+  else if (!held && (!past || chosen > last || !last)) last = Date.parse(now);
   const first = Math.max(Date.parse(began) + 1, last - span * 1000);
   const timeOf = (step) => first + ((last - first) * step) / STEPS;
-  const oninput = ({ target }) => {
-    const live = target.valueAsNumber === STEPS;
-    target.nextSibling.textContent = live ? "Now" : when(timeOf(target.valueAsNumber));
-    adjust(live ? NOW : momentAt(timeOf(target.valueAsNumber)));
+  // Leaving the present and coming back to it are steps in the browser's history.
+  const go = (to) => (Boolean(here().past) === (to !== LIVE) ? adjust(to) : location.assign(changed(to)));
+  const around = (instant, seconds) => {
+    const until = instant + seconds * 500;
+    return { span: seconds, until: until < Date.parse(now) && new Date(until).toISOString() };
   };
-  const slider = footer.querySelector("input");
+
+  const slide = ({ target: { valueAsNumber: step } }) => go(step === STEPS && !params.until ? LIVE : momentAt(timeOf(step)));
+  const type = ({ target }) => {
+    const instant = new Date(target.value).getTime();
+    if (instant > 0) go({ ...momentAt(instant), ...((instant < first || instant > last) && around(instant, span)) });
+  };
+  const slider = footer.querySelector("[type=range]");
   const moving = slider && (held || here().past !== past);
   const step = past ? Math.round((STEPS * (chosen - first)) / (last - first)) : STEPS;
-  const label = past ? when(time) : "Now";
   const mode = (kind, text, title) => h("button", {
     title,
     disabled: !past,
-    "aria-pressed": String(kind in moment),
-    onclick: () => adjust({ ...NOW, [kind]: time }),
+    "aria-pressed": String(Boolean(past) && kind === (moment.effective ? "effective" : "at")),
+    onclick: () => adjust({ ...LIVE, until: params.until, [kind]: time }),
   }, text);
 
   patch(footer,
     h("div.slider", { class: past && "past" },
-      choice("span", "How far back", SPANS, String(span)),
-      h("span.muted", when(first)),
+      h("select", { "aria-label": "Span", value: String(span), onchange: ({ target }) => adjust(around(chosen, Number(target.value))) },
+        [...new Map([...SPANS, [span, SPANS.get(span) ?? duration(span)]])].map(([value, text]) => h("option", { value }, text))),
       h("input", {
         type: "range", min: 0, max: STEPS, value: moving ? slider.value : step,
-        title: "Drag to go back in time",
-        "aria-label": "Time", "aria-valuetext": label, oninput, onpointerdown: () => (held = true),
-      }),
-      h("output", moving ? slider.nextSibling.textContent : label)),
+        title: `From ${when(first)} to ${when(last)}`,
+        "aria-label": "Time", "aria-valuetext": past ? when(time) : "Now", oninput: slide, onpointerdown: () => (held = true),
+      })),
+    h("label.exact", { class: past && "past" },
+      h("input", { type: "datetime-local", step: 1, "aria-label": "Exact time", value: local(time ?? now), onchange: type }),
+      h("span.muted", zone(time ?? now))),
     h("div.switch", { role: "group", "aria-label": "How to see the past" },
       mode("at", "As known then", "Only what had arrived by that moment"),
       mode("effective", "As it really was", "With the events about that moment that arrived later")),
-    h("button", { class: past && "primary", disabled: !past, onclick: () => adjust(NOW) }, "Go live"));
+    h("button", { class: past && "primary", disabled: !past && !params.until, onclick: () => location.assign(changed(LIVE)) }, "Go live"));
+}
+
+function local(time) {
+  const date = new Date(time);
+  return date > 0 ? new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19) : "";
 }

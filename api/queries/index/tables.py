@@ -23,7 +23,7 @@ TYPES = (
 )
 
 # Raise it with any change to the tables or to what goes into them. The index is then rebuilt.
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -67,6 +67,12 @@ _unpack_life = msgspec.msgpack.Decoder(Life).decode
 
 def digest_of(line: bytes) -> bytes:
     return hashlib.sha256(line).digest()
+
+
+def words_of(id: str, job: JobSubmitted) -> str:
+    """What a search for text looks through."""
+    pods = job.pods and (f"{job.pods.namespace}/{name}" for each in job.pods.names for name in each)
+    return "\n".join([id, job.name or "", *(pods or ())]).lower()
 
 
 def is_of_this_version(path: Path) -> bool:
@@ -118,7 +124,7 @@ class Tables:
         for record in records:
             id, data, owner = record.subject, record.data, record.principal
             if isinstance(data, JobSubmitted):
-                names = id, data.name or id, f"{id}\n{data.name or ''}".lower()
+                names = id, data.name or id, words_of(id, data)
                 user = data.user or self._users.get(owner) or owner
                 submitted.append((record.seq, *names, owner, user, data.queue, record.time))
             elif isinstance(data, JobArchived):

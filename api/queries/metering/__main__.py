@@ -1,6 +1,7 @@
 """The child. It reads a question, and writes the answer.
 
-Given the index's path, it sums from that. Otherwise the question is followed by the log, twice.
+It is given the answer's media type. Given the index's path too, it sums from that.
+Otherwise the question is followed by the log, twice.
 """
 
 import gc
@@ -17,6 +18,7 @@ from allotd.api.queries.index.usage import sum_usage
 from allotd.events.record import decode_record
 from allotd.projections.history.outages import Outages
 from allotd.projections.history.usage import Corrections, Meter, Question, UsageView
+from allotd.projections.views.usage import write_csv
 
 
 class _Outline(msgspec.Struct, gc=False):
@@ -53,7 +55,10 @@ if __name__ == "__main__":
     os.nice(10)
     gc.disable()
     try:
-        view = answer_from_index(sys.argv[1]) if sys.argv[1:] else answer(sys.stdin.buffer)
-        sys.stdout.buffer.write(msgspec.json.encode(view))
+        view = answer_from_index(sys.argv[2]) if sys.argv[2:] else answer(sys.stdin.buffer)
+        if sys.argv[1] == "text/csv":
+            write_csv(view, sys.stdout)
+        else:
+            sys.stdout.buffer.write(msgspec.json.encode(view))
     except StopIteration:
         sys.exit("allotd: the daemon went away while usage was being summed")

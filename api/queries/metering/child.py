@@ -16,9 +16,9 @@ _CHUNK_BYTES = 2**16
 
 
 async def measure(
-    store: Store, index: Index, ask: Callable[[int], Awaitable[Question]], head: int
+    store: Store, index: Index, ask: Callable[[int], Awaitable[Question]], head: int, media: str
 ) -> AsyncGenerator[bytes]:
-    """The JSON of a `UsageView`, in chunks. Closing this ends the child.
+    """A `UsageView` as JSON or CSV, in chunks. Closing this ends the child.
 
     `ask` gives the question for a head of the log. The index knows only the present, so a question
     about an earlier `seq` is answered from the log itself.
@@ -28,10 +28,10 @@ async def measure(
         if question.seq == head:
             async with index.held(head) as position:
                 if (question := await ask(position)).seq == position:
-                    child = await _start(str(index.path))
+                    child = await _start(media, str(index.path))
                     assert child.stdout is not None
                     await child.stdout.readline()
-        from_index, child = child is not None, child or await _start()
+        from_index, child = child is not None, child or await _start(media)
         assert child.stdin is not None
         assert child.stdout is not None
         with suppress(ConnectionError):  # Its exit status says more.
@@ -50,7 +50,7 @@ async def measure(
 async def _start(*arguments: str) -> Process:
     # -P keeps the working directory off its path. In a session of its own, it misses Ctrl-C.
     return await asyncio.create_subprocess_exec(
-        *(sys.executable, "-Pm", __package__, *arguments),
+        *(sys.executable, "-Xutf8", "-Pm", __package__, *arguments),
         stdin=PIPE,
         stdout=PIPE,
         start_new_session=True,

@@ -14,6 +14,7 @@ from allotd.events.log.checkpoint import Checkpoint, Verifier
 from allotd.projections import views
 from allotd.projections.projection import Projection
 from allotd.projections.views import entities
+from allotd.projections.views.queues import queue_views
 
 _NOTE_CHARACTERS = 2**20
 
@@ -136,4 +137,4 @@ def _allocations(state: Projection) -> list[views.AllocationView]:
 
 
 def _queues(state: Projection) -> list[views.QueueView]:
-    return sorted(entities.queue_views(state), key=lambda queue: queue.name)
+    return sorted(queue_views(state), key=lambda queue: queue.name)

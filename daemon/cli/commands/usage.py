@@ -1,11 +1,7 @@
 """`allotd usage`."""
 
-import re
 import shlex
 import sys
-from collections.abc import Sequence
-from csv import QUOTE_NONNUMERIC, writer
-from datetime import datetime
 from typing import Annotated
 
 import msgspec
@@ -17,15 +13,12 @@ from allotd.daemon.cli.display.output import Json, local_time, note, print_json,
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.arguments import At, Effective, instant, moment
 from allotd.daemon.cli.options.connection import LOCAL, Connection
-from allotd.events.as_of import describe_instant
 from allotd.projections.history.usage import Hours, UsageView
+from allotd.projections.views.usage import exact, names_in, numbers, write_csv
 
 _SUMMING_SECONDS = 3600
 _HEADINGS = ("CPU HOURS", "MEMORY GiB HOURS", "GPU HOURS")
 _IDLE_HEADINGS = ("IDLE CPU HOURS", "IDLE GiB HOURS", "IDLE GPU HOURS")
-_DATE = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/., ]*\d[-/., \d]*$"
-# A spreadsheet takes the rest for a formula, a number, a truth value or a date.
-_PLAIN_TEXT = re.compile(rf"(?!(?:true|false)$|{_DATE})[^\W\d]", re.IGNORECASE)
 
 
 async def usage(
@@ -77,52 +70,22 @@ async def usage(
     if json:
         print_json(view)
         return
-    (_print_csv if csv else _print_table)(view)
+    if csv:
+        write_csv(view, sys.stdout)
+    else:
+        _print_table(view)
     for line in _footer(view):
         (note if csv else say)(line)
-
-
-def as_text(name: str | None) -> str:
-    """A name that no spreadsheet will compute or convert. A leading `'` is always this one."""
-    return "" if name is None else name if _PLAIN_TEXT.match(name) else f"'{name}"
-
-
-def _names(view: UsageView) -> Sequence[str]:
-    return ("queue", "user", "job") if "job" in view.by else view.by
-
-
-def _numbers(hours: Hours) -> list[float]:
-    return [getattr(hours, field) for field in Hours.__struct_fields__]
-
-
-def _idle(hours: Hours | UnsetType) -> list[float]:
-    return [0.0] * len(_HEADINGS) if hours is UNSET else _numbers(hours)
-
-
-def _print_csv(view: UsageView) -> None:
-    names, period = _names(view), [_exact(view.since), _exact(view.until), view.seq]
-    idle = [f"idle_{field}" for field in Hours.__struct_fields__]
-    rows = writer(sys.stdout, quoting=QUOTE_NONNUMERIC, lineterminator="\n")
-    rows.writerow([*names, *Hours.__struct_fields__, "since", "until", "seq", *idle])
-    for row in view.items:
-        rows.writerow(
-            [
-                *(as_text(getattr(row, name)) for name in names),
-                *_numbers(row),
-                *period,
-                *_idle(row.idle),
-            ]
-        )
 
 
 def _print_table(view: UsageView) -> None:
     headings = _HEADINGS if view.idle is UNSET else (*_HEADINGS, *_IDLE_HEADINGS)
 
     def figures(hours: Hours, idle: Hours | UnsetType) -> list[str]:
-        pairs = zip([*_numbers(hours), *_idle(idle)], headings, strict=False)
+        pairs = zip([*numbers(hours), *numbers(idle)], headings, strict=False)
         return [f"{number:{len(heading)},.3f}" for number, heading in pairs]
 
-    names = _names(view)
+    names = names_in(view)
     rows = [
         [*(getattr(row, name) for name in names), *figures(row, row.idle)] for row in view.items
     ]
@@ -133,7 +96,7 @@ def _print_table(view: UsageView) -> None:
 
 def _footer(view: UsageView) -> list[str]:
     lines = []
-    if any(foreign := _numbers(view.foreign)):
+    if any(foreign := numbers(view.foreign)):
         figures = "{:,.3f} CPU, {:,.3f} memory GiB and {:,.3f} GPU hours".format(*foreign)
         lines.append(f"Allocations outside any job took another {figures}.")
     if view.since == view.until:
@@ -144,8 +107,8 @@ def _footer(view: UsageView) -> list[str]:
     flags = {
         "at": str(view.seq),
         "by": ",".join(view.by),
-        "since": _exact(view.since),
-        "until": _exact(view.until),
+        "since": exact(view.since),
+        "until": exact(view.until),
         "queue": view.queue,
         "user": view.user,
     }
@@ -155,7 +118,3 @@ def _footer(view: UsageView) -> list[str]:
         f"From {start} until {local_time(view.until)}, as known at seq {view.seq}.",
         f"The same again: allotd usage {again}",
     ]
-
-
-def _exact(time: datetime | None) -> str:
-    return describe_instant(time.timestamp()) if time else ""

@@ -20,6 +20,7 @@ REASONS = {
     **{"held": "JobHeldUser", "dependency": "Dependency", "not_before": "BeginTime"},
     **{"max_running": "JobArrayTaskLimit", "queue_max": "QOSResourceLimit"},
     **{"no_node_fits": "ReqNodeNotAvail", "reserved": "Priority", "window": "ReqNodeNotAvail"},
+    **{"retrying": "BeginTime", "lost": "NodeDown"},
     **dict.fromkeys(
         ("resources", "fragmentation", "gang", "preempting", "neighbours"), "Resources"
     ),

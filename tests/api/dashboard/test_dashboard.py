@@ -2,56 +2,15 @@
 
 import asyncio
 import base64
-import os
 import re
 from urllib.parse import quote
 
-import pytest
 from playwright.async_api import expect
 
-from tests.browsers import CHROMIUM, chromium
+from tests.api.dashboard.pages import shows, sign_in, tile, visit
 from tests.harness import config, event, job, node, report, stamp
 
-pytestmark = pytest.mark.skipif(
-    not (CHROMIUM or os.getenv("CI")), reason="Chromium is not installed"
-)
-expect.set_options(timeout=20_000)
-
 HOSTILE = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture
-async def page():
-    """A page on which no script may fail, and nothing may break the Content-Security-Policy."""
-    faults = []
-
-    def note(message):
-        if message.type == "error" and "Failed to load resource" not in message.text:
-            faults.append(message.text)
-
-    async with chromium() as browser:
-        page = await browser.new_page()
-        page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("console", note)
-        yield page
-    assert faults == []
-
-
-async def sign_in(page, cluster, token=None):
-    await page.goto(f"{cluster.url}/#token={token or cluster.token}")
-    await expect(page.get_by_text("Connected", exact=False)).to_be_visible()
-
-
-async def visit(page, cluster, place):
-    await page.goto(f"{cluster.url}/#/{place}")
-
-
-def shows(page, text):
-    return expect(page.locator("main")).to_contain_text(text, use_inner_text=True)
-
-
-def tile(page, name):
-    return expect(page.locator(".tile", has_text=re.compile(name)).locator("strong"))
 
 
 async def test_signing_in_and_out(page, cluster):
@@ -114,13 +73,16 @@ async def test_the_past_as_known_then_and_as_it_really_was(page, cluster):
     await shows(page, "75% free")
 
     await page.get_by_role("link", name="Events", exact=True).click()
-    await shows(page, "node.registered")
+    await expect(page.locator("tbody tr", has_text="pod")).to_contain_text("◷15m")
+    await page.get_by_role("button", name="As known then").click()
     await expect(page.locator("tbody")).not_to_contain_text("pod")
     await page.get_by_role("button", name="Go live").click()
-    await expect(page.locator("tbody tr", has_text="pod")).to_contain_text("15m late")
+    await expect(page.locator("tbody tr", has_text="pod")).to_contain_text("◷15m")
 
     await page.locator("tbody tr", has_text="registered").last.get_by_role("link").first.click()
+    await page.get_by_role("link", name="Go back to just after it").click()
     await expect(page.get_by_text("As known just after event 3")).to_be_visible()
+    await page.get_by_role("link", name="Events", exact=True).click()
     await expect(page.locator("tbody tr")).to_have_count(3)
     await expect(page.get_by_role("slider")).to_have_value(re.compile(r"^\d$"))
 
@@ -141,6 +103,7 @@ async def test_users_text_stays_text_in_every_view(page, cluster):
         (f"jobs/{name}", HOSTILE),
         ("nodes", "Nodes"),
         (f"nodes/{name}", HOSTILE),
+        (f"allocations/{name}", HOSTILE),
         ("events", "Events"),
     ]:
         await visit(page, cluster, place)
@@ -172,9 +135,15 @@ async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page
 
     await sign_in(page, cluster, ana)
     await visit(page, cluster, "jobs/train")
-    await asyncio.wait_for(answer_as_the_agent(cluster, "n1"), 20)
+    for _ in ("its size", "its text"):
+        await asyncio.wait_for(answer_as_the_agent(cluster, "n1"), 20)
     await expect(page.get_by_label("Output")).to_have_text("100%\n<b>é</b>")
     page.on("dialog", lambda dialog: dialog.accept())
+    await page.get_by_role("button", name="Hold").click()
+    await shows(page, "on hold until someone")
+    await page.get_by_role("button", name="Release").click()
+    await page.get_by_role("button", name="Requeue").click()
+    await shows(page, "stopping")
     await page.get_by_role("button", name="Cancel job").click()
     await shows(page, "cancelled by ana")
 
@@ -200,7 +169,7 @@ async def test_the_keyboard_a_narrow_screen_and_the_dark_theme(page, cluster):
     await page.keyboard.press("Enter")
     await expect(page.locator("h1")).to_have_text("n1")
 
-    for place in ("overview", "nodes", "nodes/n0", "queues", "jobs", "jobs/j1", "events"):
+    for place in ("overview", "nodes", "nodes/n0", "queues", "jobs", "jobs/j1", "usage", "events"):
         await visit(page, cluster, place)
         await expect(page.locator("h1")).to_have_text(place.split("/")[-1], ignore_case=True)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360, place

@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from allotd.daemon.cli.commands.usage import as_text
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.arguments import instant
+from allotd.projections.views.usage import as_text
 from tests.harness import config, event, job, node, report, stamp
 from tests.ledger import HOUR, MIDNIGHT
 from tests.processes import ALLOTD

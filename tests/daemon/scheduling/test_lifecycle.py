@@ -13,7 +13,7 @@ from tests.daemon.scheduling.helpers import (
     stopping,
     why,
 )
-from tests.harness import config, event, job, node, path, report, stamp
+from tests.harness import Clock, Cluster, config, event, job, node, path, report, stamp
 
 CPU = {"cpu": 1}
 
@@ -376,3 +376,15 @@ async def test_the_longest_job_id_gives_allocations_that_can_be_ended(audited):
     await audited.step(node("n1", cpu=2), *(job(name, CPU) for name in names))
     await audited.step(*(ended(each["id"]) for each in await active(audited)))
     assert [await status(audited, name) for name in names] == ["succeeded"] * 2
+
+
+async def test_the_longest_backoff_is_legal_however_its_instants_are_rounded(tmp_path):
+    cluster = Cluster(tmp_path / "data")
+    cluster.clock = Clock(frozen_at=1798000000)
+    async with cluster:
+        await cluster.step(config(retry_backoff="1d"), node("n1", cpu=1), job("j", CPU, retries=1))
+        [task] = await active(cluster)
+        await cluster.post(event("allocation.ended", task["id"], {"outcome": "failed"}))
+        cluster.clock.advance(0.0001986)
+        await cluster.settle()
+        assert (await why(cluster, "j"))["reason"] == "retrying"

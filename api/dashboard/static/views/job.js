@@ -1,108 +1,67 @@
-import { daemonTimes, get, post } from "../api.js";
+import { get } from "../api.js";
+import { command } from "../controls.js";
 import { h } from "../dom.js";
-import { amounts, between, duration, number, when } from "../format.js";
-import { REASONS, badge, bars, card, chips, facts, heading, lateness, nothing, table, to, width } from "../parts.js";
-import { changed, link } from "../place.js";
-import { output } from "./output.js";
+import { amounts, duration, number, when, words } from "../format.js";
+import { REASONS, bars, card, chips, facts, heading, jobBadge, to } from "../parts.js";
+import { link } from "../place.js";
+import { history } from "../story.js";
+import { tasks } from "./tasks.js";
 
-const LISTED = 200;
+const GROUPS = 20;
 
-export async function job({ id, params, known, past, time, me, refresh }) {
-  const [job, why, page, { now }] = await Promise.all([
-    get(["jobs", id], known),
-    get(["jobs", id, "why"], known),
-    get("allocations", { ...known, job: id, limit: LISTED }),
-    daemonTimes(),
-  ]);
-  const lines = await historyOf(job, page.items);
+export async function job(place) {
+  const { id, known, past, me } = place;
+  const [job, why] = await Promise.all([get(["jobs", id], known), get(["jobs", id, "why"], known)]);
   const mine = me.role === "admin" || (me.role === "submitter" && me.name === job.owner);
-  const cancel = async () => {
-    if (!confirm(`Cancel ${id}, and stop its tasks?`)) return;
-    await post("job.cancelled", id).catch((error) => alert(`Not cancelled: ${error.message}`));
-    refresh();
-  };
-  const end = job.finished ?? time ?? now;
-
+  const [work, story] = await Promise.all([tasks(place, job, !past && (mine || me.role === "auditor")), history(place, "job", job.id, known)]);
   return [
-    heading(id, badge(job.status), job.min_available !== 1 && h("span.chip", "gang"), h("span.muted", job.message),
-      mine && !job.finished && !past && h("button.danger", { onclick: cancel }, "Cancel job")),
-    !job.finished && (why.reason || job.counts.waiting > 0) && reason(why),
-    card(["Timeline", h("span.muted", `${when(job.submitted)} to ${when(end)}`)],
-      timeline(job, page.items, end),
-      page.next != null && nothing(`Only the first ${LISTED} tasks are shown.`)),
-    !past && (mine || me.role === "auditor") && output(page.items, params),
-    h("div.grid",
-      card(["Details", h("a", { href: link("events", null, { subject: id }) }, "Its events")], details(job)),
-      job.tasks.slice(0, 20).map(task)),
-    history(id, lines, time),
+    heading(job.name ?? job.id, jobBadge(job.status, why.reason), job.min_available !== 1 && h("span.chip", "gang"), h("span.muted", job.message),
+      mine && !job.finished && !past && commands({ ...place, id: job.id }, job)),
+    h("div.stack", !job.finished && (why.reason || job.counts.waiting > 0) && reason(why)),
+    work,
+    h("div.grid", card("Details", details(job)), job.tasks.slice(0, GROUPS).map(task)),
+    story,
   ];
 }
 
-let cached = {};
-
-/** A history is read from the log, so it is asked for again only when the job has changed. */
-async function historyOf(job, allocations) {
-  const version = JSON.stringify([job, allocations.map(({ id, status }) => [id, status])]);
-  if (cached.version !== version) cached = { lines: await get(["history", job.id], { kind: "job", limit: LISTED }), version };
-  return cached.lines;
+function commands(place, { id, held, counts, pods }) {
+  return h("div.filters",
+    command(place, held ? "Release" : "Hold", "job.updated", () => ({ held: !held })),
+    counts.active > 0 && !pods && command(place, "Requeue", "job.requeue_requested", () => confirm(`Stop the tasks of ${id}, and run them again?`) && {}),
+    command(place, "Cancel job", "job.cancelled", () => confirm(`Cancel ${id}, and stop its tasks?`) && {}));
 }
 
-function history(id, { items, next }, until) {
-  return card("History",
-    table({
-      Recorded: ({ seq, recorded }) => h("a.muted", { href: changed({ at: seq, effective: null }), title: "Go back to this moment" }, when(recorded)),
-      "What happened*": (line) => h("span.cached", lateness(line), line.subject !== id && h("span.muted", line.subject, " "), line.text),
-    }, items.filter((line) => !until || between(line.recorded, until) >= 0)),
-    next != null && nothing(["Only the first events are shown. ", h("code", "allotd history"), " tells all of it."]));
-}
-
-function reason({ reason, message, nodes, nearest, expected_start, evicted, never }) {
+function reason({ reason, message, numbers, nodes, nearest, expected_start, evicted, never }) {
   const ruledOut = Object.entries(nodes).sort(([, a], [, b]) => b - a);
   return h("section.card.why", { key: "why" },
     h("h2", never ? "It can never start" : reason ? `Why it waits: ${(REASONS[reason] ?? reason).toLowerCase()}` : "About to start"),
     h("p", message),
     facts({
-      "Nodes ruled out": ruledOut.length ? bars(ruledOut.map(([filter, count]) => [filter.replaceAll("_", " "), count])) : null,
+      Job: numbers.job && to("jobs", numbers.job),
+      Window: numbers.window && h("a", { href: link("events", null, { subject: numbers.window }) }, numbers.window),
+      "Nodes ruled out": ruledOut.length ? bars(ruledOut.map(([filter, count]) => [words(filter), count])) : null,
       "Nearest miss": nearest && [to("nodes", nearest.node), `, short of ${amounts(nearest.short)}`],
       "Expected to start": expected_start && when(expected_start),
-      Evicted: evicted && [`at ${when(evicted.time)}, for `, to("jobs", evicted.by), `, by ${evicted.rule.replace("_", " ")}`],
+      Evicted: evicted && [`at ${when(evicted.time)}, for `, to("jobs", evicted.by), `, by ${words(evicted.rule)}`],
     }));
 }
 
-function timeline(job, allocations, end) {
-  const span = Math.max(between(job.submitted, end), 0.001);
-  const lane = (kind, from, until) => {
-    const offset = Math.min(0.995, Math.max(0, between(job.submitted, from) / span));
-    const style = `margin-left:${offset * 100}%;${width(Math.min(1 - offset, between(from, until) / span))}`;
-    return h("div.lane", { title: `${when(from)} to ${when(until)}` }, h("div", { class: kind, style }));
-  };
-  const row = ({ id, node, status, started, ended, exit_code, message, evicted }) => [
-    h("span", { title: message }, id, " on ", to("nodes", node)),
-    lane(status, started ?? ended ?? end, ended ?? end),
-    h("span",
-      badge(status),
-      h("span.muted", started && duration(between(started, ended ?? end)), exit_code ? `, exit ${exit_code}` : ""),
-      evicted && [" ", badge("evicted"), "for ", to("jobs", evicted.by)]),
-  ];
-  const waited = job.started ?? end;
-  const byStart = allocations.toSorted((a, b) => between(b.started ?? end, a.started ?? end) || a.index - b.index);
-  return h("div.timeline",
-    h("span.muted", "Waiting"), lane("waited", job.submitted, waited), h("span.muted", duration(between(job.submitted, waited))),
-    byStart.map(row));
-}
-
 function details(job) {
-  const { total, active, waiting, succeeded } = job.counts;
+  const after = [job.after, job.after_any, job.after_failed, job.after_started].flat();
   return facts({
+    Id: job.id,
+    Submitted: to("events", job.number, when(job.submitted)),
+    Started: job.started && when(job.started),
+    Finished: job.finished && when(job.finished),
     Queue: h("a", { href: link("jobs", null, { queue: job.queue }) }, job.queue),
     Owner: job.user ? `${job.owner}, as ${job.user}` : job.owner,
     Priority: `${job.priority}${job.preemptible ? "" : ", not preemptible"}`,
-    Tasks: `${number(total)}: ${number(active)} active, ${number(waiting)} waiting, ${number(succeeded)} succeeded`,
+    Pods: job.pods && chips(job.pods.names.flat().slice(0, GROUPS).map((name) => `${job.pods.namespace}/${name}`)),
     Gang: job.min_available === 1 ? null : `${job.min_available} tasks must start together${job.within ? `, in one ${job.within}` : ""}`,
     Holds: amounts(job.allocated),
     Failures: `${job.failures}, with ${job.retries} allowed`,
     "Time limit": job.time_limit && duration(job.time_limit),
-    After: job.after.length ? job.after.map((id) => [to("jobs", id), " "]) : null,
+    After: after.length ? after.map((id) => [to("jobs", id), " "]) : null,
   });
 }
 

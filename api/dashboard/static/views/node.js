@@ -1,32 +1,37 @@
 import { get } from "../api.js";
+import { attemptTable } from "../attempts.js";
+import { command } from "../controls.js";
 import { h } from "../dom.js";
-import { amounts, duration, of, percent, resourcesIn } from "../format.js";
-import { allocationTable, badge, card, chips, facts, heading, key, nothing, to, usage, width } from "../parts.js";
+import { amounts, duration, percent, plural, resourcesIn, when } from "../format.js";
+import { badge, card, chips, facts, heading, key, nothing, roomCard, to, width } from "../parts.js";
 import { link } from "../place.js";
+import { windowCard } from "./nodes.js";
 
-const LISTED = 1000;
-
-export async function node({ id, moment }) {
-  const [node, page] = await Promise.all([
-    get(["nodes", id], moment),
-    get("allocations", { ...moment, node: id, active: "true", limit: LISTED }),
-  ]);
-  const byId = new Map(page.items.map((allocation) => [allocation.id, allocation]));
-  const model = node.labels["gpu.model"];
+export async function node(place) {
+  const { id, moment, known, me, past } = place;
+  const { node, room, lost_at, allocations, more, shares, windows } = await get(["summary", "nodes", id], moment);
+  const covering = windows.length ? (await get("windows", known)).items.filter(({ name }) => windows.includes(name)) : [];
+  const byId = new Map(allocations.map(({ allocation }) => [allocation.id, allocation]));
+  const [tasks, foreign] = [true, false].map((ours) => allocations.filter(({ allocation }) => Boolean(allocation.job) === ours));
+  const gpus = { GPUs: ({ allocation }) => allocation.devices.join(", ") || "–" };
   return [
-    heading(id, badge(node.status), node.overcommitted && badge("overcommitted"), h("span.muted", node.reason)),
-    h("div.grid", resourcesIn(node.capacity, node.allocated, node.occupied).map((name) => usage(name, node))),
-    node.devices.length > 0 && card(["GPUs", h("span.muted", model)],
-      h("div.devices", node.devices.map((each) => device(each, byId)))),
+    heading(id, badge(node.status), node.overcommitted && badge("overcommitted"),
+      h("span.muted", lost_at ? `since ${when(lost_at)}` : node.reason),
+      me.role === "admin" && !past && node.status !== "removed" && commands(place, node)),
+    h("div.grid", resourcesIn(room).map((name) => roomCard(name, room[name]))),
+    node.devices.length > 0 && card(["GPUs", h("span.muted", node.labels["gpu.model"])],
+      h("div.devices", node.devices.map((each) => device(each, shares[each.index], byId, node.status)))),
+    covering.length > 0 && windowCard(covering),
     card("Jobs' tasks",
-      allocationTable(page.items.filter((each) => each.job), { Job: (each) => to("jobs", each.job) }, "No task runs here."),
-      page.next != null && nothing(`Only the first ${LISTED} allocations are shown.`)),
+      attemptTable(tasks, { Job: ({ allocation }) => to("jobs", allocation.job), ...gpus }, "No task runs here."),
+      more > 0 && nothing(`It has ${plural(more, "more allocation")}.`)),
     card(["Foreign work", h("span.muted", "Another scheduler's, or the system's. It is counted, and never evicted.")],
-      allocationTable(page.items.filter((each) => !each.job), {}, "None is reported here.")),
-    card(["Details", h("a", { href: link("events", null, { subject: id }) }, "Its events")],
+      attemptTable(foreign, gpus, "None is reported here.")),
+    card(["Details", h("a", { href: link("events", null, { kind: "node", of: id }) }, "Its history")],
       facts({
         Labels: chips(Object.entries(node.labels).map(([label, value]) => `${label}=${value}`)),
         Taints: chips(node.taints),
+        "Groups of GPUs": chips(node.device_groups.map(String)),
         Address: node.address,
         "Measured use": resourcesIn(node.usage).length ? amounts(node.usage) : null,
         Heartbeat: node.heartbeat ? `every ${duration(node.heartbeat)}` : "none promised, so it is never marked lost",
@@ -34,16 +39,27 @@ export async function node({ id, moment }) {
   ];
 }
 
-function device({ index, available, allocations }, byId) {
-  const tenants = allocations.map((id) => byId.get(id)).filter(Boolean);
-  const share = ({ resources, devices }) => of(resources, "gpu") / (devices.length || 1);
+function commands(place, { id, status }) {
+  const asking = (field, question) => () => {
+    const answer = prompt(question);
+    return answer !== null && { [field]: answer.trim() || undefined };
+  };
+  return h("div.filters",
+    status !== "cordoned" && command(place, "Cordon", "node.cordoned", asking("reason", `Place nothing new on ${id}. Why?`)),
+    command(place, "Drain", "node.drained", asking("deadline", `Drain ${id}, and move what still runs after how long? Such as 30m, or empty to let it finish.`)),
+    status !== "ready" && command(place, "Uncordon", "node.uncordoned"));
+}
+
+function device({ index, available, healthy }, shares, byId, status) {
+  const tenants = Object.entries(shares).map(([id, share]) => ({ id, ...byId.get(id), share }));
+  const kind = ({ job }) => (job ? "allocated" : "foreign");
   const tenant = (each) => h("div.tenant",
-    h("span", key(each.job ? "allocated" : "foreign", ""), " ", each.job ? to("jobs", each.job) : `${each.id} (foreign)`),
-    h("span.muted", percent(share(each))));
-  const left = available < 0 ? badge("overcommitted") : h("span.muted", available ? `${percent(available)} free` : "full");
+    h("span", key(kind(each), ""), " ", each.job ? to("jobs", each.job, each.pod ?? each.job) : [to("allocations", each.id, each.pod ?? each.id), " (foreign)"]),
+    h("span.muted", percent(each.share)));
+  const left = !available ? "full" : status === "ready" ? `${percent(available)} free` : "out of service";
   return h("div.device",
-    h("div.card-head", h("h3", `GPU ${index}`), left),
-    h("div.meter.sliced", { "aria-hidden": "true" },
-      tenants.map((each) => h("span", { class: each.job ? "allocated" : "foreign", style: width(share(each)) }))),
+    h("div.card-head", h("h3", `GPU ${index}`), !healthy ? badge("unhealthy") : available < 0 ? badge("overcommitted") : h("span.muted", left)),
+    h("div.meter.sliced", { "aria-hidden": "true", class: !(healthy && status === "ready") && "unusable" },
+      tenants.map((each) => h("span", { class: kind(each), style: width(each.share) }))),
     tenants.map(tenant));
 }

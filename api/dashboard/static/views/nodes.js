@@ -1,69 +1,70 @@
 import { STALE, get } from "../api.js";
+import { choice, search } from "../controls.js";
 import { h } from "../dom.js";
-import { amount, plural, resourcesIn, title } from "../format.js";
+import { amount, number, plural, resourcesIn, title, when } from "../format.js";
 import "../heatmap.js";
-import { NO_NODES, badge, card, choice, heading, key, meter, more, nextStep, nothing, search, table, to } from "../parts.js";
+import { NO_NODES, badge, card, heading, key, meter, more, nextStep, nothing, table, to } from "../parts.js";
+import { link } from "../place.js";
 
-const LISTED = 50;
-const STATUSES = [["", "Any status"], "ready", "cordoned", "draining", "lost", "overcommitted"];
+const STATUSES = [["", "Any status"], "ready", "cordoned", "draining", "lost", "overcommitted", "unhealthy"];
+const ORDERS = [["", "Trouble first"], ["free", "Most free first"], ["allocated", "Most allocated first"], ["foreign", "Most foreign first"]];
+const NAMED = 8;
 
-const free = (node) => node.capacity - node.allocated - node.occupied;
-const troubled = (node) => node.overcommitted || node.status !== "ready";
-// What each order is called, and what puts a node early in it.
-const ORDERS = new Map([
-  ["", ["Trouble first", (node) => 2 * troubled(node) + Boolean(node.capacity)]],
-  ["free", ["Most free first", free]],
-  ["allocated", ["Most allocated first", (node) => node.allocated]],
-  ["foreign", ["Most foreign first", (node) => node.occupied]],
-]);
-
-export async function nodes({ params, moment, past }) {
-  const { resource: asked, search: text, status, group = "gpu.model" } = params;
-  const map = await get(["summary", "nodes"], { ...moment, resource: asked, search: text, status, group, stale: STALE });
+export async function nodes({ params, moment, known, past }) {
+  const { resource: asked, search: text, status, order } = params;
+  const group = params.group ?? (await get("config", known)).topology.at(-1) ?? "gpu.model";
+  const [map, windows] = await Promise.all([
+    get(["summary", "nodes"], { ...moment, resource: asked, search: text, status, group, order, stale: STALE }),
+    get("windows", known),
+  ]);
   if (!map.nodes.length && !text && !status && !past) return nextStep(...NO_NODES);
 
   const { resource } = map;
-  const all = map.nodes.map(([id, status, overcommitted, capacity, allocated, occupied, group]) => (
-    { id, status, overcommitted, capacity, allocated, occupied, group }));
-  const grouped = map.labels.includes(group);
-  const [, rank] = ORDERS.get(params.order) ?? ORDERS.get("");
-  const listed = all.toSorted((a, b) => rank(b) - rank(a)).slice(0, LISTED);
-  const figure = (value) => (value ? amount(resource, value) : h("span.muted", "0"));
+  const unhealthy = new Map(Object.entries(map.unhealthy));
+  const members = Map.groupBy(map.nodes.map(([id, status, overcommitted, capacity, allocated, occupied, group]) => (
+    { id, status, overcommitted, capacity, allocated, occupied, group, unhealthy: unhealthy.get(id) })), (node) => node.group);
+  const grouped = map.groups.some(({ value }) => value !== null);
+  const caption = ({ value, room }) => [value ?? `No ${group}`, room.capacity > 0 && `${amount(resource, room.free)} of ${amount(resource, room.capacity)} free`];
+  const groups = map.groups.map((each) => [grouped ? caption(each).filter(Boolean).join(" · ") : "", members.get(each.value)]);
+  const figure = (part) => ({ room }) => (room[part] ? amount(resource, room[part]) : h("span.muted", "0"));
   const resources = resourcesIn(Object.fromEntries([...map.resources, resource].map((name) => [name, 1])));
 
   return [
     heading("Nodes", h("div.filters",
-      search("search", "Name or label=value"),
+      search("search", "Name, label or label=value"),
       choice("status", "Status", STATUSES),
-      choice("group", "Group by", [["-", "No groups"], ...map.labels.map((label) => [label, `By ${label}`])], grouped ? group : "-"),
+      choice("group", "Group by", [["-", "No groups"], ...map.labels.map((label) => [label, `By ${label}`])], map.labels.includes(group) ? group : "-"),
       choice("resource", "Resource", resources.map((name) => [name, title(name)]), resource))),
     card(
-      [`${title(resource)} on ${plural(all.length, "node")}`, h("div.legend",
-        key("allocated", "Allocated, from below"), key("foreign", "Foreign, from above"), key("free", "Free"),
-        key("absent", "Has none"), key("closed", "Cordoned"), key("lost", "Lost"), key("over", "Overcommitted"))],
-      all.length ? h("heat-map", { model: { resource, groups: grouped ? groups(all, group, resource) : [["", all]] } }) : nothing("No node matches.")),
-    all.length > 0 && card(["List", choice("order", "Order", [...ORDERS].map(([value, [name]]) => [value, name]))],
+      [`${title(resource)} on ${plural(map.nodes.length, "node")}`, h("div.legend",
+        key("allocated", "Allocated, from below"), key("foreign", "Foreign, from above"), key("free", "Free"), key("absent", "Has none"),
+        key("closed", "Cordoned"), key("sick", "Unhealthy GPU"), key("lost", "Lost"), key("over", "Overcommitted"))],
+      groups.length ? h("heat-map", { model: { resource, groups } }) : nothing("No node matches.")),
+    windows.items.length > 0 && windowCard(windows.items),
+    groups.length > 0 && card(["List", choice("order", "Order", ORDERS)],
       table({
         Node: (node) => to("nodes", node.id),
-        Status: (node) => [badge(node.status), node.overcommitted && badge("overcommitted")],
-        [`${title(resource)} in use`]: (node) => meter(node.capacity, node.allocated, node.occupied),
-        "Allocated#": (node) => figure(node.allocated),
-        "Foreign#": (node) => figure(node.occupied),
-        "Free#": (node) => figure(free(node)),
-        "Capacity#": (node) => figure(node.capacity),
-      }, listed),
-      more(LISTED, all.length, "node")),
+        "Status*": (node) => [
+          badge(node.status), node.overcommitted && badge("overcommitted"),
+          unhealthy.has(node.id) && badge("unhealthy", plural(unhealthy.get(node.id), "unhealthy GPU")), h("span.muted", node.reason),
+        ],
+        [`${title(resource)} in use`]: (node) => meter(node.room),
+        "Allocated#": figure("allocated"),
+        "Foreign#": figure("occupied"),
+        "Out of service#": figure("unusable"),
+        "Free#": figure("free"),
+        "Capacity#": figure("capacity"),
+      }, map.listed),
+      more(map.listed.length, map.nodes.length, "node")),
   ];
 }
 
-/** Pairs of a caption and its nodes, with those that lack the label last. */
-function groups(all, label, resource) {
-  const found = [...Map.groupBy(all, (node) => node.group)];
-  return found.sort(([a], [b]) => (a === null) - (b === null) || a.localeCompare(b)).map(([value, nodes]) => {
-    const sum = (part) => nodes.reduce((sum, node) => sum + part(node), 0);
-    const capacity = sum((node) => node.capacity);
-    const left = sum((node) => (node.status === "ready" ? Math.max(0, free(node)) : 0));
-    const room = capacity > 0 && `${amount(resource, left)} of ${amount(resource, capacity)} free`;
-    return [[value ?? `No ${label}`, plural(nodes.length, "node"), room].filter(Boolean).join(" · "), nodes];
-  });
+export function windowCard(windows) {
+  return card("Windows", table({
+    Window: (each) => h("a", { href: link("events", null, { subject: each.name }) }, each.name),
+    For: ({ queue }) => (queue ? h("a", { href: link("jobs", null, { queue }) }, queue) : "maintenance"),
+    From: (each) => when(each.start),
+    Until: (each) => (each.end ? when(each.end) : "it is closed"),
+    "Nodes*": ({ nodes }) => h("span.told", nodes.slice(0, NAMED).map((id) => [to("nodes", id), " "]), nodes.length > NAMED && `and ${number(nodes.length - NAMED)} more`),
+  }, windows));
 }

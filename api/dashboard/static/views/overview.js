@@ -1,60 +1,59 @@
 import { STALE, get } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { amount, amounts, number, of, plural, resourcesIn } from "../format.js";
-import { NO_JOBS, NO_NODES, REASONS, badge, bars, card, heading, nextStep, nothing, table, to, usage } from "../parts.js";
+import { amount, amounts, between, number, of, plural, resourcesIn, when, words } from "../format.js";
+import { NO_JOBS, NO_NODES, REASONS, badge, bars, card, heading, nextStep, nothing, roomCard, table, to } from "../parts.js";
 import { link } from "../place.js";
+import { named } from "../story.js";
 
-export async function overview({ moment, known, past, time, span }) {
-  const [summary, waiting, { points, now }] = await Promise.all([
+export async function overview({ moment, known, past, time, span, began, params }) {
+  const until = between(began, params.until) > 0 ? params.until : null;
+  const [summary, waiting, { points, peak, now }] = await Promise.all([
     get("summary", { ...moment, stale: STALE }),
     get(["summary", "waiting"], { ...known, stale: STALE }),
-    get(["summary", "trend"], { span, stale: STALE }),
+    get(["summary", "trend"], { span, until, stale: STALE }),
   ]);
-  const { cluster, overcommitted, troubled, parked, evicted } = summary;
-  const begun = points.findIndex((point) => point.waiting || resourcesIn(point.capacity).length);
-  const trend = [...points.slice(Math.max(0, begun)), { ...points.at(-1), time: now }];
-  const count = (counts, ...statuses) => statuses.reduce((sum, status) => sum + (counts[status] ?? 0), 0);
-  const nodes = count(cluster.nodes, "ready", "cordoned", "draining", "lost");
-  const lost = count(cluster.nodes, "lost");
+  const { cluster, nodes, placed, overcommitted, unhealthy, troubled, parked, evicted, room } = summary;
+  const trend = { points, peak, end: until ?? now };
+  const { lost } = cluster.nodes;
   if (!past && !nodes && !cluster.parked && !waiting.jobs) return nextStep(...NO_NODES);
 
-  const resources = resourcesIn(cluster.capacity, cluster.allocated, cluster.occupied);
   return [
     heading("Overview"),
-    !past && !points.some((point) => point.waiting || resourcesIn(point.allocated).length)
-      && !Object.values(cluster.jobs).some(Boolean) && nextStep(...NO_JOBS),
+    !past && !peak.waiting && !resourcesIn(peak.allocated).length && !Object.values(cluster.jobs).some(Boolean) && nextStep(...NO_JOBS),
     h("div.tiles",
       tile("Nodes", nodes, link("nodes")),
-      tile("Placed jobs", count(cluster.jobs, "scheduled", "running"), link("jobs", null, { status: "scheduled,running" })),
-      tile("Waiting jobs", count(cluster.jobs, "pending", "admitted"), link("jobs", null, { status: "pending,admitted" })),
+      tile("Placed jobs", placed, link("jobs", null, { show: "placed" })),
+      tile("Waiting jobs", waiting.jobs, link("jobs", null, { show: "waiting" })),
       tile("Lost nodes", lost, link("nodes", null, { status: "lost" }), true),
+      tile("Unhealthy nodes", unhealthy, link("nodes", null, { status: "unhealthy" }), true),
       tile("Overcommitted", overcommitted, link("nodes", null, { status: "overcommitted" }), true),
       tile("Parked events", cluster.parked, link("events", null, { parked: "true" }))),
-    h("div.grid", resources.map((resource) => usage(resource, cluster, resourceChart(resource, trend, time)))),
+    h("div.grid", resourcesIn(room).map((name) => roomCard(name, room[name], resourceChart(name, trend, time)))),
     h("div.grid",
       card("Why jobs wait", reasons(waiting), waitingChart(trend, time)),
       card(["Latest evictions", h("a", { href: link("events", null, { type: "allocation.preempted" }) }, "All")],
         table({
           Job: (each) => to("jobs", each.job),
           For: (each) => to("jobs", each.by),
-          By: (each) => h("span.muted", each.rule.replace("_", " ")),
+          By: (each) => h("span.muted", words(each.rule)),
         }, evicted, "✓ No job was evicted lately.")),
       card("Needs a look", troubles(troubled, parked),
-        (overcommitted + lost > troubled.length || cluster.parked > parked.length) && nothing("The tiles above lead to all of them."))),
+        (overcommitted + lost + unhealthy > troubled.length || cluster.parked > parked.length) && nothing("The tiles above lead to all of them."))),
   ];
 }
 
 function troubles(nodes, parked) {
-  if (!nodes.length && !parked.length) return nothing("✓ No node is lost or overcommitted, and no event is parked.");
-  const node = ({ id, status, short }) => status === "lost"
-    ? [badge("lost"), h("span", to("nodes", id), " sends no heartbeat")]
-    : [badge("overcommitted"), h("span", to("nodes", id), ` by ${amounts(short)}`)];
-  const fact = ({ subject, waits_for, missing }) => [
-    badge("parked"),
-    h("span", h("a", { href: link("events", null, { subject }) }, subject), ` waits for ${waits_for} ${missing}`),
+  if (!nodes.length && !parked.length) return nothing("✓ No node is lost, unhealthy or overcommitted, and no event is parked.");
+  const trouble = ({ lost_at, overcommitted, short, health_problem, unhealthy_devices }) => {
+    if (lost_at) return ["lost", ` since ${when(lost_at)}`];
+    return overcommitted ? ["overcommitted", ` by ${amounts(short)}`] : ["unhealthy", `: ${health_problem ?? `GPU ${unhealthy_devices.join(", ")}`}`];
+  };
+  const node = (each, [kind, text] = trouble(each)) => [badge(kind), h("span", to("nodes", each.id), text)];
+  const fact = ({ seq, subject, waits_for, missing }) => [
+    badge("parked"), h("span", to("events", seq, subject), ` waits for ${waits_for} `, named(waits_for, missing)),
   ];
-  return h("div.troubles", nodes.map(node), parked.map(fact));
+  return h("div.troubles", nodes.map((each) => node(each)), parked.map(fact));
 }
 
 function tile(name, value, href, alarming = false) {
@@ -62,20 +61,16 @@ function tile(name, value, href, alarming = false) {
   return h("a.card.tile", { href, class: alarm && "alarm" }, h("span", alarm && "▲ ", name), h("strong", number(value)));
 }
 
-function resourceChart(resource, points, marked) {
-  const [capacity, allocated, foreign] = ["capacity", "allocated", "occupied"].map(
-    (name) => (point) => of(point[name], resource));
-  const used = (point) => allocated(point) + foreign(point);
-  const layers = { free: capacity, ...(points.some(foreign) && { foreign: used }), allocated };
-  const describe = (point) => `${amount(resource, allocated(point))} + ${amount(resource, foreign(point))} foreign`;
-  return chart(points, layers, describe, { marked, note: `peak ${amount(resource, Math.max(...points.map(used)))}` });
+function resourceChart(resource, trend, marked) {
+  const [capacity, allocated, used] = ["capacity", "allocated", "used"].map((name) => (levels) => of(levels[name], resource));
+  const layers = { capacity, ...(of(trend.peak.occupied, resource) && { foreign: used }), allocated };
+  const describe = (levels) => `${amount(resource, used(levels))} in use`;
+  return chart(trend, layers, describe, { marked, note: `peak of ${describe(trend.peak)}` });
 }
 
-function waitingChart(points, marked) {
-  const waiting = (point) => point.waiting;
-  const most = Math.max(...points.map(waiting));
-  const describe = (point) => `${plural(point.waiting, "job")} waiting`;
-  return most > 0 && chart(points, { waiting }, describe, { marked, note: `peak ${plural(most, "job")}` });
+function waitingChart(trend, marked) {
+  const describe = ({ waiting }) => plural(waiting, "job");
+  return trend.peak.waiting > 0 && chart(trend, { waiting: ({ waiting }) => waiting }, describe, { marked, note: `peak of ${describe(trend.peak)}` });
 }
 
 function reasons({ jobs, examined, reasons }) {

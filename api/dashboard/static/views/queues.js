@@ -1,7 +1,8 @@
 import { get } from "../api.js";
+import { choice } from "../controls.js";
 import { h } from "../dom.js";
 import { amount, number, of, percent, resourcesIn, title } from "../format.js";
-import { badge, card, choice, heading, key, nextStep, table, width } from "../parts.js";
+import { badge, card, heading, key, nextStep, table, width } from "../parts.js";
 import { link } from "../place.js";
 
 export async function queues({ params, known }) {
@@ -11,8 +12,7 @@ export async function queues({ params, known }) {
   const total = of(capacity, resource);
   const figure = (value) => (value ? amount(resource, value) : h("span.muted", "–"));
   const max = (queue) => (Object.hasOwn(queue.max, resource) ? queue.max[resource] : null);
-
-  const fair = (queue) => Math.min(queue.fair_share * total, max(queue) ?? Infinity);
+  const fair = (queue) => of(queue.fair, resource);
 
   const children = Map.groupBy(items, (queue) => queue.parent || null);
   const below = (parent) => (children.get(parent) ?? []).flatMap((queue) => [queue, ...below(queue.name)]);
@@ -31,12 +31,6 @@ export async function queues({ params, known }) {
       mark("fair", "▽", fair(queue)),
       mark("max", "", max(queue)));
   };
-  const shareStatus = (queue) => {
-    const [used, wanted, promised] = [queue.allocated, queue.pending, queue.guarantee].map((map) => of(map, resource));
-    if (wanted && used < promised) return badge("pending", "below guarantee");
-    if (max(queue) !== null && used >= max(queue)) return badge("stopping", used > max(queue) ? "over max" : "at max");
-    return promised > 0 && used > promised && badge("scheduled", "borrowing");
-  };
 
   return [
     heading("Queues", h("div.filters", choice("resource", "Resource", resources.map((name) => [name, title(name)]), resource))),
@@ -53,7 +47,7 @@ export async function queues({ params, known }) {
         "Waiting#": (queue) => figure(of(queue.pending, resource)),
         "Weight#": (queue) => number(queue.weight),
         "Dominant share#": (queue) => percent(queue.dominant_share),
-        "": shareStatus,
+        "": (queue) => (of(queue.standing, resource) || []).map((each) => badge(each)),
       }, below(null))),
     items.length === 1 && nextStep("All work shares one queue", ["allotd config queues.yaml", "gives teams their own, with weights, guarantees and limits"]),
   ];

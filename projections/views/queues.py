@@ -1,0 +1,53 @@
+"""Queues as readers see them."""
+
+import math
+
+from allotd.events.quantities import to_numbers
+from allotd.projections import views
+from allotd.projections.state.cluster import State
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.totals import dominant_share
+
+
+def queue_views(state: State) -> list[views.QueueView]:
+    """Every queue, parents first."""
+    busy_weight: dict[Queue | None, float] = {}
+    for queue in state.queues.values():
+        busy = queue.spec.weight if queue.allocated or queue.pending else 0
+        busy_weight[queue.parent] = busy_weight.get(queue.parent, 0) + busy
+    made: dict[str, views.QueueView] = {}
+    for path, queue in state.queues.items():
+        weight, dominant = queue.spec.weight, dominant_share(queue.allocated, state.capacity)
+        rivals = busy_weight[queue.parent] + (0 if queue.allocated or queue.pending else weight)
+        above = made[queue.parent.path].fair_share if queue.parent else 1
+        offered = made[queue.parent.path].fair if queue.parent else to_numbers(state.capacity)
+        most = queue.spec.max.numbers
+        fair = {n: min(each * weight / rivals, most.get(n, each)) for n, each in offered.items()}
+        names = queue.allocated | queue.guarantee | queue.spec.max.units
+        made[path] = views.QueueView(
+            name=path,
+            parent=queue.parent.path if queue.parent else None,
+            weight=weight,
+            allocated=to_numbers(queue.allocated),
+            pending=to_numbers(queue.pending),
+            guarantee=to_numbers(queue.guarantee),
+            max=most,
+            share=dominant / weight,
+            dominant_share=dominant,
+            fair_share=above * weight / rivals,
+            fair={name: round(each, 3) for name, each in fair.items()},
+            standing={name: found for name in names if (found := _standing(queue, name))},
+        )
+    return list(made.values())
+
+
+def _standing(queue: Queue, resource: str) -> list[views.Standing]:
+    used, promised = queue.allocated.get(resource, 0), queue.guarantee.get(resource, 0)
+    most = queue.spec.max.units.get(resource, math.inf)
+    holds: dict[views.Standing, bool] = {
+        "below_guarantee": used < promised and resource in queue.pending,
+        "borrowing": used > promised,
+        "at_max": used == most,
+        "over_max": used > most,
+    }
+    return [standing for standing, true in holds.items() if true]
