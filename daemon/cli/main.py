@@ -65,7 +65,9 @@ _command(OPERATE, "window", "windows:window", "Keep nodes for maintenance, or bo
 _command(OPERATE, "clock", "operate:clock", "Show or correct the time that events are dated by.")
 _command(DATA, "usage", "usage:usage", "Sum CPU, memory and GPU hours by queue, user and job.")
 _command(DATA, "simulate", "simulate:simulate", "Replay work against other configs or nodes.")
-_command(DATA, "log", "log:app", "Export, verify, replay, back up and restore the log.")
+_command(
+    DATA, "log", "log:app", "Export, verify, replay and back up the log, or prepare an upgrade."
+)
 
 
 def mark_command(words: list[str]) -> list[str]:

@@ -153,7 +153,7 @@ def _credentials() -> tuple[list[str], str]:
     urls = [url.strip().rstrip("/") for url in os.environ.get("ALLOTD_URL", "").split(",") if url]
     token = os.environ.get("ALLOTD_TOKEN", "")
     if file := os.environ.get("ALLOTD_TOKEN_FILE"):
-        token = Path(file).read_text("utf-8-sig")
+        token = Path(file).read_text("utf-8-sig").strip().partition("\n")[0]
     if not (urls and token):
         from allotd.daemon.local import find_local_daemon
 

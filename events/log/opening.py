@@ -18,7 +18,9 @@ async def open_store(folder: Path, url: str | None = None, *, read_only: bool = 
     if parts[1].lower() not in ("postgresql", "postgres"):
         raise StoreError(f"no store is known by the scheme {parts[1]!r}; use postgresql://")
     if not find_spec("asyncpg"):
-        raise StoreError("PostgreSQL needs an extra: pip install 'allotd[postgres]'")
+        raise StoreError(
+            "PostgreSQL needs the extra `postgres`. Install it, or run: pip install asyncpg"
+        )
     from allotd.events.log.postgres import PostgresStore
 
     return await PostgresStore.open(folder, url, read_only=read_only)

@@ -108,7 +108,13 @@ async def list_tokens(*, json: Json = False, connection: Connection = LOCAL) -> 
 
 @token.command
 async def revoke(name: str, /, *, connection: Connection = LOCAL) -> None:
-    """Make a token stop working, at once."""
+    """Make a token stop working, at once.
+
+    Parameters
+    ----------
+    name
+        As `allotd token list` shows it.
+    """
     async with connection.open() as client:
         await client.revoke_token(name)
     say(f"revoked {name}")

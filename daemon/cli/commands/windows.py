@@ -88,7 +88,13 @@ async def open_window(
 
 @window.command(name="close")
 async def close_window(name: str, /, *, connection: Connection = LOCAL) -> None:
-    """End a window now."""
+    """End a window now.
+
+    Parameters
+    ----------
+    name
+        As `allotd window` shows it.
+    """
     async with connection.open() as client:
         await client.send(name, WindowClosed())
     say(f"closed {name}")

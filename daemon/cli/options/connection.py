@@ -29,7 +29,7 @@ class Connection:
     token
         A token from `allotd token`. Other users can see a flag, so prefer the variable or a file.
     token_file
-        A file that holds the token.
+        A file whose first line is the token, as `allotd token > FILE` writes it.
     ca_file
         The certificate authority to trust for https, in PEM.
     """
@@ -42,7 +42,9 @@ class Connection:
     def open(self, *, patience: float | None = None) -> Client:
         local = find_local_daemon()
         urls = parse_urls(self.url or (local.url if local else DEFAULT_URL))
-        token = self.token_file.read_text("utf-8-sig") if self.token_file else self.token
+        token = self.token
+        if self.token_file:
+            token = self.token_file.read_text("utf-8-sig").strip().partition("\n")[0]
         # The local admin token is never sent to another daemon.
         if not token and local and urls == parse_urls(local.url):
             token = local.token

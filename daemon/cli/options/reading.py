@@ -17,7 +17,7 @@ From = Annotated[
 ]
 
 
-@Parameter(name="*", group="What a file may leave open")
+@Parameter(name="*", group="Reading")
 @dataclass(frozen=True, kw_only=True)
 class Hints:
     """

@@ -5,7 +5,7 @@ import re
 from playwright.async_api import expect
 
 from allotd.daemon.agent import folder
-from allotd.events.log.sidecar import open_database
+from allotd.events.log.sidecar import Tails, open_database
 from tests import podman
 from tests.agents import reaches, shell_job, waiting_for
 from tests.api.dashboard.pages import card, shows, sign_in, visit
@@ -45,8 +45,8 @@ async def test_output_that_was_discarded_is_said_to_be(page, lab):
     await lab.cluster.post(shell_job("j", "seq 100000"))
     [attempt] = await reaches(lab.cluster, "j", "succeeded")
     [home] = (agent.data / "agents/n1/runs").iterdir()
-    async with open_database(lab.cluster.writer.store) as sidecar:
-        await until(lambda: sidecar.tails.get(attempt["id"]))
+    async with open_database(lab.cluster.writer.store) as database:
+        await until(lambda: Tails(database).get(attempt["id"]))
     folder.drop_output(home)
     await sign_in(page, lab.cluster)
     await visit(page, lab.cluster, "jobs/j")

@@ -13,7 +13,8 @@ from tests.daemon.scheduling.helpers import (
     stopping,
     why,
 )
-from tests.harness import Clock, Cluster, config, event, job, node, path, report, stamp
+from tests.harness import config, event, job, node, path, report, stamp
+from tests.rig import Rig
 
 CPU = {"cpu": 1}
 
@@ -378,13 +379,11 @@ async def test_the_longest_job_id_gives_allocations_that_can_be_ended(audited):
     assert [await status(audited, name) for name in names] == ["succeeded"] * 2
 
 
-async def test_the_longest_backoff_is_legal_however_its_instants_are_rounded(tmp_path):
-    cluster = Cluster(tmp_path / "data")
-    cluster.clock = Clock(frozen_at=1798000000)
-    async with cluster:
-        await cluster.step(config(retry_backoff="1d"), node("n1", cpu=1), job("j", CPU, retries=1))
-        [task] = await active(cluster)
-        await cluster.post(event("allocation.ended", task["id"], {"outcome": "failed"}))
-        cluster.clock.advance(0.0001986)
-        await cluster.settle()
-        assert (await why(cluster, "j"))["reason"] == "retrying"
+@pytest.mark.parametrize("late", [0.4464007, 0.9549487])
+def test_the_longest_backoff_is_legal_however_its_instants_are_rounded(late):
+    rig = Rig(now=1798000000)
+    rig.step(config(retry_backoff="1d"), node("n1", cpu=1), job("j", CPU, retries=1))
+    rig.post(ended(rig.active()[0].id, "failed"))
+    rig.now += late
+    rig.settle()
+    assert rig.logged("job.retrying")

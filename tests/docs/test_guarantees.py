@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "guarantees.md"
+PAGE = Path(__file__).parents[2] / "docs" / "guarantees.md"
 LINKED_TEST = re.compile(r"\[`(test_\w+)`\]\((\S+?\.py)\)")
 
 
