@@ -9,8 +9,8 @@ from allotd.daemon.cli.main import app
 PAGE = Path(__file__).parents[2] / "docs/flags.md"
 HEAD = """# Commands and flags
 
-`python -m tests.docs.flags` writes this page from the program. `allotd COMMAND --help` says the same, and
-[the command line](cli.md) says how the commands fit together."""
+`python -m tests.docs.flags` writes this page from the program, and `allotd COMMAND --help` says the
+same. [The command line](cli.md) says how the commands fit together."""
 # Many commands take these, so they are listed once.
 SHARED = ("Connection", "Job", "Daemon", "Node", "Reading")
 
@@ -26,7 +26,13 @@ def commands(parent=app, at="allotd"):
 
 def row(argument):
     parameter, field = argument.parameter, argument.field_info
-    flags = [name for name in argument.names if name.startswith("-")]
+    # These only spell out the default.
+    idle = ("--empty-", "--no-") if field.default is False else ("--empty-",)
+    flags = [
+        name
+        for name in argument.names
+        if name.startswith("-") and not (name in argument.negatives and name.startswith(idle))
+    ]
     assert parameter.help, f"{field.name} has no help"
     meaning = [" ".join(parameter.help.split())]
     if choices := argument.get_choices():
