@@ -36,7 +36,7 @@ VIEWS = {
         ".tile",
         ["summary?stale=5s", "summary/waiting?stale=5s", "summary/trend?span=86400&stale=5s"],
     ),
-    "nodes": ("heat-map canvas", ["summary/nodes?group=gpu.model&stale=5s"]),
+    "nodes": ("heat-map canvas", ["config", "summary/nodes?group=gpu.model&stale=5s", "windows"]),
     "queues": ("tbody tr", ["cluster", "queues?limit=10000"]),
     "jobs": ("tbody tr", ["summary/jobs?order=newest&limit=50&stale=5s", "queues?limit=1000"]),
     "events": ("tbody tr", ["history?order=newest&limit=100&stale=5s"]),
@@ -90,7 +90,7 @@ async def first_paint(browser, server, view):
 
 async def watch(server, view, delay):
     await asyncio.sleep(delay)
-    routes = [f"/v1/{route}" for route in VIEWS[view][1]]
+    routes = ["/readyz", *(f"/v1/{route}" for route in VIEWS[view][1])]
     async with server.open("GET", "/v1/events/stream?every=1s") as stream:
         while await stream.content.readany():
             answers = await asyncio.gather(*(server.request("GET", route) for route in routes))
