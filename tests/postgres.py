@@ -71,10 +71,9 @@ class Postgres:
             "psql", *self._address, "--no-psqlrc", "-At", "--command", statement
         ).strip()
 
-    def dump(self, schema):
-        """The schema as plain SQL, which any role can restore."""
-        options = ["--schema", schema, "--no-owner", "--no-privileges"]
-        return self._run("pg_dump", *self._address, *options, "postgres")
+    def dump(self, database):
+        """The database as plain SQL, which any role can restore."""
+        return self._run("pg_dump", *self._address, "--no-owner", "--no-privileges", database)
 
     def restored(self, dump):
         """The URL of a new database that holds a dump."""

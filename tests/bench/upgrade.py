@@ -1,8 +1,8 @@
 """How long writes stop while the first release gives way to this version, on a long log.
 
-    python -m tests.bench.upgrade [--quick]
+    python -m tests.bench.upgrade [--quick] [EVENTS...]
 
-At full size it needs 7 GB of disk, and about twenty minutes.
+Each million events need 0.7 GB of disk, and about two minutes.
 """
 
 import asyncio
@@ -16,7 +16,7 @@ import aiohttp
 
 from tests.agents import allotd, environment
 from tests.bench import long_log
-from tests.bench.figures import is_quick, show
+from tests.bench.figures import parser_of, show
 from tests.bench.load import timed
 from tests.harness import event
 from tests.processes import ALLOTD, Server
@@ -63,5 +63,9 @@ async def measure(folder, size):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as made:
-        asyncio.run(measure(Path(made), 100_000 if is_quick(__doc__) else 10_000_000))
+    parser = parser_of(__doc__)
+    parser.add_argument("events", type=int, nargs="*", help="by default 1000000")
+    arguments = parser.parse_args()
+    for size in arguments.events or [100_000 if arguments.quick else 1_000_000]:
+        with tempfile.TemporaryDirectory() as made:
+            asyncio.run(measure(Path(made), size))

@@ -1,19 +1,23 @@
-"""`python -m tests.release` writes down what this version promises. Other versions' files stay."""
+"""`python -m tests.release` writes down what this version promises. It needs PostgreSQL."""
 
 import asyncio
 import json
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from allotd.events.log.backups import back_up
+from allotd.events.log.backups import back_up, restore
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE, Signer
 from allotd.events.log.sqlite import LOG_FILE
 from tests.harness import path, stamp
+from tests.postgres import running_postgres
+from tests.release import wheel
+from tests.release.released import WHEEL_FOLDER
 from tests.release.sample_log import START, sample_log
-from tests.release.surfaces import THIS_RELEASE, command_lines, python_lines, serving
+from tests.release.surfaces import DUMPS, THIS_RELEASE, command_lines, python_lines, serving
 
 # A key of zeros guards nothing, and signs the same each time.
 SIGNER = Signer("allotd/sample", Ed25519PrivateKey.from_private_bytes(bytes(32)))
@@ -46,10 +50,27 @@ async def collect(scratch):
     }
 
 
+def dump(scratch):
+    """The same log, as this version keeps it in PostgreSQL."""
+    copy = Path(shutil.copy(THIS_RELEASE / LOG_FILE, scratch))
+    with running_postgres() as postgres:
+        postgres.sql("CREATE DATABASE sample OWNER allotd")
+        url = postgres.url.removesuffix("postgres") + "sample"
+        asyncio.run(restore(copy, scratch / "restored", url))
+        return postgres.dump("sample")
+
+
+def main(scratch):
+    THIS_RELEASE.mkdir()
+    for name, text in asyncio.run(collect(scratch)).items():
+        (THIS_RELEASE / name).write_text(text, "utf-8")
+    (DUMPS / f"{THIS_RELEASE.name}.sql").write_text(dump(scratch), "utf-8")
+    shutil.copy(wheel.build(scratch / "source"), WHEEL_FOLDER)
+
+
 if __name__ == "__main__":
-    shutil.rmtree(THIS_RELEASE, ignore_errors=True)
-    THIS_RELEASE.mkdir(parents=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name, text in asyncio.run(collect(Path(scratch))).items():
-            (THIS_RELEASE / name).write_text(text, "utf-8")
-    print(f"Wrote {THIS_RELEASE}")
+    if THIS_RELEASE.exists():
+        sys.exit(f"{THIS_RELEASE} is written already. Raise the version in pyproject.toml.")
+    with tempfile.TemporaryDirectory() as made:
+        main(Path(made))
+    print(f"Wrote the fixtures of {THIS_RELEASE.name}")

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tests.agents import environment
 
-WHEELS = sorted(Path(__file__).with_name("wheels").glob("*.whl"))
+WHEEL_FOLDER = Path(__file__).with_name("wheels")
+WHEELS = sorted(WHEEL_FOLDER.glob("*.whl"))
 _MAIN = "from allotd.daemon.cli.main import main; main()"
 
 
