@@ -13,10 +13,11 @@ import uvloop
 
 from allotd.api.auth.callers import digest, new_secret
 from allotd.api.client import Client, Unreachable
-from allotd.daemon.cli.commands.agent import THIS_MACHINE, NodeOptions, be_a_node
+from allotd.daemon.cli.commands.agent import be_a_node
 from allotd.daemon.cli.commands.serve import DEFAULTS, DaemonOptions
 from allotd.daemon.cli.display.output import say
 from allotd.daemon.cli.errors import Failure
+from allotd.daemon.cli.options.node import THIS_MACHINE, NodeOptions
 from allotd.daemon.local import URL_FILE, default_data_folder, find_local_daemon
 from allotd.daemon.logs import configure_logs
 from allotd.daemon.serve import Daemon, running

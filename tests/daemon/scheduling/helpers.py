@@ -6,7 +6,6 @@ from tests.harness import event, path
 
 ACTIONS = ("enqueue", "allocate", "preempt", "reclaim", "backfill")
 EVERY_ORDER = [list(order) for size in range(6) for order in permutations(ACTIONS, size)]
-PLACED = ("scheduled", "running")
 
 
 def ended(allocation, outcome="succeeded", **data):
