@@ -28,7 +28,7 @@ lint: install
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest -n auto -r fEs
+	$(BIN)/pytest -n auto
 
 # The tests' jobs run as another user, so these are outside the checkout and any home folder.
 clients:

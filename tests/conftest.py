@@ -1,3 +1,5 @@
+from collections import Counter
+
 import pytest
 
 from allotd.projections.state.validate import validate
@@ -6,6 +8,14 @@ from tests.harness import Cluster
 from tests.postgres import database, postgres  # noqa: F401
 from tests.processes import Server
 from tests.replay import check_replay
+
+
+def pytest_terminal_summary(terminalreporter):
+    """A line for each reason to skip, where `-rs` would give one for each test."""
+    skipped = terminalreporter.stats.get("skipped", ())
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.line(f"Skipped {count}: {reason}")
 
 
 @pytest.fixture

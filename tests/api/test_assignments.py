@@ -123,7 +123,7 @@ async def test_output_comes_from_its_own_node_and_goes_to_its_own_submitter(clus
     assert (await answer("n1", n2)).status == 403
     assert (await answer("n2", n2)).json == {"passed": False}
     assert (await answer("n1", None)).json == {"passed": True}
-    assert await reading == output
+    assert await reading == {**output, "size": None}
 
     monkeypatch.setattr(polls, "ANSWER_SECONDS", 0.01)
     silence = await cluster.request("GET", route)

@@ -1,16 +1,20 @@
 """`/metrics`, and the example alerts in the docs."""
 
 import asyncio
+import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.api import metrics
 from tests.harness import config, event, job, node, report, stamp
 
 ALERTS = Path(__file__).parents[2] / "docs" / "alerts.yaml"
+HAS_PROMTOOL = bool(shutil.which("promtool") or os.environ.get("CI"))
 
 
 async def promtool(*arguments, text=None):
@@ -23,7 +27,8 @@ async def promtool(*arguments, text=None):
 async def scrape(cluster):
     """Each sample's value, by its name and its labels' values."""
     text = (await cluster.request("GET", "/metrics")).body
-    await promtool("check", "metrics", text=text)
+    if HAS_PROMTOOL:
+        await promtool("check", "metrics", text=text)
     families = text_string_to_metric_families(text.decode())
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
 
@@ -67,6 +72,7 @@ async def test_users_names_cannot_make_series_without_bound(cluster):
     assert ("q0", "gpu") in series
 
 
+@pytest.mark.skipif(not HAS_PROMTOOL, reason="promtool is not installed")
 async def test_the_example_alerts_are_valid_and_use_real_metrics(cluster):
     await promtool("check", "rules", ALERTS)
     queues = [{"name": "a", "guarantee": {"cpu": 1}}]
