@@ -46,8 +46,8 @@ def sweep(
     make_room: Callable[[Cycle, PlacementRequest], bool],
 ) -> None:
     """Try each equivalence class once. If the cluster changed during the sweep, start another."""
-    backlog = cycle.backlog
-    due = cycle.waiting(for_at_least=cycle.config.preemption_delay)
+    backlog, delay = cycle.backlog, cycle.config.preemption_delay
+    due = cycle.waiting(for_at_least=delay)
     if not due.any():
         return
     paused = due & (backlog.facts.may_evict_from > cycle.now)
@@ -69,6 +69,8 @@ def sweep(
             is_served = eq_class.members and not _has_unnominated(cycle, eq_class)
             if is_served and eq_class.head()[0] is request.job:
                 backlog.drop(request.job.id, eq_class)
+                # The next job of the class has a delay of its own to wait out.
+                wanted[eq_class.index] = backlog.facts.since[eq_class.index] + delay <= cycle.now
         else:
             like = wanted & _like(cycle, eq_class) & (not (request.unfinished or request.kept_out))
             failed = backlog.no_easier_than(eq_class, like)

@@ -95,6 +95,18 @@ async def test_preemption_waits_for_its_delay(cluster):
     assert len(await stopping(cluster)) == 1
 
 
+async def test_each_of_two_like_jobs_waits_out_a_delay_of_its_own(audited):
+    await audited.step(node("n1", cpu=1), node("n2", cpu=1), job("low", {"cpu": 1}, 2))
+    await audited.step(job("first", {"cpu": 1}, priority=1))
+    await audited.advance(20)
+    await audited.step(job("second", {"cpu": 1}, priority=1))
+    for nominated in (["first"], ["first", "second"]):
+        await audited.advance(16)
+        claims = await audited.items("/v1/events", type="job.claimed")
+        assert [each["subject"] for each in claims] == nominated
+        assert len(await stopping(audited)) == len(nominated)
+
+
 @pytest.mark.parametrize(("most", "wanted", "victims"), [(4, 3, 1), (6, 3, 0), (3, 4, 0)])
 async def test_a_queues_max_can_be_the_cause_of_an_eviction(cluster, most, wanted, victims):
     await cluster.step(eager(queues=[{"name": "q", "max": {"cpu": most}}]), node("n1", cpu=12))
