@@ -28,6 +28,7 @@ _CONFIG = {
     "preemption_delay": "20s",
     "reserve_after": "2m",
     "retention": "30m",
+    "topology": ["rack"],
     "queues": [
         {
             "name": "research",
@@ -40,6 +41,7 @@ _CONFIG = {
         {"name": "data"},
     ],
 }
+_RACK_SIZE = 24
 _WAVE_SECONDS = 900
 _WAITING = ("pending", "admitted")
 _MOST_WAITING = 7  # Of one kind. Its users then stop submitting.
@@ -91,7 +93,7 @@ class World:
         for node in self.nodes:
             pool, number = node.split("-")
             capacity = _POOLS[pool][1]
-            labels = {"zone": "ab"[int(number) % 2]}
+            labels = {"rack": f"{pool}-{'ab'[int(number) // _RACK_SIZE]}"}
             if "gpu" in capacity:
                 labels["gpu.model"] = pool.upper()
             yield "agents", _event("node.registered", node, capacity=capacity, labels=labels)
@@ -102,6 +104,9 @@ class World:
         """One of each thing that an operator would want to find."""
         yield "admin", _event("node.cordoned", "a100-17", reason="ECC errors on GPU 3")
         yield "admin", _event("node.drained", "h100-09", reason="driver upgrade")
+        yield "agents", _event("node.updated", "a100-05", unhealthy_devices=[6])
+        repair = {"nodes": ["l4-38", "l4-39"], "start": "6h", "end": "8h"}
+        yield "admin", _event("window.opened", "new-fans", **repair)
         yield "agents", _event("node.updated", SILENT_NODE, heartbeat="10s")
         leak = {"node": "cpu-23", "resources": {"memory": "520Gi"}}
         yield "agents", _event("allocation.reported", "cpu-23/memory-leak", **leak)
@@ -160,7 +165,8 @@ class World:
                 # The members of a gang are placed together, and so end together.
                 pace = random.Random(allocation.placed.seq).uniform(0.5, 1.5)
                 self._ends[id] = now + habit.seconds * pace
-                yield "agents", _event("allocation.status", id, status="running")
+                usage = {"cpu": round(habit.resources["cpu"] * pace / 2, 1)}
+                yield "agents", _event("allocation.status", id, status="running", usage=usage)
             elif allocation.status == "stopping":
                 self._ends.pop(id, None)
                 yield "agents", _event("allocation.ended", id, outcome="stopped")

@@ -34,6 +34,7 @@ async def test_the_demo_has_gangs_evictions_foreign_work_late_events_and_output(
             live.cancel()
             await asyncio.wait([live])
         validate(demo.daemon.writer.state)
+        assert not demo.daemon.writer.scheduler_failures
 
 
 def lateness(record):

@@ -9,7 +9,7 @@ export function attemptTable(rows, columns, empty) {
     Allocation: ({ allocation }) => to("allocations", allocation.id, allocation.pod ?? allocation.id),
     ...columns,
     Status: ({ allocation }) => outcome(allocation),
-    "Used of asked*": use,
+    "Resources*": use,
     Started: ({ allocation }) => when(allocation.started),
     "Ran#": ({ seconds }) => (seconds === null ? "–" : duration(seconds)),
   }, rows, empty);
@@ -26,6 +26,6 @@ export function outcome({ status, exit_code, evicted, static: isStatic }) {
 
 export function use({ allocation: { resources }, used }) {
   const each = (name) => h("span.whole", `${title(name)} `,
-    Object.hasOwn(used, name) && [h("strong", amount(name, used[name])), " of "], amount(name, of(resources, name)));
+    Object.hasOwn(used, name) && [h("strong", amount(name, used[name])), " used of "], amount(name, of(resources, name)));
   return h("span.told", resourcesIn(resources, used).map((name, n) => [n > 0 && " · ", each(name)]));
 }

@@ -56,7 +56,9 @@ export function when(time) {
   const date = new Date(time);
   if (Number.isNaN(date.getTime())) return "an unknown time";
   const today = day.format(date) === day.format(new Date());
-  return today ? clock.format(date) : `${day.format(date)} ${clock.format(date)}`;
+  return today ? clock.format(date) : dated(date);
 }
+
+export const dated = (time) => `${day.format(new Date(time))} ${clock.format(new Date(time))}`;
 
 export const zone = (time) => clock.formatToParts(Date.parse(time) || 0).find((part) => part.type === "timeZoneName").value;

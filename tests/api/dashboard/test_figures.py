@@ -171,7 +171,7 @@ async def test_archived_jobs_pods_and_usage_are_found(page, cluster, tmp_path):
     await row(page, "ml/uid-0").to_be_visible()
     await page.get_by_label("Name, id or pod").fill("old")
     await page.get_by_role("link", name="old").click()
-    await shows(page, "GPU 0.5 of 2")
+    await shows(page, "GPU 0.5 used of 2")
 
     await visit(page, cluster, "usage")
     await expect(page.locator("tr", has_text="=ana").locator("td").nth(2)).to_have_text("3")

@@ -17,7 +17,7 @@ export async function allocation(place) {
         Node: to("nodes", node),
         Job: job ? [to("jobs", job), index !== null && `, task ${index} of group ${task}`] : "None: it is foreign work",
         Pod: pod,
-        "Used of asked": use(row),
+        Resources: use(row),
         GPUs: devices.join(", "),
         Started: started && when(started),
         Ended: ended && when(ended),

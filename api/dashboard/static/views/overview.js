@@ -26,7 +26,7 @@ export async function overview({ moment, known, past, time, span, began, params 
       tile("Placed jobs", placed, link("jobs", null, { show: "placed" })),
       tile("Waiting jobs", waiting.jobs, link("jobs", null, { show: "waiting" })),
       tile("Lost nodes", lost, link("nodes", null, { status: "lost" }), true),
-      tile("Unhealthy nodes", unhealthy, link("nodes", null, { status: "unhealthy" }), true),
+      tile("Unhealthy", unhealthy, link("nodes", null, { status: "unhealthy" }), true),
       tile("Overcommitted", overcommitted, link("nodes", null, { status: "overcommitted" }), true),
       tile("Parked events", cluster.parked, link("events", null, { parked: "true" }))),
     h("div.grid", resourcesIn(room).map((name) => roomCard(name, room[name], resourceChart(name, trend, time)))),

@@ -1,7 +1,7 @@
 import { request } from "../api.js";
 import { choice } from "../controls.js";
 import { h } from "../dom.js";
-import { number, when } from "../format.js";
+import { dated, number } from "../format.js";
 import { card, heading, nothing, table } from "../parts.js";
 import { link } from "../place.js";
 import { slowly } from "../slow.js";
@@ -29,7 +29,7 @@ function report({ since, until, by, items, total, idle, foreign }) {
   const hours = Object.entries(HOURS).map(([field, name]) => [`${name}#`, (row) => number(row[field])]);
   const totals = [["All jobs", total], ["Of that, given and not used", idle], ["Foreign work", foreign]];
   return [
-    card(["Jobs", h("span.muted", `${since ? when(since) : "The start"} to ${when(until)}`)],
+    card(["Jobs", h("span.muted", `${since ? dated(since) : "The start"} to ${dated(until)}`)],
       table(Object.fromEntries([...by.map((name) => [name === "queue" ? "Queue" : "User", names[name]]), ...hours]),
         items.slice(0, LISTED), "No job ran in this period."),
       items.length > LISTED && nothing(`The first ${LISTED} of ${number(items.length)} rows. The CSV has them all.`)),
