@@ -6,7 +6,7 @@ import pytest
 
 from tests.agents import AgentProcess, allotd, environment, reaches, shell_job, waiting_for
 from tests.harness import config, event, until
-from tests.processes import ALLOTD
+from tests.processes import ALLOTD, Server
 from tests.release.released import WHEELS, Release
 
 CLIENT = """
@@ -63,6 +63,35 @@ async def test_this_agent_adopts_the_tasks_of_a_released_one(release, cluster, t
         assert (task["exit_code"], (public / "starts").read_text()) == (0, "\n")
         assert await allotd("logs", "ends", env=environment(cluster)) == (0, "before\nafter\n", "")
         await until(lambda: not cluster.state.jobs["stopped"].active)
+
+
+async def test_a_running_cluster_is_upgraded_by_the_documented_steps(release, tmp_path, public):
+    async def log(*arguments):
+        code, _, errors = await allotd("log", *arguments, "--data", server.data, env=environment())
+        assert code == 0, errors
+
+    async with (
+        Server(tmp_path / "data", program=release.program) as server,
+        AgentProcess(server, tmp_path / "agent", "n1", program=release.program) as agent,
+    ):
+        script = f"echo >> {public}/starts; {waiting_for(public / 'go')}; exit 7"
+        await server.post(shell_job("long", script))
+        await reaches(server, "long", "running")
+        await log("backup", tmp_path / "before.sqlite")
+        await log("prepare")
+
+        await server.stop()
+        server.program = (ALLOTD,)
+        await server.start()
+        await server.post(shell_job("between", "true"))
+        await reaches(server, "between", "succeeded")
+
+        await agent.kill()
+        agent.program = (ALLOTD,)
+        agent.start()
+        (public / "go").touch()
+        (task,) = await reaches(server, "long", "failed")
+        assert (task["exit_code"], (public / "starts").read_text()) == (7, "\n")
 
 
 async def test_released_commands_read_a_job_with_later_fields(first, cluster, tmp_path):
