@@ -7,6 +7,8 @@ import contextlib
 import tempfile
 import time
 import uuid
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -87,50 +89,50 @@ async def ingest(events, size, clients, make=fact, reading=False):
         return {"per_second": events / seconds, "reads": len(waits), **spread(waits)}
 
 
-async def measured(name, rounds, run, **rates):
-    """Show each figure's median over the rounds, and its rate over each of the other rates."""
-    results = [await run() for _ in range(rounds)]
-    figures = {key: median(each[key] for each in results) for key in results[0]}
-    ratios = {key: figures["per_second"] / rate for key, rate in rates.items() if rate}
-    every = [round(each["per_second"]) for each in results]
-    show(name, **figures, **ratios, rounds=every)
-    return figures["per_second"]
-
-
-async def median_rate(rounds, peer, *work):
-    rates = [await peers.rate_of(peer, *work) for _ in range(rounds)]
-    return rates[0] and median(rates)
+async def compare(rounds, ours, theirs):
+    """All take turns in each round, as a machine's speed drifts. Ratios are within a round."""
+    results, rates = defaultdict(list), defaultdict(list)
+    for _ in range(rounds):
+        for name, run in theirs.items():
+            rates[name].append(await run())
+        for name, run in ours.items():
+            results[name].append(await run())
+    for name, runs in results.items():
+        figures = {key: median(each[key] for each in runs) for key in runs[0]}
+        for peer, its in rates.items():
+            if all(its):
+                ratios = [each["per_second"] / rate for each, rate in zip(runs, its, strict=True)]
+                figures[f"times_{peer}"] = median(ratios)
+                figures[f"range_{peer}"] = [round(min(ratios), 2), round(max(ratios), 2)]
+        show(name, **figures)
 
 
 async def placement(quick):
     tasks, rounds = (500, 1) if quick else (5000, 5)
     work = peers.rows(peers.NODES), peers.rows(peers.TASKS)[:tasks]
-    rates = {
-        "times_kubernetes": await median_rate(min(rounds, 3), kubernetes, *work),
-        "times_nomad": await median_rate(min(rounds, 3), nomad, *work),
+    trace, tenfold = openb(tasks, copies=1), openb(tasks if quick else None, copies=10)
+    ours = {
+        "placed, 500 a request": partial(place, *trace, 500, 4),
+        "placed, one a request": partial(place, *trace, 1, 16),
     }
-    trace = openb(tasks, copies=1)
-    rate = await measured("placed, 500 a request", rounds, lambda: place(*trace, 500, 4), **rates)
-    await measured("placed, one a request", rounds, lambda: place(*trace, 1, 16), **rates)
-    tenfold = openb(tasks if quick else None, copies=10)
-    await measured("placed, ten times the trace", 1, lambda: place(*tenfold, 500, 4), of_one=rate)
+    theirs = {
+        "kubernetes": partial(peers.rate_of, kubernetes, *work),
+        "nomad": partial(peers.rate_of, nomad, *work),
+    }
+    await compare(rounds, ours, theirs)
+    show("placed, ten times the trace", **await place(*tenfold, 500, 4))
 
 
 async def durability(quick):
     single, batched, rounds = (1000, 10_000, 1) if quick else (10_000, 100_000, 5)
     size = len(msgspec.json.encode(fact(0)))
-    for events, batch, clients, make, ids in [
-        (single, 1, 64, fact, "random"),
-        (batched, 500, 4, fact, "random"),
-        (batched, 500, 4, counted_fact, "counted"),
-    ]:
-        await measured(
-            f"events of {size} bytes, {batch} a request, {ids} ids",
-            rounds,
-            lambda work=(events, batch, clients, make): ingest(*work),
-            times_etcd=await median_rate(rounds, etcd, events, batch, clients),
-        )
-    await measured("reads during ingest", 1, lambda: ingest(3 * batched, 500, 4, reading=True))
+    for load, makers in [((single, 1, 64), [fact]), ((batched, 500, 4), [fact, counted_fact])]:
+        ours = {
+            f"{make.__name__} of {size} bytes, {load[1]} a request": partial(ingest, *load, make)
+            for make in makers
+        }
+        await compare(rounds, ours, {"etcd": partial(peers.rate_of, etcd, *load)})
+    show("reads during ingest", **await ingest(3 * batched, 500, 4, reading=True))
 
 
 async def main(quick):
