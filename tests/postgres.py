@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -73,7 +74,9 @@ class Postgres:
 
     def dump(self, database):
         """The database as plain SQL, which any role can restore."""
-        return self._run("pg_dump", *self._address, "--no-owner", "--no-privileges", database)
+        sql = self._run("pg_dump", *self._address, "--no-owner", "--no-privileges", database)
+        # An older psql does not know these commands.
+        return re.sub(r"(?m)^\\(un)?restrict .*\n", "", sql)
 
     def restored(self, dump):
         """The URL of a new database that holds a dump."""

@@ -9,12 +9,13 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from allotd.events.log.backups import back_up, restore
+from allotd.events.log.backups import restore
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE, Signer
+from allotd.events.log.sidecar.database import SIDECAR_FILE
 from allotd.events.log.sqlite import LOG_FILE
 from tests.harness import path, stamp
 from tests.postgres import running_postgres
-from tests.release import wheel
+from tests.release import sample_sidecar, wheel
 from tests.release.released import WHEEL_FOLDER
 from tests.release.sample_log import START, sample_log
 from tests.release.surfaces import DUMPS, THIS_RELEASE, command_lines, python_lines, serving
@@ -36,8 +37,19 @@ async def state_of(cluster, head):
     return {route: await cluster.get(route) for route in routes}
 
 
+async def write_log(scratch):
+    """As a data folder has it."""
+    export, made = scratch / "export", scratch / "made"
+    export.write_bytes(b"\n".join(await (await sample_log()).read(0, 1000)) + b"\n")
+    log = await restore(export, made)
+    await sample_sidecar.fill(made / LOG_FILE)
+    for name in (LOG_FILE, SIDECAR_FILE):
+        shutil.copyfile(made / name, THIS_RELEASE / name)
+    return log
+
+
 async def collect(scratch):
-    log = await back_up(await sample_log(), THIS_RELEASE / LOG_FILE)
+    log = await write_log(scratch)
     async with serving(THIS_RELEASE, scratch / "data") as cluster:
         state, api = await state_of(cluster, log.size), await cluster.get("/openapi.json")
     return {
@@ -52,11 +64,10 @@ async def collect(scratch):
 
 def dump(scratch):
     """The same log, as this version keeps it in PostgreSQL."""
-    copy = Path(shutil.copy(THIS_RELEASE / LOG_FILE, scratch))
     with running_postgres() as postgres:
         postgres.sql("CREATE DATABASE sample OWNER allotd")
         url = postgres.url.removesuffix("postgres") + "sample"
-        asyncio.run(restore(copy, scratch / "restored", url))
+        asyncio.run(restore(scratch / "made", scratch / "restored", url))
         return postgres.dump("sample")
 
 

@@ -11,11 +11,14 @@ from allotd.api.routes import TABLE
 from allotd.daemon.cli.commands.log_audit import read_checkpoint, read_key
 from allotd.daemon.past.offline import verify
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE
+from allotd.events.log.opening import open_store
+from allotd.events.log.sidecar.database import SIDECAR_FILE
 from allotd.events.log.sqlite import LOG_FILE
+from allotd.events.log.store import closing_store
 from allotd.events.record import decode_record
 from allotd.events.vocabulary import TYPES
 from tests.harness import Cluster, node
-from tests.release import surfaces
+from tests.release import sample_sidecar, surfaces
 from tests.release.sample_log import sample_log
 from tests.release.surfaces import DUMPS, RELEASES, Api, state_lines
 
@@ -54,6 +57,18 @@ async def test_its_database_opens_gives_the_same_state_and_takes_more(release, p
         answers = {route: await cluster.get(route) for route in expected}
         assert missing(state_lines(expected), state_lines(answers)) == []
         assert await cluster.step(node("new", cpu=1)) == ["applied"]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+@pytest.mark.parametrize(
+    "version", [file.parent.name for file in RELEASES.glob(f"*/{SIDECAR_FILE}")]
+)
+async def test_its_attachments_and_tails_can_be_read(version, kind, request, tmp_path):
+    folder, url = shutil.copytree(RELEASES / version, tmp_path / "data"), None
+    if kind == "postgres":
+        url = request.getfixturevalue(kind).restored((DUMPS / f"{version}.sql").read_text())
+    async with closing_store(await open_store(folder, url)) as store:
+        assert await sample_sidecar.contents(store) == (sample_sidecar.SCRIPT, sample_sidecar.TAIL)
 
 
 @every_release
