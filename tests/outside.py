@@ -3,6 +3,9 @@
 import os
 from pathlib import Path
 
+IN_CI = bool(os.environ.get("CI"))
+"""CI installs every program, so there a test that lacks one fails, and is not skipped."""
+
 _BESIDE = Path(__file__).parents[2] / "shared"
 TRACES = Path(os.environ.get("ALLOTD_TRACES") or _BESIDE / "traces")
 """Alibaba's public GPU cluster traces."""

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.outside import IN_CI
 from tests.postgres import PASSWORD
 
 PGBOUNCER = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
 
 needs_pgbouncer = pytest.mark.skipif(
-    not PGBOUNCER and not os.environ.get("CI"), reason="PgBouncer is not installed"
+    not PGBOUNCER and not IN_CI, reason="PgBouncer is not installed"
 )
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.outside import IN_CI
+
 IMAGE = "localhost/busybox"
 
 # These work inside another container too, where systemd and overlays are not to be had.
@@ -31,7 +33,7 @@ runroot = "{folder}/run"
 def set_up(folder):
     """Returns the variables under which podman uses it."""
     programs = map(shutil.which, ("podman", "runc", "catatonit", "busybox"))
-    if not (os.environ.get("CI") or (os.getuid() == 0 and all(programs))):
+    if not (IN_CI or (os.getuid() == 0 and all(programs))):
         pytest.skip("it needs root, podman, runc, catatonit and a static busybox")
     env = {}
     for name, text in (("CONTAINERS_CONF", _CONTAINERS), ("CONTAINERS_STORAGE_CONF", _STORAGE)):

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.outside import IN_CI
+
 PASSWORD = "s3cret-w0rd"
 
 
@@ -127,7 +129,7 @@ def running_postgres(primary=None):
 
 @pytest.fixture(scope="session")
 def postgres():
-    if not find_binaries() and not os.environ.get("CI"):
+    if not find_binaries() and not IN_CI:
         pytest.skip("PostgreSQL is not installed")
     with running_postgres() as server:
         yield server

@@ -1,7 +1,6 @@
 """`/metrics`, and the example alerts in the docs."""
 
 import asyncio
-import os
 import re
 import shutil
 import subprocess
@@ -12,9 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.api import metrics
 from tests.harness import config, event, job, node, report, stamp
+from tests.outside import IN_CI
 
 ALERTS = Path(__file__).parents[2] / "docs" / "alerts.yaml"
-HAS_PROMTOOL = bool(shutil.which("promtool") or os.environ.get("CI"))
+HAS_PROMTOOL = bool(shutil.which("promtool") or IN_CI)
 
 
 async def promtool(*arguments, text=None):

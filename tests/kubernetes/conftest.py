@@ -10,12 +10,13 @@ import pytest
 from tests.kubernetes.control_plane import BIN, ControlPlane
 from tests.kubernetes.objects import named
 from tests.kubernetes.site import Bridge, Kubernetes, Refused
+from tests.outside import IN_CI
 from tests.processes import ALLOTD
 
 
 @pytest.fixture(scope="package")
 def plane(tmp_path_factory):
-    if not (os.environ.get("CI") or (BIN / "kube-apiserver").exists()):
+    if not (IN_CI or (BIN / "kube-apiserver").exists()):
         pytest.skip("it needs Kubernetes' programs, which `make kubernetes` installs")
     with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane:
         plane.start()

@@ -9,7 +9,7 @@ import pytest
 
 from tests import nvml
 from tests.harness import node, until
-from tests.outside import CLIENTS
+from tests.outside import CLIENTS, IN_CI
 
 TOPOLOGY = """# Two racks
 SwitchName=s0 Nodes=n[1-2]
@@ -97,7 +97,9 @@ async def test_a_task_is_told_how_many_threads_and_processes_to_start(lab):
     assert (await lab("run", "--cpu", "3", "--env", "OMP_NUM_THREADS=7", *told)).split() == ["7"]
 
 
-@pytest.mark.skipif(not (CLIENTS / "bin/python").exists(), reason="it needs `make clients`")
+@pytest.mark.skipif(
+    not (IN_CI or (CLIENTS / "bin/python").exists()), reason="it needs `make clients`"
+)
 async def test_lightning_starts_a_process_for_each_gpu_of_each_node(lab, public):
     for name in ("n1", "n2"):
         await lab.agent(name, "--gpu", "2")

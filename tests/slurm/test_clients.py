@@ -1,12 +1,11 @@
 """Tools that call Slurm's commands, unchanged and from their own packages."""
 
-import os
 import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.outside import CLIENTS
+from tests.outside import CLIENTS, IN_CI
 from tests.slurm.sites import IS_ROOT
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -18,7 +17,7 @@ pytestmark = pytest.mark.timeout(400)
 
 @pytest.fixture
 def user(sh):
-    if not os.environ.get("CI"):
+    if not IN_CI:
         if not IS_ROOT:
             pytest.skip("these tools listen on every interface, and only root can confine them")
         if not ((CLIENTS / "bin/snakemake").exists() and shutil.which("mpicc")):

@@ -1,11 +1,10 @@
-import os
-
 import pytest
 from playwright.async_api import expect
 
 from tests.browsers import CHROMIUM, chromium
 from tests.lab.conftest import lab  # noqa: F401
 from tests.lab.test_containers import data  # noqa: F401
+from tests.outside import IN_CI
 
 expect.set_options(timeout=20_000)
 
@@ -13,7 +12,7 @@ expect.set_options(timeout=20_000)
 @pytest.fixture
 async def page():
     """A page on which no script may fail, and nothing may break the Content-Security-Policy."""
-    if not (CHROMIUM or os.getenv("CI")):
+    if not (CHROMIUM or IN_CI):
         pytest.skip("Chromium is not installed")
     faults = []
 

@@ -14,6 +14,7 @@ from allotd.daemon.agent import cgroups, device_filter
 from allotd.daemon.agent.health import check_health
 from allotd.daemon.agent.pinning import Cpus
 from allotd.events.log.folder import warn_if_on_network
+from tests.outside import IN_CI
 
 TWO_SOCKETS = Cpus(((0, 4, 1, 5), (2, 6, 3, 7)), (frozenset({0, 1, 4, 5}), frozenset({2, 3, 6, 7})))
 
@@ -36,7 +37,7 @@ def test_cpus_are_near_the_gpus_and_on_the_fullest_node_that_has_them(
 
 def test_a_cgroup_can_open_only_its_own_gpus(tmp_path):
     mounts = [Path(m.mountpoint) for m in psutil.disk_partitions(all=True) if m.fstype == "cgroup2"]
-    if not (os.environ.get("CI") or (mounts and os.getuid() == 0)):
+    if not (IN_CI or (mounts and os.getuid() == 0)):
         pytest.skip("it needs root and cgroup v2")
     (cgroup := mounts[0] / f"allotd-test-{os.getpid()}").mkdir()
     try:

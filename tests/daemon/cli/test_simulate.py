@@ -9,6 +9,7 @@ import pytest
 from tests.bench.simulate import write_trace
 from tests.browsers import CHROMIUM, chromium
 from tests.harness import config, event, job, node
+from tests.outside import IN_CI
 from tests.processes import ALLOTD
 
 NODES = "node_name,gpu_model,gpu_capacity_num,cpu_num\n1,A10,8,96\n2,A10,8,96\n3,A10,4,96\n"
@@ -48,7 +49,7 @@ def test_the_same_input_gives_the_same_output_in_another_process(simulate, tmp_p
     assert scenarios["baseline"]["waits"]["mean"] > scenarios["+2 nodes"]["waits"]["mean"]
 
 
-@pytest.mark.skipif(not (CHROMIUM or os.getenv("CI")), reason="Chromium is not installed")
+@pytest.mark.skipif(not (CHROMIUM or IN_CI), reason="Chromium is not installed")
 async def test_the_report_needs_nothing_else_and_names_stay_text(simulate, tmp_path):
     name = "<img src=x onerror=alert(1)>"
     (tmp_path / f"{name}.yaml").write_text("placement: binpack\n")
