@@ -16,7 +16,6 @@ from allotd.api.http import openapi
 from allotd.api.http.problems import problem
 from allotd.api.http.routing import JSON, Route
 from allotd.api.http.throttle import PIECE_BYTES
-from allotd.api.http.versions import caller_version, first_edition
 from allotd.api.routes import TABLE
 from allotd.events import codec, limits
 from allotd.events.data import check_name
@@ -79,8 +78,6 @@ class Api:
                     return answer
                 if route.method == hdrs.METH_GET:
                     call.confirm_token()
-                    if caller_version(request) == 1:
-                        answer = first_edition(answer)
                 body = codec.encode(answer)
                 if len(body) <= PIECE_BYTES:
                     return web.Response(body=body, content_type=JSON)

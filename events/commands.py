@@ -118,13 +118,6 @@ class Task(Strict, frozen=True):
         """How many rules it has about other tasks."""
         return len(self.near) + len(self.apart) + len(self.spread)
 
-    @property
-    def needs_later_agent(self) -> bool:
-        """Whether an agent of 0.1.0 can't run it as it is meant."""
-        files = self.error or self.mounts or self.environment or self.script or self.upload
-        runs = self.token or self.interactive or self.idle or self.overwrite
-        return bool(files or runs or (self.image and self.entrypoint is not None))
-
     def check(self, path: str) -> None:
         gpu = self.resources.gpu
         if gpu > WHOLE_GPU and gpu % WHOLE_GPU:

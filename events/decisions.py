@@ -14,7 +14,7 @@ Disruption = Literal["lost", "node_fault"]
 StopCause = Literal["failed", "time_limit", "lost", "evicted", "dependency"]
 Role = Literal["admin", "viewer", "submitter", "auditor", "agent", "bridge"]
 
-RULES = 2
+EDITION = 3
 """The edition of the folds and checks that this version writes by. A log starts under edition 1."""
 
 
@@ -294,7 +294,7 @@ class RulesAdopted(Decision, frozen=True):
     TYPE = "rules.adopted"
     ABOUT = "cluster"
 
-    edition: Annotated[int, Meta(ge=2, le=RULES)]
+    edition: Annotated[int, Meta(ge=2, le=EDITION)]
 
 
 class ClockStepped(Decision, frozen=True):

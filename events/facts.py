@@ -21,7 +21,9 @@ ENGINE_LABEL = "container.engine"
 AGENT_ID_LABEL = "agent.id"
 """Which agent registered the node."""
 AGENT_VERSION_LABEL = "agent.version"
-"""The edition of the API that its agent reads. One of 0.1.0 sets only `ENGINE_LABEL`."""
+"""The protocol that a node's agent speaks. A node with a lower one gets no new tasks."""
+AGENT_PROTOCOL = 3
+"""This number rises only when assignments change, so that an earlier agent would misread them."""
 ONLY_USER_LABEL = "agent.user"
 """On a node that runs only admins' jobs and those of this Unix user."""
 
@@ -168,3 +170,9 @@ def _check_node(node: NodeRegistered | NodeUpdated) -> None:
         raise Invalid(f"`data.capacity.gpu` is over the limit of {limits.NODE_GPUS} GPUs on a node")
     if node.heartbeat == 0.0:
         raise Invalid("`data.heartbeat` must be longer than 0")
+
+
+def is_earlier_protocol(agent_version: str) -> bool:
+    """A label that is no whole number is not an agent's, so it holds nothing back."""
+    is_number = agent_version.isdecimal() and len(agent_version) < 10
+    return is_number and int(agent_version) < AGENT_PROTOCOL

@@ -8,22 +8,10 @@ from typing import Any
 from allotd.events import decisions
 from allotd.events.data import DAEMON, Decision
 from allotd.events.record import Record
-from allotd.projections.audit import constraints, evictions, jobs, placements
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.event_types import EVENT_TYPES, Audit
+from allotd.projections.editions import in_force
+from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.state.cluster import State
-
-# A log is verified by the rules that it was written under, and the first edition had only these.
-_FIRST_EDITION: set[Audit] = {
-    jobs.is_pending,
-    placements.tasks_wait,
-    placements.room,
-    placements.quotas,
-    constraints.of_placements,
-    jobs.success_is_whole,
-    jobs.has_finished,
-    evictions.is_entitled,
-}
 
 
 def violations(state: State, record: Record[Any]) -> list[str]:
@@ -46,6 +34,5 @@ def violations_after(pending: PendingState, record: Record[Any]) -> list[str]:
             return [f"job {record.subject} is unknown"]
         if (outcome := pending.outcome(job)) and not isinstance(data, decisions.JobArchived):
             return [f"job {job.id} has already {outcome}"]
-    if pending.rules < 2:
-        audits = tuple(audit for audit in audits if audit in _FIRST_EDITION)
+    audits = in_force(audits, pending.edition)
     return [violation for audit in audits for violation in audit(pending, record)]

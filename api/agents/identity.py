@@ -5,9 +5,8 @@ import math
 from collections import OrderedDict
 
 from allotd.events.errors import Conflict
-from allotd.events.facts import AGENT_ID_LABEL, ENGINE_LABEL
+from allotd.events.facts import AGENT_ID_LABEL
 from allotd.events.times import describe_duration
-from allotd.events.versions import UPGRADED_AGENT
 from allotd.projections.state.cluster import State
 
 
@@ -18,7 +17,7 @@ class AgentIdentities:
         """Who last polled for each node, and when. An agent polls before it registers."""
 
     def admit(self, node: str, agent: str | None) -> None:
-        """Refuse a poll while another agent of the node is alive. Agents of 0.1.0 have no id."""
+        """Refuse a poll while another agent of the node is alive."""
         now, timeout = asyncio.get_running_loop().time(), self._state.config.node_timeout
         while self._polled and next(iter(self._polled.values()))[1] <= now - timeout:
             self._polled.popitem(last=False)
@@ -41,9 +40,7 @@ class AgentIdentities:
         if node is None or node.status in ("lost", "removed") or node.heartbeat == math.inf:
             return False
         labels = node.registration.data.labels or {}
-        if AGENT_ID_LABEL in labels:
-            return labels[AGENT_ID_LABEL] != agent
-        return ENGINE_LABEL in labels and agent is not None and not agent.startswith(UPGRADED_AGENT)
+        return labels.get(AGENT_ID_LABEL, agent) != agent
 
     def _whereabouts(self, id: str) -> str:
         node = self._state.nodes.get(id)

@@ -24,10 +24,10 @@ from allotd.events.data import Data
 from allotd.events.decisions import Role
 from allotd.events.envelope import Event, encode_events
 from allotd.events.errors import TooLarge, Unprocessable
+from allotd.events.headers import AGENT_HEADER, COMPACT_HEADER
 from allotd.events.record import Line, Receipt, Result
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience
-from allotd.events.versions import AGENT_HEADER
 from allotd.projections import views
 from allotd.projections.views import Page
 from allotd.projections.views.assignments import Assignments, Output, OutputRead, expand
@@ -261,7 +261,7 @@ class Client:
         """
         query = {} if version is None else {"version": version, "wait": wait}
         path = route("nodes", node, "assignments")
-        headers = {AGENT_HEADER: agent} if agent else None
+        headers = {COMPACT_HEADER: "2"} | ({AGENT_HEADER: agent} if agent else {})
         answer = await self.transport.request("GET", path, query, wait=wait, headers=headers)
         return expand(self._decode(answer, Assignments))
 

@@ -14,7 +14,7 @@ from yarl import URL
 
 from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, Socket
 from allotd.events.errors import Invalid, Overloaded, Unavailable, refusal_for
-from allotd.events.versions import API_VERSION, VERSION_HEADER, WRITTEN
+from allotd.events.headers import WRITTEN
 
 _CONNECT_SECONDS = 3
 _DOUBT_SECONDS = 1
@@ -71,7 +71,7 @@ class Transport:
             raise Invalid("the token holds characters that no token has; copy it again")
         self.urls = parse_urls(urls)
         self.url = self.urls[0]
-        self._headers = {"Authorization": f"Bearer {token}", VERSION_HEADER: str(API_VERSION)}
+        self._headers = {"Authorization": f"Bearer {token}"}
         self.token, self.ca_file = token, ca_file
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
         self._timeout = timeout

@@ -14,14 +14,13 @@ from allotd.api.call import Call
 from allotd.api.http.paging import Limit, page_by_id
 from allotd.api.http.routing import JSON, Query, Routes
 from allotd.api.http.throttle import stream
-from allotd.api.http.versions import caller_version
 from allotd.api.queries.archive import archived_allocations, archived_job
 from allotd.events import limits
 from allotd.events.data import check_name
 from allotd.events.errors import Forbidden, Invalid, NotFound, Unauthenticated, Unavailable
-from allotd.events.versions import AGENT_HEADER
+from allotd.events.headers import AGENT_HEADER, COMPACT_HEADER
 from allotd.projections.state.lifecycles import ACTIVE
-from allotd.projections.views.assignments import Assignments, Output, Tail, assignments
+from allotd.projections.views.assignments import Assignments, Output, Tail, assignments, compact
 
 routes = Routes()
 
@@ -59,11 +58,13 @@ async def get_assignments(call: Call, id: str, query: PollQuery) -> web.StreamRe
     that has just started sends an empty one. That is refused with 409 while the node has another
     agent, as told by the header `Allotd-Agent`.
     """
-    edition, agent = caller_version(call.request), call.request.headers.get(AGENT_HEADER)
+    agent = call.request.headers.get(AGENT_HEADER)
     if agent is not None:
         check_name(AGENT_HEADER, agent)
     listing = await poll(call, id, query, agent)
-    return await stream(call.request, encode_assignments(listing, edition))
+    if call.request.headers.get(COMPACT_HEADER, "1") != "1":
+        listing = compact(listing)
+    return await stream(call.request, encode_assignments(listing))
 
 
 async def poll(call: Call, id: str, query: PollQuery, agent: str | None) -> Assignments:

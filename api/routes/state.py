@@ -11,7 +11,6 @@ from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Seq, page, page_by_id
 from allotd.api.http.routing import Routes
-from allotd.api.http.versions import caller_version, first_edition_config
 from allotd.api.queries.archive import (
     archived_allocations,
     archived_node,
@@ -68,8 +67,7 @@ async def get_cluster(call: Call, query: EffectiveQuery) -> views.ClusterView:
 @routes.get("/v1/config", READERS, answer=Config)
 async def get_config(call: Call, query: AtQuery) -> dict[str, Any]:
     """The config in force, with its defaults. It can be posted back as `config.changed`."""
-    config = (await state_for(call, query)).config
-    return first_edition_config(config) if caller_version(call.request) == 1 else asdict(config)
+    return asdict((await state_for(call, query)).config)
 
 
 @routes.get("/v1/nodes", READERS)

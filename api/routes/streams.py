@@ -14,7 +14,6 @@ from allotd.api.http.routing import Routes
 from allotd.events.commands import AllocationEntered
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
-from allotd.projections.constraints.nodes import is_old_agent
 from allotd.projections.views.streams import Closed, Open
 
 routes = Routes()
@@ -84,8 +83,6 @@ def _node_to_enter(call: Call, id: str) -> str:
         raise Forbidden(f"the job {job.id} belongs to {job.account}")
     if not allocation.active:
         raise Conflict(f"{id} is not running: it is {allocation.status}")
-    if is_old_agent(state.nodes[allocation.node].labels):
-        raise Conflict(f"the agent of node {allocation.node} is too old to let anyone in")
     return allocation.node
 
 

@@ -1,6 +1,6 @@
 """The whole cluster at a glance. The dashboard is built on these."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 from typing import Annotated
@@ -12,7 +12,6 @@ from allotd.api.call import Call
 from allotd.api.http.paging import Seq
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Query, Routes
-from allotd.api.http.versions import caller_version, first_edition
 from allotd.api.queries.archive import attempts_of
 from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for, time_of
 from allotd.api.routes.jobs import JobsQuery, find_job, search_jobs
@@ -136,7 +135,7 @@ async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
         listed = [summaries.job_row(view, waits.get(view.id)) for view in views]
         return Page(listed, listed[-1].number if len(found) > query.limit else None)
 
-    return await _cached(call, query, query.stale, rows)
+    return await call.services.answers.get(query, query.stale, rows)
 
 
 @routes.get("/v1/summary/jobs/{id}/tasks", READERS, answer=attempts.TasksView)
@@ -152,7 +151,7 @@ async def get_tasks(call: Call, id: str, query: TasksQuery) -> Raw:
             job, found.values(), request, lambda a: attempts.attempt_row(view_of(state, a), now)
         )
 
-    return await _cached(call, (id, query), query.stale, make)
+    return await call.services.answers.get((id, query), query.stale, make)
 
 
 @routes.get("/v1/summary/trend", READERS, answer=trends.TrendView)
@@ -165,7 +164,7 @@ async def get_trend(call: Call, query: TrendQuery) -> Raw:
         end = now if query.until is None else parse_instant("until", query.until)
         return trends.trend_view(state, end - query.span, now)
 
-    return await _cached(call, query, query.stale, make)
+    return await call.services.answers.get(query, query.stale, make)
 
 
 async def _shared(
@@ -174,15 +173,4 @@ async def _shared(
     async def make() -> object:
         return view(await state_for(call, query))
 
-    return await _cached(call, query, stale, make)
-
-
-async def _cached(
-    call: Call, key: Hashable, stale: float, make: Callable[[], Awaitable[object]]
-) -> Raw:
-    is_first = caller_version(call.request) == 1
-
-    async def for_caller() -> object:
-        return first_edition(await make()) if is_first else await make()
-
-    return await call.services.answers.get((key, is_first), stale, for_caller)
+    return await call.services.answers.get(query, stale, make)

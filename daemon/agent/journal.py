@@ -5,7 +5,6 @@ import sqlite3
 from pathlib import Path
 
 from allotd.daemon.agent.messages import Writes
-from allotd.events.versions import UPGRADED_AGENT
 
 _AGENT_ID = "agent_id"
 
@@ -25,7 +24,7 @@ class Journal:
         """It names this journal, and so every agent that knows of the same tasks."""
         disk = self.load()
         if _AGENT_ID not in disk:
-            disk[_AGENT_ID] = f"{UPGRADED_AGENT if disk else ''}{secrets.token_hex(6)}".encode()
+            disk[_AGENT_ID] = secrets.token_hex(6).encode()
             self.commit({_AGENT_ID: disk[_AGENT_ID]})
         return disk[_AGENT_ID].decode()
 

@@ -53,9 +53,14 @@ from allotd.events.errors import (
     Unauthenticated,
     Unavailable,
 )
-from allotd.events.facts import AGENT_ID_LABEL, AGENT_VERSION_LABEL, AllocationEnded, NodeRegistered
+from allotd.events.facts import (
+    AGENT_ID_LABEL,
+    AGENT_PROTOCOL,
+    AGENT_VERSION_LABEL,
+    AllocationEnded,
+    NodeRegistered,
+)
 from allotd.events.quantities import WHOLE_GPU
-from allotd.events.versions import API_VERSION
 from allotd.projections.views.assignments import Assignments, Output, OutputRead, StreamRequest
 from allotd.projections.views.streams import Closed, Open
 
@@ -324,7 +329,7 @@ class _Service:
     def _described(self) -> Described:
         found = self._settings.describe()
         self._sensor.devices = offered = found.capacity.gpu // WHOLE_GPU
-        own = {AGENT_ID_LABEL: self._id, AGENT_VERSION_LABEL: str(API_VERSION)}
+        own = {AGENT_ID_LABEL: self._id, AGENT_VERSION_LABEL: str(AGENT_PROTOCOL)}
         registration = replace(
             found,
             labels=(found.labels or {}) | own,

@@ -9,7 +9,7 @@ from allotd.api.http.problems import problem
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.replica import Replica
 from allotd.events.errors import Invalid, Unavailable
-from allotd.events.versions import WRITTEN
+from allotd.events.headers import WRITTEN
 
 ROLE = "Allotd-Role"
 

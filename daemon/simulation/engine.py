@@ -14,7 +14,7 @@ from allotd.daemon.simulation.scenarios import Scenario
 from allotd.daemon.simulation.workload import SOURCE, Workload
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import DAEMON, Data
-from allotd.events.decisions import RULES, JobPlaced
+from allotd.events.decisions import EDITION, JobPlaced
 from allotd.events.facts import AllocationEnded, AllocationStatus, Outcome
 from allotd.events.record import Record
 from allotd.events.times import TICK
@@ -37,7 +37,7 @@ class Simulation:
         """Gangs are measured by `topology`, whatever the scenario's config has."""
         steps = chain(scenario.configs, scenario.cluster, workload.work)
         self.state = Projection()
-        self.state.rules = RULES
+        self.state.edition = EDITION
         self._name, self._scripts, self._stop_seconds = (
             scenario.name,
             workload.scripts,

@@ -15,7 +15,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 from allotd.daemon.slurm.messages import Failure
 from allotd.events.errors import Invalid, NotFound, Overloaded, Unavailable, refusal_for
-from allotd.events.versions import API_VERSION, VERSION_HEADER, WRITTEN
+from allotd.events.headers import WRITTEN
 
 Json = dict[str, Any]
 Event = tuple[str, str, Json]
@@ -33,7 +33,7 @@ class Daemon:
         urls, self.token = _credentials()
         self.urls = list(map(_checked, urls))
         self.ca_file = os.environ.get("ALLOTD_CA_FILE") or None
-        self._headers = {"Authorization": f"Bearer {self.token}", VERSION_HEADER: str(API_VERSION)}
+        self._headers = {"Authorization": f"Bearer {self.token}"}
         self._connection: http.client.HTTPConnection | None = None
 
     @cached_property

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from allotd.events import limits
 from allotd.events.config import CLUSTER
 from allotd.events.data import DAEMON
-from allotd.events.decisions import RULES, ClockStepped, RulesAdopted
+from allotd.events.decisions import EDITION, ClockStepped, RulesAdopted
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, Refusal
 from allotd.events.log.store import Entry
@@ -41,7 +41,7 @@ class PendingCommit:
     def add_decisions(self, decisions: Sequence[Event]) -> list[str]:
         """They come first in a commit. Illegal ones are left out, and what is wrong is returned."""
         pending, faults = PendingState(self._state), list[str]()
-        pending.rules = RULES
+        pending.edition = EDITION
         for decision in decisions:
             self._adopt_rules()
             record = self._record(decision, DAEMON, DAEMON)
@@ -111,8 +111,8 @@ class PendingCommit:
 
     def _adopt_rules(self) -> None:
         # Not at the start: a newer version that has only read a log leaves it as it was.
-        if not self.records and self._state.rules < RULES:
-            event = Event(CLUSTER, RulesAdopted(RULES))
+        if not self.records and self._state.edition < EDITION:
+            event = Event(CLUSTER, RulesAdopted(EDITION))
             self._push(self._record(event, DAEMON, DAEMON), event)
 
     def _record(self, event: Event, source: str, principal: str) -> Record[Any]:

@@ -3,10 +3,11 @@
 import math
 from collections.abc import Iterator
 
-from allotd.events import decisions, limits
+from allotd.events import decisions
 from allotd.events.commands import NodeCordoned
 from allotd.events.record import Record
 from allotd.projections.audit.pending import PendingState
+from allotd.projections.editions import Bounds
 
 _ROUNDING_SECONDS = 0.001
 
@@ -48,8 +49,8 @@ def node_is_gone(pending: PendingState, record: Record[decisions.NodeArchived]) 
 
 def node_is_faulty(pending: PendingState, record: Record[NodeCordoned]) -> Iterator[str]:
     node = pending.state.nodes.get(record.subject)
-    if node is None or node.failed_starts < limits.FAILED_STARTS:
-        yield f"fewer than {limits.FAILED_STARTS} starts in a row failed on node {record.subject}"
+    if node is None or node.failed_starts < Bounds.FAILED_STARTS:
+        yield f"fewer than {Bounds.FAILED_STARTS} starts in a row failed on node {record.subject}"
 
 
 def token_may_change(
@@ -66,8 +67,8 @@ def token_may_change(
 
 
 def edition_rises(pending: PendingState, record: Record[decisions.RulesAdopted]) -> Iterator[str]:
-    if record.data.edition <= pending.rules:
-        yield f"the log is already under edition {pending.rules}"
+    if record.data.edition <= pending.edition:
+        yield f"the log is already under edition {pending.edition}"
 
 
 def step_is_in_the_log(

@@ -1,43 +1,35 @@
-"""Runs every constraint's audit on a placement."""
+"""Checks that a task is on a node that its spec allows.
+
+Each reads the job's spec and the node, and none calls the scheduler's `constraints/`, so that it
+catches their bugs.
+"""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from allotd.events.codec import to_plain
 from allotd.events.commands import Task
 from allotd.events.decisions import JobPlaced
+from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.record import Record
+from allotd.events.rules import Terms
+from allotd.events.selectors import allows, tolerating
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.constraints import CONSTRAINTS
-from allotd.projections.constraints.base import NodeConstraint
+from allotd.projections.editions import Bounds, Since, in_force
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 
-
-def of_placements(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
-    nodes, job = pending.state.nodes, pending.state.jobs[record.subject]
-    counts = Counter((e.node, e.task) for e in record.data.allocations if e.node in nodes)
-    kinds = [kind for kind in CONSTRAINTS if pending.rules >= kind.AUDITED_SINCE]
-    first = pending.placed_on.get(job.id)
-    by_node: dict[str, dict[str, int]] = {}
-    for (id, group), count in counts.items():
-        by_node.setdefault(id, {})[group] = count
-        placed = _Placed(pending, job, job.group(group).task, nodes[id], group, by_node[id], first)
-        for kind in kinds:
-            yield from kind.audit(placed)
-        first = first or id
-
-
-def of_slot(pending: PendingState, job: Job, group: str, node: Node) -> Iterator[str]:
-    """The job's other tasks may move before the slot is used, so only the node is judged."""
-    placed = _Placed(pending, job, job.group(group).task, node, group, {group: 1}, None)
-    for kind in CONSTRAINTS:
-        if issubclass(kind, NodeConstraint):
-            yield from kind.audit(placed)
+_FIELDS_OF_PROTOCOL_2 = {
+    *("error", "mounts", "environment", "script", "upload", "token", "interactive"),
+    *("idle", "overwrite", "stop_signal", "grace", "warning"),
+}
 
 
 @dataclass(slots=True)
-class _Placed:
+class Placed:
+    """The tasks of one group that a decision puts on one node."""
+
     pending: PendingState
     job: Job
     task: Task
@@ -70,3 +62,119 @@ class _Placed:
             return []
         attempts = reversed(state.attempts[self.job.id].values())
         return (state.nodes[each.node] for each in attempts if each.live and each.node)
+
+
+def of_placements(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
+    nodes, job = pending.state.nodes, pending.state.jobs[record.subject]
+    counts = Counter((e.node, e.task) for e in record.data.allocations if e.node in nodes)
+    audits = in_force(OF_NODES + OF_GANGS, pending.edition)
+    first = pending.placed_on.get(job.id)
+    by_node: dict[str, dict[str, int]] = {}
+    for (id, group), count in counts.items():
+        by_node.setdefault(id, {})[group] = count
+        placed = Placed(pending, job, job.group(group).task, nodes[id], group, by_node[id], first)
+        for audit in audits:
+            yield from audit(placed)
+        first = first or id
+
+
+def of_slot(pending: PendingState, job: Job, group: str, node: Node) -> Iterator[str]:
+    """The job's other tasks may move before the slot is used, so only the node is judged."""
+    placed = Placed(pending, job, job.group(group).task, node, group, {group: 1}, None)
+    for audit in in_force(OF_NODES, pending.edition):
+        yield from audit(placed)
+
+
+def meets(node: Node, terms: Terms) -> bool:
+    return not terms or any(
+        all(each.holds(node.labels.get(each.label) if each.label else node.id) for each in term)
+        for term in terms
+    )
+
+
+def cluster(placed: Placed) -> Iterator[str]:
+    if placed.node.cluster != placed.job.cluster:
+        yield f"node {placed.node.id} and job {placed.job.id} are of different clusters"
+
+
+def selector(placed: Placed) -> Iterator[str]:
+    for label, values in (placed.task.selector or {}).items():
+        if not allows(label, values, placed.node.labels.get(label)):
+            yield f"node {placed.node.id} does not match the selector of {placed.name}"
+
+
+def affinity(placed: Placed) -> Iterator[str]:
+    if not meets(placed.node, placed.task.affinity):
+        yield f"node {placed.node.id} does not meet the affinity of {placed.name}"
+
+
+def node_names(placed: Placed) -> Iterator[str]:
+    task, id = placed.task, placed.node.id
+    if id in task.exclude or (task.nodes and id not in task.nodes):
+        yield f"the `nodes` or `exclude` of {placed.name} rule out node {id}"
+
+
+def taints(placed: Placed) -> Iterator[str]:
+    for taint in placed.node.taints:
+        if tolerating(taint).isdisjoint(placed.task.tolerations):
+            yield f"{placed.name} does not tolerate the taint {taint} of node {placed.node.id}"
+
+
+def container_engine(placed: Placed) -> Iterator[str]:
+    if placed.task.image and placed.node.labels.get(ENGINE_LABEL) == "none":
+        yield f"node {placed.node.id} has no container engine"
+
+
+def runs_as(placed: Placed) -> Iterator[str]:
+    job, user = placed.job, placed.node.labels.get(ONLY_USER_LABEL)
+    if user is not None and not job.by_admin and user != (job.user or job.host_user or ""):
+        yield f"node {placed.node.id} runs only the jobs of {user}"
+
+
+def within(placed: Placed) -> Iterator[str]:
+    """A node's label can change under running tasks, so it is enough to join one of them."""
+    if not (label := placed.job.spec.within):
+        return
+    value, joins = placed.node.labels.get(label), True
+    for other in placed.other_nodes():
+        if joins := other.labels.get(label) == value:
+            break
+    if value is None or not joins:
+        yield f"job {placed.job.id} would not be within one {label}"
+
+
+def max_per_node(placed: Placed) -> Iterator[str]:
+    if (most := placed.task.max_per_node) and placed.tasks_on_node() > most:
+        yield f"node {placed.node.id} would pass the max_per_node of {most} of {placed.name}"
+
+
+def job_max_per_node(placed: Placed) -> Iterator[str]:
+    if (most := placed.job.spec.max_per_node) and placed.tasks_on_node(any_group=True) > most:
+        yield f"node {placed.node.id} would pass the max_per_node of job {placed.job.id}"
+
+
+def agent_version(placed: Placed) -> Iterator[str]:
+    task, node = placed.task, placed.node
+    said = node.labels.get(AGENT_VERSION_LABEL, "")
+    protocol = int(said) if said.isdecimal() and len(said) < 10 else None
+    if placed.pending.edition >= Since.OLDER_AGENT_GETS_NO_TASKS:
+        is_too_old = protocol is not None and protocol < Bounds.AGENT_PROTOCOL
+    elif is_too_old := ENGINE_LABEL in node.labels and (protocol or 1) < 2:
+        used = (to_plain(task) | to_plain(placed.job.spec)).keys()
+        is_too_old = bool(used & _FIELDS_OF_PROTOCOL_2 or (task.image and "entrypoint" in used))
+    if is_too_old:
+        yield f"the agent of node {node.id} is too old for {placed.name}"
+
+
+_Audits = tuple[Callable[[Placed], Iterator[str]], ...]
+OF_NODES: _Audits = (
+    cluster,
+    selector,
+    affinity,
+    node_names,
+    taints,
+    container_engine,
+    agent_version,
+    runs_as,
+)
+OF_GANGS: _Audits = (within, max_per_node, job_max_per_node)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from allotd.events import limits
 from allotd.events.config import Config
 from allotd.events.decisions import (
     AllocationDismissed,
@@ -16,6 +15,7 @@ from allotd.events.times import TICK, TICKS
 from allotd.projections.audit.jobs import is_eligible, least_demand
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.audit.tasks import has_a_restart, has_overrun
+from allotd.projections.editions import Bounds
 from allotd.projections.fit.fair_share import ReclaimCheck, staying, within_guarantee
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
@@ -53,8 +53,8 @@ def was_refused(pending: PendingState, record: Record[AllocationRestored]) -> It
         yield f"no eviction of {record.subject} was refused"
     elif until and allocation.refusal.collateral:
         yield f"{record.subject} was left only because of another, and may not be spared"
-    elif until and until.timestamp() > record.recorded + limits.SPARED_SECONDS + TICKS:
-        yield f"{record.subject} would be spared for over {limits.SPARED_SECONDS} s"
+    elif until and until.timestamp() > record.recorded + Bounds.SPARED_SECONDS + TICKS:
+        yield f"{record.subject} would be spared for over {Bounds.SPARED_SECONDS} s"
 
 
 def dismissal_has_a_cause(

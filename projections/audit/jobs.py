@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from allotd.events import decisions, limits
+from allotd.events import decisions
 from allotd.events.record import Record
 from allotd.events.times import TICK, TICKS
 from allotd.projections.audit.pending import PendingState
+from allotd.projections.editions import Bounds
 from allotd.projections.state.jobs import Group, Job
 from allotd.projections.state.totals import Totals
 
@@ -71,8 +72,8 @@ def has_a_retry(pending: PendingState, record: Record[decisions.JobRetrying]) ->
         yield f"job {job.id} has no failure {retry.failures} to answer"
     elif retry.failures > job.spec.retries:
         yield f"job {job.id} has used its {job.spec.retries} retries"
-    if retry.not_before.timestamp() > record.recorded + limits.RETRY_BACKOFF_SECONDS + TICKS:
-        yield f"job {job.id} would wait over {limits.RETRY_BACKOFF_SECONDS} s for its retry"
+    if retry.not_before.timestamp() > record.recorded + Bounds.RETRY_BACKOFF_SECONDS + TICKS:
+        yield f"job {job.id} would wait over {Bounds.RETRY_BACKOFF_SECONDS} s for its retry"
 
 
 def gang_is_broken(pending: PendingState, record: Record[decisions.JobRequeued]) -> Iterator[str]:
@@ -89,7 +90,7 @@ def gang_is_broken(pending: PendingState, record: Record[decisions.JobRequeued])
 
 def is_disrupted(pending: PendingState, record: Record[decisions.JobHeld]) -> Iterator[str]:
     if _job(pending, record).disruptions.exhausted != record.data.cause:
-        yield f"job {record.subject} has not met {record.data.cause} {limits.DISRUPTIONS} times"
+        yield f"job {record.subject} has not met {record.data.cause} {Bounds.DISRUPTIONS} times"
 
 
 def success_is_whole(pending: PendingState, record: Record[decisions.JobFinished]) -> Iterator[str]:

@@ -7,9 +7,9 @@ from allotd.events.decisions import JobPlaced
 from allotd.events.record import Record
 from allotd.events.rules import Spread
 from allotd.events.selectors import tolerating
+from allotd.projections.audit.constraints import meets
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.audit.tallies import Nodes, domain_of
-from allotd.projections.constraints.nodes import meets
 from allotd.projections.state.census import Profile
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node

@@ -41,7 +41,7 @@ class PendingState:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.rules = state.rules
+        self.edition = state.edition
         self.admitted: set[str] = set()
         self.paused: set[str] = set()
         """Jobs that were put on hold, or told to wait before a retry."""
@@ -108,7 +108,7 @@ class PendingState:
             case NodeCordoned() | decisions.NodeLost():
                 self.cordoned.add(subject)
             case decisions.RulesAdopted(edition=edition):
-                self.rules = edition
+                self.edition = edition
 
     def placement_in(self, job: Job, slot: Slot) -> Placement:
         size = job.group(slot.task).task.resources

@@ -12,7 +12,6 @@ from allotd.events.record import Record
 from allotd.events.times import describe_duration
 from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.checks.lookups import Lookups
-from allotd.projections.constraints.nodes import is_old_agent
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, build_queues, longest_time_limit
@@ -123,10 +122,6 @@ class CommandChecker:
     def job_signalled(self, record: Record[commands.JobSignalled]) -> None:
         self._refuse_pods(record, "use `kubectl exec`")
         self.tasks_exist(record)
-        attempts = self._state.attempts.get(record.subject, {}).values()
-        for node in {each.node or "" for each in attempts if each.active}:
-            if is_old_agent(self._state.nodes[node].labels):
-                raise Unprocessable(f"the agent of node {node} is too old to send signals")
 
     def job_cancelled(self, record: Record[commands.JobCancelled]) -> None:
         job = self._state.jobs.get(record.subject)

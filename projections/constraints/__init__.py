@@ -1,7 +1,7 @@
 """Placement constraints: which nodes a task may use, whatever their free room.
 
-To add one, subclass `NodeConstraint` or `GangConstraint` and list it in `CONSTRAINTS`. Rules
-about the tasks of other jobs are in `neighbours.py`.
+To add one, subclass `NodeConstraint` or `GangConstraint` and list it in `CONSTRAINTS`, and give it
+a check in `audit/constraints.py`. Rules about the tasks of other jobs are in `neighbours.py`.
 """
 
 from allotd.projections.constraints.base import Constraint

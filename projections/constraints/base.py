@@ -1,6 +1,6 @@
 """What every constraint provides."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 from msgspec import Struct
@@ -30,30 +30,11 @@ class Peers(Protocol):
         """How many tasks of the group, or of all groups, each node has."""
 
 
-class Placed(Protocol):
-    """The tasks of one group that a decision puts on one node, as the audit sees them."""
-
-    job: Job
-    task: Task
-    node: Node
-
-    @property
-    def name(self) -> str: ...
-
-    def tasks_on_node(self, *, any_group: bool = False) -> int:
-        """These tasks, and the group's others that are there."""
-
-    def other_nodes(self) -> Iterable[Node]:
-        """Nodes that the job is on already."""
-
-
 class Constraint(Struct, frozen=True, cache_hash=True, gc=False):
     """An immutable value. It is part of the task's class, and so of the key of every cache."""
 
     NAME: ClassVar[str]
     """What `why` counts the nodes that fail it under."""
-    AUDITED_SINCE: ClassVar[int] = 2
-    """The first edition of the rules that checks it."""
 
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:
@@ -62,15 +43,6 @@ class Constraint(Struct, frozen=True, cache_hash=True, gc=False):
 
     def explain(self, nodes: list[Node], which: str) -> Obstacle | None:
         """Why none of these nodes will ever do. `which` is the noun for one of them."""
-        raise NotImplementedError
-
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        """What is wrong with a logged placement.
-
-        It reads the job's spec and the node. It must not call `of` or `filter`, so that it can
-        catch their bugs.
-        """
         raise NotImplementedError
 
 

@@ -1,10 +1,10 @@
 """Constraints on where a job's tasks are in relation to each other."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Self
 
 from allotd.events.commands import Task
-from allotd.projections.constraints.base import GangConstraint, Obstacle, Peers, Placed
+from allotd.projections.constraints.base import GangConstraint, Obstacle, Peers
 from allotd.projections.constraints.labels import LabelIndex, NodeMask
 from allotd.projections.constraints.nodes import describe_labels
 from allotd.projections.state.jobs import Job
@@ -39,18 +39,6 @@ class Within(GangConstraint, frozen=True):
             {"filter": self.NAME, "label": self.label},
         )
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        """A node's label can change under running tasks, so it is enough to join one of them."""
-        if not (label := placed.job.spec.within):
-            return
-        value, joins = placed.node.labels.get(label), True
-        for other in placed.other_nodes():
-            if joins := other.labels.get(label) == value:
-                break
-        if value is None or not joins:
-            yield f"job {placed.job.id} would not be within one {label}"
-
     @property
     def phrase(self) -> str:
         return f"within one {self.label}"
@@ -79,11 +67,6 @@ class MaxPerNode(GangConstraint, frozen=True):
     def explain(self, nodes: list[Node], which: str) -> None:
         """Any node can take the first task."""
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        if (most := placed.task.max_per_node) and placed.tasks_on_node() > most:
-            yield f"node {placed.node.id} would pass the max_per_node of {most} of {placed.name}"
-
     @property
     def phrase(self) -> str:
         return "under its `max_per_node`"
@@ -102,8 +85,3 @@ class JobMaxPerNode(MaxPerNode, frozen=True):
 
     def counted(self, group: str) -> None:
         return None
-
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        if (most := placed.job.spec.max_per_node) and placed.tasks_on_node(any_group=True) > most:
-            yield f"node {placed.node.id} would pass the max_per_node of job {placed.job.id}"

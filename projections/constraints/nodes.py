@@ -1,16 +1,20 @@
 """Constraints that depend only on a node's labels and taints."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Self
 
-from allotd.events.codec import to_plain
 from allotd.events.commands import Requirement, Task
-from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
+from allotd.events.facts import (
+    AGENT_VERSION_LABEL,
+    ENGINE_LABEL,
+    ONLY_USER_LABEL,
+    is_earlier_protocol,
+)
 from allotd.events.pods import CLUSTER_LABEL
 from allotd.events.rules import Terms
-from allotd.events.selectors import allows, matching, tolerating
-from allotd.projections.constraints.base import NodeConstraint, Obstacle, Placed
+from allotd.events.selectors import matching, tolerating
+from allotd.projections.constraints.base import NodeConstraint, Obstacle
 from allotd.projections.constraints.labels import LabelIndex, NodeMask
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
@@ -39,17 +43,11 @@ class Cluster(NodeConstraint, frozen=True):
             problem, change = f"every {which} takes only Kubernetes' pods", "an agent joins"
         return Obstacle(problem, change, {"filter": self.NAME})
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        if placed.node.cluster != placed.job.cluster:
-            yield f"node {placed.node.id} and job {placed.job.id} are of different clusters"
-
 
 class Selector(NodeConstraint, frozen=True):
     """One label of a task's `selector`."""
 
     NAME = "selector"
-    AUDITED_SINCE = 1
 
     label: str
     values: tuple[str, ...]
@@ -81,12 +79,6 @@ class Selector(NodeConstraint, frozen=True):
         change = "such a node joins, or the job is submitted with another selector"
         return Obstacle(problem, change, numbers)
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        for label, values in (placed.task.selector or {}).items():
-            if not allows(label, values, placed.node.labels.get(label)):
-                yield f"node {placed.node.id} does not match the selector of {placed.name}"
-
 
 class Affinity(NodeConstraint, frozen=True):
     """A node must meet all the requirements of any one term."""
@@ -115,11 +107,6 @@ class Affinity(NodeConstraint, frozen=True):
         change = "such a node joins, or the job is submitted with another `affinity`"
         problem = f"its affinity asks for {terms}, and no {which} has that"
         return Obstacle(problem, change, {"filter": self.NAME})
-
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        if not meets(placed.node, placed.task.affinity):
-            yield f"node {placed.node.id} does not meet the affinity of {placed.name}"
 
 
 class NodeNames(NodeConstraint, frozen=True):
@@ -151,18 +138,11 @@ class NodeNames(NodeConstraint, frozen=True):
         change = "such a node joins, or the job is submitted with other `nodes` or `exclude`"
         return Obstacle(problem, change, {"filter": self.NAME})
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        task, id = placed.task, placed.node.id
-        if id in task.exclude or (task.nodes and id not in task.nodes):
-            yield f"the `nodes` or `exclude` of {placed.name} rule out node {id}"
-
 
 class Tolerations(NodeConstraint, frozen=True):
     """Every task has this one, since a taint keeps out all that do not tolerate it."""
 
     NAME = "taint"
-    AUDITED_SINCE = 1
 
     tolerated: tuple[str, ...]
 
@@ -181,12 +161,6 @@ class Tolerations(NodeConstraint, frozen=True):
             "a taint is removed, or the job is submitted with it among its `tolerations`",
             {"filter": self.NAME, "values": taints},
         )
-
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        for taint in placed.node.taints:
-            if tolerating(taint).isdisjoint(placed.task.tolerations):
-                yield f"{placed.name} does not tolerate the taint {taint} of node {placed.node.id}"
 
     def _untolerated(self, taints: Iterable[str]) -> list[str]:
         tolerated = set(self.tolerated)
@@ -212,45 +186,23 @@ class ContainerEngine(NodeConstraint, frozen=True):
             {"filter": self.NAME},
         )
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        if placed.task.image and placed.node.labels.get(ENGINE_LABEL) == "none":
-            yield f"node {placed.node.id} has no container engine"
-
 
 class AgentVersion(NodeConstraint, frozen=True):
-    """Keeps a task off the agents that are too old to be told how to run it."""
+    """Every task has this one, since an agent of an earlier protocol might run it wrongly."""
 
     NAME = "old_agent"
 
-    edition: int
-
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:
-        spec = job.spec
-        stops = spec.stop_signal or spec.warning or spec.grace is not None
-        return (cls(2),) if stops or task.needs_later_agent else ()
+        return (cls(),)
 
     def filter(self, labels: LabelIndex) -> NodeMask:
-        agents = labels.mask(labels.rows_by_value(ENGINE_LABEL).values())
         versions = labels.rows_by_value(AGENT_VERSION_LABEL).items()
-        recent = (rows for said, rows in versions if _edition(said) >= self.edition)
-        return ~agents | labels.mask(recent)
+        return ~labels.mask(rows for said, rows in versions if is_earlier_protocol(said))
 
     def explain(self, nodes: list[Node], which: str) -> Obstacle:
-        problem = f"it needs a newer agent than any {which} has"
+        problem = f"the agent of every {which} is older than the daemon, and gets no new tasks"
         return Obstacle(problem, "an agent is upgraded", {"filter": self.NAME})
-
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        task, labels = placed.task, placed.node.labels
-        if not is_old_agent(labels):
-            return
-        fields = ["error", "mounts", "environment", "script", "upload", "token", "interactive"]
-        fields += ["idle", "overwrite", "stop_signal", "grace", "warning"]
-        fields += ["entrypoint"] if task.image else []
-        if not (to_plain(task) | to_plain(placed.job.spec)).keys().isdisjoint(fields):
-            yield f"the agent of node {placed.node.id} is too old for {placed.name}"
 
 
 class RunsAs(NodeConstraint, frozen=True):
@@ -278,23 +230,6 @@ class RunsAs(NodeConstraint, frozen=True):
             {"filter": self.NAME, "label": ONLY_USER_LABEL, "values": users},
         )
 
-    @staticmethod
-    def audit(placed: Placed) -> Iterator[str]:
-        job, user = placed.job, placed.node.labels.get(ONLY_USER_LABEL)
-        if user is not None and not job.by_admin and user != (job.user or job.host_user or ""):
-            yield f"node {placed.node.id} runs only the jobs of {user}"
-
-
-def meets(node: Node, terms: Terms) -> bool:
-    return not terms or any(
-        all(each.holds(node.labels.get(each.label) if each.label else node.id) for each in term)
-        for term in terms
-    )
-
-
-def is_old_agent(labels: dict[str, str]) -> bool:
-    return ENGINE_LABEL in labels and _edition(labels.get(AGENT_VERSION_LABEL, "")) < 2
-
 
 def describe_labels(nodes: Iterable[Node]) -> str:
     labels = {label for node in nodes for label in node.labels}
@@ -314,7 +249,3 @@ def _meeting(requirement: Requirement, labels: LabelIndex) -> NodeMask:
 def describe_requirement(requirement: Requirement) -> str:
     words = requirement.label or "id", requirement.operator.replace("_", " ")
     return " ".join([*words, some(requirement.values, "/")]).rstrip()
-
-
-def _edition(label: str) -> int:
-    return int(label) if label.isdecimal() and len(label) < 10 else 1

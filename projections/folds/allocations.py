@@ -19,6 +19,7 @@ from allotd.events.facts import (
     EvictionRefused,
 )
 from allotd.events.record import Applied, Record
+from allotd.projections.editions import Since
 from allotd.projections.state.allocations import Allocation, Verdict
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import Node
@@ -76,7 +77,8 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     if not record.newer_than(allocation.end):
         return "superseded"
     allocation.end = record
-    allocation.node_fault = state.rules >= 2 and record.data.reason == NODE_FAULT
+    is_spared = state.edition >= Since.NODE_FAULT_IS_NO_FAILURE
+    allocation.node_fault = is_spared and record.data.reason == NODE_FAULT
     state.recompute_allocation(allocation)
     job = state.jobs.get(allocation.job or "")
     if job and allocation.node and record.data.outcome == "failed" and not allocation.dismissal:

@@ -49,7 +49,7 @@ def token_revoked(state: State, record: Record[TokenRevoked]) -> Applied:
 
 
 def rules_adopted(state: State, record: Record[RulesAdopted]) -> Applied:
-    state.rules = record.data.edition
+    state.edition = record.data.edition
     return "applied"
 
 

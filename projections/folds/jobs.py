@@ -18,6 +18,7 @@ from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.facts import ONLY_USER_LABEL
 from allotd.events.indices import parse_indices
 from allotd.events.record import Applied, Record
+from allotd.projections.editions import Since
 from allotd.projections.folds import tasks
 from allotd.projections.folds.allocations import Fold, dismiss, find_or_add
 from allotd.projections.folds.dependencies import depend, release_dependants
@@ -217,7 +218,11 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         least += task.min_available
     queue = state.queues.get(spec.queue)
     not_before = spec.not_before.instant(record.recorded) if spec.not_before else 0
-    is_admins = token.data.role == "admin" if token else state.rules < 2
+    is_admins = (
+        token.data.role == "admin"
+        if token
+        else state.edition < Since.JOB_WITHOUT_TOKEN_IS_NO_ADMINS
+    )
     return Job(
         id=record.subject,
         submission=record,
@@ -247,9 +252,10 @@ def _host_user(state: State, allocation_id: str) -> str | None:
 def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, time: float) -> None:
     job.outcome, job.message, job.finished = outcome, message, time
     state.footprints.count_unfinished(job.owner, job.excess_bytes, -1)
-    for allocation in state.attempts_of(job.id) if state.rules >= 2 else ():
-        if not (allocation.end or allocation.stop_requested):
-            allocation.job_finished_at = time
+    if state.edition >= Since.STOP_OF_FINISHED_JOB_IS_NO_FAILURE:
+        for allocation in state.attempts_of(job.id):
+            if not (allocation.end or allocation.stop_requested):
+                allocation.job_finished_at = time
     if queue := state.queues.get(job.queue):
         queue.open_jobs -= 1
     if job.reserved:

@@ -7,6 +7,7 @@ from allotd.events.data import DAEMON
 from allotd.events.decisions import NodeArchived, NodeLost, NodeReturned
 from allotd.events.facts import AllocationReported, NodeRegistered, NodeRemoved, NodeUpdated
 from allotd.events.record import Applied, Record, Removal
+from allotd.projections.editions import Since
 from allotd.projections.folds import allocations
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import FIELDS, Node
@@ -70,7 +71,7 @@ def lost(state: State, record: Record[NodeLost]) -> Applied:
     if node := state.nodes.get(record.subject):
         node.silent, node.fell_silent = True, record.time
         for allocation in node.allocations.values():
-            if state.rules >= 2 and allocation.live:
+            if state.edition >= Since.LOSS_IS_A_DISRUPTION and allocation.live:
                 allocations.disrupt(state, allocation, "lost")
             allocation.lost_on = node.id
             # A report from a clock that runs ahead must not keep it alive.

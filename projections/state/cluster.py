@@ -49,7 +49,7 @@ class State:
     def __init__(self) -> None:
         self.seq = 0
         self.recorded = 0.0
-        self.rules = 1
+        self.edition = 1
         """The edition of the folds and checks that the next record comes under."""
         self.config = Config()
         self.file_config: Config | None = None

@@ -90,6 +90,8 @@ class NodeView(Struct):
     address: str | None
     device_groups: tuple[tuple[int, ...], ...] = ()
     health_problem: str | None = None
+    old_agent: bool = False
+    """Its agent speaks an earlier protocol, so it keeps its tasks but gets no new ones."""
 
 
 class WindowView(Struct):

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from allotd.events.commands import Dependency, JobSubmitted
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, TokenIssued
-from allotd.events.facts import AllocationEnded
+from allotd.events.facts import AGENT_VERSION_LABEL, AllocationEnded, is_earlier_protocol
 from allotd.events.hostlists import natural
 from allotd.events.indices import format_indices
 from allotd.events.pods import name_in
@@ -71,6 +71,7 @@ def node_view(node: Node) -> views.NodeView:
         address=node.address,
         device_groups=node.device_groups,
         health_problem=node.health_problem or None,
+        old_agent=is_earlier_protocol(node.labels.get(AGENT_VERSION_LABEL, "")),
     )
 
 

@@ -2,10 +2,8 @@
 
 import pytest
 
-from allotd.events.versions import AGENT_HEADER, UPGRADED_AGENT
+from allotd.events.headers import AGENT_HEADER
 from tests.harness import event, path
-
-RELEASED = {"container.engine": "none"}
 
 
 async def poll(cluster, agent, **query):
@@ -31,9 +29,6 @@ async def test_the_first_to_poll_has_the_node_before_it_registers(cluster):
         ({"agent.id": "a"}, "a", 200),
         ({"agent.id": "a"}, "b", 409),
         ({"agent.id": "a"}, None, 409),
-        (RELEASED, None, 200),
-        (RELEASED, f"{UPGRADED_AGENT}a", 200),
-        (RELEASED, "b", 409),
         ({}, "b", 200),
     ],
 )

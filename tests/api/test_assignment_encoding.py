@@ -1,9 +1,9 @@
-"""The compact form of a node's list, and the form that 0.1.0 reads."""
+"""The two forms of a node's list."""
 
 import asyncio
 
 from allotd.api.client import Client
-from allotd.events.versions import VERSION_HEADER
+from allotd.events.headers import COMPACT_HEADER
 from tests.harness import event, node, path
 
 LIST = path("nodes", "n1", "assignments")
@@ -18,7 +18,7 @@ def submitted(name, count=1, **task):
 
 async def test_the_compact_form_has_each_spec_once(cluster):
     await cluster.step(node("n1", cpu=101), submitted("a", 100, env=BULKY), submitted("b"))
-    answer = await cluster.request("GET", LIST, headers={VERSION_HEADER: "2"})
+    answer = await cluster.request("GET", LIST, headers={COMPACT_HEADER: "2"})
     assert len(answer.body) < 300_000
     async with Client(cluster.url, cluster.token) as client:
         items = (await client.assignments("n1")).items
@@ -27,7 +27,7 @@ async def test_the_compact_form_has_each_spec_once(cluster):
     ]
 
 
-async def test_a_caller_that_says_no_version_gets_only_released_fields(cluster):
+async def test_the_plain_form_has_each_tasks_whole_spec(cluster):
     await cluster.step(
         node("n1", cpu=5),
         submitted("bulky", 3, env=BULKY),
@@ -39,17 +39,12 @@ async def test_a_caller_that_says_no_version_gets_only_released_fields(cluster):
     assert not [item for item in listing["items"] if "spec_index" in item]
     assert {item["job"]: item["spec"] for item in listing["items"]} == {
         "bulky": {"resources": {"cpu": 1}, "count": 3, "env": BULKY},
-        "plain": {"resources": {"cpu": 1}, "command": ["sh", "f"]},
-        "boxed": None,
+        "plain": {"resources": {"cpu": 1}, "entrypoint": ["sh"], "command": ["f"]},
+        "boxed": {"resources": {"cpu": 1}, "entrypoint": ["sh"], "image": "debian"},
     }
 
 
-async def test_a_version_that_is_no_number_is_refused(cluster):
-    answer = await cluster.request("GET", LIST, headers={VERSION_HEADER: "new"})
-    assert (answer.status, VERSION_HEADER in answer.json["detail"]) == (400, True)
-
-
-async def test_the_released_form_is_sent_in_bounded_memory(server):
+async def test_the_plain_form_is_sent_in_bounded_memory(server):
     await server.post(node("n1", cpu=400), submitted("a", 400, env=BULKY))
     await server.settle()
     before = server.peak_memory()
@@ -60,13 +55,3 @@ async def test_the_released_form_is_sent_in_bounded_memory(server):
 
     assert min(await asyncio.gather(size(), size())) > 100e6
     assert server.peak_memory() - before < 30e6
-
-
-async def test_an_entrypoint_keeps_a_container_off_agents_that_are_too_old(cluster):
-    old = {"container.engine": "podman"}
-    await cluster.step(node("n1", old, cpu=2), submitted("j", entrypoint=["sh"], image="debian"))
-    assert "old_agent" in str(await cluster.get(path("jobs", "j", "why")))
-    await cluster.step(submitted("plain", entrypoint=["sh"]))
-    await cluster.step(node("n2", {**old, "agent.version": "2"}, cpu=1))
-    placed = {each["job"]: each["node"] for each in await cluster.items("/v1/allocations")}
-    assert placed == {"plain": "n1", "j": "n2"}

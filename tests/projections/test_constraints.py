@@ -37,10 +37,7 @@ RULED_OUT = {
     nodes.NodeNames: [machine(), work({"exclude": ["n1"]})],
     nodes.Tolerations: [machine(taints=["busy"]), work()],
     nodes.ContainerEngine: [machine(labels={ENGINE_LABEL: "none"}), work({"image": "a"})],
-    nodes.AgentVersion: [
-        machine(labels={ENGINE_LABEL: "podman"}),
-        work({"image": "a", "entrypoint": ["sh"]}),
-    ],
+    nodes.AgentVersion: [machine(labels={"agent.version": "2"}), work()],
     nodes.RunsAs: [machine(labels={ONLY_USER_LABEL: "bob"}), work(user="ada")],
     gangs.Within: [*racks(), work({"count": 4}, min_available="all", within="rack")],
     gangs.MaxPerNode: [machine(), work({"count": 2, "max_per_node": 1}, min_available="all")],

@@ -60,10 +60,12 @@ class Api:
         for path, operations in document["paths"].items():
             for method, operation in operations.items():
                 self._add_operation(f"{method.upper()} {path}", operation)
-        # Only these describe the data of decisions.
-        for name, schema in document["components"]["schemas"].items():
-            if name.isalpha():
-                self._add_schema(name, schema, posted=False)
+        # Only these describe the data of decisions. No other schema's name is a promise.
+        schemas = document["components"]["schemas"]
+        for kind in schemas["EventType"]["enum"]:
+            if (name := re.sub("[._]", "", kind.title())) in schemas:
+                self._add_schema(name, schemas[name], posted=False)
+        self._add_schema("EventType", schemas["EventType"], posted=False)
 
     def broken_by(self, later):
         added = later.requires - self.requires

@@ -1,6 +1,7 @@
 """This version keeps what each release promised. docs/compatibility.md says how to add one."""
 
 import json
+import lzma
 import shutil
 
 import pytest
@@ -17,18 +18,28 @@ from allotd.events.log.sqlite import LOG_FILE
 from allotd.events.log.store import closing_store
 from allotd.events.record import decode_record
 from allotd.events.vocabulary import TYPES
+from allotd.projections.projection import Projection
+from allotd.projections.verification import violations
 from tests.harness import Cluster, node
 from tests.release import sample_sidecar, surfaces
 from tests.release.sample_log import sample_log
 from tests.release.surfaces import DUMPS, RELEASES, Api, state_lines
+from tests.replay import readable
 
 every_release = pytest.mark.parametrize(
     "release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name
 )
+LAST = max(RELEASES.iterdir())
 
 
 def missing(promised, kept):
     return sorted(set(promised) - set(kept))
+
+
+def promised_state(release):
+    """0.2.0's `state.json` lacks the fields that it added, which `state-whole.json` has."""
+    whole = release / "state-whole.json"
+    return json.loads((whole if whole.exists() else release / "state.json").read_bytes())
 
 
 def todays_api():
@@ -42,7 +53,7 @@ async def test_the_sample_log_has_every_type_of_event():
 
 @every_release
 async def test_its_log_opens_gives_the_same_state_and_takes_more(release, tmp_path):
-    expected = json.loads((release / "state.json").read_bytes())
+    expected = promised_state(release)
     async with surfaces.serving(release, tmp_path / "data") as cluster:
         answers = {route: await cluster.get(route) for route in expected}
         assert missing(state_lines(expected), state_lines(answers)) == []
@@ -51,7 +62,7 @@ async def test_its_log_opens_gives_the_same_state_and_takes_more(release, tmp_pa
 
 @every_release
 async def test_its_database_opens_gives_the_same_state_and_takes_more(release, postgres, tmp_path):
-    expected = json.loads((release / "state.json").read_bytes())
+    expected = promised_state(release)
     store = postgres.restored((DUMPS / f"{release.name}.sql").read_text())
     async with Cluster(tmp_path / "data", store=store, new_admin_token=True) as cluster:
         answers = {route: await cluster.get(route) for route in expected}
@@ -78,21 +89,35 @@ async def test_its_log_still_verifies(release, tmp_path):
     assert (verdict.faults, verdict.records) == ([], checkpoint.size)
 
 
-@every_release
-def test_nothing_is_dropped_from_its_api(release):
-    promised = Api(json.loads((release / "openapi.json").read_bytes()))
+@pytest.mark.parametrize(
+    "file",
+    sorted(RELEASES.glob("*/simulated/*.jsonl.xz")),
+    ids=lambda file: f"{file.parents[1].name}-{file.name.partition('.')[0]}",
+)
+def test_its_simulated_decisions_still_verify_and_give_the_same_states(file):
+    states = file.with_name(file.name.replace(".jsonl", ".states.json"))
+    expected, state = json.loads(lzma.decompress(states.read_bytes())), Projection()
+    for record in map(decode_record, lzma.decompress(file.read_bytes()).splitlines()):
+        assert violations(state, record) == [], record
+        state.apply(record)
+        if promised := expected.pop(str(record.seq), None):
+            found = json.loads(json.dumps(readable(state)))
+            assert missing(state_lines(promised), state_lines(found)) == [], record.seq
+    assert not expected
+
+
+def test_nothing_is_dropped_from_its_api():
+    promised = Api(json.loads((LAST / "openapi.json").read_bytes()))
     assert promised.broken_by(Api(todays_api())) == []
 
 
-@every_release
-def test_its_commands_and_flags_remain(release):
-    promised = (release / "commands.txt").read_text().splitlines()
+def test_its_commands_and_flags_remain():
+    promised = (LAST / "commands.txt").read_text().splitlines()
     assert missing(promised, surfaces.command_lines()) == []
 
 
-@every_release
-def test_its_python_names_remain(release):
-    promised = (release / "python.txt").read_text().splitlines()
+def test_its_python_names_remain():
+    promised = (LAST / "python.txt").read_text().splitlines()
     assert missing(promised, surfaces.python_lines()) == []
 
 

@@ -27,7 +27,7 @@ export class Refusal extends Error {
 /** `parts` are the path below /v1, which are encoded here. */
 export async function request(parts, query = {}, options = {}) {
   const path = [parts].flat().map(encodeURIComponent).join("/");
-  const headers = { Authorization: `Bearer ${encodeURIComponent(token.get())}`, "Allotd-Version": "2" };
+  const headers = { Authorization: `Bearer ${encodeURIComponent(token.get())}` };
   const response = await fetch(`v1/${path}${queryString(query)}`, { headers, signal: AbortSignal.timeout(PATIENCE_MS), ...options });
   if (response.ok) return response;
   const problem = await response.json().catch(() => ({ detail: `the answer was ${response.status}` }));

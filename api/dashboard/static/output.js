@@ -40,11 +40,10 @@ class TaskOutput extends HTMLElement {
   async #follow(signal) {
     for (let size = null; !signal.aborted && !this.#last?.ended; ) {
       try {
-        // An agent of 0.1.0 gives no size, so its output is read through from the start.
-        size ??= (await this.#read(Number.MAX_SAFE_INTEGER)).size ?? 0;
+        size ??= (await this.#read(Number.MAX_SAFE_INTEGER)).size;
         const end = this.#start + this.#bytes.length;
         const piece = await this.#read(Math.max(end, size - this.#pages * PAGE_BYTES), this.#last ? WAIT_SECONDS : 0);
-        size = piece.size ?? 0;
+        size = piece.size;
         this.#append(piece);
       } catch (error) {
         this.#note.textContent = `Not available: ${error.message}. Trying again.`;

@@ -17,7 +17,7 @@ _RULED_OUT = {
     "affinity": "that do not meet its affinity",
     "taint": "with a taint that it does not tolerate",
     "no_container_engine": "without podman or docker",
-    "old_agent": "whose agent is too old for this task",
+    "old_agent": "whose agent is older than the daemon",
     "other_user": "kept for another user (an agent needs root or --shared to run everyone's jobs)",
     "max_tasks": "with no room for another task",
 }

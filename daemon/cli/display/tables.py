@@ -32,7 +32,8 @@ def nodes(views: Iterable[NodeView]) -> Listing:
 
 def _notes(node: NodeView) -> tuple[str | None, ...]:
     taints = f"taints: {' '.join(node.taints)}" if node.taints else None
-    return "overcommitted" if node.overcommitted else None, node.reason, taints
+    old_agent = "gets no new tasks until its agent is upgraded" if node.old_agent else None
+    return "overcommitted" if node.overcommitted else None, node.reason, old_agent, taints
 
 
 def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:
