@@ -115,7 +115,7 @@ EVENT_TYPES: dict[type, EventType] = {
         (cluster_audit.node_is_faulty,),
     ),
     commands.NodeDrained: EventType(
-        nodes.cordoned, say.node_drained, may.ADMIN, Checker.node_exists
+        nodes.drained, say.node_drained, may.ADMIN, Checker.node_exists
     ),
     commands.NodeUncordoned: EventType(
         nodes.uncordoned, say.node_uncordoned, may.ADMIN.or_bridge, Checker.node_exists

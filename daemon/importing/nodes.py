@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from allotd.api.client import Client
 from allotd.daemon.importing.identity import KNOWN, PREFIX, content_id
 from allotd.events.commands import NodeCordoned, NodeUncordoned
+from allotd.events.cordons import CORDON_REASONS
 from allotd.events.envelope import Event
 from allotd.events.errors import NotFound
 from allotd.events.facts import NodeRegistered, NodeRemoved
-from allotd.events.parser.entries import CORDON_REASONS, IN_SEQUENCE, Entry, Reading
+from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.projections.views import NodeView
 
 _ASKED_ONE_BY_ONE = 20
@@ -23,7 +24,9 @@ async def reconcile(entries: Sequence[Entry], client: Client, reading: Reading) 
     """
     about_nodes = [entry for entry in entries if _is_from_elsewhere(entry)]
     views = await known_nodes({entry.events[0].subject for entry in about_nodes}, client)
-    cordons = {name: view.reason or "" for name, view in views.items() if _is_cordoned(view)}
+    cordons = {name: view.reason or "" for name, view in views.items() if view.status == "cordoned"}
+    # A drain is an admin's to end, even where an import cordoned the node first.
+    cordons |= {name: "" for name, view in views.items() if view.status == "draining"}
     for entry in about_nodes:
         first, *rest = entry.events
         name, events, why_not = first.subject, [first], KNOWN
@@ -60,10 +63,6 @@ def _is_from_elsewhere(entry: Entry) -> bool:
     return entry.version != IN_SEQUENCE and isinstance(
         entry.events[0].data, NodeRegistered | NodeRemoved
     )
-
-
-def _is_cordoned(view: NodeView) -> bool:
-    return view.status in ("cordoned", "draining")
 
 
 def _differs(event: Event, view: NodeView) -> bool:

@@ -12,12 +12,7 @@ from allotd.events import codec
 from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.parser.errors import ParseError, place
-from allotd.events.pods import IN_KUBERNETES
 from allotd.events.quoting import printable
-
-IN_SLURM = "in Slurm: "
-CORDON_REASONS = IN_KUBERNETES, IN_SLURM
-"""How the reason of a cordon starts, if a later import may lift it."""
 
 IN_SEQUENCE = ""
 """The version of a message that differs from an identical one only by its place in the stream."""

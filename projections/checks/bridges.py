@@ -34,7 +34,9 @@ def check(state: State, ahead: MutableMapping[Any, Any], cluster: str, event: Ev
             allowed &= (is_new or owns("allocation", id)) and (job is None or owns("job", job))
         case NodeCordoned() | NodeUncordoned() if node and node.exists and node.status != "ready":
             # A cordon or a drain that an admin set is theirs to end.
-            reason = node.cordon.data.reason if node.cordon else None
+            reason = (
+                node.cordon.data.reason if node.cordon and not node.stands(node.drain) else None
+            )
             allowed = owns("node", id) and (reason or "").startswith(IN_KUBERNETES)
         case _:
             allowed = not isinstance(data, NodeRegistered) and owns(data.ABOUT, id)

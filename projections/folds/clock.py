@@ -27,7 +27,7 @@ def stepped(state: State, record: Record[ClockStepped]) -> Applied:
     for allocation in state.allocations.values():
         allocation.clock_steps += seconds if allocation.node else 0
     for node in state.nodes.values():
-        node.cordon_steps += seconds
+        node.drain_steps += seconds
     for use in state.recent_use.values():
         use.at += seconds
     if seconds < 0:

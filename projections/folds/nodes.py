@@ -1,8 +1,11 @@
 """Folds of events about nodes."""
 
-from typing import Any
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
 
 from allotd.events.commands import NodeCordoned, NodeDrained, NodeUncordoned
+from allotd.events.cordons import CORDON_REASONS
 from allotd.events.data import DAEMON
 from allotd.events.decisions import NodeArchived, NodeLost, NodeReturned
 from allotd.events.facts import AllocationReported, NodeRegistered, NodeRemoved, NodeUpdated
@@ -11,6 +14,8 @@ from allotd.projections.editions import Since
 from allotd.projections.folds import allocations
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import FIELDS, Node
+
+_Closing = TypeVar("_Closing", NodeCordoned, NodeDrained)
 
 
 def registered(state: State, record: Record[NodeRegistered]) -> Applied:
@@ -53,16 +58,40 @@ def removed(state: State, record: Record[NodeRemoved]) -> Applied:
     return "applied" if lost or not node.exists else "superseded"
 
 
-def cordoned(state: State, record: Record[NodeCordoned | NodeDrained]) -> Applied:
+def cordoned(state: State, record: Record[NodeCordoned]) -> Applied:
     if node := state.nodes.get(record.subject):
-        node.cordon, node.cordon_steps = record, 0
+        if state.edition < Since.CORDON_AND_DRAIN_BOTH_STAND:
+            node.cordon = node.drain = None
+        node.cordon = _keeping_reason(node, node.cordon, record)
         recompute(state, node)
     return "applied"
 
 
+def drained(state: State, record: Record[NodeDrained]) -> Applied:
+    if node := state.nodes.get(record.subject):
+        if state.edition < Since.CORDON_AND_DRAIN_BOTH_STAND:
+            node.cordon = node.drain = None
+        node.drain, node.drain_steps = _keeping_reason(node, node.drain, record), 0
+        recompute(state, node)
+    return "applied"
+
+
+def _keeping_reason(
+    node: Node, former: Record[_Closing] | None, record: Record[_Closing]
+) -> Record[_Closing]:
+    """A command that is repeated without a reason keeps the one that it had.
+
+    A reason that only follows another scheduler is dropped, or that one could lift this cordon.
+    """
+    reason = former.data.reason if former and node.stands(former) else None
+    if record.data.reason or not reason or reason.startswith(CORDON_REASONS):
+        return record
+    return replace(record, data=replace(record.data, reason=reason))
+
+
 def uncordoned(state: State, record: Record[NodeUncordoned]) -> Applied:
     if node := state.nodes.get(record.subject):
-        node.cordon, node.failed_starts = None, 0
+        node.cordon, node.drain, node.failed_starts = None, None, 0
         recompute(state, node)
     return "applied"
 

@@ -37,9 +37,10 @@ class Node(Struct, gc=False):
     id: str
     registration: Record[NodeRegistered]
     removal: Record[NodeRemoved] | None = None
-    cordon: Record[NodeCordoned | NodeDrained] | None = None
-    cordon_steps: float = 0
-    """How far the daemon's clock has stepped since the cordon."""
+    cordon: Record[NodeCordoned] | None = None
+    drain: Record[NodeDrained] | None = None
+    drain_steps: float = 0
+    """How far the daemon's clock has stepped since the drain."""
     silent: bool = False
     fell_silent: float = 0
     """When it was last found to be."""
@@ -95,9 +96,9 @@ class Node(Struct, gc=False):
     @property
     def drain_deadline(self) -> float:
         """When what still runs here is moved, if it is draining."""
-        drain = self.cordon if self.status == "draining" else None
-        if drain and isinstance(drain.data, NodeDrained) and drain.data.deadline:
-            return drain.data.deadline.instant(drain.time + self.cordon_steps)
+        drain = self.drain if self.status == "draining" else None
+        if drain and drain.data.deadline:
+            return drain.data.deadline.instant(drain.time + self.drain_steps)
         return NEVER
 
     @property
@@ -120,9 +121,11 @@ class Node(Struct, gc=False):
         """Why it is cordoned or draining."""
         if self.status not in ("cordoned", "draining"):
             return None
-        cordon = self.cordon if self.cordon and not self.removed_since(self.cordon) else None
+        given = [
+            each.data.reason for each in (self.cordon, self.drain) if each and self.stands(each)
+        ]
         problem = self.health_problem and f"its health check fails: {self.health_problem}"
-        return "; ".join(filter(None, (cordon.data.reason if cordon else None, problem))) or None
+        return "; ".join(dict.fromkeys(filter(None, (*given, problem)))) or None
 
     @property
     def overcommitted(self) -> bool:
@@ -144,16 +147,19 @@ class Node(Struct, gc=False):
         """Whether it is removed, and its next registration would inherit nothing."""
         if self.exists or self.allocations or any(map(self.parks, self.sources.values())):
             return False
-        return self.cordon is None or self.removed_since(self.cordon)
+        return not (self.stands(self.cordon) or self.stands(self.drain))
 
     def derive_status(self) -> NodeStatus:
         if not self.registration.newer_than(self.removal):
             return "removed"
         if self.silent:
             return "lost"
-        if self.cordon is None or self.removed_since(self.cordon):
-            return "cordoned" if self.health_problem else "ready"
-        return "draining" if isinstance(self.cordon.data, NodeDrained) else "cordoned"
+        if self.stands(self.drain):
+            return "draining"
+        return "cordoned" if self.health_problem or self.stands(self.cordon) else "ready"
+
+    def stands(self, command: Record[Any] | None) -> bool:
+        return command is not None and not self.removed_since(command)
 
     def removed_since(self, decision: Record[Any]) -> bool:
         """Whether a later removal undoes this command or decision."""

@@ -100,7 +100,9 @@ def bridged_node(state: State, cluster: str, id: str) -> BridgedNode | None:
     node = state.nodes.get(id)
     if node is None or not node.exists:
         return None
-    cordon = None if node.status == "ready" else node.reason or ""
+    # A drain is an admin's to end, even where Kubernetes cordoned the node first.
+    reason = None if node.status == "draining" else node.reason
+    cordon = None if node.status == "ready" else reason or ""
     if node.cluster != cluster:
         return BridgedNode(id, not may_adopt(node), cordon=cordon)
     digest = node_digest(node.capacity, node.labels, node.taints, node.max_tasks)

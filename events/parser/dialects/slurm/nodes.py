@@ -5,11 +5,12 @@ from collections import Counter
 from collections.abc import Iterator
 
 from allotd.events.commands import NodeCordoned
+from allotd.events.cordons import IN_SLURM
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import NodeRegistered
 from allotd.events.parser.dialects.slurm import amounts
-from allotd.events.parser.entries import IN_SLURM, Entry
+from allotd.events.parser.entries import Entry
 from allotd.events.parser.text.source import Source
 from allotd.events.pods import NO_AGENT
 from allotd.events.quantities import GPU
