@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from allotd.events.as_of import AsOf
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event
-from allotd.events.log.checkpoint import Signer
+from allotd.events.log.checkpoint import Keyring
 from allotd.events.log.store import Store
 from allotd.events.log.tiles import Tiles
 from allotd.events.record import Receipt, Record
@@ -64,7 +64,7 @@ class Backend(Protocol):
 class Past(Protocol):
     """Earlier states, and what proves the log."""
 
-    signer: Signer
+    keys: Keyring
     tiles: Tiles
 
     async def state(self, moment: AsOf, head: int) -> Projection:

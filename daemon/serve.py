@@ -73,7 +73,9 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
         write_whole(settings.data / URL_FILE, f"{url}\n".encode())
         log.info("listening", url=url, data=str(settings.data))
 
-        past = Past(store, settings.data, lambda: writer.now())
+        past = Past(
+            store, settings.data, lambda: writer.now(), member.public_key if member else None
+        )
         stack.push_async_callback(past.close)
         writer = Writer(store, await past.recover(), clock or time.time, None if clock else uptime)
         await past.follow(writer)

@@ -39,15 +39,15 @@ class ConsistencyQuery(Query, frozen=True, kw_only=True):
 
 @routes.get("/v1/checkpoint", READERS, media=_TEXT)
 async def get_checkpoint(call: Call) -> web.Response:
-    """A signed C2SP checkpoint of the log up to its head."""
+    """A signed C2SP checkpoint of the log up to its head. A daemon without the key gives 503."""
     past, size = call.services.past, call.backend.state.seq
-    return web.Response(text=past.signer.sign(size, await past.tiles.hash((0, size))))
+    return web.Response(text=past.keys.signer().sign(size, await past.tiles.hash((0, size))))
 
 
 @routes.get("/v1/checkpoint/key", READERS, media=_TEXT)
 async def get_checkpoint_key(call: Call) -> web.Response:
     """The public key that checks checkpoints, as in checkpoint.pub."""
-    return web.Response(text=f"{call.services.past.signer.verifier}\n")
+    return web.Response(text=f"{call.services.past.keys.public}\n")
 
 
 @routes.get("/v1/proofs/inclusion", READERS)

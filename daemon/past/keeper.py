@@ -12,9 +12,10 @@ from allotd.daemon.past.snapshots import Snapshots, code_fingerprint, few_collec
 from allotd.daemon.past.travel import TimeTravel
 from allotd.daemon.writer import Writer
 from allotd.events.as_of import AsOf
+from allotd.events.errors import Unavailable
 from allotd.events.log import Store, StoreError
 from allotd.events.log.cache import CACHE_FOLDER, clear_drafts
-from allotd.events.log.checkpoint import load_signer
+from allotd.events.log.checkpoint import Keyring
 from allotd.events.log.tiles import Tiles
 from allotd.projections.projection import Projection
 
@@ -26,13 +27,23 @@ log = structlog.get_logger()
 class Past:
     """Give the writer `await past.recover()` as its state, then `await past.follow(writer)`."""
 
-    def __init__(self, store: Store, folder: Path, clock: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        store: Store,
+        folder: Path,
+        clock: Callable[[], float] = time.time,
+        public_key: str | None = None,
+    ) -> None:
         cache = folder / CACHE_FOLDER
         clear_drafts(cache)
         code_fingerprint()  # Now, before an upgrade can change the files under a running daemon.
         adopt_prepared(cache)
         self._store = store
-        self.signer = load_signer(folder)
+        self.keys = Keyring(folder, public_key)
+        try:
+            self.keys.signer()
+        except Unavailable as lack:
+            log.warning(lack.detail)
         self.tiles = Tiles(store, cache)
         self.snapshots = Snapshots(store, cache)
         self._travel = TimeTravel(store, self.snapshots, self.tiles, clock)

@@ -13,7 +13,7 @@ from allotd.daemon.addresses import is_everywhere
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.gateway import Gateway
 from allotd.daemon.replication.replica import Replica
-from allotd.daemon.replication.signing import share_key
+from allotd.daemon.replication.signing import settle_key
 from allotd.daemon.settings import Settings
 from allotd.daemon.writer import Writer
 from allotd.events.errors import Invalid
@@ -33,7 +33,7 @@ class Member:
         self._settings, self._store, self._app = settings, store, app
 
     async def __aenter__(self) -> Self:
-        await share_key(self._store, self._settings.data)
+        self.public_key = await settle_key(self._store, self._settings.data)
         self._forwarder = Forwarder(_peer_trust(self._settings.peer_ca, self._settings.tls_cert))
         self._gateway = Gateway(self._forwarder)
         self._app.middlewares.append(self._gateway.route)

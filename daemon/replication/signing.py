@@ -1,27 +1,32 @@
-"""One log has one checkpoint key, whichever daemon signs."""
+"""One log has one checkpoint key. The database has only its public half, so a dump can't sign."""
 
 from pathlib import Path
 
-from allotd.events.log import StoreError
-from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, PUBLIC_KEY_FILE, Signer, load_signer
+import structlog
+
+from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, PUBLIC_KEY_FILE, load_signer
 from allotd.events.log.folder import write_whole
 from allotd.events.log.postgres import PostgresStore
 
+log = structlog.get_logger()
 
-async def share_key(store: PostgresStore, folder: Path) -> None:
-    """Leave the log's key in the folder. One that was there first stays out of the database."""
+
+async def settle_key(store: PostgresStore, folder: Path) -> str:
+    """Gives the log's public key. The first daemon makes the private one, unless it brings one."""
     file = folder / PRIVATE_KEY_FILE
-    brought = file.exists()
-    signer = load_signer(folder) if brought else Signer.generate()
-    offered = str(signer.verifier)
-    public, private = await store.agree_on_key(offered, None if brought else signer.secret())
-    if not brought and private:
-        write_whole(file, f"{private}\n".encode())
-        load_signer(folder)
-    elif public != offered:
-        remedy = (
-            f"Delete {file} and {PUBLIC_KEY_FILE}"
-            if private
-            else f"Copy {PRIVATE_KEY_FILE} from another daemon's data folder to {file}"
-        )
-        raise StoreError(f"this daemon lacks the key of the log, {public}. {remedy}.")
+    public, private = await store.key()
+    if public is None:
+        brought = file.exists()
+        offered = str(load_signer(folder).verifier)
+        public = await store.agree_on_key(offered)
+        if public != offered and not brought:  # Another daemon was first.
+            file.unlink()
+            (folder / PUBLIC_KEY_FILE).unlink()
+    elif private:
+        # It leaves the database only once it is safe on this disk.
+        if not file.exists():
+            write_whole(file, f"{private}\n".encode())
+        if str(load_signer(folder).verifier) == public:
+            await store.forget_private_key()
+            log.warning("the signing key has left the database; back it up", file=str(file))
+    return public

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 
 from allotd.events.errors import Conflict, Invalid
 from allotd.events.log.cache import clear_cache
+from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, load_signer
 from allotd.events.log.exports import SQLITE_MAGIC, Stored, checked, read_copy
 from allotd.events.log.folder import drafting, lock_folder
 from allotd.events.log.merkle import Frontier
 from allotd.events.log.opening import open_store
 from allotd.events.log.reading import pages
-from allotd.events.log.sidecar import copy_tables, open_database
+from allotd.events.log.sidecar import copy_beside, open_database, open_file
 from allotd.events.log.sqlite import LOG_FILE, SqliteStore, log_exists
 from allotd.events.log.store import Entry, Store, closing_store
 
@@ -31,7 +32,8 @@ async def back_up(store: Store, target: Path) -> Copied:
     with drafting(target) as draft:
         copied = await _fill(draft, checked(pages(store, 0, await store.head())))
         # After the records, so that it has the attachments of all their jobs.
-        await _copy_sidecar(store, draft)
+        async with open_file(draft) as tables:
+            await copy_beside(store, tables)
         return copied
 
 
@@ -51,7 +53,11 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
         if await store.head():
             raise Conflict("that store already holds a log, which a restore never overwrites")
         clear_cache(folder)
-        async with cast("PostgresStore", store).all_or_nothing():
+        database = cast("PostgresStore", store)
+        if (folder / PRIVATE_KEY_FILE).exists():
+            # Or a daemon without it, if that started first, would make another.
+            await database.agree_on_key(str(load_signer(folder).verifier))
+        async with database.all_or_nothing():
             copied = await _append(store, read_copy(source))
             await _restore_sidecar(source, store)
             return copied
@@ -59,7 +65,8 @@ async def restore(source: Path, folder: Path, url: str | None = None) -> Copied:
 
 async def _restore_sidecar(source: Path, target: Store | Path) -> None:
     if log := _sqlite_file(source):
-        await _copy_sidecar(log, target)
+        async with open_database(target) as tables:
+            await copy_beside(log, tables)
 
 
 def _sqlite_file(source: Path) -> Path | None:
@@ -69,11 +76,6 @@ def _sqlite_file(source: Path) -> Path | None:
         return None
     with log.open("rb") as file:
         return log if file.read(len(SQLITE_MAGIC)) == SQLITE_MAGIC else None
-
-
-async def _copy_sidecar(source: Store | Path, target: Store | Path) -> None:
-    async with open_database(source, read_only=True) as tables, open_database(target) as copies:
-        await copy_tables(tables, copies)
 
 
 def _check_target(target: Path) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from allotd.events.errors import Invalid
+from allotd.events.errors import Invalid, Unavailable
 from allotd.events.log.folder import write_whole
 from allotd.events.log.store import StoreError
 
@@ -128,6 +128,34 @@ def load_signer(folder: Path) -> Signer:
     if not public.exists() or public.read_bytes() != published:
         write_whole(public, published, mode=0o644)
     return signer
+
+
+class Keyring:
+    """A daemon's hold on the log's key. `public` is the one agreed on by daemons that share a log.
+
+    Such a daemon runs without the private key, and takes it up once it is copied to its folder.
+    """
+
+    def __init__(self, folder: Path, public: str | None = None) -> None:
+        self._folder = folder
+        self._signer = None if public else load_signer(folder)
+        self.public = str(self._signer.verifier if self._signer else public)
+
+    def signer(self) -> Signer:
+        if self._signer is None:
+            lacking = "is missing"
+            if (self._folder / PRIVATE_KEY_FILE).exists():
+                try:
+                    found, lacking = load_signer(self._folder), "is another log's"
+                    self._signer = found if str(found.verifier) == self.public else None
+                except StoreError:
+                    lacking = "can't be read"
+            if self._signer is None:
+                raise Unavailable(
+                    f"this daemon signs no checkpoints, as its {PRIVATE_KEY_FILE} {lacking}. Copy "
+                    "that file to its data folder from the daemon that started first"
+                )
+        return self._signer
 
 
 def _parts(note: str) -> re.Match[str]:

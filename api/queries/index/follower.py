@@ -45,6 +45,7 @@ class Index:
         self.path = folder / INDEX_FILE
         self._backend = backend
         self._tables: Tables | None = None
+        self._opened: list[int | None] = []
         self._turn = asyncio.Lock()
         self._thread = ThreadPoolExecutor(1, "index")
 
@@ -61,7 +62,16 @@ class Index:
     async def query(self, seq: int, sql: str, values: object) -> list[Any]:
         """Rows of the tables, once they have read the log at least up to `seq`."""
         async with self.held(seq):
-            return await self._with_tables(lambda tables: tables.select(sql, values))
+            try:
+                return await self._with_tables(lambda tables: tables.select(sql, values))
+            except _Damaged:
+                await self._reach(seq)
+                return await self._with_tables(lambda tables: tables.select(sql, values))
+
+    async def discard(self) -> None:
+        """For a reader in another process that could not use the files."""
+        async with self._turn:
+            await self._in_thread(self._delete)
 
     @asynccontextmanager
     async def held(self, seq: int) -> AsyncIterator[int]:
@@ -94,6 +104,7 @@ class Index:
 
     async def _reach(self, seq: int) -> int:
         store = self._backend.store
+        await self._in_thread(self._delete_if_replaced)
         if self._tables is None:
             position, digest = await self._with_tables(lambda tables: (tables.seq, tables.digest))
             known = position <= self._backend.state.seq
@@ -110,7 +121,9 @@ class Index:
         def run() -> T:
             try:
                 self.path.parent.mkdir(0o700, exist_ok=True)
-                self._tables = self._tables or Tables(self.path)
+                if self._tables is None:
+                    self._tables = Tables(self.path)
+                    self._opened = self._files()
                 return work(self._tables)
             except (sqlite3.OperationalError, OSError) as error:
                 self._close()
@@ -124,6 +137,15 @@ class Index:
     async def _in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
+    def _files(self) -> list[int | None]:
+        """The inode of the database, and of each file that SQLite keeps beside it."""
+        return [_inode(f"{self.path}{suffix}") for suffix in ("", "-wal", "-shm")]
+
+    def _delete_if_replaced(self) -> None:
+        """An open file goes on working once it is deleted, but only for this process."""
+        if self._tables and self._files() != self._opened:
+            self._delete()
+
     def _close(self) -> None:
         if self._tables:
             self._tables.close()
@@ -132,11 +154,18 @@ class Index:
     def _delete(self) -> None:
         self._close()
         for file in self.path.parent.glob(f"{INDEX_FILE}*"):
-            file.unlink()
+            file.unlink(missing_ok=True)
 
 
 class _Damaged(StoreError):
     pass
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return Path(path).stat().st_ino
+    except OSError:
+        return None
 
 
 def _applying(page: list[bytes], seq: int) -> Callable[[Tables], None]:

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing
 from itertools import islice
+from pathlib import Path
 
 import msgspec
 
@@ -43,11 +44,12 @@ def answer(lines: Iterator[bytes]) -> UsageView:
 
 
 def answer_from_index(path: str) -> UsageView:
-    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+    address = f"{Path(path).absolute().as_uri()}?mode=rw"  # So that a missing file is not made.
+    with closing(sqlite3.connect(address, isolation_level=None, uri=True)) as db:
         db.execute("BEGIN")
-        db.execute("SELECT * FROM position").fetchall()
+        ((position,),) = db.execute("SELECT seq FROM position").fetchall()
         # It has its snapshot, so the index may move on.
-        print(flush=True)
+        print(position, flush=True)
         return sum_usage(db, msgspec.json.decode(next(sys.stdin.buffer), type=Question))
 
 
@@ -60,5 +62,7 @@ if __name__ == "__main__":
             write_csv(view, sys.stdout)
         else:
             sys.stdout.buffer.write(msgspec.json.encode(view))
+    except sqlite3.Error as error:
+        sys.exit(f"allotd: the index can't be read, and will be rebuilt: {error}")
     except StopIteration:
         sys.exit("allotd: the daemon went away while usage was being summed")

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing, suppress
+from contextlib import AsyncExitStack, aclosing, suppress
 
 from allotd.api.queries.index.follower import Index
 from allotd.events import codec
@@ -23,38 +23,50 @@ async def measure(
     `ask` gives the question for a head of the log. The index knows only the present, so a question
     about an earlier `seq` is answered from the log itself.
     """
-    question, child = await ask(head), None
-    try:
+    question, child, chunk = await ask(head), None, b""
+    async with AsyncExitStack() as children:
         if question.seq == head:
             async with index.held(head) as position:
                 if (question := await ask(position)).seq == position:
-                    child = await _start(media, str(index.path))
+                    child = await _start(children, media, str(index.path))
                     assert child.stdout is not None
-                    await child.stdout.readline()
-        from_index, child = child is not None, child or await _start(media)
-        assert child.stdin is not None
+                    is_current = await child.stdout.readline() == b"%d\n" % position
+        if child and not (is_current and (chunk := await _ask(child, question))):
+            # The index was deleted or damaged under the daemon, so this answer comes from the log.
+            await index.discard()
+            child = None
+        if child is None:
+            child = await _start(children, media)
+            chunk = await _ask(child, question, store)
         assert child.stdout is not None
-        with suppress(ConnectionError):  # Its exit status says more.
-            child.stdin.write(codec.encode(question) + b"\n")
-            if not from_index:
-                await _feed(child.stdin, store, question)
-        while chunk := await child.stdout.read(_CHUNK_BYTES):
+        while chunk:
             yield chunk
+            chunk = await child.stdout.read(_CHUNK_BYTES)
         if status := await child.wait():
             raise ChildProcessError(f"the process that sums usage ended with {status}")
-    finally:
-        if child:
-            await _end(child)
 
 
-async def _start(*arguments: str) -> Process:
+async def _start(children: AsyncExitStack, *arguments: str) -> Process:
     # -P keeps the working directory off its path. In a session of its own, it misses Ctrl-C.
-    return await asyncio.create_subprocess_exec(
+    child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-Xutf8", "-Pm", __package__, *arguments),
         stdin=PIPE,
         stdout=PIPE,
         start_new_session=True,
     )
+    children.push_async_callback(_end, child)
+    return child
+
+
+async def _ask(child: Process, question: Question, log: Store | None = None) -> bytes:
+    """The answer's first chunk, or nothing if the child failed."""
+    assert child.stdin is not None
+    assert child.stdout is not None
+    with suppress(ConnectionError):  # Its exit status says more.
+        child.stdin.write(codec.encode(question) + b"\n")
+        if log:
+            await _feed(child.stdin, log, question)
+    return await child.stdout.read(_CHUNK_BYTES)
 
 
 async def _end(child: Process) -> None:

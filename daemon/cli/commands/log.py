@@ -63,8 +63,9 @@ async def export(
             await _write(b"\n".join([*page, b""]) async for page in pages(log, 0, await log.head()))
         return
     async with connection.open() as client:
-        signed = await client.checkpoint()
-        await _write(_download(client, Checkpoint.unverified(signed).size))
+        signed = await client.checkpoint() if checkpoint else ""
+        size = Checkpoint.unverified(signed).size if signed else (await client.cluster()).seq
+        await _write(_download(client, size))
     if checkpoint:
         await asyncio.to_thread(checkpoint.write_bytes, signed.encode())
 

@@ -174,13 +174,20 @@ class PostgresStore:
         names = list(filter(_storable, set(subjects)))
         return await self._look_up(_ABOUT, names, list(types)) if names else []
 
-    async def agree_on_key(self, public: str, private: str | None) -> tuple[str, str | None]:
-        """The log's checkpoint key, which is this one if it has none yet."""
+    async def key(self) -> tuple[str | None, str | None]:
+        """The log's public key, and its private one if 0.2.0 left that in the database."""
         async with self._writer.use() as connection:
-            offer = "INSERT INTO allotd_key VALUES (true, $1, $2) ON CONFLICT DO NOTHING"
-            await connection.execute(offer, public, private)
-            (key,) = await connection.fetch("SELECT public, private FROM allotd_key")
-        return key["public"], key["private"]
+            row = await connection.fetchrow("SELECT public, private FROM allotd_key")
+        return (row["public"], row["private"]) if row else (None, None)
+
+    async def agree_on_key(self, public: str) -> str:
+        """The log's public key, which is this one if it has none yet."""
+        offer = "INSERT INTO allotd_key (public) VALUES ($1) ON CONFLICT DO NOTHING"
+        await self._writer.value(offer, public)
+        return str(await self._writer.value("SELECT public FROM allotd_key"))
+
+    async def forget_private_key(self) -> None:
+        await self._writer.value("UPDATE allotd_key SET private = NULL")
 
     async def close(self) -> None:
         self._resources.close()

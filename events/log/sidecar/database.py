@@ -1,17 +1,19 @@
 """One way to run SQL beside either kind of store."""
 
+import asyncio
 import re
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from importlib.resources import files
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import aiosqlite
 
 from allotd.events.log.sqlite import LOG_FILE, SqliteStore
 from allotd.events.log.store import Store, StoreError
+from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
 if TYPE_CHECKING:
     from allotd.events.log.postgres import PostgresStore
@@ -20,17 +22,29 @@ SIDECAR_FILE = "attachments.sqlite"
 
 _SETTINGS = "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
 _SHARED_SETTINGS = "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL;"
-# Each table's key, and how many rows are copied at a time.
-_TABLES = {
-    "allotd_attachments": (("digest",), 1000),
-    "allotd_attachment_parts": (("digest", "part"), 4),
-    "allotd_tails": (("allocation",), 64),
-}
+# A backup has these tables beside its records, whose schema has the file's `user_version`.
+_VERSIONS = "allotd_sidecar_schema"
+
+
+class _Table(NamedTuple):
+    name: str
+    columns: tuple[str, ...]
+    key_columns: int
+    rows_at_once: int
+
+
+_ATTACHMENTS = _Table(
+    "allotd_attachments", ("digest", "owner", "sha256", "size", "stored", "whole"), 1, 1000
+)
+_PARTS = _Table("allotd_attachment_parts", ("digest", "part", "data"), 2, 4)
+_TAILS = _Table("allotd_tails", ("allocation", "start", "stored", "size", "data"), 1, 64)
 
 
 class Database(Protocol):
     async def run(self, sql: str, *values: object) -> Sequence[Any]:
         """One statement, as one transaction. Its parameters are `$1` and so on."""
+
+    async def has(self, table: str) -> bool: ...
 
 
 class _Sqlite:
@@ -45,6 +59,9 @@ class _Sqlite:
         except sqlite3.Error as error:
             raise StoreError(f"{self._path}: {error}") from None
 
+    async def has(self, table: str) -> bool:
+        return bool(await self.run("SELECT 1 FROM sqlite_master WHERE name = $1", table))
+
 
 class _Postgres:
     def __init__(self, store: "PostgresStore") -> None:
@@ -54,52 +71,92 @@ class _Postgres:
         async with self._channel.use() as connection:
             return await connection.fetch(sql, *values)
 
+    async def has(self, table: str) -> bool:
+        return (await self.run("SELECT to_regclass($1)", table))[0][0] is not None
+
 
 @asynccontextmanager
 async def open_database(
     beside: Store | Path, *, read_only: bool = False
 ) -> AsyncIterator[Database]:
-    """That of a store, a data folder's log or a backup."""
+    """That of a store, or of a data folder's log."""
     if not isinstance(beside, SqliteStore | Path):
         yield _Postgres(cast("PostgresStore", beside))
         return
     log = beside if isinstance(beside, Path) else beside.path
-    path = log.with_name(SIDECAR_FILE) if log.name == LOG_FILE else log
-    schema = files("allotd.migrations").joinpath("sidecar/0001_attachments.sql").read_text()
+    async with open_file(log.with_name(SIDECAR_FILE), _SHARED_SETTINGS, read_only=read_only) as db:
+        yield db
+
+
+@asynccontextmanager
+async def open_file(
+    path: Path, settings: str = "", *, read_only: bool = False
+) -> AsyncIterator[Database]:
+    """The tables in this very file, as a backup has them."""
     if not read_only:
-        path.touch(0o600)
-    async with aiosqlite.connect(path if path.exists() else ":memory:", isolation_level=None) as db:
+        await asyncio.to_thread(path.touch, 0o600)
+    exists = await asyncio.to_thread(path.exists)
+    async with aiosqlite.connect(path if exists else ":memory:", isolation_level=None) as db:
+        tables = _Sqlite(db, path)
         try:
-            if not read_only:
-                await db.executescript(_SHARED_SETTINGS * (path != log) + _SETTINGS + schema)
+            # Tables from before versions were noted count as 0, and the first migration keeps them.
+            select = f"SELECT max(version) FROM {_VERSIONS}"
+            version = (await tables.run(select))[0][0] if await tables.has(_VERSIONS) else 0
+            if read_only:
+                pending("sidecar", version)
+            else:
+                await db.executescript(settings + _SETTINGS)
+                await migrate("sidecar", version, partial(_apply, db))
+        except NewerSchema as error:
+            raise StoreError(f"{path} {error}") from None
         except sqlite3.Error as error:
             raise StoreError(f"{path}: {error}") from None
-        yield _Sqlite(db, path)
+        yield tables
 
 
-async def copy_tables(source: Database, target: Database) -> None:
+async def _apply(connection: aiosqlite.Connection, migration: Migration) -> None:
+    await connection.executescript(
+        f"""BEGIN; {migration.sql};
+        CREATE TABLE IF NOT EXISTS {_VERSIONS} (version integer);
+        INSERT INTO {_VERSIONS} VALUES ({migration.version}); COMMIT"""
+    )
+
+
+async def copy_beside(log: Store | Path, target: Database) -> None:
+    """Copy what belongs to a log. Its contents tell a backup from a folder's log, not its name."""
+    if isinstance(log, SqliteStore | Path):
+        log = log if isinstance(log, Path) else log.path
+        async with open_file(log, read_only=True) as own:
+            is_backup = await own.has(_TAILS.name)
+            await _copy_tables(own, target)
+        # A daemon may have been started on a backup.
+        if is_backup and log.name != LOG_FILE:
+            return
+    async with open_database(log, read_only=True) as tables:
+        await _copy_tables(tables, target)
+
+
+async def _copy_tables(source: Database, target: Database) -> None:
     """An attachment that is deleted meanwhile is left out or cut short, and no job needs it."""
-    if not await _has_tables(source):
+    if not await source.has(_TAILS.name):  # What 0.1.0 wrote has none.
         return
     copied = set[str]()
-    for table, (key, count) in _TABLES.items():
-        columns, after = ", ".join(key), ("", -1)[: len(key)]
-        bound = ", ".join(f"${n}" for n in range(1, len(key) + 1))
-        select = f"SELECT * FROM {table} WHERE ({columns}) > ({bound}) ORDER BY {columns}"
-        while rows := await source.run(f"{select} LIMIT {count}", *after):
-            after = tuple(rows[-1][: len(key)])
+    for table in (_ATTACHMENTS, _PARTS, _TAILS):
+        columns, key = ", ".join(table.columns), ", ".join(table.columns[: table.key_columns])
+        after = ("", -1)[: table.key_columns]
+        select = f"""SELECT {columns} FROM {table.name} WHERE ({key}) > ({_marks(after)})
+            ORDER BY {key} LIMIT {table.rows_at_once}"""
+        insert = f"""INSERT INTO {table.name} ({columns}) VALUES ({_marks(table.columns)})
+            ON CONFLICT DO NOTHING"""
+        while rows := await source.run(select, *after):
+            after = tuple(rows[-1][: table.key_columns])
             for row in map(list, rows):
-                if table == "allotd_attachments":
+                if table is _ATTACHMENTS:
                     copied.add(row[0])
                     row[-1] = bool(row[-1])
-                if table == "allotd_tails" or row[0] in copied:
-                    marks = ", ".join(f"${n}" for n in range(1, len(row) + 1))
-                    insert = f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO NOTHING"
+                if table is _TAILS or row[0] in copied:
                     await target.run(insert, *row)
 
 
-async def _has_tables(database: Database) -> bool:
-    """What 0.1.0 wrote has none."""
-    if isinstance(database, _Sqlite):
-        return bool(await database.run("SELECT 1 FROM sqlite_master WHERE name = 'allotd_tails'"))
-    return (await database.run("SELECT to_regclass('allotd_tails')"))[0][0] is not None
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join(f"${n}" for n in range(1, len(values) + 1))

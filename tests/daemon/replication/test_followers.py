@@ -11,8 +11,6 @@ import pytest
 from allotd.api.client import Client
 from allotd.events.errors import Invalid
 from allotd.events.facts import NodeRemoved
-from allotd.events.log import StoreError
-from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, PUBLIC_KEY_FILE, Verifier, load_signer
 from tests.daemon.replication.probes import role, takes_a_write
 from tests.harness import Cluster, event, job, node, path, report, until
 
@@ -169,24 +167,6 @@ async def test_a_new_admin_token_and_config_take_effect_from_any_daemon(start, t
     second = await start(lease=0.5, new_admin_token=True, config=tmp_path / "config.yaml")
     assert (await first.request("GET", "/v1/cluster")).status == 401
     assert (await first.get("/v1/queues/research", token=second.token))["name"] == "research"
-
-
-async def test_every_daemon_signs_with_the_logs_one_key(leader, follower):
-    auditor = Verifier.parse((leader.data / PUBLIC_KEY_FILE).read_text())
-    notes = [(await each.request("GET", "/v1/checkpoint")).body for each in (leader, follower)]
-    assert auditor.open(notes[0].decode()) == auditor.open(notes[1].decode())
-
-
-async def test_a_key_that_the_operator_brought_stays_out_of_the_database(start, tmp_path):
-    (tmp_path / "own").mkdir()
-    load_signer(tmp_path / "own")
-    leader = await start(tmp_path / "own")
-    assert await leader.writer.store.channel().value("SELECT private FROM allotd_key") is None
-    with pytest.raises(StoreError, match=r"lacks the key.*Copy checkpoint.key"):
-        await start(tmp_path / "other")
-    key = (tmp_path / "own" / PRIVATE_KEY_FILE).read_text()
-    (tmp_path / "other" / PRIVATE_KEY_FILE).write_text(key)
-    assert await role(await start(tmp_path / "other")) == "follower"
 
 
 async def test_a_wrong_advertised_url_is_named_rather_than_followed_in_circles(start, database):
