@@ -6,15 +6,17 @@ or a broken connection is noticed even while the data is held up.
 """
 
 import asyncio
+import struct
 from collections.abc import Callable
 from contextlib import suppress
+from socket import SO_LINGER, SOL_SOCKET
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import aiohttp
 import msgspec
 
 from allotd.events import codec
-from allotd.projections.views.streams import AnyMessage, Closed, Credit, Eof, Resize, Signal
+from allotd.projections.views.streams import AnyMessage, Closed, Credit, Eof, Opened, Resize, Signal
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -59,6 +61,8 @@ class Stream:
         """The other end has closed, or the connection is broken."""
         self.was_closed = False
         """The other end said `Closed`, so it is not coming back."""
+        self.opened = Opened()
+        """The agent's first message, once that has come."""
         self._socket = socket
         self._inbox: asyncio.Queue[bytes | AnyMessage | Broken] = asyncio.Queue()
         self._credit, self._has_credit = _WINDOW_BYTES, asyncio.Event()
@@ -120,6 +124,8 @@ class Stream:
             while isinstance(item := await self.read(), tuple):
                 writer.write(item[1])
                 await writer.drain()
+            if not isinstance(item, Eof):
+                raise Broken
             writer.write_eof()
 
         async def outward_until_ended() -> None:
@@ -136,6 +142,8 @@ class Stream:
             try:
                 await inward()
                 await sending
+            except Broken:
+                _reset(writer)
             finally:
                 sending.cancel()
 
@@ -163,6 +171,8 @@ class Stream:
     def _take(self, frame: bytes) -> bool:
         """Returns whether it was the last."""
         message = decode_message(frame) if frame[:1] == MESSAGE else None
+        if isinstance(message, Opened):
+            self.opened = message
         if isinstance(message, Credit):
             self._credit += message.size
             self._has_credit.set()
@@ -175,6 +185,13 @@ class Stream:
             self._inbox.put_nowait(message or frame)
         self.was_closed = isinstance(message, Closed)
         return self.was_closed
+
+
+def _reset(writer: asyncio.StreamWriter) -> None:
+    """Closing it as usual would pass what was cut short off as whole."""
+    no_linger = struct.pack("ii", 1, 0)
+    writer.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_LINGER, no_linger)
+    writer.transport.abort()
 
 
 async def relay(one: Socket, other: Socket) -> None:

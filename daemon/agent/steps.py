@@ -13,11 +13,13 @@ import psutil
 
 from allotd.daemon.agent import control, folder, processes
 from allotd.daemon.agent.account import CannotStart
+from allotd.daemon.agent.relays import Relays
 from allotd.daemon.agent.sandbox import Sandbox, Stdio
-from allotd.projections.views.streams import Closed, Eof, Open, Opened, Signal
+from allotd.projections.views.streams import Closed, Eof, Open, Opened, Resize, Signal
 
 _HANG_UP_SECONDS = 2
 _KILL_AGAIN_SECONDS = 0.05
+_LAST_OUTPUT_SECONDS = 5
 
 
 class Step:
@@ -31,10 +33,13 @@ class Step:
         self._mark = f"{sandbox.home.name}.{os.getpid()}"
         self._ours: list[int] = []
         """The agent's ends: a terminal, or standard output, error and, until its end, input."""
+        self._relays: Relays | None = None
+        """They take the place of the agent's ends if the caller counts what it has received."""
         self._pid = 0
         self._code: int | None = None
         self._linger = request.linger if request.step else 0
         self._give_up_at: float | None = None
+        self._is_stopping = self._told_end = False
 
     def run(self) -> int:
         """Returns the step's exit code."""
@@ -45,7 +50,9 @@ class Step:
             code = getattr(error, "exit_code", None) or 126
             self._tell(Closed(code, str(error)[:1000]))
             return code
-        self._tell(Opened(), self._ours)
+        if self._request.received:
+            self._relays = Relays(self._ours)
+        self._greet()
         while self._code is None and self._serve():
             self._reap()
         if self._code is None:
@@ -54,11 +61,36 @@ class Step:
             processes.send(signal.SIGKILL, [*processes.below(os.getpid()), *self._members()])
             select.select([self._signals], [], [], _KILL_AGAIN_SECONDS)
             self._signalled()
-        self._tell(Closed(self._code))
-        # Its caller may have to come back for the exit code.
-        while self._linger and self._serve():
-            pass
+        self._see_caller_out()
         return self._code or 0
+
+    def _see_caller_out(self) -> None:
+        """Pass on the last output and the exit code, for which the caller may have to come back."""
+        last_call = None
+        while True:
+            if not self._told_end and (self._relays is None or self._relays.are_drained):
+                self._tell(Closed(self._code))
+                self._told_end = True
+            if not self._linger and (self._told_end or not self._connection):
+                return
+            # A reader that has stalled must not keep the task from ending.
+            if self._is_stopping:
+                last_call = last_call or time.monotonic() + _LAST_OUTPUT_SECONDS
+                self._give_up_at = last_call
+            if not self._serve():
+                break
+        if not self._told_end:
+            self._tell(Closed(self._code or 1, "its task ended before all its output was read"))
+
+    def _greet(self) -> None:
+        self._told_end = False
+        if self._relays is None:
+            self._tell(Opened(), self._ours)
+            return
+        ends = self._relays.connect()
+        self._tell(Opened(self._relays.received), ends)
+        for descriptor in ends:
+            os.close(descriptor)
 
     def _start(self) -> None:
         request, sandbox = self._request, self._sandbox
@@ -107,22 +139,24 @@ class Step:
         poll.register(self._signals, select.POLLIN)
         for each in filter(None, (self._connection, self._listener)):
             poll.register(each, select.POLLIN)
+        for descriptor, event in self._relays.awaited() if self._relays else ():
+            poll.register(descriptor, event)
         ready = dict(poll.poll(None if left is None else left * 1000))
+        if self._relays:
+            self._relays.move(ready)
         if self._signals in ready:
             self._signalled()
         if self._connection and self._connection.fileno() in ready:
             self._hear(self._connection)
         elif self._listener and self._listener.fileno() in ready:
             self._connection, self._give_up_at = self._listener.accept()[0], None
-            self._tell(Opened(), self._ours)
-            if self._code is not None:
-                self._tell(Closed(self._code))
+            self._greet()
         return True
 
     def _signalled(self) -> None:
         with suppress(BlockingIOError):
             if signal.SIGTERM in os.read(self._signals, 512):
-                self._linger = 0
+                self._linger, self._is_stopping = 0, True
                 if self._request.terminal:  # A shell at a prompt ignores SIGTERM.
                     self._send(signal.SIGHUP)
 
@@ -130,9 +164,19 @@ class Step:
         message, _ = control.receive_message(connection)
         if isinstance(message, Signal):
             self._send(processes.number_of(message.signal))
+        elif isinstance(message, Resize):
+            if self._request.terminal:
+                with suppress(OSError, termios.error):
+                    termios.tcsetwinsize(self._ours[0], (message.rows, message.columns))
         elif isinstance(message, Eof):
-            if len(self._ours) == 3:
+            if self._relays:
+                self._relays.end_input()
+            elif len(self._ours) == 3:
                 os.close(self._ours.pop())
+        elif isinstance(message, Open) and self._relays:
+            if not (message.received and self._relays.send_from(message.received)):
+                self._tell(Closed(error="its output can't be resumed from there without a gap"))
+                self._relays.disconnect()
         else:
             self._linger = 0 if message else self._linger
             self._connection, self._give_up_at = None, time.monotonic() + self._linger

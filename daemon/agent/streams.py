@@ -12,6 +12,7 @@ from typing import Any
 
 from allotd.api.client.streams import DATA, ERROR, PIECE_BYTES, Stream
 from allotd.daemon.agent import control, descriptors, folder, ports
+from allotd.daemon.agent.relays import END_OF_INPUT
 from allotd.projections.views.streams import (
     STEP_IS_OVER,
     AnyMessage,
@@ -22,8 +23,6 @@ from allotd.projections.views.streams import (
     Resize,
     Signal,
 )
-
-_END_OF_INPUT = b"\x04"
 
 
 async def serve_port(stream: Stream, port: int, supervisor: int, home: Path) -> None:
@@ -55,7 +54,8 @@ async def serve_step(stream: Stream, request: Open, home: Path) -> None:
             os.set_blocking(descriptor, False)
         if isinstance(answer, Opened):
             await stream.send(answer)
-            await _Bridge(stream, step, ends).run()
+            is_relayed = answer.received is not None
+            await _Bridge(stream, step, ends, is_relayed=is_relayed).run(request)
         else:
             gone = STEP_IS_OVER if request.resume else "the task is over, or predates its agent"
             await stream.send(answer or Closed(error=gone))
@@ -76,16 +76,22 @@ async def _receive(step: socket.socket) -> tuple[AnyMessage | None, list[int]]:
 
 
 class _Bridge:
-    def __init__(self, stream: Stream, step: socket.socket, ends: list[int]) -> None:
+    def __init__(
+        self, stream: Stream, step: socket.socket, ends: list[int], *, is_relayed: bool
+    ) -> None:
         self._stream, self._step, self._ends = stream, step, ends
         self._is_terminal = len(ends) == 1
+        self._is_relayed = is_relayed
+        """The step's parent stands between these pipes and the step, and has any terminal."""
         stream.on_control = self._control
         for descriptor in () if self._is_terminal else ends:
             with suppress(OSError):
                 fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PIECE_BYTES)
 
-    async def run(self) -> None:
+    async def run(self, request: Open) -> None:
         """Closing the socket to the step's parent is what tells it that the caller has gone."""
+        if self._is_relayed:
+            self._tell(Open(received=request.received))
         work: list[Coroutine[Any, Any, object]] = [self._finish(), self._stream.ended.wait()]
         tasks = [asyncio.create_task(each) for each in (self._feed(), *work)]
         try:
@@ -114,7 +120,7 @@ class _Bridge:
         """What the step no longer reads is dropped."""
         stdin = self._ends[-1] if len(self._ends) != 2 else None
         while not isinstance(item := await self._stream.read(), Closed):
-            data = item[1] if isinstance(item, tuple) else _END_OF_INPUT * self._is_terminal
+            data = item[1] if isinstance(item, tuple) else END_OF_INPUT * self._is_terminal
             if stdin is not None:
                 with suppress(OSError):
                     await descriptors.write(stdin, data)
@@ -125,7 +131,7 @@ class _Bridge:
                 self._tell(item)
 
     def _control(self, message: Resize | Signal) -> None:
-        if isinstance(message, Signal):
+        if isinstance(message, Signal) or self._is_relayed:
             self._tell(message)
         elif self._is_terminal:
             with suppress(OSError, termios.error):

@@ -10,6 +10,7 @@ STEP_IS_OVER = "the step is over"
 """The `error` for a `resume` that comes too late."""
 
 Cells = Annotated[int, Meta(ge=0, lt=2**16)]
+Offset = Annotated[int, Meta(ge=0, le=2**53)]
 
 
 class Message(Struct, frozen=True, omit_defaults=True, tag=str.lower):
@@ -29,6 +30,9 @@ class Open(Message, frozen=True):
     Within those, a caller can `resume` it. `output` and `error` are files for it to append to,
     or to `overwrite`. Unless it is to `inherit`, it has only `env` and the agent's own variables.
     `devices` are positions among the task's GPUs, for it to see only those.
+
+    `received` counts the bytes of output and of error that the caller has, from (0, 0) on. A step
+    that is started with it is resumed from exactly there.
     """
 
     command: tuple[str, ...] | None = None
@@ -44,10 +48,16 @@ class Open(Message, frozen=True):
     overwrite: bool = False
     inherit: bool = True
     devices: tuple[int, ...] | None = None
+    received: tuple[Offset, Offset] | None = None
 
 
 class Opened(Message, frozen=True):
-    pass
+    """`received` counts the bytes of input that the step has, for the caller to go on from.
+
+    It is left out if the caller gave no count, or if an agent of 0.2.0 started the task.
+    """
+
+    received: Offset | None = None
 
 
 class Credit(Message, frozen=True):

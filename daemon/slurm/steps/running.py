@@ -23,7 +23,7 @@ from allotd.events.errors import Refusal
 from allotd.events.signal_names import SignalName
 from allotd.events.slurm import values
 from allotd.events.slurm.options import Options
-from allotd.projections.views.streams import AnyMessage, Closed, Eof, Open, Signal
+from allotd.projections.views.streams import Closed, Open, Signal
 
 _OPENED_AT_ONCE = 32
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
@@ -115,10 +115,10 @@ class Running:
             readers = list(self._links.values())
 
         async def broadcast(data: bytes) -> None:
-            await asyncio.gather(*(ln.write(data) if data else ln.send(Eof()) for ln in readers))
+            await asyncio.gather(*(link.write(data) for link in readers))
 
         for link in set(self._links.values()).difference(readers):
-            self._soon(link.send(Eof()))
+            self._soon(link.write(b""))
         if readers:
             # In the background of a shell, reading its terminal would stop this process.
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
@@ -176,7 +176,7 @@ class Running:
         self._signal("KILL")
 
     def _signal(self, name: str) -> None:
-        message: AnyMessage = Signal(SignalName.of(name))
+        message = Signal(SignalName.of(name))
         for rank in self._links.keys() - self._codes.keys():
             self._soon(self._links[rank].send(message))
 
