@@ -10,12 +10,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode, urlsplit
 
 from allotd.daemon.slurm.messages import Failure
 from allotd.events.errors import Invalid, NotFound, Overloaded, Unavailable, refusal_for
 from allotd.events.headers import WRITTEN
+
+if TYPE_CHECKING:
+    from allotd.api.client.transport import Transport
 
 Json = dict[str, Any]
 Event = tuple[str, str, Json]
@@ -29,10 +32,11 @@ _ANSWER_SECONDS = 60
 class Daemon:
     """Every request is safe to repeat, so it outlasts a restart or a failover."""
 
-    def __init__(self) -> None:
-        urls, self.token = _credentials()
+    def __init__(self, like: "Transport | None" = None) -> None:
+        """It is found by the environment, unless it is to be reached `like` the full client."""
+        urls, self.token = (like.urls, like.token) if like else _credentials()
         self.urls = list(map(_checked, urls))
-        self.ca_file = os.environ.get("ALLOTD_CA_FILE") or None
+        self.ca_file = (like.ca_file if like else os.environ.get("ALLOTD_CA_FILE")) or None
         self._headers = {"Authorization": f"Bearer {self.token}"}
         self._connection: http.client.HTTPConnection | None = None
 

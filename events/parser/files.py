@@ -44,13 +44,15 @@ def read_document(path: Path, kind: type[T], check: Callable[[T], None]) -> T:
 
 
 def read_jobs(
-    path: Path | str, config: Config | None = None, warn: Callable[[str], None] = lambda _: None
+    file: Source | Path | str,
+    config: Config | None = None,
+    warn: Callable[[str], None] = lambda _: None,
 ) -> list[Event]:
-    """A `job.submitted` for each job in a job file, a manifest, a table or an `#SBATCH` script.
+    """A `job.submitted` for each job in a job file, a manifest or a table.
 
     A job without an id is given a fresh one. `config` says which queues there are.
     """
-    source, config = Source.open(path), config or Config()
+    source, config = file if isinstance(file, Source) else Source.open(file), config or Config()
     reading = Reading(
         config=config, on_warning=warn, suffix=lambda _: secrets.token_hex(3), expects_jobs=True
     )

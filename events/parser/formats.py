@@ -12,7 +12,7 @@ from allotd.events.parser.dialects import alibaba, native, tables, volcano, yuni
 from allotd.events.parser.dialects.kudo import DIALECTS
 from allotd.events.parser.dialects.kudo.reader import KudoReader, dialects_of
 from allotd.events.parser.dialects.manifests import Manifests, is_manifest
-from allotd.events.parser.dialects.slurm import history, nodes, sbatch, sinfo, topology
+from allotd.events.parser.dialects.slurm import history, nodes, sinfo, topology
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text import rows
@@ -38,6 +38,7 @@ _HEAD_CHARACTERS = 2**16
 _YAML_START = re.compile(r"(?:[ \t]*+(?:#.*+)?\n)*+ *(?:---|%YAML|- |[\[{]|[\w\"'./-]+ *:(?:\s|$))")
 _YAML_OBJECT = re.compile(r"(?:apiVersion|object|type|kind):\s")
 _YAML_STREAM = re.compile(r"(---\n)?(object:|type: [A-Z]|apiVersion: v1\nkind: (Pod|Node)\n)")
+_SCRIPT_START = re.compile(r"\A\s*#!|^#SBATCH\s", re.MULTILINE)
 _JSON_OPENING = re.compile(r'\s*(\[|\{\s*"[^\[}]*+[\[}])')
 _LIST = re.compile(r'"kind"\s*:\s*"\w*List"|"items"\s*:')
 
@@ -79,14 +80,24 @@ def is_stream(source: Source) -> bool:
     return False
 
 
-def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entry]:
-    is_text = format in ("slurm", "alibaba", "csv")
-    if not is_text and (format or is_json(source) or _YAML_OBJECT.match(next(source.peek(), ""))):
-        return _Documents(reading, format).read(source)
+def is_script(source: Source) -> bool:
+    head = _head(source)
+    return bool(_SCRIPT_START.search(head) and not _YAML_START.match(head))
+
+
+def _head(source: Source) -> str:
     head = ""
     for head in source.peek():
         if len(head) > _HEAD_CHARACTERS:
             break
+    return head
+
+
+def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entry]:
+    is_text = format in ("slurm", "alibaba", "csv")
+    if not is_text and (format or is_json(source) or _YAML_OBJECT.match(next(source.peek(), ""))):
+        return _Documents(reading, format).read(source)
+    head = _head(source)
     if not head.strip():
         raise source.error("it is empty")
     by_format = {"slurm": [history.layout()], "alibaba": alibaba.LAYOUTS, "csv": tables.LAYOUTS}
@@ -97,8 +108,8 @@ def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entr
         if format in (None, name) or (format, name) == ("csv", "alibaba")
     ]
     is_yaml = not format and _YAML_START.match(head)
-    if format in (None, "slurm") and sbatch.START.search(head) and not is_yaml:
-        return sbatch.read_script(source, reading)
+    if format in (None, "slurm") and is_script(source):
+        raise source.error("this is a batch script; `allotd submit` or `sbatch` takes it")
     if format in (None, "slurm") and TOPOLOGY_START.search(head):
         return topology.read_levels(source, reading)
     if header := rows.find_header(head, layouts):

@@ -1,36 +1,21 @@
 """A stream gives every byte, or a failure that says so."""
 
 import asyncio
-import contextlib
 import random
 import signal
-import subprocess
-import sys
 
 import pytest
 
-from tests.agents import AgentProcess, environment
+from tests.agents import AgentProcess
+from tests.lab.commands import slurm, started
 
 MIB = 2**20
-SRUN = sys.executable, "-c", "from allotd.daemon.slurm.main import main; main('srun')"
 
 
 @pytest.fixture
 async def agent(server, tmp_path):
     async with AgentProcess(server, tmp_path / "agents", "n1", "--cpu", "8", "--shared") as agent:
         yield agent
-
-
-@contextlib.asynccontextmanager
-async def started(server, *command):
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    env = environment(server, PATH="/usr/bin:/bin")
-    process = await asyncio.create_subprocess_exec(*command, env=env, cwd="/", **pipes)
-    try:
-        yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
 
 
 async def restart(victim, server, agent):
@@ -45,7 +30,7 @@ async def restart(victim, server, agent):
 @pytest.mark.parametrize("victim", ["daemon", "stopped daemon", "agent"])
 async def test_a_step_that_is_resumed_has_all_its_input_and_output(server, agent, victim):
     data = random.Random(0).randbytes(30 * MIB)
-    async with started(server, *SRUN, "cat") as srun:
+    async with started(server, *slurm("srun"), "cat") as srun:
         srun.stdin.write(data)
         srun.stdin.write_eof()
         out = b""
@@ -59,7 +44,7 @@ async def test_a_step_that_is_resumed_has_all_its_input_and_output(server, agent
 
 async def test_errors_and_the_exit_code_wait_for_a_reader_over_a_restart(server, agent):
     script = "seq 400000 >&2; exit 3"
-    async with started(server, *SRUN, "sh", "-c", script) as srun:
+    async with started(server, *slurm("srun"), "sh", "-c", script) as srun:
         first = await srun.stderr.readuntil(b"\n1000\n")
         await restart("agent", server, agent)
         lines = (first + await srun.stderr.read()).decode().splitlines()

@@ -49,8 +49,8 @@ async def import_files(
     """Import nodes, jobs, history and queues from other schedulers and from tables.
 
     It reads `kubectl get -o json` or `-o yaml` and their watches, YuniKorn's queues.yaml, Volcano's
-    config, Queues and Jobs, `scontrol show nodes`, `sinfo`, `sacct -P`, #SBATCH scripts, Kudo's
-    messages, CSV tables with a `node` or `job` column, the Alibaba traces, and allotd's own files.
+    config, Queues and Jobs, `scontrol show nodes`, `sinfo`, `sacct -P`, Kudo's messages,
+    CSV tables with a `node` or `job` column, the Alibaba traces, and allotd's own files.
 
     Importing a file twice changes nothing. If a file has a fault, nothing is posted. It also fails
     if all that the files hold is passed over.

@@ -1,6 +1,8 @@
 """`allotd submit`, and the commands that change a job or wait for it."""
 
+import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, cast
 
 from cyclopts import Parameter
@@ -15,6 +17,7 @@ from allotd.daemon.cli.options import arguments
 from allotd.daemon.cli.options.connection import LOCAL, Connection
 from allotd.daemon.cli.options.job_flags import NO_FLAGS, JobFlags
 from allotd.daemon.cli.options.naming import job_id
+from allotd.daemon.cli.options.scripts import jobs_of_script
 from allotd.events import codec
 from allotd.events.commands import (
     JobCancelled,
@@ -30,6 +33,8 @@ from allotd.events.data import Command
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict
 from allotd.events.parser import read_jobs
+from allotd.events.parser.formats import is_script
+from allotd.events.parser.text.source import Source
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience
 
@@ -51,19 +56,21 @@ async def submit(
     Parameters
     ----------
     files
-        YAML, JSON, or a script with #SBATCH lines. `-` is standard input.
+        YAML, JSON, or a batch script, as for sbatch. `-` is standard input.
     check
-        Only read them, and print what would be submitted. This needs no daemon.
+        Only read them, and print what would be submitted. Only a script needs a daemon.
     """
     if check:
         config = None
         with suppress(Failure, ConnectionError):
             async with connection.open(patience=0) as client:
                 config = await client.config()
-        print_json([event.envelope() for event in _read(files, config, flags)])
+        events = await _read(files, config, flags, connection, uploads=False)
+        print_json([event.envelope() for event in events])
         return
     async with connection.open() as client:
-        events = _read(files, await client.config(), await flags.resolved(client))
+        config, flags = await client.config(), await flags.resolved(client)
+        events = await _read(files, config, flags, connection, uploads=True)
         specs = await flags.attach(client, [cast("JobSubmitted", event.data) for event in events])
         for event, spec in zip(events, specs, strict=True):
             event.data = spec
@@ -79,9 +86,23 @@ async def submit(
             say(event.subject)
 
 
-def _read(files: list[str], config: Config | None, flags: JobFlags) -> list[Event]:
-    """The config says which queue a script's partition is."""
-    events = [event for file in files for event in read_jobs(file, config, warn)]
+async def _read(
+    files: list[str],
+    config: Config | None,
+    flags: JobFlags,
+    connection: Connection,
+    *,
+    uploads: bool,
+) -> list[Event]:
+    """The config says which queues there are."""
+    events = []
+    for source in map(Source.open, files):
+        if is_script(source):
+            async with connection.open() as client:
+                read = partial(jobs_of_script, source, client.transport, uploads=uploads)
+                events += await asyncio.to_thread(read)
+        else:
+            events += read_jobs(source, config, warn)
     here = arguments.surroundings()
     for event in events:
         if isinstance(event.data, JobSubmitted):

@@ -14,7 +14,7 @@ from allotd.daemon.cli.options.arguments import Repeated
 from allotd.daemon.cli.options.naming import job_id
 from allotd.daemon.exporting import exportable
 from allotd.events import codec
-from allotd.events.commands import JobSubmitted
+from allotd.events.commands import JobSubmitted, Task
 
 _AS_GIVEN = (
     *("on_failure", "max_running", "stop_signal", "grace"),
@@ -134,7 +134,13 @@ class JobFlags:
         if self.export_env:
             contents["environment"] = codec.encode(exportable(client.transport.token))
         digests: dict[str, Any] = {field: await client.upload(c) for field, c in contents.items()}
-        return [replace(s, tasks=tuple(replace(t, **digests) for t in s.tasks)) for s in specs]
+
+        def attached(task: Task) -> Task:
+            # A batch script's environment is exported already, with Slurm's variables added.
+            own = {"environment": task.environment} if task.script and task.environment else {}
+            return replace(task, **digests | own)
+
+        return [replace(spec, tasks=tuple(map(attached, spec.tasks))) for spec in specs]
 
     def _job_fields(self) -> dict[str, object]:
         given = {name: getattr(self, name) for name in _AS_GIVEN} | {

@@ -11,18 +11,22 @@ from allotd.events import limits
 from allotd.events.slurm.options import BadOption, Flag, directive_words, directives, read_words
 
 _PROLOGUE = Path(__file__).with_name("prologue.sh")
-_LONGEST = limits.SMALL_ATTACHMENT_BYTES - 2**12
+LONGEST = limits.SMALL_ATTACHMENT_BYTES - 2**12
 
 
 def read_script(path: str | None) -> bytes:
     try:
         with Path(path).open("rb") if path else sys.stdin.buffer as file:
-            script = file.read(_LONGEST + 1)
+            script = file.read(LONGEST + 1)
     except OSError as error:
         raise Failure(f"Unable to open file {path}: {error.strerror}") from None
+    return checked(script)
+
+
+def checked(script: bytes) -> bytes:
     problems = {
         "Batch script is empty!": not script.strip(),
-        f"Batch script is over {_LONGEST:,} bytes": len(script) > _LONGEST,
+        f"Batch script is over {LONGEST:,} bytes": len(script) > LONGEST,
         "Batch script starts with a byte order mark; save it as UTF-8 without one": (
             script.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         ),

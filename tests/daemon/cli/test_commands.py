@@ -272,7 +272,7 @@ async def test_the_example_jobs_are_taken(cli):
 
 
 async def test_a_scripts_partition_is_a_queue(cli, cluster, tmp_path):
-    await cluster.step(config(queues=[{"name": "long"}]))
+    await cluster.step(config(queues=[{"name": "long"}]), node("n", cpu=4))
     (tmp_path / "a.sh").write_text("#!/bin/sh\n#SBATCH -p long -c 2\necho hi\n")
     [name] = await cli("submit", tmp_path / "a.sh", "--json")
     assert (await cluster.get(path("jobs", name)))["queue"] == "long"

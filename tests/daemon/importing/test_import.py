@@ -171,12 +171,12 @@ async def test_a_watch_is_mirrored_as_it_goes_with_a_bridges_token(cluster):
 
 
 async def test_submit_takes_a_script_and_each_time_makes_new_jobs(cluster, tmp_path):
-    await cluster.post(config(queues=[{"name": "gpu"}]))
+    await cluster.post(config(queues=[{"name": "gpu"}]), node("n", cpu=4))
     script = tmp_path / "sweep.sh"
     script.write_text("#!/bin/sh\r\n#SBATCH --array=0-2 -p gpu\r\ntrue\r\n")
     for _ in range(2):
         await submit([str(script)], connection=Connection(url=cluster.url, token=cluster.token))
-    assert [each["queue"] for each in await cluster.items("/v1/jobs")] == ["gpu"] * 6
+    assert [each["queue"] for each in await cluster.items("/v1/jobs")] == ["gpu"] * 2
 
 
 _RUNS = "JobID|User|State|AllocTRES|NodeList|Submit|Start|End\n"

@@ -64,16 +64,6 @@ cpu=2,mem=2G,node=1|g01
 11_[4-9%2]|x|gpu|PENDING|0:0|2026-01-05T09:00:00|Unknown|Unknown|00:00:00|10:00||None assigned
 """
 
-SBATCH = """\
-#!/bin/bash
-#SBATCH -J fit -N 2 -c 4 -n 4   # a comment
-#SBATCH --mem=16G --gres gpu:a100:2
-#SBATCH -t90 --account=lab
-
-echo "$SLURM_JOB_NAME"
-#SBATCH --mem=1G
-"""
-
 KUBERNETES = """\
 apiVersion: v1
 items:

@@ -1,5 +1,3 @@
-import subprocess
-
 import pytest
 
 from allotd.events import hostlists
@@ -109,60 +107,10 @@ def test_history_with_other_columns_and_an_id_that_recurs():
     }
 
 
-def test_a_script():
-    read = Read(samples.SBATCH)
-    [task] = read.data["tasks"]
-    assert task["resources"] == {"cpu": 8, "gpu": 2, "memory": 16 * GIB}
-    assert (task["count"], task["max_per_node"], read.data["min_available"]) == (2, 1, 2)
-    assert (task["selector"], read.data["time_limit"]) == ({"gpu.model": "a100"}, 5400)
-    assert read.warned("line 4: --account", "line 7: this line is ignored")
-    ran = subprocess.run(task["command"], env=task["env"], capture_output=True, check=True)
-    assert ran.stdout == b"fit\n"
-
-
-@pytest.mark.parametrize(
-    ("options", "sizes"),
-    [
-        ("", [({"cpu": 1}, 1)]),
-        ("-n 3 --mem-per-cpu=1024", [({"cpu": 3, "memory": 3 * GIB}, 1)]),
-        ("-n 5 --ntasks-per-node=2", [({"cpu": 2}, 2), ({"cpu": 1}, 1)]),
-        ("-N 2-4 -G 3", [({"cpu": 1, "gpu": 2}, 1), ({"cpu": 1, "gpu": 1}, 1)]),
-        ("-n2 --gpus-per-task=2 --mem-per-gpu=1g", [({"cpu": 2, "gpu": 4, "memory": 4 * GIB}, 1)]),
-        ("--gres=gpu --cpus-per-gpu 6", [({"cpu": 6, "gpu": 1}, 1)]),
-        ("--gres=gpu:2080ti --cpus-per-t=2", [({"cpu": 2, "gpu": 1}, 1)]),
-    ],
-)
-def test_what_a_script_asks_of_each_node(options, sizes):
-    tasks = Read(f"#!/bin/sh\n#SBATCH {options}\ntrue\n").data["tasks"]
-    assert [(task["resources"], task.get("count", 1)) for task in tasks] == sizes
-
-
-def test_an_array_is_a_job_for_each_index():
-    script = "#!/bin/sh\n#SBATCH -a 1-9:4%2 -J a -p gpu -t 0:01 -D /w -o %x_%3a.out\n"
-    read = Read(script, config=WITH_GPU_QUEUE, suffix=lambda _: "x")
-    jobs = {name: data for _, name, data in read.events}
-    assert {name: job.get("after") for name, job in jobs.items()} == {
-        "a-x_1": None,
-        "a-x_5": None,
-        "a-x_9": ["a-x_1"],
-    }
-    job = jobs["a-x_5"]
-    assert (job["queue"], job["time_limit"]) == ("lab.gpu", 60)
-    assert job["tasks"][0]["env"]["SLURM_ARRAY_TASK_ID"] == "5"
-    assert job["tasks"][0]["output"] == "/w/a_005.out"
-
-
 @pytest.mark.parametrize(
     ("content", "line", "cause"),
     [
-        ("#!/bin/sh\n#SBATCH --mem=1G\n#SBATCH --mem-per-cpu=1G", 3, "either --mem or"),
-        ("#!/bin/sh\n#SBATCH --mem=0", 2, "all of a node's memory"),
-        ("#!/bin/sh\n#SBATCH --time=1h", 2, "--time: '1h' is not a time"),
-        ("#!/bin/sh\n#SBATCH --array=1-99999999", 2, "at most 10,000"),
-        ("#!/bin/sh\n#SBATCH --cpus-per-tasks=4", 2, "did you mean --cpus-per-task?"),
-        ("#!/bin/sh\n#SBATCH -d afterany:4", 2, "only afterok"),
-        ("#!/bin/sh\n#SBATCH \u2013mem=4G", 2, "expected an option"),
-        ("#!/bin/sh\n#SBATCH -c $N", 2, "not a whole number"),
+        ("#!/bin/sh\n#SBATCH -c 2", None, "`allotd submit` or `sbatch` takes it"),
         ("JobID|State|NCPUS\n1|DONE|1", 2, "not a state"),
         ("JobID|State|NCPUS|NodeList\n1|FAILED|1|n[1-9999999]", 2, "the limit is"),
         ("JobID|JobName|State|NCPUS\n1|a|b|FAILED|1", 2, "5 cells"),

@@ -1,1 +1,1 @@
-"""Slurm: `scontrol show nodes`, `sacct -P`, and scripts with `#SBATCH` lines."""
+"""Slurm: `scontrol show nodes`, `sinfo`, `sacct -P` and topology.conf."""
