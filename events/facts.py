@@ -29,6 +29,8 @@ ONLY_USER_LABEL = "agent.user"
 
 NODE_FAULT = "node_fault"
 """The `reason` of an end whose task could not start through the node's fault, not the job's."""
+NEVER_STARTED = "never_started"
+"""The `reason` of an end whose task was told to stop before its node had begun it."""
 
 
 class NodeRegistered(Fact, frozen=True):

@@ -31,7 +31,7 @@ _EVICTIONS: dict[decisions.EvictionRule, str] = {
 _DISMISSALS = {
     "surplus": "its task has another attempt",
     "drain": "its node is being drained",
-    "time_limit": "it reached its time limit, and will run again",
+    "time_limit": "it reached its time limit",
 }
 _GIVING_UP = {
     "failed": "it has no retry left",

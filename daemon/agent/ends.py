@@ -3,13 +3,16 @@
 from msgspec.structs import replace
 
 from allotd.daemon.agent.messages import Exited, Run
+from allotd.events import facts
 from allotd.events.facts import NODE_FAULT, AllocationEnded
 from allotd.events.quantities import describe
 
 OUT_OF_MEMORY = "out_of_memory"
 START_FAILED = "start_failed"
 
-NEVER_STARTED = AllocationEnded("stopped", message="it was withdrawn before it started")
+NEVER_STARTED = AllocationEnded(
+    "stopped", message="it was withdrawn before it started", reason=facts.NEVER_STARTED
+)
 REBOOTED = AllocationEnded("failed", message="the node rebooted", reason="reboot")
 UNSUPERVISED = AllocationEnded(
     "failed", message="its supervisor was killed, and the task with it", reason="supervisor_killed"

@@ -19,6 +19,7 @@ from allotd.projections.editions import Bounds
 from allotd.projections.fit.fair_share import ReclaimCheck, staying, within_guarantee
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
+from allotd.projections.state.stops import awaits_end
 from allotd.projections.state.totals import Totals, minus
 
 _ROUNDING = 1e-9
@@ -70,7 +71,9 @@ def dismissal_has_a_cause(
         if job.present(group.counts) <= group.task.count:
             yield f"group {group.name} of job {job.id} has no surplus task"
     elif record.data.reason == "time_limit":
-        if not (has_overrun(job, allocation, record) and has_a_restart(job, allocation)):
+        only_asks = awaits_end(state, allocation) and not job.is_array
+        may_stop = only_asks or has_a_restart(job, allocation)
+        if not (has_overrun(job, allocation, record) and may_stop):
             yield f"{id} is within its time_limit, or has no restart left"
     elif state.nodes[allocation.node or ""].drain_deadline > record.recorded + TICK:
         yield f"node {allocation.node} is not past the deadline of a drain"

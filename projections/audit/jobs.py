@@ -9,6 +9,7 @@ from allotd.events.times import TICK, TICKS
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.editions import Bounds
 from allotd.projections.state.jobs import Group, Job
+from allotd.projections.state.stops import awaits_end
 from allotd.projections.state.totals import Totals
 
 
@@ -119,7 +120,8 @@ def failure_has_a_cause(
         job.counts["failed"] > job.spec.retries
         or (job.counts["lost"] and job.spec.on_lost == "fail")
         or job.is_evicted_for_good
-        or (_has_overrun(pending, job, record) and _has_no_restart(job))
+        or (job.fatal_stops and not job.counts["leaving"])
+        or (_has_overrun(pending, job, record, unheard=True) and _has_no_restart(job))
     ):
         yield f"job {job.id} is within its retries and its time_limit, and has no fatal loss"
 
@@ -159,10 +161,15 @@ def _deciding_groups(job: Job) -> list[Group]:
     return [group for group in job.groups.values() if group.task.leader] or [*job.groups.values()]
 
 
-def _has_overrun(pending: PendingState, job: Job, record: Record[Any]) -> bool:
-    latest_start = record.recorded + TICK - job.time_limit
-    attempts = pending.state.attempts.get(job.id, {}).values()
-    return any(each.live and each.timed_from <= latest_start for each in attempts)
+def _has_overrun(
+    pending: PendingState, job: Job, record: Record[Any], *, unheard: bool = False
+) -> bool:
+    """With `unheard`, only a task counts whose end can't be waited for."""
+    state, latest_start = pending.state, record.recorded + TICK - job.time_limit
+    return any(
+        each.live and each.timed_from <= latest_start and not (unheard and awaits_end(state, each))
+        for each in state.attempts.get(job.id, {}).values()
+    )
 
 
 def _job(pending: PendingState, record: Record[Any]) -> Job:

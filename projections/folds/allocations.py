@@ -20,9 +20,11 @@ from allotd.events.facts import (
 )
 from allotd.events.record import Applied, Record
 from allotd.projections.editions import Since
+from allotd.projections.folds import stops
 from allotd.projections.state.allocations import Allocation, Verdict
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import Node
+from allotd.projections.state.stops import awaits_end
 
 Fold = Callable[[State, Record[Any]], Applied]
 
@@ -68,8 +70,8 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     if record.archived and record.archived.allocation:
         return "superseded"
     allocation = find_or_add(state, record.subject)
-    first_fault = record.data.reason == NODE_FAULT and not allocation.end
-    if first_fault and (node := _placed_on(state, allocation)):
+    is_first = allocation.end is None
+    if is_first and record.data.reason == NODE_FAULT and (node := _placed_on(state, allocation)):
         node.failed_starts += 1
     if record.data.exit_code is not None and record.newer_than(allocation.exited):
         allocation.exited = record
@@ -81,6 +83,11 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     allocation.node_fault = is_spared and record.data.reason == NODE_FAULT
     state.recompute_allocation(allocation)
     job = state.jobs.get(allocation.job or "")
+    was_stopped = allocation.dismissal or allocation.lifted
+    if was_stopped and job and not job.outcome and state.edition >= Since.TRUE_OUTCOMES:
+        stops.reconsider(state, job, allocation)
+        if is_first and stops.forgive_if_unstarted(state, job, allocation):
+            disrupt(state, allocation, "node_fault")
     if job and allocation.node and record.data.outcome == "failed" and not allocation.dismissal:
         job.failed_on[allocation.node] = None
     if allocation.node_fault and not allocation.dismissal:
@@ -135,16 +142,20 @@ def dismissed(state: State, record: Record[Data]) -> Applied:
     allocation = state.allocations.get(record.subject)
     if allocation is None or allocation.dismissal:
         return "applied"
-    dismiss(state, allocation, record)
-    job = state.jobs.get(allocation.job or "")
-    if job and allocation.cause == "time_limit":
-        key = job.key_of(allocation)
-        job.timeouts[key] = job.timeouts.get(key, 0) + 1
-    elif job and allocation.is_evicted and job.spec.on_evicted == "fail":
-        if job.is_array:
-            conclude(state, allocation, "given_up", record)
+    allocation.dismissal = record
+    if job := state.jobs.get(allocation.job or ""):
+        if allocation.cause == "time_limit":
+            is_fatal = not job.may_restart(allocation)
+        else:
+            is_fatal = allocation.is_evicted and job.spec.on_evicted == "fail"
+        allocation.stop_is_fatal = is_fatal and awaits_end(state, allocation)
+        if allocation.stop_is_fatal or not (is_fatal and allocation.is_evicted):
+            stops.count(state, job, allocation, 1)
+        elif job.is_array:
+            allocation.verdict = "given_up"
         else:
             job.is_evicted_for_good = True
+    state.recompute_allocation(allocation)
     return "applied"
 
 

@@ -99,6 +99,7 @@ def admitted(state: State, job: Job, record: Record[decisions.JobAdmitted]) -> N
 
 def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
     keeps_nomination = job.nomination and not (job.is_gang and job.below_minimum)
+    job.launched_at = job.launched_at if job.launched else record.seq
     job.launched = job.admitted = True
     job.message, job.vain_nominations = None, (0, 0)
     job.borrowed |= dict.fromkeys(record.data.lenders, record.time)
@@ -184,7 +185,7 @@ def requeued(state: State, job: Job, record: Record[decisions.JobRequeued]) -> N
 
 
 def _requeue_gang(state: State, job: Job, record: Record[Data], message: str) -> None:
-    job.launched, job.message = False, message
+    job.launched, job.requeued_at, job.message = False, record.seq, message
     state.set_reserved(job, None)
     for allocation in state.attempts_of(job.id):
         if allocation.attempt_state != "failed":

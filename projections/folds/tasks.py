@@ -7,10 +7,12 @@ from allotd.events import commands, decisions, facts
 from allotd.events.record import Applied, Record
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience, SignalOrder
+from allotd.projections.folds import stops
 from allotd.projections.folds.allocations import conclude, dismiss
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
+from allotd.projections.state.stops import awaits_end
 
 # An agent that is this many signals behind misses the oldest.
 _SIGNALS_KEPT = 16
@@ -72,9 +74,12 @@ def retried(state: State, record: Record[decisions.AllocationRetried]) -> Applie
 
 
 def given_up(state: State, record: Record[decisions.AllocationGivenUp]) -> Applied:
-    allocation, _ = _task(state, record)
+    allocation, job = _task(state, record)
     if allocation is None:
         return "superseded"
+    if job and not allocation.end and awaits_end(state, allocation):
+        allocation.stop_is_fatal = True
+        stops.count(state, job, allocation, 1)
     conclude(state, allocation, "given_up", record)
     return "applied"
 

@@ -52,6 +52,10 @@ class Allocation(Struct, gc=False):
     exited: Record[AllocationEnded] | None = None
     dismissal: Record[Data] | None = None
     """The first decision that stopped it, or replaced it."""
+    stop_is_fatal: bool = False
+    """Its task may not run again after that stop, which holds only once it has ended or is lost."""
+    lifted: Record[Data] | None = None
+    """A dismissal that no longer counts, since the task had ended by itself."""
     refusal: EvictionRefused | None = None
     """Its eviction was refused, and it has yet to be restored."""
     stop_requested: Signal | None = None
@@ -161,7 +165,7 @@ class Allocation(Struct, gc=False):
         if self.verdict == "withdrawn":
             return "void"
         if self.verdict == "given_up" and (self.dismissal or self.status != "succeeded"):
-            return "given_up"
+            return "leaving" if self.stop_is_fatal and self.active else "given_up"
         found = self._own_attempt_state()
         return "retried" if found == "failed" and self.verdict else found
 

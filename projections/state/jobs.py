@@ -98,6 +98,9 @@ class Job(Struct, gc=False):
     admitted: bool = False
     launched: bool = False
     """Whether the daemon has placed it since it last went back to the queue."""
+    launched_at: int = 0
+    requeued_at: int = 0
+    """The `seq` of its last launch from the queue, and of its last return there as a gang."""
     waiting: int = 0
     waits: bool = False
     committed: Totals | None = None
@@ -133,6 +136,8 @@ class Job(Struct, gc=False):
     was_moved: bool = False
     is_evicted_for_good: bool = False
     """It was evicted, or moved by a drain, under `on_evicted: fail`."""
+    fatal_stops: dict[str, StopCause] = {}
+    """The stops that fail it once its tasks have ended, unless those had ended by themselves."""
     retries_used: dict[TaskKey, int] = {}
     """By each task of an array."""
     timeouts: dict[TaskKey, int] = {}
@@ -235,6 +240,15 @@ class Job(Struct, gc=False):
         most = self.submission.data.max_running
         return math.inf if most is None else max(most - self.active, 0)
 
+    @property
+    def is_doomed(self) -> bool:
+        """It starts nothing more. An array's other tasks go on."""
+        return bool(self.fatal_stops) and not self.is_array
+
+    @property
+    def fatal_cause(self) -> StopCause | None:
+        return next(iter(self.fatal_stops.values()), None)
+
     def moving(self, group: Group) -> int:
         """At most how many of its tasks are stopping to move to a slot of its nomination."""
         return group.counts["leaving"] if self.was_moved else 0
@@ -269,7 +283,7 @@ class Job(Struct, gc=False):
         return counts["starting"] + counts["running"] + counts["succeeded"] + awaited
 
     def derive_waiting(self, group: Group) -> int:
-        if self.outcome or self.is_spent:
+        if self.outcome or self.is_spent or self.is_doomed:
             return 0
         counts = group.counts
         away = counts["leaving"] + counts["given_up"] + len(group.cancelled)
@@ -285,6 +299,8 @@ class Job(Struct, gc=False):
             return "running" if present > counts["starting"] else "scheduled"
         if self.is_spent:
             return "running"
+        if self.fatal_stops and not self.waiting:
+            return "running" if self.has_started else "scheduled"
         return "admitted" if self.admitted else "pending"
 
     def derive_waits(self) -> bool:

@@ -18,6 +18,7 @@ from allotd.projections.state.totals import total
 from allotd.projections.state.validate import validate
 from allotd.projections.verification import violations
 from tests.faults.broken import Broken
+from tests.faults.outcomes import check_outcome
 from tests.faults.timers import TimerWatch
 
 _MOST_RECORDS = 3000
@@ -61,6 +62,7 @@ class Referee:
             self._check_end(record.subject, record.data)
         if isinstance(record.data, NodeLost) and self._world.time() > self.quiet_from:
             raise Broken(f"{record.subject} is lost, though its agent is well")
+        check_outcome(record, self.replayed, self._exit_codes)
         self.timers.stored(record, self.replayed)
         self.replayed.apply(record)
         if record.seq > _MOST_RECORDS:

@@ -1,7 +1,7 @@
 """Timers must fire by the time that has really passed, whatever the daemon's clock does."""
 
 from allotd.daemon.writer.clock import STEP_SECONDS
-from allotd.events.decisions import JobFinished, JobPlaced, JobRetrying
+from allotd.events.decisions import AllocationDismissed, AllocationGivenUp, JobPlaced, JobRetrying
 from tests.faults.broken import Broken
 from tests.faults.world import LONGEST_DELAY
 
@@ -35,13 +35,13 @@ class TimerWatch:
                 self._placed_at |= {each.id: now for each in placements}
             case JobRetrying(not_before=time):
                 self._retry_at[record.subject] = now + time.timestamp() - record.recorded
-            case JobFinished(message=str(message)) if "time_limit" in message:
-                live = [each.id for each in state.attempts_of(record.subject) if each.live]
-                if all(id in self._placed_at for id in live):
+            case AllocationDismissed(reason="time_limit") | AllocationGivenUp(cause="time_limit"):
+                if record.subject in self._placed_at:
                     self.checked += 1
-                    ran = now - min(self._placed_at[id] for id in live)
-                    if ran + self._slack < state.jobs[record.subject].time_limit:
-                        raise Broken(f"the time limit of {record.subject} fired after {ran:.0f} s")
+                    job = state.jobs[state.allocations[record.subject].job]
+                    ran = now - self._placed_at[record.subject]
+                    if ran + self._slack < job.time_limit:
+                        raise Broken(f"the time limit of {job.id} fired after {ran:.0f} s")
 
     def check(self, writer):
         """Whenever the daemon says that it has nothing to do."""

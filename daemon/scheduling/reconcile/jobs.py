@@ -12,7 +12,10 @@ from allotd.projections.fit.waiting import is_broken_gang, requests_of
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import Changes
 from allotd.projections.state.jobs import Job
+from allotd.projections.state.stops import awaits_end
 from allotd.projections.wording import AWAITED, count
+
+_EVICTED = decisions.JobFinished("failed", "it was evicted, and may not run again", "evicted")
 
 
 class JobReconciler:
@@ -39,11 +42,11 @@ def _reconcile(cycle: Cycle, job: Job, due: list[Allocation]) -> None:
         cycle.decide(job.id, decisions.JobRetrying(counts["failed"], not_before))
     if job.disruptions.exhausted:
         cycle.decide(job.id, decisions.JobHeld(job.disruptions.exhausted))
-    if over and job.is_gang:
+    if over and job.is_gang and job.may_restart(over[0]):
         message = f"it reached its time_limit of {describe_duration(job.time_limit)}"
         _stop_all(cycle, job, decisions.JobRequeued(message, timed_out=True))
         return
-    if is_broken_gang(job):
+    if is_broken_gang(job) and not over and job.fatal_cause != "time_limit":
         left = job.present(counts)
         message = f"its gang fell below its minimum: {left} of {job.minimum} tasks were left"
         _stop_all(cycle, job, decisions.JobRequeued(message))
@@ -68,27 +71,33 @@ def _outcome(cycle: Cycle, job: Job, over: list[Allocation]) -> decisions.JobFin
         message = f"its dependency {other} did not {AWAITED[kind]}"
         return decisions.JobFinished("cancelled", message, "dependency")
     if job.spec.pods:
-        return _out_of_time(job, over) or pods.outcome(cycle, job)
+        return _out_of_time(cycle, job, over) or pods.outcome(cycle, job)
     if finished := _once_done(job):
         return finished
     if job.is_array:
         return None
+    if job.fatal_stops and not job.counts["leaving"]:
+        return _timed_out(job) if job.fatal_cause == "time_limit" else _EVICTED
     if job.counts["failed"] > job.spec.retries:
         return decisions.JobFinished("failed", _last_failure(cycle, job))
     if job.has_fatal_loss:
         return decisions.JobFinished("failed", "a task was lost with its node", "lost")
     if job.is_evicted_for_good:
-        return decisions.JobFinished("failed", "it was evicted, and may not run again", "evicted")
-    return _out_of_time(job, over)
+        return _EVICTED
+    return _out_of_time(cycle, job, over)
 
 
-def _out_of_time(job: Job, over: list[Allocation]) -> decisions.JobFinished | None:
-    if not all(map(job.may_restart, over)):
-        message = f"a task ran past its time_limit of {describe_duration(job.time_limit)}"
-        if job.spec.on_timeout == "requeue":
-            message += f", after {count(job.spec.max_restarts, 'restart')}"
-        return decisions.JobFinished("failed", message, "time_limit")
-    return None
+def _out_of_time(cycle: Cycle, job: Job, over: list[Allocation]) -> decisions.JobFinished | None:
+    """The timer alone decides only where the task's end might never be heard."""
+    goes_on = all(job.may_restart(each) or awaits_end(cycle.state, each) for each in over)
+    return None if goes_on else _timed_out(job)
+
+
+def _timed_out(job: Job) -> decisions.JobFinished:
+    message = f"a task ran past its time_limit of {describe_duration(job.time_limit)}"
+    if job.spec.on_timeout == "requeue":
+        message += f", after {count(job.spec.max_restarts, 'restart')}"
+    return decisions.JobFinished("failed", message, "time_limit")
 
 
 def _once_done(job: Job) -> decisions.JobFinished | None:

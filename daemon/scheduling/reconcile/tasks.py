@@ -59,9 +59,9 @@ def backoff(cycle: Cycle, earlier_failures: int) -> float:
 
 
 def _at_time_limit(job: Job, allocation: Allocation) -> Data:
-    if job.may_restart(allocation):
-        return decisions.AllocationDismissed("time_limit")
-    return decisions.AllocationGivenUp("time_limit")
+    if job.is_array and not job.may_restart(allocation):
+        return decisions.AllocationGivenUp("time_limit")
+    return decisions.AllocationDismissed("time_limit")
 
 
 def _after_end(job: Job, allocation: Allocation) -> Data:
