@@ -56,6 +56,12 @@ def _limit(cgroup: Path, cores: float, memory: int, cpus: Sequence[int]) -> None
         _write_if_offered(cgroup / "cpuset.cpus", ",".join(map(str, cpus)))
 
 
+def limit_memory(cgroup: Path, limit: int | None) -> None:
+    """For a task that names no memory. It returns once the kernel has taken back what is over."""
+    with suppress(OSError):
+        (cgroup / "memory.max").write_text(str(limit or "max"))
+
+
 def pinnable(parent: Path) -> list[int]:
     """There are none without the cpuset controller."""
     with suppress(OSError):

@@ -112,6 +112,7 @@ def command(
         *(["--http-proxy=false"] if podman else []),
         *(["--userns=keep-id"] if podman and os.getuid() != 0 else []),
         *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
+        *([] if plan.memory else ["--oom-score-adj=1000"]),
         # The defaults are too small for a DataLoader's workers, or for NCCL.
         f"--shm-size={plan.memory or psutil.virtual_memory().total // 2}",
         "--pids-limit=-1",

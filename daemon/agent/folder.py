@@ -32,6 +32,7 @@ RUN_VARIABLE = "ALLOTD_RUN"
 STEP_VARIABLE = "ALLOTD_STEP"
 
 _OUTPUT = "output."
+_INPUTS = ("env", "script", "upload")
 
 
 class Container(msgspec.Struct):
@@ -81,12 +82,16 @@ class Plan(msgspec.Struct):
     cpus: tuple[int, ...] = ()
     closed_gpus: tuple[int, ...] = ()
     """The minor numbers of the GPUs that it may not open."""
+    spare_memory: int | None = None
+    """Its limit for now, if it names no `memory`."""
 
 
 class Start(msgspec.Struct):
     time: float
     supervisor: int
     message: str | None = None
+    marks: bool = False
+    """Whether this supervisor marks its task's processes, as `orphans` needs."""
 
 
 class Result(msgspec.Struct):
@@ -107,6 +112,14 @@ def write(path: Path, value: object) -> None:
     with draft.open("wb") as file:
         file.write(msgspec.json.encode(value))
     draft.replace(path)
+
+
+def drop_inputs(folder: Path) -> None:
+    """Delete the copies of a task's attachments and variables, which are large or secret."""
+    with suppress(OSError):
+        for path in folder.iterdir():
+            if path.name.startswith(_INPUTS):
+                path.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:

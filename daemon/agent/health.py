@@ -1,4 +1,4 @@
-"""Runs the admin's health check."""
+"""Runs the admin's health check, and the agent's own of its disk."""
 
 import asyncio
 import os
@@ -6,11 +6,23 @@ import signal
 import subprocess
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from allotd.events.times import describe_duration
 
 _KEPT_BYTES = 4096
 _LINE_CHARACTERS = 300
+_ROOM_BYTES = 256 * 2**10
+
+
+def check_room(folder: Path) -> str | None:
+    """What is wrong. Taking the room also finds a quota, a lack of inodes and a read-only mount."""
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            os.posix_fallocate(file.fileno(), 0, _ROOM_BYTES)
+    except OSError as error:
+        return error.strerror
+    return None
 
 
 async def check_health(command: str, seconds: float) -> str | None:

@@ -10,9 +10,15 @@ _AGENT_ID = "agent_id"
 
 
 class Journal:
+    """What the disk will not take waits in memory, and `problem` says why."""
+
     def __init__(self, path: Path) -> None:
+        self.problem: str | None = None
+        self._unwritten: Writes = {}
         self._database = sqlite3.connect(path)
+        # An exclusive lock needs no file of shared memory, which a full disk or NFS can't give.
         self._database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE;"
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "CREATE TABLE IF NOT EXISTS journal (key TEXT PRIMARY KEY, value BLOB NOT NULL)"
         )
@@ -29,10 +35,25 @@ class Journal:
         return disk[_AGENT_ID].decode()
 
     def commit(self, writes: Writes) -> None:
-        if not writes:
-            return
+        self._unwritten |= writes
+        if self._unwritten and not self.problem:
+            self.flush()
+
+    def flush(self) -> None:
+        """Write all that waits, or none of it."""
+        try:
+            if self.problem:
+                # This frees the room that the write-ahead log takes.
+                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._write()
+        except sqlite3.Error as error:
+            self.problem = str(error)
+        else:
+            self.problem, self._unwritten = None, {}
+
+    def _write(self) -> None:
         with self._database:
-            for key, value in writes.items():
+            for key, value in self._unwritten.items():
                 if value is None:
                     self._database.execute("DELETE FROM journal WHERE key = ?", (key,))
                 else:

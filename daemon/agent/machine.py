@@ -18,7 +18,7 @@ the time of its placement, and nothing is said about one that the daemon does no
 from collections.abc import Container, Mapping
 from itertools import count
 
-from allotd.daemon.agent import ends
+from allotd.daemon.agent import ends, memory
 from allotd.daemon.agent.messages import (
     Delivered,
     Described,
@@ -114,6 +114,9 @@ class Agent:
                 self._listed(stimulus, now)
             case Disconnected():
                 self.spool.paused, self._deferred = True, []
+                if stimulus.replaced:
+                    # The other agent reports them as gone, so they are started again.
+                    self._disown({})
             case Measured():
                 self._measured(stimulus, now)
             case Described():
@@ -137,6 +140,11 @@ class Agent:
     def run_of(self, id: str) -> Run | None:
         """The run that the daemon means by this id."""
         return None if id in self._disowned else self.running.get(id) or self.ended.get(id)
+
+    @property
+    def spare_memory(self) -> int | None:
+        """What the tasks that name no memory may use between them."""
+        return memory.spare(self._registration.capacity.get("memory", 0), self.running.values())
 
     def _step(self) -> Step:
         if post := self.spool.next_post():
@@ -252,7 +260,8 @@ class Agent:
         else:
             run.cpus = self._free_cpus(run)
             self._save(run)
-            self._effects.append(Start(run, assignment, user))
+            spare = None if memory.promised(run) else self.spare_memory
+            self._effects.append(Start(run, assignment, user, spare))
 
     def _free_cpus(self, run: Run) -> tuple[int, ...]:
         cores = run.resources.numbers.get("cpu", 0)
@@ -279,15 +288,16 @@ class Agent:
                 self._forget(run)
 
     def _measured(self, measured: Measured, now: float) -> None:
-        for id, use in measured.tasks.items():
-            if (run := self.running.get(id)) is None or run.over_memory:
-                continue
-            run.peak_memory = max(run.peak_memory, use.get("memory", 0))
-            if 0 < run.resources.get("memory", 0) < use.get("memory", 0):
+        runs = [r for r in self.running.values() if r.id in measured.tasks and not r.over_memory]
+        used = {run.id: measured.tasks[run.id].get("memory", 0) for run in runs}
+        over = {run.id for run in memory.offenders(runs, used, self.spare_memory)}
+        for run in runs:
+            run.peak_memory, use = max(run.peak_memory, used[run.id]), measured.tasks[run.id]
+            if run.id in over:
                 run.over_memory = True
                 self._save(run)
                 self._effects.append(Stop(run, kill=True))
-            elif run.started and self._worth_reporting(id, use, now):
+            elif run.started and self._worth_reporting(run.id, use, now):
                 self._tell(run, AllocationStatus("running", usage=use), now)
         if measured.gpus:
             self._count_gpus(measured.gpus, now)
@@ -299,11 +309,11 @@ class Agent:
     def _count_gpus(self, gpus: Mapping[str, tuple[float, int]], now: float) -> None:
         """Each sample stands for the time since the last. A task's first one starts the count."""
         since, self._gpus_measured_at = self._gpus_measured_at or now, now
-        for id, (busy, memory) in gpus.items():
+        for id, (busy, held) in gpus.items():
             if run := self.running.get(id):
                 counted = run.gpu_seconds
                 run.gpu_seconds = 0 if counted is None else counted + busy * (now - since)
-                run.peak_gpu_memory = max(run.peak_gpu_memory or 0, memory)
+                run.peak_gpu_memory = max(run.peak_gpu_memory or 0, held)
                 self._save(run)
 
     def _worth_reporting(self, id: str | None, use: Resources, now: float) -> bool:

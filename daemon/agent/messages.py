@@ -109,7 +109,12 @@ class Refused(Struct):
 
 
 class Disconnected(Struct):
-    """A poll failed. The daemon that answers the next may have another log."""
+    """A poll failed. The daemon that answers the next may have another log.
+
+    The agent is `replaced` if the daemon takes another for the node's.
+    """
+
+    replaced: bool = False
 
 
 Stimulus = (
@@ -132,6 +137,7 @@ class Start(Struct):
     run: Run
     assignment: Assignment
     user: str
+    spare_memory: int | None = None
 
 
 class Watch(Struct):

@@ -31,7 +31,7 @@ async def read_when_there(home: Path, run: Run, read: OutputRead) -> Output:
 def trim(homes: Sequence[Path], limit: int) -> None:
     """Delete the output of the oldest of these ended runs until the rest is within `limit`."""
     for home in reversed(homes):
-        with suppress(FileNotFoundError):
+        with suppress(OSError):
             files = folder.output_files(home)
             sizes = [path.stat().st_size for _, path in files]
             limit -= sum(sizes)

@@ -119,6 +119,7 @@ def make_plan(
         default_env=_default_env(start, spec),
         cpus=run.cpus,
         closed_gpus=closed,
+        spare_memory=start.spare_memory,
     )
 
 

@@ -2,10 +2,10 @@
 
 import ctypes
 import os
-import resource
 import signal
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -16,11 +16,16 @@ _PR_SET_CHILD_SUBREAPER = 36
 _prctl = ctypes.CDLL(None).prctl
 
 
+class Usage(NamedTuple):
+    cpu_seconds: float
+    peak_memory: int
+
+
 class Reaped(NamedTuple):
-    """Of the children that have ended: their exit codes by process id, and what each used."""
+    """Of the children that have ended: their exit codes by process id, and what they used."""
 
     codes: dict[int, int]
-    usage: list[resource.struct_rusage]
+    usage: Usage
     any_left: bool
 
 
@@ -33,6 +38,12 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
+def be_killed_first() -> None:
+    """If the machine runs out of memory, the kernel takes such a process before any other."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
 def signals_as_pipe(*numbers: int) -> int:
     """A descriptor that gives a byte for each of these signals."""
     reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -42,15 +53,26 @@ def signals_as_pipe(*numbers: int) -> int:
     return reading
 
 
-def reap() -> Reaped:
-    codes, usage = {}, []
+def reap(ours: Container[int] = ()) -> Reaped:
+    """Of `ours`, which are not the task's, only their children's CPU time counts."""
+    codes, cpu_seconds, peak = {}, 0.0, 0
     try:
-        while (child := os.wait4(-1, os.WNOHANG))[0]:
-            codes[child[0]] = os.waitstatus_to_exitcode(child[1])
-            usage.append(child[2])
+        while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            pid = child.si_pid
+            cpu_seconds += _childrens_cpu_seconds(pid) if pid in ours else 0
+            _, status, used = os.wait4(pid, 0)
+            cpu_seconds += 0 if pid in ours else used.ru_utime + used.ru_stime
+            codes[pid], peak = os.waitstatus_to_exitcode(status), max(peak, used.ru_maxrss * 1024)
     except ChildProcessError:
-        return Reaped(codes, usage, any_left=False)
-    return Reaped(codes, usage, any_left=True)
+        return Reaped(codes, Usage(cpu_seconds, peak), any_left=False)
+    return Reaped(codes, Usage(cpu_seconds, peak), any_left=True)
+
+
+def _childrens_cpu_seconds(pid: int) -> float:
+    with suppress(psutil.Error):
+        times = psutil.Process(pid).cpu_times()
+        return times.children_user + times.children_system
+    return 0
 
 
 def as_a_shell_gives(code: int) -> int:

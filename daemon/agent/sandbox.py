@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 
-from allotd.daemon.agent import cgroups, containers, device_filter, processes, scratch
+from allotd.daemon.agent import cgroups, containers, device_filter, orphans, processes, scratch
 from allotd.daemon.agent.account import Account, CannotStart
 from allotd.daemon.agent.folder import Plan
 from allotd.projections.views.streams import Open
@@ -47,6 +48,8 @@ class Sandbox:
         self._env = {**plan.default_env, **exported, **plan.env, **secrets, **plan.fixed_env}
         if self.cgroup:
             cgroups.create(self.cgroup, plan.cores, plan.memory, plan.cpus)
+            if not plan.memory:
+                cgroups.limit_memory(self.cgroup, plan.spare_memory)
             if plan.closed_gpus:
                 device_filter.forbid(self.cgroup, plan.closed_gpus)
         return remark
@@ -155,6 +158,9 @@ class Sandbox:
         if self.cgroup:
             cgroups.join(self.cgroup)
         if not self.plan.container:
+            if not self.plan.memory:
+                processes.be_killed_first()
+            orphans.mark([psutil.Process()], self.home.name)
             self.account.become()
         processes.die_with_parent()
 

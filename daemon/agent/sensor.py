@@ -6,19 +6,22 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
 from allotd.daemon.agent import cgroups
 from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.memory import promised
 from allotd.daemon.agent.messages import Measured, Run, Stray
+from allotd.daemon.agent.orphans import run_of
 from allotd.daemon.agent.strays import is_heavy
-from allotd.daemon.agent.tasks import run_of
 from allotd.events.quantities import Resources
 
 _KERNEL_THREADS = 2
 _CONTAINER_ID = re.compile(r"(?<!conmon-)[0-9a-f]{64}")
+_SHARED_MEMORY = re.compile(rb"^RssShmem:\s+(\d+)", re.MULTILINE)
 _SHORTEST_STRAY_SECONDS = 5
 
 
@@ -30,6 +33,7 @@ class _Sample(NamedTuple):
     cpu_seconds: float
     memory: int
     time: float
+    name: str
 
 
 class Sensor:
@@ -42,10 +46,16 @@ class Sensor:
         psutil.cpu_percent()
 
     def measure(
-        self, tasks: Mapping[int, Run], containers: Mapping[int, str] = {}, *, whole: bool
+        self,
+        tasks: Mapping[int, Run],
+        containers: Mapping[int, str] = {},
+        *,
+        whole: bool,
+        spare: int | None = None,
     ) -> Measured:
-        """Tasks, and their containers' ids, are by supervisor. CPU use is the mean since the last
-        `whole` measurement.
+        """Tasks, and their containers' ids, are by supervisor. An id is empty until the engine
+        gives one. CPU use is the mean since the last `whole` measurement. `spare` is the memory
+        that tasks which name none may share.
         """
         samples = {each.process.pid: each for each in _sample()} if tasks or self._strays else {}
         children = defaultdict(list)
@@ -53,9 +63,15 @@ class Sensor:
             children[sample.parent].append(sample)
         trees = {pid: _descendants(pid, children) for pid in tasks}
         inside = _in_containers(samples.values(), containers)
-        engines = [sample for pid in inside for sample in trees[pid]]
-        trees |= inside
-        measured = Measured({run.id: self._task_use(run, trees[pid]) for pid, run in tasks.items()})
+        helpers = [sample for tree in trees.values() for sample in tree]
+        for pid, tree in trees.items():
+            if pid in containers:
+                # The engine's own processes lack the run's variable.
+                key = tasks[pid].key
+                trees[pid] = inside.get(pid) or [s for s in tree if run_of(s.process) == key]
+            else:
+                trees[pid] = [each for each in tree if not _is_copy(each, samples.get(pid))]
+        measured = Measured(self._task_use(tasks, trees, spare))
         if whole:
             busy = self._gpus.busy() if self.devices else {}
             measured.node = self._node_use(sum(busy.values()))
@@ -63,7 +79,7 @@ class Sensor:
             if self._strays:
                 ours = [
                     *_descendants(os.getpid(), children),
-                    *engines,
+                    *helpers,
                     *(s for t in trees.values() for s in t),
                 ]
                 known = {os.getpid(), *tasks, *(sample.process.pid for sample in ours)}
@@ -71,12 +87,19 @@ class Sensor:
             self._baseline = {sample.process: sample for sample in samples.values()}
         return measured
 
-    def _task_use(self, run: Run, samples: list[_Sample]) -> Resources:
-        memory = sum(sample.memory for sample in samples)
-        if 0 < run.resources.get("memory", 0) < memory:
+    def _task_use(
+        self, tasks: Mapping[int, Run], trees: Mapping[int, list[_Sample]], spare: int | None
+    ) -> dict[str, Resources]:
+        trees = {pid: [*map(_with_shared_memory, tree)] for pid, tree in trees.items()}
+        rough = {pid: sum(sample.memory for sample in tree) for pid, tree in trees.items()}
+        unpromised = sum(rough[pid] for pid, run in tasks.items() if not promised(run))
+        crowded, use = spare is not None and unpromised > spare, {}
+        for pid, run in tasks.items():
             # Forked workers share pages. Counting each once is slow, so it is done only to be sure.
-            memory = sum(map(_fair_memory, samples))
-        return Resources({"cpu": self._millicores(samples), "memory": memory})
+            looks_over = rough[pid] > promised(run) if promised(run) else crowded
+            memory = sum(map(_fair_memory, trees[pid])) if looks_over else rough[pid]
+            use[run.id] = Resources({"cpu": self._millicores(trees[pid]), "memory": memory})
+        return use
 
     def _gpu_use(
         self,
@@ -150,7 +173,9 @@ def _sample() -> Iterable[_Sample]:
             cpu, memory = process.cpu_times(), process.memory_info()
             process.create_time()  # Read while the process is there. psutil remembers it.
             private = memory.rss - memory.shared
-            yield _Sample(process, process.ppid(), cpu.user + cpu.system, private, time.time())
+            yield _Sample(
+                process, process.ppid(), cpu.user + cpu.system, private, time.time(), process.name()
+            )
 
 
 def _descendants(pid: int, children: Mapping[int, list[_Sample]]) -> list[_Sample]:
@@ -171,6 +196,22 @@ def _in_containers(samples: Iterable[_Sample], ids: Mapping[int, str]) -> dict[i
         if pid := next(filter(None, map(supervisors.get, named)), None):
             found[pid].append(sample)
     return dict(found)
+
+
+def _is_copy(sample: _Sample, supervisor: _Sample | None) -> bool:
+    """Whether it is a step's parent, or a fork that has yet to become the task's command."""
+    with suppress(psutil.Error):
+        if supervisor and sample.name == supervisor.name:
+            return sample.process.cmdline()[2:3] == [f"{__package__}.launcher"]
+    return False
+
+
+def _with_shared_memory(sample: _Sample) -> _Sample:
+    """The kernel counts it among mapped files, but can't take it back."""
+    with suppress(OSError):
+        if found := _SHARED_MEMORY.search(Path(f"/proc/{sample.process.pid}/status").read_bytes()):
+            return sample._replace(memory=sample.memory + int(found[1]) * 1024)
+    return sample
 
 
 def _fair_memory(sample: _Sample) -> int:

@@ -15,8 +15,9 @@ from msgspec.structs import replace
 from allotd.api.client import Client, Unreachable, route
 from allotd.api.client.streams import Stream
 from allotd.daemon.agent import hardware, outputs, streams
+from allotd.daemon.agent.faults import attempt, persist, survived
 from allotd.daemon.agent.gpus import Gpus
-from allotd.daemon.agent.health import check_health
+from allotd.daemon.agent.health import check_health, check_room
 from allotd.daemon.agent.journal import Journal
 from allotd.daemon.agent.machine import Agent
 from allotd.daemon.agent.messages import (
@@ -71,10 +72,11 @@ REFUSED_FILE = "refused.ndjson"
 _PASSING = (Unreachable, Unavailable, Overloaded, Unauthenticated)
 _CONNECTED = "connected"
 _NO_WORD = "no word from the daemon; tasks go on"
-_REFUSED = "the daemon refuses this agent, which starts nothing and asks again"
+_REFUSED = "the daemon refuses this agent, which stops its tasks and asks again"
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _MEMORY_CHECK_SECONDS = 1.0
+_FULL_DISK_SECONDS = 1.0
 _TRIM_SECONDS = 60
 _CHECK_SECONDS = 60
 _TAILS_AT_ONCE = 64
@@ -124,6 +126,9 @@ class _Service:
         self._node = settings.tasks.node
         self._id = journal.agent_id()
         self._health_problem: str | None = None
+        self._disk_problem: str | None = None
+        self._spare_memory: int | None = None
+        """As it was last enforced."""
         self._task_failed = asyncio.Event()
         self._cpus = hardware.find_cpus(settings.tasks.cgroup)
         self._agent = Agent(
@@ -146,15 +151,23 @@ class _Service:
     async def run(self) -> None:
         with closing(self._tasks):
             self._tasks.warm_up()
+            with survived("tidying its folder"):
+                self._tasks.tidy({run.key for run in self._agent.running.values()})
             self._carry_out([self._agent.recover()])
             # Strays and faults are known before the node registers, so that room is never offered.
-            await self._check_health()
-            await self._measure(whole=True)
+            await attempt("checking its disk", self._check_disk())
+            await attempt("the health check", self._check_health())
+            await attempt("measuring", self._measure(whole=True))
             # Events from while no agent ran are reported in order, as times may only increase.
             self._handle(sorted(self._waiting(), key=lambda each: -getattr(each, "ago", 0)))
-            checking = self._keep_measuring(), self._keep_checking_health()
-            for loop in (self._poll(), *checking, self._keep_trimming()):
-                self._group.create_task(loop)
+            self._group.create_task(self._poll())
+            for doing, loop in {
+                "measuring": self._keep_measuring,
+                "checking its disk": self._keep_checking_disk,
+                "the health check": self._keep_checking_health,
+                "trimming output": self._keep_trimming,
+            }.items():
+                self._group.create_task(persist(doing, loop))
             while True:
                 self._handle([await self._inbox.get(), *self._waiting()])
 
@@ -163,7 +176,11 @@ class _Service:
 
     def _handle(self, stimuli: list[Stimulus]) -> None:
         now = self._booted + time.clock_gettime(time.CLOCK_BOOTTIME)
-        self._carry_out([self._agent.handle(stimulus, now) for stimulus in stimuli])
+        steps = []
+        for stimulus in stimuli:
+            with survived(f"handling {type(stimulus).__name__}"):
+                steps.append(self._agent.handle(stimulus, now))
+        self._carry_out(steps)
         for stimulus in stimuli:
             if isinstance(stimulus, Exited):
                 code, cause = stimulus.code, stimulus.message
@@ -171,20 +188,27 @@ class _Service:
                 if code != 0 and stimulus.interrupted != "agent":
                     self._task_failed.set()
             for read in stimulus.reads if isinstance(stimulus, Assignments) else ():
-                self._group.create_task(self._answer(read))
+                self._group.create_task(attempt("reading output", self._answer(read)))
             for request in stimulus.streams if isinstance(stimulus, Assignments) else ():
-                self._group.create_task(self._serve(request))
+                self._group.create_task(attempt("serving a stream", self._serve(request)))
 
     def _carry_out(self, steps: list[Step]) -> None:
         self._journal.commit({key: value for step in steps for key, value in step.writes.items()})
-        if self._inbox.empty():
+        if self._journal.problem:
+            self._note_disk(self._journal.problem)
+        elif self._inbox.empty():
             self._tasks.ends_are_durable()
         for step in steps:
             for effect in step.effects:
-                self._do(effect)
+                with survived(type(effect).__name__):
+                    self._do(effect)
 
     def _do(self, effect: Effect) -> None:
         match effect:
+            case Start() if self._journal.problem:
+                # The next agent would not know of it, and would start it again.
+                message = f"the node could not start it: {self._disk_problem}"
+                self._tell(Exited(effect.run.id, None, message=message, node_fault=True))
             case Start():
                 self._tasks.start(effect)
                 log.info("task starting", allocation=effect.run.id, user=effect.user)
@@ -213,7 +237,7 @@ class _Service:
                 listing = await self._client.assignments(
                     self._node, version, wait=wait, agent=self._id
                 )
-            except (Unreachable, Refusal) as error:
+            except Exception as error:
                 if not version and isinstance(error, Unauthenticated | Forbidden):
                     raise
                 news = _REFUSED if isinstance(error, Conflict) else _NO_WORD
@@ -221,7 +245,7 @@ class _Service:
                     log.warning(news, cause=str(error))
                 # Nothing is posted until the next list, so that is not waited for.
                 last_said, wait = news, 0
-                self._tell(Disconnected())
+                self._tell(Disconnected(replaced=isinstance(error, Conflict)))
                 await asyncio.sleep(next(pauses))
                 continue
             if last_said != _CONNECTED:
@@ -235,12 +259,14 @@ class _Service:
         try:
             await self._post_tails(post)
             await self._client.post(post.events)
-        except _PASSING:
-            await asyncio.sleep(next(self._post_pauses))
-            self._tell(Undelivered())
-            return
-        except Refusal as refusal:
-            self._tell(Refused(refusal.detail, refusal.index))
+        except Exception as error:
+            if isinstance(error, _PASSING) or not isinstance(error, Refusal):
+                if not isinstance(error, _PASSING):
+                    log.exception("the agent failed at posting, and tries again")
+                await asyncio.sleep(next(self._post_pauses))
+                self._tell(Undelivered())
+                return
+            self._tell(Refused(error.detail, error.index))
         else:
             self._tell(Delivered())
         self._post_pauses = self._pauses()
@@ -300,7 +326,7 @@ class _Service:
         while True:
             await asyncio.sleep(pause)
             whole = time.monotonic() >= survey_due
-            if whole or any(run.resources.get("memory") for run in self._agent.running.values()):
+            if whole or self._spare_memory or self._agent.spare_memory:
                 cost = await self._measure(whole=whole)
                 pause = max(shortest, cost / _MEMORY_CHECK_DUTY)
                 if whole:
@@ -311,16 +337,21 @@ class _Service:
         running = self._agent.running
         tasks = {pid: running[id] for id, pid in self._tasks.supervisors.items() if id in running}
 
+        self._spare_memory = spare = self._agent.spare_memory
+
         def measure() -> tuple[Stimulus, float]:
             began, has_engine = time.thread_time(), self._settings.tasks.engine
             ids = {pid: self._tasks.container_of(run) for pid, run in tasks.items() if has_engine}
-            containers = {pid: id for pid, id in ids.items() if id}
-            return self._sensor.measure(tasks, containers, whole=whole), time.thread_time() - began
+            containers = {pid: id for pid, id in ids.items() if id is not None}
+            measured = self._sensor.measure(tasks, containers, whole=whole, spare=spare)
+            cost = time.thread_time() - began
+            self._tasks.limit_to_spare(tasks.values(), spare)
+            return measured, cost
 
         if whole:
             for run in tasks.values():
                 self._tasks.restore_limits(run)
-            await asyncio.to_thread(self._gpus.refresh)
+            await attempt("looking at the GPUs", asyncio.to_thread(self._gpus.refresh))
             self._tell(self._described())
         measured, cost = await asyncio.to_thread(measure)
         self._tell(measured)
@@ -335,9 +366,28 @@ class _Service:
             labels=(found.labels or {}) | own,
             device_groups=self._gpus.groups(offered) or None,
             unhealthy_devices=tuple(n for n in self._gpus.problems if n < offered) or None,
-            health_problem=self._health_problem,
+            health_problem=self._disk_problem or self._health_problem,
         )
         return Described(registration, Cpus(self._cpus, tuple(d.cpus for d in self._gpus.devices)))
+
+    async def _keep_checking_disk(self) -> None:
+        while True:
+            pause = self._settings.survey
+            await asyncio.sleep(min(pause, _FULL_DISK_SECONDS) if self._disk_problem else pause)
+            await self._check_disk()
+
+    async def _check_disk(self) -> None:
+        problem = await asyncio.to_thread(check_room, self._settings.data)
+        self._journal.flush()
+        self._note_disk(problem or self._journal.problem)
+
+    def _note_disk(self, cause: str | None) -> None:
+        if bool(cause) != bool(self._disk_problem):
+            self._disk_problem = (
+                cause and f"the agent can't write to {self._settings.data}: {cause}"
+            )
+            log.warning(self._disk_problem or "the agent's disk can be written again")
+            self._tell(self._described())
 
     async def _check_health(self) -> None:
         if command := self._settings.health_check:

@@ -5,6 +5,7 @@ Orphans of the task become its children, so it knows when the last of them is go
 
 import math
 import os
+import resource
 import selectors
 import signal
 import socket
@@ -20,6 +21,7 @@ from allotd.daemon.agent import cgroups, containers, control, folder, processes
 from allotd.daemon.agent.account import CannotStart
 from allotd.daemon.agent.capture import Capture
 from allotd.daemon.agent.folder import Plan, Result
+from allotd.daemon.agent.reports import Reporter
 from allotd.daemon.agent.sandbox import Sandbox
 from allotd.daemon.agent.steps import Step
 from allotd.events import codec
@@ -29,15 +31,18 @@ from allotd.projections.views.streams import Closed, Open
 ATTACH_SECONDS = 60
 _KILL_AGAIN_SECONDS = 0.1
 _MOST_STEPS = 1024
+_FORK_GROWTH_BYTES = 4 * 2**20
 
 _decode_open = codec.decoder(Open).decode
 
 
 class Supervisor:
-    def __init__(self, sandbox: Sandbox, stops: int, signals: int, held: ExitStack) -> None:
+    def __init__(
+        self, sandbox: Sandbox, reporter: Reporter, stops: int, signals: int, held: ExitStack
+    ) -> None:
         """What it opens is closed with `held`."""
         self._sandbox, self._plan, self._held = sandbox, sandbox.plan, held
-        self._stops, self._signals = stops, signals
+        self._reporter, self._stops, self._signals = reporter, stops, signals
         self._listener = held.enter_context(control.listen(sandbox.home, folder.SOCKET))
         self._cpu_seconds, self._peak_memory = 0.0, 0
         self._main: int | None = None
@@ -50,11 +55,9 @@ class Supervisor:
 
     def start(self) -> str | None:
         """Start the task, and return what its owner should know about how."""
-        try:
-            remark = self._sandbox.prepare()
-        finally:
-            for path in self._plan.attachments.values():
-                Path(path).unlink(missing_ok=True)
+        remark = self._sandbox.prepare()
+        for path in self._plan.attachments.values():
+            Path(path).unlink(missing_ok=True)
         self._capture = capture = Capture(self._sandbox, self._held)
         try:
             if self._plan.interactive:
@@ -98,8 +101,13 @@ class Supervisor:
         # What a container uses is not counted for the command that started it.
         if not container:
             result.cpu_seconds = round(self._cpu_seconds, 3)
-            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or self._peak_memory
+            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or self._own_peak()
         return result
+
+    def _own_peak(self) -> int | None:
+        """A process's peak is at least that of the copy of this one which it began as."""
+        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + _FORK_GROWTH_BYTES
+        return self._peak_memory if self._peak_memory > inherited else None
 
     def _answer(self) -> None:
         with suppress(OSError), self._listener.accept()[0] as connection:
@@ -147,10 +155,9 @@ class Supervisor:
 
     def _reap(self) -> bool:
         """Whether any of the task's processes is left."""
-        ended, usage, left = processes.reap()
-        for used in usage:
-            self._cpu_seconds += used.ru_utime + used.ru_stime
-            self._peak_memory = max(self._peak_memory, used.ru_maxrss * 1024)
+        ended, (cpu_seconds, peak_memory), left = processes.reap(ours=self._steps)
+        self._cpu_seconds += cpu_seconds
+        self._peak_memory = max(self._peak_memory, peak_memory)
         self._steps -= ended.keys()
         if self._main in ended and self._code is None:
             code = ended[self._main or 0]
@@ -180,6 +187,8 @@ class Supervisor:
     def _act_on_timers(self) -> float | None:
         """Returns how long until it is to be called again."""
         now = time.monotonic()
+        if now >= self._reporter.due:
+            self._reporter.flush()
         if now >= self._attach_by:
             self._code, self._attach_by = 1, math.inf
             self._message = f"nobody attached to it within {ATTACH_SECONDS} s"
@@ -196,7 +205,7 @@ class Supervisor:
             return _KILL_AGAIN_SECONDS
         if self._code is not None and not self._reap():
             return 0
-        due = min(self._attach_by, self._stop_at, self._kill_at)
+        due = min(self._attach_by, self._stop_at, self._kill_at, self._reporter.due)
         return None if due == math.inf else min(due - now, 86_400)
 
     def _send(self, name: str, to: Audience) -> None:
@@ -234,29 +243,30 @@ class Supervisor:
 
 
 def supervise(plan: Plan, home: Path, alive: int, stops: int, signals: int) -> None:
-    with ExitStack() as held:
-        result = _run(plan, home, alive, stops, signals, held)
-    while home.exists():
-        # On a full disk, hold on to the exit code until there is room.
-        with suppress(OSError):
-            folder.write(home / folder.RESULT, result)
-            return
-        time.sleep(1)
+    reporter, result = Reporter(home, alive), None
+    try:
+        with ExitStack() as held:
+            held.callback(folder.drop_inputs, home)
+            result = _run(plan, home, reporter, stops, signals, held)
+    finally:
+        # A failure to clean up must not lose it.
+        if result:
+            reporter.ended(result)
 
 
-def _run(plan: Plan, home: Path, alive: int, stops: int, signals: int, held: ExitStack) -> Result:
+def _run(
+    plan: Plan, home: Path, reporter: Reporter, stops: int, signals: int, held: ExitStack
+) -> Result:
     try:
         (home / folder.BEGAN).touch()
         sandbox = Sandbox(plan, home)
         held.callback(sandbox.clean_up)
-        supervisor = Supervisor(sandbox, stops, signals, held)
+        supervisor = Supervisor(sandbox, reporter, stops, signals, held)
         remark = supervisor.start()
     except CannotStart as error:
         return Result(time.time(), error.exit_code, message=str(error))
     except (OSError, subprocess.SubprocessError) as error:
         message = f"the node could not start it: {error}"
         return Result(time.time(), None, message=message, node_fault=True)
-    with suppress(OSError):
-        folder.write(home / folder.STARTED, folder.Start(time.time(), os.getpid(), remark))
-    os.write(alive, b".")
+    reporter.started(folder.Start(time.time(), os.getpid(), remark, marks=True))
     return supervisor.wait()

@@ -5,8 +5,9 @@ import os
 import shutil
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 from io import FileIO
 from pathlib import Path
 
@@ -14,9 +15,11 @@ import psutil
 import structlog
 from msgspec.structs import astuple
 
-from allotd.daemon.agent import cgroups, containers, control, folder, processes, scratch
+from allotd.daemon.agent import cgroups, containers, control, folder, orphans, processes, scratch
 from allotd.daemon.agent.descriptors import readable
+from allotd.daemon.agent.faults import persist, survived
 from allotd.daemon.agent.gpus import Gpus
+from allotd.daemon.agent.memory import promised
 from allotd.daemon.agent.messages import (
     Exited,
     Run,
@@ -29,10 +32,14 @@ from allotd.daemon.agent.messages import (
 )
 from allotd.daemon.agent.plans import TaskSettings, make_plan, scratch_of
 from allotd.daemon.agent.pool import Pool
+from allotd.daemon.agent.reports import FIFO_BYTES, Reports
 from allotd.daemon.agent.staging import Stager
 from allotd.events.errors import Refusal
 
 log = structlog.get_logger()
+
+_KILL_AGAIN_SECONDS = 0.05
+_LONGEST_KILL_PAUSE_SECONDS = 5
 
 
 class Tasks:
@@ -64,15 +71,28 @@ class Tasks:
         return self._runs / run.key
 
     def container_of(self, run: Run) -> str | None:
-        """The engine's id for it, which is in the name of its cgroup."""
+        """The engine's id for it, which is in the name of its cgroup. Empty until it has one."""
         with suppress(OSError):
-            return (self.folder_of(run) / folder.CONTAINER_ID).read_text().strip() or None
-        return None
+            return (self.folder_of(run) / folder.CONTAINER_ID).read_text().strip()
+        return "" if (self.folder_of(run) / "env").exists() else None
 
     def restore_limits(self, run: Run) -> None:
         if (parent := self._settings.cgroup) and (parent / run.key).exists():
             size = run.resources.numbers.get("cpu", 0), run.resources.get("memory", 0)
             cgroups.restore(parent / run.key, *size, run.cpus)
+
+    def limit_to_spare(self, runs: Iterable[Run], spare: int | None) -> None:
+        """It may block. The kernel holds each to `spare`, and the agent checks their sum."""
+        if parent := self._settings.cgroup:
+            for run in runs:
+                if not promised(run):
+                    cgroups.limit_memory(parent / run.key, spare)
+
+    def tidy(self, running: Collection[str]) -> None:
+        """Delete the inputs that earlier agents left in the folders of all but these keys."""
+        for home in self._runs.glob("*"):
+            if home.name not in running:
+                folder.drop_inputs(home)
 
     def warm_up(self) -> None:
         self._pool.warm_up()
@@ -96,8 +116,9 @@ class Tasks:
         else:
             self._launch(start, {}, {})
 
-    def watch(self, run: Run) -> None:
-        self._group.create_task(self._follow(run, launched=False))
+    def watch(self, run: Run, *, launched: bool = False) -> None:
+        follow = partial(self._follow, run, launched=launched)
+        self._group.create_task(persist(f"following {run.id}", follow))
 
     def stop(self, stop: Stop) -> None:
         if staging := self._staging.pop(stop.run.id, None):
@@ -127,10 +148,11 @@ class Tasks:
             files, env = await self._stager.stage(start.assignment, self.folder_of(run))
         except BaseException as error:
             self.discard(run)
-            if not isinstance(error, Refusal | OSError):
+            if not isinstance(error, Exception):
                 raise
             message = f"its attachments or its token could not be had: {error}"
-            self._tell(Exited(run.id, None, message=message, node_fault=isinstance(error, OSError)))
+            node_fault = not isinstance(error, Refusal)
+            self._tell(Exited(run.id, None, message=message, node_fault=node_fault))
         else:
             self._launch(start, files, env)
         finally:
@@ -149,67 +171,74 @@ class Tasks:
                     descriptors.append(os.open(home / name, os.O_RDWR))
                     stack.callback(os.close, descriptors[-1])
                 self._connections[run.key] = self._pool.hand_over(bytes(home), descriptors)
-        except OSError as error:
+        except Exception as error:
+            folder.drop_inputs(home)
             message = f"the node could not start it: {error}"
             self._tell(Exited(run.id, None, message=message, node_fault=True))
         else:
-            self._group.create_task(self._follow(run, launched=True))
+            self.watch(run, launched=True)
 
     async def _follow(self, run: Run, *, launched: bool) -> None:
         home = self.folder_of(run)
+        reports, supervisor_is_held = Reports(home), False
         with suppress(FileNotFoundError), _open_fifo(home / folder.ALIVE) as alive:
-            if not launched:
-                self._notice_start(run)
-            while (news := alive.read(16)) != b"":
-                if news:
-                    self._notice_start(run)
+            adopting = not launched
+            while (news := alive.read(FIFO_BYTES)) != b"":
+                if supervisor_is_held := reports.hear(news or b""):
+                    break
+                if news or adopting:
+                    await self._notice_start(run, reports.start(), is_alive=True)
+                    adopting = False
                 await readable(alive.fileno())
-        self._notice_start(run)
+        await self._notice_start(run, reports.start(), is_alive=False)
         self.supervisors.pop(run.id, None)
-        result = folder.read(home / folder.RESULT, folder.Result)
+        result = reports.result()
         if connection := self._connections.pop(run.key, None):
-            self._finished.append(connection) if result else connection.close()
+            is_free = result and not supervisor_is_held
+            self._finished.append(connection) if is_free else connection.close()
         if result:
+            folder.drop_inputs(home)
             self._tell(Exited(run.id, result.code, _ago(result.time), *astuple(result)[2:]))
-        elif (home / folder.BEGAN).exists():
-            await asyncio.to_thread(self._kill_orphans, run)
-            self._tell(Vanished(run.id))
-        elif launched:
+            return
+        began = run.started or (home / folder.BEGAN).exists()
+        await self._clear_away(run)
+        if began or not launched:
+            self._tell(Vanished(run.id, began))
+        else:
             message = f"its supervisor failed; see {home / 'supervisor.log'}"
             self._tell(Exited(run.id, None, message=message, node_fault=True))
-        else:
-            self._tell(Vanished(run.id, began=False))
 
-    def _notice_start(self, run: Run) -> None:
-        if run.id in self.supervisors:
+    async def _notice_start(self, run: Run, start: folder.Start | None, *, is_alive: bool) -> None:
+        if start is None or run.id in self.supervisors:
             return
-        if start := folder.read(self.folder_of(run) / folder.STARTED, folder.Start):
-            self.supervisors[run.id] = start.supervisor
-            self._tell(Started(run.id, _ago(start.time), start.message))
+        if is_alive and not start.marks and self.container_of(run) is None:
+            await asyncio.to_thread(_mark_adopted, start.supervisor, run.key)
+        self.supervisors[run.id] = start.supervisor
+        self._tell(Started(run.id, _ago(start.time), start.message))
 
-    def _kill_orphans(self, run: Run) -> None:
-        """They are known by a variable that only this run has, not by any process id."""
-        settings = self._settings
+    async def _clear_away(self, run: Run) -> None:
+        """Do what its supervisor did not. It returns only once all of the task is dead."""
+        settings, pause = self._settings, _KILL_AGAIN_SECONDS
         if settings.cgroup:
-            cgroups.kill(settings.cgroup / run.key)
-        if (env_file := self.folder_of(run) / "env").exists() and settings.engine:
-            containers.remove(settings.engine, containers.name_of(run.key))
-            env_file.unlink()
-        killed: set[psutil.Process] = set()
-        while (
-            orphans := {each for each in psutil.process_iter() if run_of(each) == run.key} - killed
-        ):
-            killed |= orphans
-            for orphan in orphans:
-                with suppress(psutil.Error):
-                    orphan.kill()
+            with survived(f"killing the cgroup of {run.id}"):
+                cgroups.kill(settings.cgroup / run.key)
+        if settings.engine and self.container_of(run) is not None:
+            await asyncio.to_thread(containers.remove, settings.engine, containers.name_of(run.key))
+        while await asyncio.to_thread(orphans.kill, run.key):
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_KILL_PAUSE_SECONDS)
         if settings.cgroup:
             cgroups.remove(settings.cgroup / run.key)
-        scratch.remove(scratch_of(run, settings))
+        folder.drop_inputs(self.folder_of(run))
+        with survived(f"deleting the files of {run.id}"):
+            await asyncio.to_thread(scratch.remove, scratch_of(run, settings))
 
 
-def run_of(process: psutil.Process) -> str | None:
-    return processes.variable_of(process, folder.RUN_VARIABLE)
+def _mark_adopted(supervisor: int, key: str) -> None:
+    """A supervisor of an earlier release has not. Its later steps inherit the mark from it."""
+    with suppress(psutil.Error):
+        orphans.mark([psutil.Process(supervisor)], key)
+    orphans.mark(processes.below(supervisor), key)
 
 
 def _ago(wall_time: float) -> float:

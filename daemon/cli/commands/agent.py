@@ -20,7 +20,6 @@ from allotd.daemon.local import default_data_folder
 from allotd.daemon.logs import LogFormat, LogLevel, configure_logs
 from allotd.daemon.signals import until_signalled
 from allotd.events.data import check_name
-from allotd.events.log.folder import warn_if_on_network
 
 _OPEN_FILES = 4096
 
@@ -60,12 +59,11 @@ async def be_a_node(options: NodeOptions, data: Path, client: Client) -> None:
     with _own_folder(data, options.name) as home:
         gpus = Gpus()
         settings = settings_of(options, home, gpus, client.transport)
-        warn_if_on_network(home)
         try:
             await run_agent(settings, client, gpus)
         except* sqlite3.Error as errors:
             raise Failure(
-                f"can't keep records in {home}: {errors.exceptions[0]}",
+                f"can't open its records in {home}: {errors.exceptions[0]}",
                 "Tasks go on running. Start the agent again when that folder can be written.",
             ) from None
 

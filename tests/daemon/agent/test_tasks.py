@@ -246,7 +246,7 @@ async def test_a_supervisor_serves_the_next_task_and_keeps_nothing_of_the_last(r
     kept, workdir, *descriptors = rig.output.split()[1:]
     assert (kept, descriptors) == ("none", ["0", "1", "2"])
     assert workdir != str(public)
-    assert light.peak_memory < 100_000_000 < heavy.peak_memory
+    assert (light.peak_memory, heavy.peak_memory > 100_000_000) == (None, True)
     assert light.cpu_seconds < heavy.cpu_seconds
     assert psutil.Process(first).num_fds() == held
 
