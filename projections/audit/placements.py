@@ -68,7 +68,8 @@ def room(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
 
 def quotas(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     state, job = pending.state, pending.state.jobs[record.subject]
-    if job.queue not in state.queues or not state.queues[job.queue].is_limited:
+    queue = state.queues.get(job.queue)
+    if queue is None or (job.spec.preemptible and not queue.is_limited):
         return
     demand = total(each.resources.units for each in record.data.allocations)
     for quota in pending.queues[job.queue].quotas_on(job):

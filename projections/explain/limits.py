@@ -14,7 +14,7 @@ from allotd.projections.fit.task_classes import task_class_of
 from allotd.projections.fit.waiting import requests_of
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import copy_queues
-from allotd.projections.state.quotas import Breach
+from allotd.projections.state.quotas import Breach, UnguaranteedRoom
 from allotd.projections.state.totals import Totals
 
 # This bounds the work of one answer. Admitted jobs beyond this many kinds are assumed to be
@@ -90,6 +90,11 @@ def _over(found: Breach, verb: str) -> Cause:
     wanted, used, most = (quota.describe(found.resource, units) for units in amounts)
     if found.is_queue_max:
         problem = f"queue {quota.queue} {verb} {used} and its max is {most}"
+    elif isinstance(quota, UnguaranteedRoom):
+        problem = (
+            f"other queues' guarantees leave {most} for non-preemptible work in queue "
+            f"{quota.queue}, and such work {verb} {used} of that"
+        )
     else:
         subject = quota.SUBJECT.format(quota.scope)
         problem = f"{subject} {verb} {used} in queue {quota.queue}, whose {quota.TITLE} is {most}"

@@ -5,8 +5,14 @@ from allotd.events.data import DAEMON
 from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
 from allotd.events.record import Applied, Record
 from allotd.events.windows import WindowClosed, WindowOpened
+from allotd.projections.editions import Since
 from allotd.projections.state.cluster import State
-from allotd.projections.state.queues import build_queues, carry_totals, keeps_totals
+from allotd.projections.state.queues import (
+    build_queues,
+    carry_totals,
+    keep_guarantees,
+    keeps_totals,
+)
 from allotd.projections.state.windows import Window
 
 
@@ -21,6 +27,7 @@ def config_changed(state: State, record: Record[Config]) -> Applied:
                 if job.waiting:  # Other quotas can put it in another equivalence class.
                     state.recompute_job(job)
         state.dropped_queues |= former.keys() - state.queues.keys()
+        _keep_guarantees(state)
     state.config = record.data
     if record.source == DAEMON:
         state.file_config = record.data
@@ -50,7 +57,13 @@ def token_revoked(state: State, record: Record[TokenRevoked]) -> Applied:
 
 def rules_adopted(state: State, record: Record[RulesAdopted]) -> Applied:
     state.edition = record.data.edition
+    _keep_guarantees(state)
     return "applied"
+
+
+def _keep_guarantees(state: State) -> None:
+    if state.edition >= Since.NON_PREEMPTIBLE_WORK_LEAVES_GUARANTEES:
+        keep_guarantees(state.queues, state.capacity)
 
 
 def _forget(state: State, name: str) -> None:

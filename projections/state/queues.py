@@ -1,9 +1,9 @@
 """The tree of queues, and what is charged to each."""
 
-from collections.abc import Iterator
-from typing import Self
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, Self
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from allotd.events.commands import DEFAULT_QUEUE
 from allotd.events.config import Config, QueueConfig
@@ -14,13 +14,23 @@ from allotd.projections.state.quotas import (
     QueueMax,
     Quota,
     ScopeUsage,
+    UnguaranteedRoom,
     Usage,
 )
-from allotd.projections.state.totals import Totals, add, add_under
+from allotd.projections.state.totals import Totals, add, add_under, minus, total
+
+_ABOVE_EVERY_PRIORITY = 2**31 - 1
+
+
+class Pool(NamedTuple):
+    """What guarantees are kept from: the cluster, which the queues at the top share."""
+
+    queues: list["Queue"]
+    capacity: Totals
 
 
 class Queue(Usage, Struct, eq=False):
-    """Totals include the queues below, except `by_priority` and `open_jobs`."""
+    """Totals include the queues below, except `by_priority`, `non_preemptible` and `open_jobs`."""
 
     path: str
     spec: QueueConfig
@@ -29,18 +39,22 @@ class Queue(Usage, Struct, eq=False):
     children: list["Queue"] = []
     scoped_quotas: tuple[type[Quota], ...] = ()
     """The kinds that its own config sets, besides `max`."""
+    pool: Pool | None = None
+    """Set if there are guarantees, which non-preemptible work must leave room for."""
 
     pending: Totals = {}
     committed: Totals = {}
     """The minimums of jobs that are admitted and not yet placed."""
     by_scope: dict[tuple[str, str], ScopeUsage] = {}
     """By a scoped quota's key and scope."""
+    non_preemptible: ScopeUsage = field(default_factory=ScopeUsage)
     open_jobs: int = 0
     """Jobs that have not finished."""
 
     @property
     def has_quota(self) -> bool:
-        return bool(self.scoped_quotas or self.spec.max.units)
+        keeps_guarantees = self.pool and not self.non_preemptible.is_empty
+        return bool(self.scoped_quotas or self.spec.max.units or keeps_guarantees)
 
     @property
     def is_limited(self) -> bool:
@@ -67,8 +81,12 @@ class Queue(Usage, Struct, eq=False):
                 if (scope := kind.scope_of(job)) is not None:
                     usage = queue.by_scope.get((kind.KEY, scope)) or kind.USAGE()
                     yield kind(queue.path, scope, kind.limit_of(queue.spec, scope), usage)
+        if self.pool and not job.spec.preemptible and (room := self._unguaranteed(self.pool)):
+            yield room
 
     def charge(self, job: Job, units: Amounts, sign: int) -> None:
+        if not job.spec.preemptible:
+            self.non_preemptible.charge(job, units, sign)
         add_under(self.by_priority, job.priority, units, sign)
         queue: Queue | None = self
         while queue:
@@ -78,6 +96,8 @@ class Queue(Usage, Struct, eq=False):
             queue = queue.parent
 
     def commit(self, job: Job, units: Amounts, sign: int) -> None:
+        if not job.spec.preemptible:
+            self.non_preemptible.commit(job, units, sign)
         add_under(self.by_priority, job.priority, units, sign)
         queue: Queue | None = self
         while queue:
@@ -87,12 +107,16 @@ class Queue(Usage, Struct, eq=False):
             queue = queue.parent
 
     def mark_leaving(self, job: Job, units: Amounts, sign: int = 1) -> None:
+        if not job.spec.preemptible:
+            self.non_preemptible.mark_leaving(job, units, sign)
         for queue in self.lineage():
             add(queue.leaving, units, sign)
             for usage in queue._scopes_of(job):
                 usage.mark_leaving(job, units, sign)
 
     def reserve(self, job: Job, units: Amounts, sign: int, nominated: bool) -> None:
+        if nominated and not job.spec.preemptible:
+            self.non_preemptible.nominate(job, units, sign)
         for queue in self.lineage():
             add(queue.reserved, units, sign)
             if nominated:
@@ -105,7 +129,52 @@ class Queue(Usage, Struct, eq=False):
         twin = super().copy()
         twin.parent, twin.children, twin.committed = None, [], self.committed.copy()
         twin.by_scope = {key: usage.copy() for key, usage in self.by_scope.items()}
+        # Most queues have no such work, and an empty one is quicker to make than to copy.
+        usage = self.non_preemptible
+        twin.non_preemptible = ScopeUsage() if usage.is_empty else usage.copy()
         return twin
+
+    def _unguaranteed(self, pool: Pool) -> UnguaranteedRoom | None:
+        """It limits what others are guaranteed, unless a `non_preemptible_max` names that."""
+        lineage = list(self.lineage())
+        rivals = (each for q in lineage for each in q._siblings(pool) if each is not q)
+        names = {name for queue in (*rivals, *self.children) for name in queue.guarantee}
+        names.difference_update(*(queue.spec.non_preemptible_max for queue in lineage))
+        if not names:
+            return None
+
+        def room(held: Callable[[ScopeUsage, str], int]) -> Totals:
+            return {name: self._room(pool, name, held) for name in sorted(names)}
+
+        idle = room(lambda usage, name: 0)
+        now = room(lambda usage, name: usage.allocated.get(name, 0))
+        soon = room(lambda usage, name: usage.allocated.get(name, 0) + usage.nominated.get(name, 0))
+        usage, borrowed = self.non_preemptible.copy(), minus(idle, now)
+        usage.allocated = total([usage.allocated, borrowed])
+        usage.reserved = usage.nominated = total([usage.nominated, minus(now, soon)])
+        add_under(usage.by_priority, _ABOVE_EVERY_PRIORITY, borrowed, 1)
+        return UnguaranteedRoom(self.path, "", idle, usage)
+
+    def _room(self, pool: Pool, name: str, held: Callable[[ScopeUsage, str], int]) -> int:
+        """How much of a resource its own jobs can keep, with every other guarantee still to be had.
+
+        `held` gives what a queue's own non-preemptible work holds.
+        """
+
+        def claim(queue: Queue) -> int:
+            inside = held(queue.non_preemptible, name) + sum(map(claim, queue.children))
+            return max(inside, queue.guarantee.get(name, 0))
+
+        room = pool.capacity.get(name, 0)
+        for queue in reversed(list(self.lineage())):
+            room -= sum(claim(each) for each in queue._siblings(pool) if each is not queue)
+            room -= held(queue.parent.non_preemptible, name) if queue.parent else 0
+            room = max(room, queue.guarantee.get(name, 0))
+            room = min(room, queue.spec.max.get(name, room))
+        return max(room - sum(map(claim, self.children)), 0)
+
+    def _siblings(self, pool: Pool) -> list["Queue"]:
+        return self.parent.children if self.parent else pool.queues
 
     def _scopes_of(self, job: Job) -> Iterator[ScopeUsage]:
         """For the caller to change. One that it leaves empty is dropped, to bound the memory."""
@@ -117,7 +186,14 @@ class Queue(Usage, Struct, eq=False):
                     self.by_scope[kind.KEY, scope] = usage
 
 
-_TOTALS = (*Usage.__struct_fields__, "pending", "committed", "by_scope", "open_jobs")
+_TOTALS = (
+    *Usage.__struct_fields__,
+    "pending",
+    "committed",
+    "by_scope",
+    "non_preemptible",
+    "open_jobs",
+)
 
 
 def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
@@ -127,7 +203,17 @@ def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
         if queue.parent:
             parent = copies[path].parent = copies[queue.parent.path]
             parent.children.append(copies[path])
+    if pool := next(iter(queues.values())).pool:
+        keep_guarantees(copies, pool.capacity)
     return copies
+
+
+def keep_guarantees(queues: dict[str, Queue], capacity: Totals) -> None:
+    """Make non-preemptible work leave room for any guarantees. `capacity` is followed in place."""
+    top = [queue for queue in queues.values() if queue.parent is None]
+    pool = Pool(top, capacity) if any(queue.guarantee for queue in top) else None
+    for queue in queues.values():
+        queue.pool = pool
 
 
 def build_queues(config: Config) -> dict[str, Queue]:

@@ -243,4 +243,17 @@ class NonPreemptibleMax(Quota, eq=False):
         return None if job.spec.preemptible else ""
 
 
+class UnguaranteedRoom(NonPreemptibleMax, eq=False):
+    """The default of `non_preemptible_max`: the room that is not guaranteed to other queues.
+
+    What the non-preemptible work of other queues has borrowed of that room counts as used.
+    """
+
+    TITLE = "room for non-preemptible work, after other queues' guarantees,"
+
+    @property
+    def id(self) -> tuple[str, str, str]:
+        return self.queue, "unguaranteed", ""
+
+
 SCOPED_QUOTAS: tuple[type[Quota], ...] = (UserMax, UserMaxJobs, NonPreemptibleMax)

@@ -145,6 +145,12 @@ def _validate_queue(queue: Queue, jobs: list[Job]) -> None:
     }
     for field, expected in recounted.items():
         _same(f"{field} of queue {queue.path}", getattr(queue, field), expected)
+    non_preemptible = _usage_of([job for job in own if not job.spec.preemptible], ScopeUsage())
+    _same(
+        f"non-preemptible work of {queue.path}",
+        astuple(queue.non_preemptible),
+        astuple(non_preemptible),
+    )
     by_scope = {key: astuple(usage) for key, usage in queue.by_scope.items()}
     _same(f"quotas of queue {queue.path}", by_scope, _usage_by_scope(queue, jobs))
 
@@ -153,17 +159,21 @@ def _usage_by_scope(queue: Queue, jobs: list[Job]) -> dict[tuple[str, str], obje
     usages: dict[tuple[str, str], ScopeUsage] = {}
     for kind in queue.scoped_quotas:
         for job in jobs:
-            if (scope := kind.scope_of(job)) is None:
-                continue
-            usage = usages.setdefault((kind.KEY, scope), kind.USAGE())
-            if job.active:
-                usage.charge(job, job.allocated, 1)
-                usage.mark_leaving(job, job.leaving, 1)
-            if job.committed:
-                usage.commit(job, job.committed, 1)
-            if job.nomination:
-                usage.nominate(job, job.nomination.demand, 1)
+            if (scope := kind.scope_of(job)) is not None:
+                _usage_of([job], usages.setdefault((kind.KEY, scope), kind.USAGE()))
     return {key: astuple(usage) for key, usage in usages.items() if not usage.is_empty}
+
+
+def _usage_of(jobs: list[Job], usage: ScopeUsage) -> ScopeUsage:
+    for job in jobs:
+        if job.active:
+            usage.charge(job, job.allocated, 1)
+            usage.mark_leaving(job, job.leaving, 1)
+        if job.committed:
+            usage.commit(job, job.committed, 1)
+        if job.nomination:
+            usage.nominate(job, job.nomination.demand, 1)
+    return usage
 
 
 def _sum(allocations: Iterable[Allocation]) -> Totals:
