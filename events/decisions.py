@@ -304,3 +304,12 @@ class ClockStepped(Decision, frozen=True):
     ABOUT = "cluster"
 
     seconds: float
+
+
+class LogRestored(Decision, frozen=True):
+    """Records after the last may have been lost. This one has `number`, and later ones count on."""
+
+    TYPE = "log.restored"
+    ABOUT = "cluster"
+
+    number: int

@@ -61,10 +61,13 @@ class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
         return self.time == other.time and (self.source, self.id) > (other.source, other.id)
 
 
-class Result(msgspec.Struct, gc=False):
+class Result(msgspec.Struct, omit_defaults=True, gc=False):
+    """A submission's `number` is its job's. Until a restore that is the `seq`, and is left out."""
+
     id: str
     seq: int
     outcome: Applied
+    number: int | None = None
 
 
 class Receipt(msgspec.Struct, omit_defaults=True):

@@ -67,7 +67,7 @@ AUDITS_BY_EDITION: dict[int, tuple[str, ...]] = {
         "tasks.has_no_retry",
         "tasks.warning_is_due",
     ),
-    3: (),
+    3: ("cluster.numbers_rise",),
 }
 """Each audit is named by its module in `audit/` and its function."""
 

@@ -238,6 +238,11 @@ EVENT_TYPES: dict[type, EventType] = {
     decisions.RulesAdopted: _decision(
         cluster.rules_adopted, say.rules_adopted, cluster_audit.edition_rises
     ),
+    decisions.LogRestored: _decision(
+        cluster.log_restored,
+        say.fixed("restored: what was logged after the record before this one may be lost"),
+        cluster_audit.numbers_rise,
+    ),
     decisions.ClockStepped: _decision(
         clock.stepped, say.clock_stepped, cluster_audit.step_is_in_the_log
     ),

@@ -21,7 +21,7 @@ from allotd.events import codec, facts, limits
 from allotd.events.commands import JobCancelled, JobSignalled, JobSubmitted, RequeueRequested
 from allotd.events.config import Config
 from allotd.events.data import Data
-from allotd.events.decisions import Role
+from allotd.events.decisions import LogRestored, Role
 from allotd.events.envelope import Event, encode_events
 from allotd.events.errors import TooLarge, Unprocessable
 from allotd.events.headers import AGENT_HEADER, COMPACT_HEADER
@@ -241,6 +241,22 @@ class Client:
         """Stored records, with `data` left as JSON."""
         query = {"after": after, "subject": subject, "type": type, "source": source}
         return self.items(Line, route("events"), **query)
+
+    async def events_after(self, seq: int, recorded: datetime | None = None) -> Page[Line]:
+        """A page of what follows a record, for a reader who keeps its place.
+
+        A restore gives the `seq`s that it lost to new records. If this one was lost, as its
+        `recorded` shows, the page starts at the `log.restored`.
+        """
+        if recorded is None:
+            return await self.get(Page[Line], route("events"), after=seq)
+        page = await self.get(Page[Line], route("events"), after=seq - 1)
+        if page.items and (page.items[0].seq, page.items[0].recorded) == (seq, recorded):
+            return Page(page.items[1:], page.next)
+        restores = [line async for line in self.events(type=LogRestored.TYPE) if line.seq <= seq]
+        unseen = [line for line in restores if line.recorded > recorded] or restores[-1:]
+        after = unseen[0].seq - 1 if unseen else seq
+        return await self.get(Page[Line], route("events"), after=after)
 
     async def config(self, *, at: At = None) -> Config:
         return await self.get(Config, route("config"), at=at)

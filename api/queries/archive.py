@@ -95,16 +95,17 @@ async def _job_view(
         finished=end.finished,
         cause=end.cause,
         cancelled=end.cancelled,
-        **submitted_fields(submission),
+        **submitted_fields(state, submission),
     )
 
 
 async def job_numbered(
     store: Store, state: Projection, number: int, *, or_task: bool = False
 ) -> str | None:
-    """A job's number is the `seq` of its submission, and a task's that of its placement."""
+    """A job's number is that of its submission, and a task's that of its placement."""
     types = (JobSubmitted.TYPE, JobPlaced.TYPE) if or_task else (JobSubmitted.TYPE,)
-    line = await line_at(store, number) if number <= state.seq else b""
+    seq = state.numbering.seq_of(number)
+    line = await line_at(store, seq) if seq and seq <= state.seq else b""
     record = decode_line(line) if line else None
     return record.subject if record and record.type in types else None
 

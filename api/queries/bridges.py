@@ -80,7 +80,7 @@ class _Session:
         self.has_news()
         state, is_first, self.cursor = self._state, not self.cursor, secrets.token_hex(8)
         more = any(kind.unexamined for kind in self._kinds)
-        found = BridgeChanges(self.cursor, state.seq, is_first, more)
+        found = BridgeChanges(self.cursor, state.numbering.of(state.seq), is_first, more)
         if self._config is not state.config:
             self._config, found.queues = state.config, tuple(state.queues)
         found.nodes, found.gone_nodes = self._nodes.take()

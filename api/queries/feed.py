@@ -72,8 +72,10 @@ class Feed:
         except Exception:
             self._forget()
             raise
+        number = self._backend.state.numbering.of
         text = b"".join(
-            b"id: %d\ndata: %b\n\n" % (seq_of(line), line_for(caller, line)) for line in lines
+            b"id: %d\ndata: %b\n\n" % (number(seq_of(line)), line_for(caller, line))
+            for line in lines
         )
         self._shared_bytes += len(text) + 1024
         if self._shared_bytes > _SHARED_BYTES:

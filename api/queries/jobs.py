@@ -5,6 +5,7 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Literal
@@ -76,7 +77,7 @@ async def all_jobs(
     views = await archived_jobs(store, state, [id for (id,) in rows])
     archived = [views[id] for (id,) in rows if id in views]
     merged: Iterable[Job | JobView] = heapq.merge(
-        live, archived, key=number_of, reverse=search.newest_first
+        live, archived, key=partial(number_of, state), reverse=search.newest_first
     )
     return list(islice(merged, count))
 
@@ -89,8 +90,8 @@ async def numbered_jobs(store: Store, state: Projection, numbers: list[int]) -> 
     return [found[id] for id in ids if id in found]
 
 
-def number_of(job: Job | JobView) -> int:
-    return job.seq if isinstance(job, Job) else job.number
+def number_of(state: Projection, job: Job | JobView) -> int:
+    return state.numbering.of(job.seq) if isinstance(job, Job) else job.number
 
 
 def _from_cursor(state: Projection, search: Search) -> Iterable[Job]:

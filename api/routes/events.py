@@ -27,6 +27,7 @@ from allotd.events.times import Duration
 from allotd.events.windows import WindowOpened
 from allotd.projections.explain.fleet import unknown_labels, warnings_on_window
 from allotd.projections.explain.open_queues import warnings_on_reconfiguring
+from allotd.projections.state.cluster import State
 from allotd.projections.views import Page
 
 log = structlog.get_logger()
@@ -115,7 +116,8 @@ async def page_of_events(
 ) -> Page[V]:
     store = call.backend.store
     if query.order == "oldest":
-        lines = scanning.forwards(store, query.wanted, query.after or 0, head, query.limit + 1)
+        after = _within_log(call.backend.state, query.after or 0)
+        lines = scanning.forwards(store, query.wanted, after, head, query.limit + 1)
     else:
         last = head if query.after is None else min(head, query.after - 1)
         lines = scanning.backwards(store, query.wanted, last)
@@ -141,7 +143,7 @@ async def stream_events(call: Call, query: StreamQuery) -> web.StreamResponse:
     if query.every is not None and (any(query.wanted) or query.every > KEEPALIVE_SECONDS):
         raise Invalid(f"`every` takes no filter, and is at most {KEEPALIVE_SECONDS:g}s")
     feed, state = call.services.feed, call.backend.state
-    after = _resumed_from(call.request, state.seq if query.after is None else query.after)
+    after = _resumed_from(call.request, state, state.seq if query.after is None else query.after)
     response = web.StreamResponse(headers={"Cache-Control": "no-store", "X-Accel-Buffering": "no"})
     response.content_type = _EVENT_STREAM
     await response.prepare(call.request)
@@ -158,13 +160,20 @@ async def stream_events(call: Call, query: StreamQuery) -> web.StreamResponse:
     return response
 
 
-def _resumed_from(request: web.Request, otherwise: int) -> int:
+def _resumed_from(request: web.Request, state: State, otherwise: int) -> int:
+    """An id is a record's number, so one that was lost leads to the `log.restored`."""
     last = request.headers.get("Last-Event-ID")
     if not last:
-        return otherwise
+        return _within_log(state, otherwise)
     if not (last.isascii() and last.isdigit() and len(last) < 19):
         raise Invalid(f"Last-Event-ID must be a `seq`, not {last[:60]!r}")
-    return int(last)
+    return _within_log(state, state.numbering.seq_up_to(int(last)))
+
+
+def _within_log(state: State, after: int) -> int:
+    """A reader who is past the end of a restored log goes on from its `log.restored`."""
+    restored = state.numbering.latest.seq
+    return restored - 1 if restored and after > state.seq else after
 
 
 async def _deliver(request: web.Request, response: web.StreamResponse, text: bytes) -> bool:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from functools import partial
 from typing import Annotated, get_args
 
 from msgspec import Meta
@@ -66,7 +67,8 @@ async def list_jobs(call: Call, query: NumbersQuery) -> Page[JobView]:
         return job_for(call.caller, entities.job_view(state, job) if isinstance(job, Job) else job)
 
     if query.number is None:
-        found = page(await search_jobs(call, state, query), query.limit, number_of, view)
+        cursor = partial(number_of, state)
+        found = page(await search_jobs(call, state, query), query.limit, cursor, view)
     else:
         jobs = await numbered_jobs(call.backend.store, state, _numbers(query, query.number))
         found = Page([view(job) for job in jobs], None)
@@ -103,7 +105,7 @@ async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
 
 
 async def search_jobs(call: Call, state: Projection, query: JobsQuery) -> Iterable[Job | JobView]:
-    search = search_of(query)
+    search = search_of(state, query)
     if query.since is None or query.active or query.tasks:
         return live_jobs(state, search)
     return await all_jobs(call.backend.store, call.services.index, state, search, query.limit + 1)
@@ -118,7 +120,7 @@ async def find_job(call: Call, state: Projection, id: str) -> JobView:
     raise NotFound(f"there is no job {id}")
 
 
-def search_of(query: JobsQuery) -> Search:
+def search_of(state: Projection, query: JobsQuery) -> Search:
     statuses = None if query.status is None else frozenset(query.status.split(","))
     if query.status is not None and not (statuses and statuses.issubset(_STATUSES)):
         raise Invalid(f"`status` {query.status[:60]!r} is not among {', '.join(_STATUSES)}")
@@ -128,6 +130,7 @@ def search_of(query: JobsQuery) -> Search:
         raise Invalid("`since` is after `until`")
     names = query.queue, query.owner, query.user, query.name, query.search and query.search.lower()
     newest_first = query.order == "newest"
-    return Search(
-        statuses, *names, since, until, query.after, newest_first, query.active, query.tasks
-    )
+    after = query.after  # It is a number, and a search goes by `seq`.
+    if after is not None:
+        after = state.numbering.seq_up_to(after - newest_first) + newest_first
+    return Search(statuses, *names, since, until, after, newest_first, query.active, query.tasks)

@@ -11,8 +11,8 @@ Lists of assignments may come late, twice or out of order.
 A task never starts twice, because its `Run` is on disk before it starts, and stays long after it
 ends. Whatever the daemon's list shows that it has missed is simply said again.
 
-A log that was restored from a backup gives out the same ids again. So a run is known by its id and
-the time of its placement, and nothing is said about one that the daemon does not list.
+Another log, or one that an earlier version restored, may give out the same ids. So a run is known
+by its id and the time of its placement, and nothing is said about one that is not listed.
 """
 
 from collections.abc import Container, Mapping
@@ -161,6 +161,8 @@ class Agent:
             if 0 < (self._latest.time - listing.time).total_seconds() < limits.FUTURE_SECONDS:
                 return
             self._registered = False
+        if self._latest and listing.restored != self._latest.restored:
+            self._registered = False  # The log may have lost the node's latest description.
         self._latest, self._deferred, self.spool.paused = listing, [], False
         self.spool.set_clock(listing.time.timestamp(), now)
         missing = not listing.registered and not self.spool.holds(NodeRegistered, self.node)

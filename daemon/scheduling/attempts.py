@@ -35,9 +35,13 @@ class AttemptNumbers:
         return next(self._indexes[key])
 
     def _new_id(self, job: Job) -> str:
-        """The job's `seq` makes it unique, so a long job id can be cut to keep it a legal id."""
+        """The job's number makes it unique, so a long job id can be cut to keep it a legal id."""
+        numbering = self._state.numbering
+        stem = f"{job.id[:200]}@{numbering.of(job.seq)}"
+        if job.seq < numbering.latest.seq:  # The lost records may have placed this job.
+            stem += f"-{numbering.latest.number}"
         number = self._next_numbers.get(job.id) or len(self._state.attempts.get(job.id, ()))
-        while (id := f"{job.id[:200]}@{job.seq}.{number}") in self._state.allocations:
+        while (id := f"{stem}.{number}") in self._state.allocations:
             number += 1
         self._next_numbers[job.id] = number + 1
         return id

@@ -19,6 +19,7 @@ from allotd.daemon.writer.pending_commit import PendingCommit
 from allotd.events.envelope import Event
 from allotd.events.errors import Refusal, Unavailable
 from allotd.events.log.store import Store, StoreError
+from allotd.events.log.trace import Loss
 from allotd.events.record import Receipt, Record, Result, decode_record
 from allotd.projections.checks.budgets import effects
 from allotd.projections.checks.lookups import Lookups
@@ -63,6 +64,8 @@ class Writer:
         self.scheduler_failure: str | None = None
         """The scheduler's latest bug: a traceback, or its illegal decisions."""
         self.scheduler_failures = 0
+        self.loss: Loss | None = None
+        """Set before it runs, if records may have been lost."""
         self._clock = LogClock(clock, steady)
         self._steps_back = len(self.state.set_back)
         self._follow_requests: list[asyncio.Future[None]] = []
@@ -91,6 +94,11 @@ class Writer:
         """How far the log's clock is ahead of the system's."""
         self.now()
         return self._clock.lead
+
+    @property
+    def owes_restore(self) -> bool:
+        """Whether its `loss` has yet to be logged, by this daemon or another."""
+        return self.loss is not None and self.state.numbering.latest.seq <= self.loss.after
 
     async def follow_clock(self) -> None:
         """Step the log's clock to the system's."""
@@ -174,6 +182,7 @@ class Writer:
                 await self.catch_up()
                 self._start_afresh()
             await self._step_clock()
+            await self._log_restore()
             await self._commit(requests)
         except StoreError as error:
             if self._failure is None:
@@ -243,6 +252,13 @@ class Writer:
         while self._follow_requests:
             if not (request := self._follow_requests.pop()).done():
                 request.set_result(None)
+
+    async def _log_restore(self) -> None:
+        if self.loss and self.owes_restore:
+            commit = PendingCommit(self.state, now := self.now(), Lookups())
+            commit.add_restore(self.loss, now - self._clock.lead)
+            await self._write(commit, now)
+            log.warning("the log was restored", next_number=self.state.numbering.latest.number + 1)
 
     async def _write(self, commit: PendingCommit, now: float) -> None:
         began = time.perf_counter()

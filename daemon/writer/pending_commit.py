@@ -6,12 +6,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from allotd.events import limits
+from allotd.events.commands import JobSubmitted
 from allotd.events.config import CLUSTER
 from allotd.events.data import DAEMON
-from allotd.events.decisions import EDITION, ClockStepped, RulesAdopted
+from allotd.events.decisions import EDITION, ClockStepped, LogRestored, RulesAdopted, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, Refusal
 from allotd.events.log.store import Entry
+from allotd.events.log.trace import Loss
 from allotd.events.record import Record, Result, encode_record
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.checks.budgets import Budgets
@@ -20,6 +22,7 @@ from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.permissions import Permissions, Token
 from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.state.cluster import State
+from allotd.projections.state.numbering import number_beyond
 from allotd.projections.verification import violations_after
 
 _MICROSECONDS = 1_000_000
@@ -61,6 +64,17 @@ class PendingCommit:
         self._stamp += round(seconds * _MICROSECONDS)
         self._append(Event(CLUSTER, ClockStepped(seconds)), DAEMON, DAEMON)
 
+    def add_restore(self, loss: Loss, system_time: float) -> None:
+        """Nothing else may join its commit, as it changes the numbers of all that follow."""
+        self._adopt_rules()
+        state = self._state
+        beyond = (number_beyond(mark.number, system_time - mark.time) for mark in loss.marks)
+        number = max(*beyond, state.numbering.of(state.seq + len(self.records) + 1))
+        self._append(Event(CLUSTER, LogRestored(number), id=str(number)), DAEMON, DAEMON)
+        revoked = (name for name, each in state.tokens.items() if each.data.sha256 in loss.revoked)
+        for position, name in enumerate(revoked, 1):
+            self._append(Event(name, TokenRevoked(), id=str(number + position)), DAEMON, DAEMON)
+
     def add_batch(
         self, events: Sequence[Event], principal: str, token: Token | None = None
     ) -> list[Result]:
@@ -73,6 +87,7 @@ class PendingCommit:
                 if token:
                     self._permissions.check(token, event, EVENT_TYPES[type(event.data)].permission)
                 results.append(self._add(event, principal, token.job_token if token else None))
+                self._note_number(event, results[-1])
             own = [each for each in self.records[start:] if each.principal == principal]
             self._budgets.charge(own, principal)
         except Refusal as refusal:
@@ -84,6 +99,11 @@ class PendingCommit:
         self._checker.accept_batch()
         self._permissions.accept_batch()
         return results
+
+    def _note_number(self, event: Event, result: Result) -> None:
+        numbering = self._state.numbering
+        if numbering.latest.seq and isinstance(event.data, JobSubmitted):
+            result.number = numbering.of(result.seq)
 
     def _add(self, event: Event, principal: str, job_token: str | None) -> Result:
         source = event.source or principal
@@ -118,7 +138,9 @@ class PendingCommit:
     def _record(self, event: Event, source: str, principal: str) -> Record[Any]:
         position = len(self.records)
         seq, stamp = self._state.seq + position + 1, self._stamp + position
-        id = event.id or (str(seq) if source == DAEMON else f"{stamp:x}.{seq:x}")
+        id = event.id or (
+            str(self._state.numbering.of(seq)) if source == DAEMON else f"{stamp:x}.{seq:x}"
+        )
         recorded = stamp / _MICROSECONDS
         time = event.time.timestamp() if event.time else recorded
         note = self._lookups.note_for(event)

@@ -77,3 +77,8 @@ def step_is_in_the_log(
     """A larger one would give running tasks time beyond their limits."""
     if record.recorded - record.data.seconds < pending.state.recorded - _ROUNDING_SECONDS:
         yield f"less than {record.data.seconds} s lie between this record and the last"
+
+
+def numbers_rise(pending: PendingState, record: Record[decisions.LogRestored]) -> Iterator[str]:
+    if record.data.number < pending.state.numbering.of(record.seq):
+        yield f"the number {record.data.number} has been given out"

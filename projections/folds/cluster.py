@@ -2,11 +2,12 @@
 
 from allotd.events.config import Config
 from allotd.events.data import DAEMON
-from allotd.events.decisions import RulesAdopted, TokenIssued, TokenRevoked
+from allotd.events.decisions import LogRestored, RulesAdopted, TokenIssued, TokenRevoked
 from allotd.events.record import Applied, Record
 from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.editions import Since
 from allotd.projections.state.cluster import State
+from allotd.projections.state.numbering import Restore
 from allotd.projections.state.queues import (
     build_queues,
     carry_totals,
@@ -64,6 +65,11 @@ def rules_adopted(state: State, record: Record[RulesAdopted]) -> Applied:
 def _keep_guarantees(state: State) -> None:
     if state.edition >= Since.NON_PREEMPTIBLE_WORK_LEAVES_GUARANTEES:
         keep_guarantees(state.queues, state.capacity)
+
+
+def log_restored(state: State, record: Record[LogRestored]) -> Applied:
+    state.numbering.restores += (Restore(record.seq, record.data.number),)
+    return "applied"
 
 
 def _forget(state: State, name: str) -> None:

@@ -117,7 +117,7 @@ def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
             is_last = (
                 len(job.groups) == 1 and placement.index == group.indices[group.task.count - 1]
             )
-            number = job.seq if is_last else record.seq
+            number = state.numbering.of(job.seq if is_last else record.seq)
             allocation.number = group.numbers.setdefault(placement.index, number)
         if group.task.count > 1:
             group.pass_used_indexes()

@@ -112,6 +112,6 @@ def _attempts(state: State, job: Job, command: commands.TasksCommand) -> Iterato
 
 
 def _signal(state: State, allocation: Allocation, signal: SignalName, to: Audience) -> None:
-    orders = (*allocation.signals, SignalOrder(state.seq, signal, to))
+    orders = (*allocation.signals, SignalOrder(state.numbering.of(state.seq), signal, to))
     allocation.signals = orders[-_SIGNALS_KEPT:]
     state.recompute_allocation(allocation)

@@ -19,6 +19,7 @@ from allotd.projections.state.footprints import Footprints
 from allotd.projections.state.jobs import Group, Job, ReservedRoom
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
+from allotd.projections.state.numbering import Numbering
 from allotd.projections.state.parking import Parking
 from allotd.projections.state.queues import build_queues
 from allotd.projections.state.recent_use import RecentUse
@@ -49,6 +50,7 @@ class State:
     def __init__(self) -> None:
         self.seq = 0
         self.recorded = 0.0
+        self.numbering = Numbering()
         self.edition = 1
         """The edition of the folds and checks that the next record comes under."""
         self.config = Config()

@@ -136,6 +136,8 @@ class Assignments(Struct, frozen=True):
     next: str | int | None = None
     specs: tuple[Task, ...] | UnsetType = UNSET
     streams: tuple[StreamRequest, ...] = ()
+    restored: int = 0
+    """The number of the latest `log.restored`."""
 
 
 def compact(listing: Assignments) -> Assignments:
@@ -169,6 +171,7 @@ def assignments(state: "State", id: str, now: float) -> Assignments:
         foreign=tuple(each.id for each in here if each.active and not each.job),
         version=version(state, id),
         interval=interval(state, id),
+        restored=state.numbering.latest.number,
     )
 
 
@@ -176,7 +179,6 @@ def version(state: "State", id: str) -> str:
     """It changes when the node's agent has something to do, not for the agent's own progress."""
     node = state.nodes.get(id)
     node_facts = node and node.exists, node and node.silent, interval(state, id)
-    # A restored log gives out the same ids again.
     here = _allocations_on(state, id)
     wanted = [(a.id, _placed_at(a), a.active, a.signal, a.signals[-1:]) for a in here]
     return hashlib.blake2b(repr((node_facts, wanted)).encode(), digest_size=8).hexdigest()
@@ -198,6 +200,7 @@ def _placed_at(allocation: "Allocation") -> float | None:
 
 def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assignment:
     job, placed = state.jobs.get(job_id), _placed_at(allocation)
+    number = state.numbering.of(job.seq) if job else 0
     return Assignment(
         id=allocation.id,
         job=job_id,
@@ -212,8 +215,8 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         user=job.user if job else None,
         admin=bool(job and (job.by_admin or _is_at_home(state, job, allocation))),
         gang=_gang(state, job, allocation) if job and allocation.status == "placed" else None,
-        number=job.seq if job else 0,
-        task_number=allocation.number or (job.seq if job else 0),
+        number=number,
+        task_number=allocation.number or number,
         restarts=allocation.restarts,
         stopping=_stopping(state, job, allocation) if job else None,
         signals=allocation.signals,

@@ -46,7 +46,7 @@ class BridgedPod(_Item, frozen=True):
     reported: str | None = None
     """What the bridge last said of it. Without that, it has yet to be bound."""
     placed: int = 0
-    """The `seq` of its placement, while it has yet to be bound."""
+    """The number of its placement, while it has yet to be bound."""
     together: int = 0
     """How many pods that placed."""
     broken: bool = False
@@ -64,6 +64,7 @@ class BridgeChanges(Struct, omit_defaults=True):
 
     cursor: str
     seq: int
+    """The head's number, which unlike its `seq` never comes again after a restore."""
     reset: bool = False
     more: bool = False
     queues: tuple[str, ...] | None = None
@@ -136,7 +137,7 @@ def bridged_pod(state: State, cluster: str, id: str) -> BridgedPod | None:
         pod_digest(allocation.resources, *looks),
         allocation.job,
         reported,
-        placed=placed.seq if placed and not reported else 0,
+        placed=state.numbering.of(placed.seq) if placed and not reported else 0,
         together=len(placed.data.allocations) if placed and not reported else 0,
         broken=bool(job and not reported and job.present(job.counts) < job.minimum),
         lost=not allocation.active,

@@ -162,16 +162,16 @@ def job_view(state: State, job: Job) -> views.JobView:
         finished=_time(finish_time(job, attempts)),
         cause=job.cause,
         cancelled=cancelled_indices(job),
-        **submitted_fields(job.submission),
+        **submitted_fields(state, job.submission),
     )
 
 
-def submitted_fields(submission: Record[JobSubmitted]) -> dict[str, Any]:
+def submitted_fields(state: State, submission: Record[JobSubmitted]) -> dict[str, Any]:
     """The fields of a `JobView` that never change."""
     spec = submission.data
     return {name: getattr(spec, name) for name in _AS_SUBMITTED} | {
         "id": submission.subject,
-        "number": submission.seq,
+        "number": state.numbering.of(submission.seq),
         "owner": submission.principal,
         "submitted": to_datetime(submission.time),
         "annotations": spec.annotations or {},

@@ -18,6 +18,7 @@ from allotd.projections.state.totals import total
 from allotd.projections.state.validate import validate
 from allotd.projections.verification import violations
 from tests.faults.broken import Broken
+from tests.faults.ids import IdWatch
 from tests.faults.outcomes import check_outcome
 from tests.faults.timers import TimerWatch
 
@@ -39,6 +40,7 @@ class Referee:
         self._acknowledged = self._idle_cycles = 0
         self._compared_at = self._comparisons = 0
         self._started = set()
+        self._ids = IdWatch()
         self._exit_codes = {}
         self.timers = TimerWatch(world)
 
@@ -65,6 +67,7 @@ class Referee:
         check_outcome(record, self.replayed, self._exit_codes)
         self.timers.stored(record, self.replayed)
         self.replayed.apply(record)
+        self._ids.stored(record, self.replayed)
         if record.seq > _MOST_RECORDS:
             raise Broken(f"the log has over {_MOST_RECORDS} records, and does not come to rest")
         self.records.append(record)

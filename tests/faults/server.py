@@ -15,6 +15,7 @@ from allotd.events.envelope import Event, decode_events
 from allotd.events.errors import Conflict, Refusal, Unavailable
 from allotd.events.log.memory import MemoryStore
 from allotd.events.log.store import StoreError
+from allotd.events.log.trace import Loss, Mark, Trace
 from tests.faults.world import EPOCH, LONGEST_DELAY
 
 
@@ -61,7 +62,8 @@ class Server:
         self.writer = None
         self._tasks = {}
         self._skew = 0.0
-        self._snapshot = None
+        self._snapshot = self._loss = None
+        self._traced, self._has_stepped = Mark(), False
         self._start()
 
     def post(self, body, caller, reply):
@@ -83,9 +85,18 @@ class Server:
             self.close()
             size = round(share * len(self._store.entries))
             self._spawn(self._store.cut_to(size))
+            self._note_loss(size)
             self._referee.restored(size)
             self._snapshot = None
             self._world.call_later(2 * LONGEST_DELAY, self._start)
+
+    def _note_loss(self, size):
+        """As `log restore` does. The folder's trace survives only where the clock is no guide."""
+        kept, whole = Trace(), Trace()
+        kept.follow(self._referee.records[:size])
+        whole.follow(self._referee.records)
+        self._traced = max(self._traced, whole.last, key=lambda mark: mark.number)
+        self._loss = Loss(size, (kept.last, self._traced) if self._has_stepped else (kept.last,))
 
     def follow_clock(self):
         if self.writer:
@@ -101,7 +112,7 @@ class Server:
             self._snapshot = pickle.dumps(self.writer.state)
 
     def step_clock(self, seconds):
-        self._skew += seconds
+        self._skew, self._has_stepped = self._skew + seconds, True
         self._referee.timers.clock_stepped(seconds)
 
     def _clock(self):
@@ -124,6 +135,7 @@ class Server:
         state = self._snapshot and pickle.loads(self._snapshot)
         writer = Writer(self._store, state, self._clock, self._world.time)
         await writer.catch_up()
+        writer.loss = self._loss
         self._referee.timers.daemon_started(writer.now())
         self._referee.compare(writer.state, whole=True)
         writer.listeners.append(lambda *_: self._referee.compare(writer.state))

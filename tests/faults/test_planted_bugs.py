@@ -10,6 +10,7 @@ from allotd.daemon.writer.clock import LogClock
 from allotd.daemon.writer.heartbeats import Heartbeats
 from allotd.projections.fit.live_table import LiveTable
 from tests.faults.broken import Broken
+from tests.faults.ids import IdWatch
 from tests.faults.simulation import Simulation
 
 
@@ -77,6 +78,14 @@ def test_a_log_that_goes_by_the_systems_clock_fires_timers_at_the_wrong_time(
     assert_caught(complaint)
 
 
+@pytest.mark.parametrize("kind", ["job number", "allocation id"])
+def test_a_restore_that_is_not_logged_gives_ids_twice(monkeypatch, kind):
+    monkeypatch.setattr(Writer, "owes_restore", False)
+    assert_caught(f"the same {kind} is given twice")
+
+
 def test_an_agent_that_knows_a_run_by_its_id_alone_mixes_them_up_after_a_restore(monkeypatch):
+    monkeypatch.setattr(Writer, "owes_restore", False)
+    monkeypatch.setattr(IdWatch, "stored", lambda *_: None)
     monkeypatch.setattr(machine, "_is", lambda run, assignment: assignment is not None)
     assert_caught("which is not how it ended")

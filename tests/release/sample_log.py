@@ -9,6 +9,7 @@ from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.log.memory import MemoryStore
+from allotd.events.log.trace import Loss, Mark
 from tests.daemon.scheduling.helpers import ended, gang
 from tests.harness import Clock, bridged, config, event, job, node, pods, report, stamp
 from tests.writers import post, settle
@@ -211,3 +212,6 @@ async def _mishaps(life):
     following = asyncio.ensure_future(life.writer.follow_clock())
     await asyncio.sleep(0)
     await asyncio.gather(following, life.writer.turn())
+    head = life.writer.state.seq
+    life.writer.loss = Loss(head, (Mark(head, head, life.writer.state.recorded),))
+    await life.writer.turn()

@@ -150,6 +150,7 @@ async def restore(
     *,
     data: Path | None = None,
     store: StoreUrl = None,
+    newer: Path | None = None,
 ) -> None:
     """Make a new log from a backup or an export. An existing log is never overwritten.
 
@@ -161,11 +162,21 @@ async def restore(
         The data folder to make. By default, that of the daemon on this machine.
     store
         The URL of an empty store to hold the log, in place of the data folder.
+    newer
+        What is left of the log that went further, or its data folder. Its revocations are kept.
     """
     folder = data or default_data_folder()
-    copied = await backups.restore(file, folder, store)
+    told: list[backups.Tokens] = []
+    copied = await backups.restore(file, folder, store, newer, told.append)
     say(f"Restored {_describe(copied)} into {'the store' if store else folder}.")
-    note("Its tokens still work. If you have no admin's, start with --new-admin-token.")
+    for working, revoked in told:
+        if revoked:
+            say(f"These tokens were revoked since, and stay so: {', '.join(revoked)}")
+        if working:
+            say(f"These tokens work. Revoke any that should not: {', '.join(working)}")
+    if not backups.sqlite_file(file):
+        note("An export has no attachments, so jobs that need one fail unless the folder kept it.")
+    note("If you have no admin's token, start with --new-admin-token.")
     if not (folder / PRIVATE_KEY_FILE).exists():
         note(
             f"If no record was lost, copy the old {PRIVATE_KEY_FILE} into {folder} before the "

@@ -86,7 +86,8 @@ def new_job(daemon: Daemon, options: Options, name: str, *, held: bool = True) -
     try:
         with refused_as("Unable to allocate resources"):
             event = "job.submitted", id, spec | {"on_lost": "fail", "on_evicted": "fail"}
-            number = daemon.post([event])[0]["seq"]
+            result = daemon.post([event])[0]
+            number = result.get("number") or result["seq"]
         record = _await_start(daemon, number, options)
         hosts = [_host(task) for task in record.tasks]
         yield Job(

@@ -136,6 +136,25 @@ async def copy_beside(log: Store | Path, target: Database) -> None:
         await _copy_tables(tables, target)
 
 
+async def holds_backup(store: Store) -> bool:
+    """Whether a backup was put in the place of a folder's log."""
+    if not isinstance(store, SqliteStore):
+        return False
+    async with open_file(store.path, read_only=True) as own:
+        return await own.has(_TAILS.name)
+
+
+async def take_in_backup(store: Store, target: Database) -> None:
+    """Move such a backup's tables to their own file."""
+    async with open_file(cast("SqliteStore", store).path, read_only=True) as own:
+        await _copy_tables(own, target)
+        ours = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'allotd_*'"
+        await own.run("BEGIN IMMEDIATE")
+        for (name,) in await own.run(ours):
+            await own.run(f'DROP TABLE "{name}"')
+        await own.run("COMMIT")
+
+
 async def _copy_tables(source: Database, target: Database) -> None:
     """An attachment that is deleted meanwhile is left out or cut short, and no job needs it."""
     if not await source.has(_TAILS.name):  # What 0.1.0 wrote has none.
