@@ -1,5 +1,8 @@
 """The HOST:PORT that a daemon listens on."""
 
+import ipaddress
+import socket
+
 from allotd.events.errors import Invalid
 
 DEFAULT_ADDRESS = "127.0.0.1:7480"
@@ -14,5 +17,10 @@ def parse_address(address: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
-def is_everywhere(address: str) -> bool:
-    return parse_address(address)[0] in LOOPBACK_OF
+def is_loopback(address: str) -> bool:
+    """Whether only this machine can reach it."""
+    try:
+        found = socket.getaddrinfo(*parse_address(address))
+    except (OSError, UnicodeError):
+        return False
+    return all(ipaddress.ip_address(each[4][0]).is_loopback for each in found)

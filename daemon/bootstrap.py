@@ -8,6 +8,7 @@ import structlog
 from allotd.api.auth.callers import digest, new_secret
 from allotd.daemon.local import ADMIN_TOKEN_FILE
 from allotd.daemon.writer import Writer
+from allotd.events import pins
 from allotd.events.config import CLUSTER, Config
 from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued, TokenRevoked
@@ -25,6 +26,7 @@ class Start:
     folder: Path
     config: Config | None
     new_admin_token: bool
+    pin: str | None
 
     @property
     def needed(self) -> bool:
@@ -32,7 +34,7 @@ class Start:
         return new_config or self.new_admin_token or not _has_admin(self.writer)
 
     async def write(self) -> None:
-        await ensure_admin(self.writer, self.folder, replace=self.new_admin_token)
+        await ensure_admin(self.writer, self.folder, self.pin, replace=self.new_admin_token)
         if self.config is not None:
             await log_config(self.writer, self.config)
 
@@ -41,14 +43,14 @@ def _has_admin(writer: Writer) -> bool:
     return any(token.data.role == "admin" for token in writer.state.tokens.values())
 
 
-async def ensure_admin(writer: Writer, folder: Path, *, replace: bool) -> None:
+async def ensure_admin(writer: Writer, folder: Path, pin: str | None, *, replace: bool) -> None:
     """Issue the token `admin` if no admin is left, or to replace one that is lost."""
     tokens = writer.state.tokens
     if not replace and _has_admin(writer):
         return
     secret = new_secret()
     # The file is written first, so that a crash can't leave an admin token that nobody has.
-    write_whole(folder / ADMIN_TOKEN_FILE, f"{secret}\n".encode())
+    write_whole(folder / ADMIN_TOKEN_FILE, f"{pins.join(secret, pin)}\n".encode())
     events = [Event(ADMIN, TokenRevoked(), source=DAEMON)] if ADMIN in tokens else []
     events.append(Event(ADMIN, TokenIssued("admin", digest(secret)), source=DAEMON))
     await writer.submit(events, DAEMON, 0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from allotd.daemon.addresses import is_everywhere
+from allotd.daemon.addresses import parse_address
 from allotd.events.errors import Invalid
 
 URL_FILE = "url"
@@ -34,9 +34,9 @@ def find_local_daemon(data: Path | None = None) -> LocalDaemon | None:
     return LocalDaemon(url, token)
 
 
-def listens_everywhere(url: str) -> bool:
-    """Whether this is the local daemon's URL, and it also answers at the machine's others."""
+def listens_on(url: str) -> tuple[str, int] | None:
+    """The host and port of its --listen, if this is the local daemon's URL."""
     with suppress(OSError, Invalid):
         own, listen = ((default_data_folder() / f).read_text() for f in (URL_FILE, LISTEN_FILE))
-        return own.strip() == url and is_everywhere(listen.strip())
-    return False
+        return parse_address(listen.strip()) if own.strip() == url else None
+    return None

@@ -26,6 +26,8 @@ from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
 from allotd.daemon.settings import Settings
 from allotd.daemon.signals import until_signalled
+from allotd.daemon.tls import choice
+from allotd.daemon.tls.authority import Authority
 from allotd.daemon.writer import Writer
 from allotd.daemon.writer.clock import Seconds, uptime
 from allotd.events.log import Store, open_store
@@ -45,6 +47,7 @@ class Daemon:
     url: str
     writer: Writer
     services: Services
+    pin: str | None
     _writing: asyncio.Task[None]
 
     async def wait(self) -> None:
@@ -67,11 +70,13 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
 
         api = Api()
         member = await stack.enter_async_context(_membership(settings, store, api))
-        server = listening(api.app, settings.listen, tls, access_log=settings.access_log)
-        url = await stack.enter_async_context(server)
+        authority = await _authority(settings, store, member)
+        pin = authority.pin if authority else None
+        server = listening(api.app, settings, authority or tls)
+        url, advertised = await stack.enter_async_context(server)
         write_whole(settings.data / LISTEN_FILE, f"{settings.listen}\n".encode())
         write_whole(settings.data / URL_FILE, f"{url}\n".encode())
-        log.info("listening", url=url, data=str(settings.data))
+        log.info("listening", url=url, advertised=advertised, data=str(settings.data))
 
         past = Past(
             store, settings.data, lambda: writer.now(), member.public_key if member else None
@@ -79,10 +84,10 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
         stack.push_async_callback(past.close)
         writer = Writer(store, await past.recover(), clock or time.time, None if clock else uptime)
         await past.follow(writer)
-        runner = member.join(writer, url) if member else writer
+        runner = await member.join(writer, advertised) if member else writer
         writing = asyncio.create_task(runner.run(), name="writer")
         stack.push_async_callback(_stop, runner.stop, writing)
-        start = bootstrap.Start(writer, settings.data, config, settings.new_admin_token)
+        start = bootstrap.Start(writer, settings.data, config, settings.new_admin_token, pin)
         await (start.write() if isinstance(runner, Writer) else runner.start_up(start))
 
         sidecar = await stack.enter_async_context(open_database(store))
@@ -90,7 +95,7 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
         api.open(services := Services(writer, past, sidecar, index))
         stack.callback(api.close)
         log.info("ready", url=url, seq=writer.state.seq)
-        yield Daemon(url, writer, services, writing)
+        yield Daemon(url, writer, services, pin, writing)
 
 
 def _membership(
@@ -102,6 +107,21 @@ def _membership(
     from allotd.daemon.replication.member import Member
 
     return Member(settings, store, api.app)
+
+
+async def _authority(settings: Settings, store: Store, member: "Member | None") -> Authority | None:
+    """None unless this daemon serves under the cluster's own."""
+    is_new = not await store.head()
+    shares_one = member is not None and await member.finds_authority()
+    if not choice.wants_authority(settings, is_new=is_new, shares_one=shares_one):
+        return None
+    if member:
+        authority = await member.obtain_authority()
+    else:
+        authority = Authority.load(settings.data) or Authority.generate()
+    authority.save(settings.data)
+    choice.note_switch(settings.data)
+    return authority
 
 
 async def _stop(stop: Callable[[], None], writing: asyncio.Task[None]) -> None:

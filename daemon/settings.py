@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from allotd.daemon.addresses import DEFAULT_ADDRESS
+from allotd.events.errors import Invalid
 
 DEFAULT_LEASE_SECONDS = 4.0
 
@@ -16,8 +17,14 @@ class Settings:
     store: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    tls: bool = False
+    plain_http: bool = False
     new_admin_token: bool = False
     access_log: bool = False
     advertise: str | None = None
     lease: float = DEFAULT_LEASE_SECONDS
     peer_ca: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.plain_http and (self.tls or self.tls_cert):
+            raise Invalid("--plain-http can't be given with --tls or --tls-cert")

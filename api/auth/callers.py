@@ -5,6 +5,7 @@ import secrets
 
 import msgspec
 
+from allotd.events import pins
 from allotd.events.decisions import Role, TokenIssued
 from allotd.events.errors import Unauthenticated
 from allotd.events.record import Record
@@ -52,7 +53,7 @@ def authenticate(state: Projection, authorization: str | None) -> Record[TokenIs
     scheme, _, secret = (authorization or "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthenticated("send a token, as `Authorization: Bearer TOKEN`")
-    sha256 = digest(secret.strip())
+    sha256 = digest(pins.split(secret.strip())[0])
     token = state.tokens_by_hash.get(sha256) or find_job_token(state, sha256)
     if token is None:
         raise Unauthenticated("the token is unknown, or has been revoked")

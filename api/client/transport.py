@@ -13,6 +13,7 @@ import tenacity
 from yarl import URL
 
 from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, Socket
+from allotd.events import pins
 from allotd.events.errors import Invalid, Overloaded, Unavailable, refusal_for
 from allotd.events.headers import WRITTEN
 
@@ -73,7 +74,11 @@ class Transport:
         self.url = self.urls[0]
         self._headers = {"Authorization": f"Bearer {token}"}
         self.token, self.ca_file = token, ca_file
+        self.pin = pins.split(token)[1]
+        for url in self.urls:
+            pins.check_encrypted(url, token)
         self._tls = ssl.create_default_context(cafile=ca_file) if ca_file else True
+        self._pinned: dict[str, ssl.SSLContext] = {}
         self._timeout = timeout
         self.patience = patience
         self.written = 0
@@ -146,17 +151,28 @@ class Transport:
                         URL(self.url + path, encoded=True),
                         heartbeat=HEARTBEAT_SECONDS,
                         max_msg_size=FRAME_BYTES,
+                        ssl=await self._trust(self.url),
                     )
-            except (aiohttp.ClientError, TimeoutError):
+            except (aiohttp.ClientError, TimeoutError, Unreachable):
                 # A plain request finds a daemon that answers, and gives the cause of a refusal.
                 await self.request("GET", path)
         raise Unreachable(self.url, "it takes no WebSocket; a proxy must pass `Upgrade` on")
 
     def _open_session(self) -> aiohttp.ClientSession:
         if self._session is None:
-            connector = aiohttp.TCPConnector(limit=0, ssl=self._tls)
+            connector = aiohttp.TCPConnector(limit=0)
             self._session = aiohttp.ClientSession(connector=connector, headers=self._headers)
         return self._session
+
+    async def _trust(self, url: str) -> ssl.SSLContext | bool:
+        if not (self.pin and url.startswith("https")):
+            return self._tls
+        if url not in self._pinned:
+            try:
+                self._pinned[url] = pins.trust(self.pin, await _authority_at(url), self.ca_file)
+            except pins.WrongAuthority as error:
+                raise Unreachable(url, str(error), sent=False, lasting=True) from None
+        return self._pinned[url]
 
     @asynccontextmanager
     async def _watching(self, url: str, wait: float) -> AsyncIterator[None]:
@@ -203,19 +219,40 @@ class Transport:
                 headers={**written, **(headers or {})},
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_CONNECT_SECONDS),
                 allow_redirects=False,
+                ssl=await self._trust(url),
             ) as response:
                 return response, await response.read()
         except aiohttp.ClientConnectorCertificateError as error:
+            self._pinned.pop(url, None)  # The daemon may have changed how it serves.
             cause = f"its certificate is not trusted ({error.certificate_error})"
             raise Unreachable(url, cause, sent=False, lasting=True) from error
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            refused = isinstance(error.__cause__, ConnectionRefusedError)
-            cause = "nothing listens there" if refused else f"can't connect ({error.__cause__})"
-            raise Unreachable(url, cause, sent=False) from error
+            raise _not_connected(url, error) from error
         except TimeoutError as error:
             raise Unreachable(url, f"it was silent for {seconds:g}s") from error
         except aiohttp.ClientError as error:
             raise Unreachable(url, str(error) or type(error).__name__) from error
+
+
+async def _authority_at(url: str) -> bytes | None:
+    """The daemon is not trusted yet, so it is sent no token, and little is read."""
+    limit = aiohttp.ClientTimeout(total=3 * _CONNECT_SECONDS, sock_connect=_CONNECT_SECONDS)
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=limit, auto_decompress=False) as session,
+            session.get(url + pins.AUTHORITY_PATH, ssl=False, allow_redirects=False) as response,
+        ):
+            fits = 0 < (response.content_length or 0) <= pins.AUTHORITY_BYTES
+            return await response.read() if response.status == 200 and fits else None
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise _not_connected(url, error) from error
+
+
+def _not_connected(url: str, error: Exception) -> Unreachable:
+    refused = isinstance(error.__cause__, ConnectionRefusedError)
+    detail = str(error.__cause__ or error) or "it is silent"
+    cause = "nothing listens there" if refused else f"can't connect ({detail})"
+    return Unreachable(url, cause, sent=False)
 
 
 def _failure(url: str, response: aiohttp.ClientResponse, answer: bytes) -> Exception:

@@ -3,12 +3,14 @@
 import re
 
 import structlog
+from aiohttp import web
 from msgspec import Struct
 
 from allotd.api.auth.callers import ADMINS, EVERYONE, Caller, digest, new_secret
 from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, page_by_id
 from allotd.api.http.routing import Query, Routes
+from allotd.events import pins
 from allotd.events.data import DAEMON, Decision, Name, Strict, check_name
 from allotd.events.decisions import Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
@@ -19,6 +21,9 @@ from allotd.projections.views import Page, TokenView, entities
 
 log = structlog.get_logger()
 routes = Routes()
+
+PIN = web.AppKey("pin", str)
+"""It is set while the daemon serves under the cluster's own authority."""
 
 _UNIX_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
 
@@ -82,7 +87,8 @@ async def issue_token(call: Call, body: TokenRequest) -> NewToken:
     warnings = warnings_on_joining(state.queues, state.tokens, body.name) if joined else []
     for warning in warnings:
         log.warning(warning)
-    return NewToken(secret, body.name, body.role, body.node, body.user, tuple(warnings))
+    token = pins.join(secret, call.request.app.get(PIN))
+    return NewToken(token, body.name, body.role, body.node, body.user, tuple(warnings))
 
 
 @routes.add("DELETE", "/v1/tokens/{name}", ADMINS)

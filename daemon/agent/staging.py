@@ -7,6 +7,7 @@ from pathlib import Path
 import tenacity
 
 from allotd.api.client import Client, Unreachable
+from allotd.events import pins
 from allotd.events.errors import Overloaded, Unavailable
 from allotd.events.facts import JobTokenIssued
 from allotd.projections.views.assignments import Assignment
@@ -47,4 +48,4 @@ class Stager:
     async def _issue_token(self, allocation: str) -> str:
         secret = f"allotd_job_{secrets.token_hex(24)}"
         await self._client.send(allocation, JobTokenIssued(sha256(secret.encode()).hexdigest()))
-        return secret
+        return pins.join(secret, self._client.transport.pin)

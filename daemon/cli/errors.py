@@ -13,7 +13,7 @@ _HINTS = {
 }
 _UNREACHABLE = (
     "Start the daemon with `allotd up`, or point ALLOTD_URL at one that runs. "
-    "For https with your own certificate authority, set ALLOTD_CA_FILE."
+    "For https, use a token made since it began to serve TLS, or set ALLOTD_CA_FILE."
 )
 
 

@@ -1,20 +1,18 @@
 """What a daemon sets up to take its place among the others on its database."""
 
-import socket
 import ssl
 from pathlib import Path
 from typing import Self
 
 from aiohttp import web
-from yarl import URL
 
-from allotd.api.client.transport import parse_urls
-from allotd.daemon.addresses import is_everywhere
+from allotd.daemon.replication.authority import KEY_PATH, SharedAuthority
 from allotd.daemon.replication.forwarding import Forwarder
 from allotd.daemon.replication.gateway import Gateway
 from allotd.daemon.replication.replica import Replica
 from allotd.daemon.replication.signing import settle_key
 from allotd.daemon.settings import Settings
+from allotd.daemon.tls.authority import Authority
 from allotd.daemon.writer import Writer
 from allotd.events.errors import Invalid
 from allotd.events.log import Store
@@ -31,10 +29,12 @@ class Member:
             raise Invalid(f"--lease takes {_SHORTEST_LEASE} to {_LONGEST_LEASE} seconds")
         assert isinstance(store, PostgresStore)
         self._settings, self._store, self._app = settings, store, app
+        self._authority = SharedAuthority(store, settings.data)
 
     async def __aenter__(self) -> Self:
         self.public_key = await settle_key(self._store, self._settings.data)
-        self._forwarder = Forwarder(_peer_trust(self._settings.peer_ca, self._settings.tls_cert))
+        self._trust = _peer_trust(self._settings.peer_ca, self._settings.tls_cert)
+        self._forwarder = Forwarder(self._trust)
         self._gateway = Gateway(self._forwarder)
         self._app.middlewares.append(self._gateway.route)
         return self
@@ -42,22 +42,24 @@ class Member:
     async def __aexit__(self, *_: object) -> None:
         await self._forwarder.close()
 
-    def join(self, writer: Writer, local_url: str) -> Replica:
-        url = _advertised_url(self._settings.advertise, self._settings.listen, local_url)
+    async def finds_authority(self) -> bool:
+        """A leader may serve under it though this daemon does not, so it is trusted at once."""
+        if certificate := await self._authority.table.certificate():
+            self._trust.load_verify_locations(cadata=certificate.decode())
+        return certificate is not None
+
+    async def obtain_authority(self) -> Authority:
+        authority = await self._authority.obtain()
+        self._trust.load_verify_locations(cadata=authority.certificate.decode())
+        self._app.router.add_post(KEY_PATH, self._authority.give)
+        return authority
+
+    async def join(self, writer: Writer, url: str) -> Replica:
+        """`url` is where the other daemons reach this one."""
+        await self._authority.offer_at(url)
         replica = self._gateway.replica = Replica(writer, self._store, url, self._settings.lease)
         replica.on_new_term = self._forwarder.abandon
         return replica
-
-
-def _advertised_url(given: str | None, listen: str, local_url: str) -> str:
-    """Where the other daemons reach this one."""
-    if given:
-        url, *others = parse_urls(given)
-        if others:
-            raise Invalid("--advertise takes one URL")
-        return url
-    everywhere = is_everywhere(listen)
-    return str(URL(local_url).with_host(socket.gethostname())) if everywhere else local_url
 
 
 def _peer_trust(*files: Path | None) -> ssl.SSLContext:

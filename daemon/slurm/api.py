@@ -7,13 +7,14 @@ import os
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlencode, urlsplit
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 from allotd.daemon.slurm.messages import Failure
+from allotd.events import pins
 from allotd.events.errors import Invalid, NotFound, Overloaded, Unavailable, refusal_for
 from allotd.events.headers import WRITTEN
 
@@ -36,6 +37,8 @@ class Daemon:
         """It is found by the environment, unless it is to be reached `like` the full client."""
         urls, self.token = (like.urls, like.token) if like else _credentials()
         self.urls = list(map(_checked, urls))
+        for url in self.urls:
+            pins.check_encrypted(url, self.token)
         self.ca_file = (like.ca_file if like else os.environ.get("ALLOTD_CA_FILE")) or None
         self._headers = {"Authorization": f"Bearer {self.token}"}
         self._connection: http.client.HTTPConnection | None = None
@@ -101,6 +104,8 @@ class Daemon:
             except ssl.SSLCertVerificationError as error:
                 cause = f"the certificate of {self.urls[0]} is not trusted"
                 raise Failure(f"{cause}: {error.verify_message}") from None
+            except pins.WrongAuthority as error:
+                raise Failure(f"{self.urls[0]} is not trusted: {error}") from None
             except (OSError, http.client.HTTPException, Overloaded, Unavailable) as error:
                 if time.monotonic() > deadline and attempt >= len(self.urls):
                     raise Failure(f"Unable to contact {self.urls[0]}: {error}") from None
@@ -128,8 +133,10 @@ class Daemon:
         url = urlsplit(self.urls[0])
         connection = http.client.HTTPConnection(url.netloc, timeout=_CONNECT_SECONDS)
         if url.scheme == "https":
+            pin = pins.split(self.token)[1]
+            offered = _authority_at(url) if pin else None
             try:
-                tls = ssl.create_default_context(cafile=self.ca_file)
+                tls = pins.trust(pin, offered, self.ca_file)
             except OSError as error:
                 raise Failure(f"can't use the CA file {self.ca_file}: {error.strerror}") from None
             connection = http.client.HTTPSConnection(
@@ -138,6 +145,17 @@ class Daemon:
         connection.connect()
         connection.sock.settimeout(_ANSWER_SECONDS)
         return connection
+
+
+def _authority_at(url: SplitResult) -> bytes | None:
+    """The daemon is not trusted yet, so it is sent no token, and little is read."""
+    anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
+    connection = http.client.HTTPSConnection(url.netloc, timeout=_CONNECT_SECONDS, context=anyone)
+    with closing(connection):
+        connection.request("GET", url.path + pins.AUTHORITY_PATH)
+        response = connection.getresponse()
+        return response.read(pins.AUTHORITY_BYTES) if response.status == 200 else None
 
 
 def _plain(value: object) -> object:

@@ -1,4 +1,5 @@
-# Apply rbac.yaml first. The Secret holds a token from `allotd token --role bridge`.
+# Apply rbac.yaml first. The Secret holds a token from `allotd token --role bridge`, which pins
+# the daemon's authority.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: allotd-bridge, namespace: allotd}
@@ -20,7 +21,7 @@ spec:
           image: allotd
           args: [kubernetes]
           env:
-            - {name: ALLOTD_URL, value: "http://allotd.allotd.svc:7480"}
+            - {name: ALLOTD_URL, value: "https://allotd.allotd.svc:7480"}
             - name: ALLOTD_TOKEN
               valueFrom:
                 secretKeyRef: {name: allotd-bridge, key: token}

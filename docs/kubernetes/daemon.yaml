@@ -5,7 +5,7 @@ metadata: {name: allotd, namespace: allotd}
 spec:
   selector: {app: allotd}
   ports:
-    - {name: http, port: 7480}
+    - {name: https, port: 7480}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -34,11 +34,11 @@ spec:
           env:
             - {name: ALLOTD_DATA, value: /data/allotd}
           ports:
-            - {name: http, containerPort: 7480}
+            - {name: https, containerPort: 7480}
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, port: https, scheme: HTTPS}
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, port: https, scheme: HTTPS}
             timeoutSeconds: 10
             failureThreshold: 6
           resources:

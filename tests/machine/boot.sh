@@ -10,7 +10,7 @@ if [ ! -e "$root/opt/allotd/.venv/bin/pip" ]; then
     rm -rf "$root"
     mkdir -p "$folder"
     mmdebstrap --quiet --variant=minbase --aptopt='Dir::Etc::Parts "/etc/apt/apt.conf.d"' \
-        --include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,python3-venv,openssl \
+        --include=linux-image-cloud-amd64,systemd-sysv,udev,dbus,python3-venv \
         bookworm "$root"
     chroot "$root" python3 -m venv /opt/allotd/.venv
     chroot "$root" useradd --system allotd

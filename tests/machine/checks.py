@@ -10,7 +10,7 @@ from pathlib import Path
 
 ALLOTD = "/opt/allotd/.venv/bin/allotd"
 ETC = Path("/etc/allotd")
-CONNECTION = {"ALLOTD_URL": "https://127.0.0.1:7480", "ALLOTD_CA_FILE": f"{ETC}/cert.pem"}
+CONNECTION = {"ALLOTD_URL": "https://127.0.0.1:7480"}
 TASKS = Path("/sys/fs/cgroup/system.slice/allotd-tasks.service")
 HOG = "python3", "-c", "held = b'x' * 2**29"
 ADMIN_TOKEN = Path("/var/lib/allotd/admin.token")
@@ -47,10 +47,6 @@ def passed(what):
 
 def install():
     ETC.mkdir()
-    names = "-subj", "/CN=allotd", "-addext", "subjectAltName=IP:127.0.0.1"
-    files = "-keyout", ETC / "key.pem", "-out", ETC / "cert.pem"
-    run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", *names, *files)
-    run("chown", "allotd", ETC / "key.pem")
     run("systemctl", "enable", "--now", "allotd")
     token = until(lambda: run(ALLOTD, "token", "--role", "agent", check=False)).split()[0]
     variables = CONNECTION | {"ALLOTD_TOKEN": token}

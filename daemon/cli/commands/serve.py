@@ -26,21 +26,27 @@ class DaemonOptions:
     data
         The folder for the log and admin.token. By default ALLOTD_DATA, or your user's data folder.
     listen
-        HOST:PORT. Port 0 takes a free one. The file `url` in the data folder says which.
+        HOST:PORT. Other machines are served over TLS. Port 0 takes a free one, and the file `url`
+        in the data folder says which.
     config
         A YAML or JSON config, which is logged if it differs from the last one loaded from a file.
     store
         The URL of a database to keep the log in, in place of the data folder.
     advertise
-        With --store: the URL at which the other daemons reach this one. By default, from --listen.
+        The URL at which other daemons reach this one, which its own certificate names. By default,
+        from --listen.
     lease
         With --store: for how many seconds a leader may be silent before another takes over.
     peer_ca
         With --store: the authority that signed the other daemons' certificates.
     tls_cert
-        Serve https with this PEM certificate chain.
+        Serve only https, with this PEM certificate chain in place of the cluster's own.
     tls_key
         The certificate's private key, in PEM.
+    tls
+        Switch a cluster that has served in another way to TLS under its own authority.
+    plain_http
+        Serve other machines without TLS, as behind a proxy that adds it.
     new_admin_token
         Revoke the token named admin, and write a new one to admin.token.
     access_log
@@ -60,6 +66,8 @@ class DaemonOptions:
     peer_ca: Annotated[Path | None, Parameter(env_var="ALLOTD_CA_FILE")] = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    tls: bool = False
+    plain_http: bool = False
     new_admin_token: bool = False
     access_log: bool = False
     log_level: LogLevel = "info"

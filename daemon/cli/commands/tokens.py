@@ -7,11 +7,13 @@ import socket
 from cyclopts import App
 from yarl import URL
 
+from allotd.daemon.addresses import LOOPBACK_OF
 from allotd.daemon.agent.hardware import find_address
 from allotd.daemon.cli.display.output import Json, note, print_json, print_table, say, warn
 from allotd.daemon.cli.errors import Failure
 from allotd.daemon.cli.options.connection import LOCAL, Connection
-from allotd.daemon.local import listens_everywhere
+from allotd.daemon.local import listens_on
+from allotd.events import pins
 from allotd.events.decisions import Role
 from allotd.events.errors import Conflict
 
@@ -60,7 +62,8 @@ async def create(
         except Conflict as error:
             revoking = shlex.join(["allotd", "token", "revoke", name])
             raise Failure(error.detail, f"Give another NAME, or first run: {revoking}") from None
-        urls = [_for_other_machines(url) for url in client.transport.urls]
+        pinned = pins.split(secret)[1] is not None
+        urls = [_for_other_machines(url, pinned=pinned) for url in client.transport.urls]
     variables = f"ALLOTD_URL={shlex.quote(','.join(urls))} ALLOTD_TOKEN={secret}"
     joining = shlex.join(["allotd", "agent", *(["--node", node] if node else [])])
     program = {"agent": joining, "bridge": "allotd kubernetes"}.get(role)
@@ -75,7 +78,7 @@ async def create(
     say(command)
     if role == "agent" and not node:
         note("This token can speak for any node. With --node NAME, one speaks only for its own.")
-    if connection.ca_file:
+    if connection.ca_file and not pinned:
         note(f"Another machine also needs a copy of {connection.ca_file}, as ALLOTD_CA_FILE.")
     if URL(urls[0]).host in _LOOPBACK:
         note(
@@ -84,14 +87,20 @@ async def create(
         )
 
 
-def _for_other_machines(url: str) -> str:
-    """An address needs no DNS, but a certificate is for a name."""
+def _for_other_machines(url: str, *, pinned: bool) -> str:
+    """An address needs no DNS, but a certificate from --tls-cert is for a name."""
     parts = URL(url)
-    if parts.host not in _LOOPBACK or not listens_everywhere(url):
+    if parts.host not in _LOOPBACK or not (listen := listens_on(url)):
         return url
-    address = find_address(url)
-    by_name = parts.scheme == "https" or address in _LOOPBACK
-    return str(parts.with_host(socket.gethostname() if by_name else address))
+    host, port = listen
+    if host in LOOPBACK_OF:
+        address = find_address(url)
+        by_name = parts.scheme == "https" or address in _LOOPBACK
+        host = socket.gethostname() if by_name else address
+    elif not pinned:
+        return url
+    scheme = "https" if pinned else parts.scheme
+    return str(URL.build(scheme=scheme, host=host, port=port or parts.port))
 
 
 @token.command(name="list")

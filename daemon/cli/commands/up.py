@@ -23,7 +23,7 @@ from allotd.daemon.logs import configure_logs
 from allotd.daemon.serve import Daemon, running
 from allotd.daemon.settings import Settings
 from allotd.daemon.signals import until_signalled
-from allotd.events import limits
+from allotd.events import limits, pins
 from allotd.events.data import DAEMON, check_name
 from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
@@ -47,9 +47,9 @@ def up(
     Parameters
     ----------
     url
-        With TLS: the daemon's URL, by the name in its certificate.
+        With --tls-cert: the daemon's URL, by the name in its certificate.
     ca_file
-        With TLS: the authority that signed the certificate, unless the system trusts it.
+        With --tls-cert: the authority that signed the certificate, unless the system trusts it.
     """
     check_name("--node", machine.name)
     configure_logs(daemon.log_level, daemon.log_format)
@@ -86,8 +86,8 @@ async def _check_reachable(client: Client) -> None:
     except Unreachable as error:
         raise Failure(
             f"the agent can't reach the daemon: {error}",
-            "With TLS, give --url with the certificate's name, and --ca-file unless the system "
-            "trusts its authority.",
+            "With --tls-cert, give --url with the certificate's name, and --ca-file unless the "
+            "system trusts its authority.",
         ) from None
 
 
@@ -107,7 +107,7 @@ async def _new_token(daemon: Daemon, node: str) -> str:
     old = [TokenRevoked()] if name in daemon.writer.state.tokens else []
     decisions = (*old, TokenIssued("agent", digest(secret), node))
     await daemon.writer.submit([Event(name, each, source=DAEMON) for each in decisions], DAEMON)
-    return secret
+    return pins.join(secret, daemon.pin)
 
 
 async def _registration(daemon: Daemon, node: str) -> None:
