@@ -188,5 +188,8 @@ setInterval(() => {
   frame();
 }, 150);
 
+// A link that is opened in a new tab must not come up as whoever signed in last elsewhere.
+for (const event of ["pointerdown", "keydown"]) addEventListener(event, () => me && token.remember());
+
 token.onForgotten(signOut);
 open();
