@@ -11,7 +11,7 @@ from allotd.events import limits
 from allotd.events.codec import to_plain
 from allotd.events.data import Command, Count, Name, Priority, Strict, check_name
 from allotd.events.errors import Invalid
-from allotd.events.indices import Indices, parse_indices
+from allotd.events.indices import Indices, first_indices, parse_indices
 from allotd.events.pods import NAMESPACE_PREFIX, Pods
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.events.rules import Requirement as Requirement  # It is public under this name.
@@ -100,8 +100,8 @@ class Task(Strict, frozen=True):
             force_setattr(self, "count", count)
 
     @property
-    def all_indices(self) -> Indices | range:
-        return range(self.count) if self.indices is None else parse_indices(self.indices)
+    def all_indices(self) -> Indices:
+        return first_indices(self.count) if self.indices is None else parse_indices(self.indices)
 
     @property
     def attachments(self) -> dict[str, str]:
@@ -327,6 +327,9 @@ class RequeueRequested(TasksCommand, frozen=True):
     """Stops the tasks that run, to run them again. Those named in `indices` may have ended."""
 
     TYPE = "job.requeue_requested"
+
+    failed: bool = False
+    """Only the tasks of an array that have failed for good. Those that run are left alone."""
 
 
 class StopRequested(Command, frozen=True):

@@ -137,7 +137,8 @@ def job_signalled(record: Record[commands.JobSignalled]) -> str:
 
 
 def requeue_requested(record: Record[commands.RequeueRequested]) -> str:
-    return f"requeued by {record.principal}{_only(record.data)}"
+    what = "its failed tasks were requeued" if record.data.failed else "requeued"
+    return f"{what} by {record.principal}{_only(record.data)}"
 
 
 def job_submitted(record: Record[commands.JobSubmitted]) -> str:

@@ -122,8 +122,10 @@ class Client:
     async def cancel(self, job: str, *, indices: str | None = None) -> Result:
         return await self.send(job, JobCancelled(indices))
 
-    async def requeue(self, job: str, *, indices: str | None = None) -> Result:
-        return await self.send(job, RequeueRequested(indices))
+    async def requeue(
+        self, job: str, *, indices: str | None = None, failed: bool = False
+    ) -> Result:
+        return await self.send(job, RequeueRequested(indices, failed))
 
     async def signal(
         self, job: str, signal: str, *, indices: str | None = None, to: Audience = "all"

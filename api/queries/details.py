@@ -1,5 +1,6 @@
 """Adds to a page of jobs where their tasks are, and why they wait."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from allotd.projections.explain.why import Explainer
 from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.views import AllocationView, JobDetails, JobView
-from allotd.projections.views.entities import allocation_view, waiting_indices
+from allotd.projections.views.entities import allocation_view, indices_text
 
 A = TypeVar("A", Allocation, AllocationView)
 
@@ -20,14 +21,20 @@ async def add_details(
 ) -> None:
     live = {view.id: state.jobs[view.id] for view in views if view.id in state.jobs}
     reasons = reasons_of(explainer, live.values())
+    waiting = []
     for view in views:
         if job := live.get(view.id):
             attempts = state.attempts_of(job.id)
             shown = [each for each in attempts if each.active] if job.is_array else _last(attempts)
             tasks = [allocation_view(state, each) for each in shown]
-            waiting = waiting_indices(job) if job.is_array else ""
-            view.details = JobDetails(reasons.get(job.id), tasks, waiting)
+            view.details = JobDetails(reasons.get(job.id), tasks)
+            if job.is_array and job.waiting:
+                waiting.append((view.details, [g.waiting_tasks() for g in job.groups.values()]))
     # Only now is anything awaited, so all the live jobs are of one moment.
+    for details, subsets in waiting:
+        details.waiting = indices_text(subsets)
+        # Cancelling every third task of an array leaves a text of 30,000 ranges.
+        await asyncio.sleep(0)
     for view in views:
         if view.id not in live:
             is_array = view.on_failure == "continue"

@@ -49,14 +49,18 @@ class AttemptNumbers:
 
 def _free_indexes(job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
     indices = group.indices
-    fresh = (indices[position] for position in range(group.first_fresh, len(indices)))
-    free = merge(sorted(group.freed), (index for index in fresh if index not in group.launches))
+    freed = (index for index in sorted(group.freed) if index not in group.cancelled)
     # Reports can leave a task waiting whose indexes are all taken.
-    unused = chain(
-        (i for i in free if i not in group.cancelled), count(indices[len(indices) - 1] + 1)
-    )
+    unused = chain(merge(freed, _fresh(group)), count(indices[len(indices) - 1] + 1))
     if job.spec.on_lost == "retry":
         for id, lost in sorted(group.lost.items()):
             yield next(unused) if lost.index is None else lost.index, id
     for index in unused:
         yield index, None
+
+
+def _fresh(group: Group) -> Iterator[int]:
+    position = group.next_fresh(group.first_fresh)
+    while position < group.task.count:
+        yield group.indices[position]
+        position = group.next_fresh(position + 1)

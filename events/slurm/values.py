@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from allotd.events import limits
 from allotd.events.errors import Invalid
+from allotd.events.indices import Indices
 from allotd.events.quoting import quoted
 
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?)(?:([KMGTP])(?:I?B)?)?", re.ASCII)
@@ -62,19 +63,19 @@ def nice(text: str) -> int:
     return -count(text[1:]) if text.startswith("-") else count(text or "100")
 
 
-def array(text: str, most: int = limits.JOB_TASKS) -> tuple[list[int], int]:
+def array(text: str, most: int = limits.JOB_TASKS) -> tuple[Indices, int]:
     """The indices, and how many may run at once, where 0 is all."""
     listed, _, at_once = text.replace("[", "", 1).replace("]", "", 1).partition("%")
-    indices: dict[int, None] = {}
-    for part in listed.split(","):
+    ranges, size = [], 0
+    for part in dict.fromkeys(listed.split(",")):
         match = _ARRAY_PART.fullmatch(part)
         some = match and range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
         if not some:
             raise Invalid(f"{quoted(part)} is not an index, or a range such as 1-9 or 1-9:4")
-        if len(indices) + len(some) > most:
+        if (size := size + len(some)) > most:
             raise Invalid(f"an array has at most {most:,} tasks")
-        indices |= dict.fromkeys(some)
-    return sorted(indices), count(at_once) if "%" in text else 0
+        ranges.append(some)
+    return Indices.union(ranges), count(at_once) if "%" in text else 0
 
 
 class Gres(NamedTuple):

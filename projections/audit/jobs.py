@@ -7,7 +7,7 @@ from allotd.events import decisions
 from allotd.events.record import Record
 from allotd.events.times import TICK, TICKS
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.editions import Bounds
+from allotd.projections.editions import Bounds, Since
 from allotd.projections.state.jobs import Group, Job
 from allotd.projections.state.stops import awaits_end
 from allotd.projections.state.totals import Totals
@@ -98,8 +98,10 @@ def success_is_whole(pending: PendingState, record: Record[decisions.JobFinished
     job = _job(pending, record)
     if job.spec.pods:
         return
+    is_strict = pending.state.edition >= Since.SUCCESS_NEEDS_EVERY_TASK
     for group in _deciding_groups(job) if record.data.status == "succeeded" else ():
-        if group.counts["succeeded"] + len(group.cancelled) < group.task.count:
+        excused = 0 if is_strict else len(group.cancelled)
+        if group.counts["succeeded"] + excused < group.task.count:
             yield f"group {group.name} of job {job.id} has not succeeded"
 
 
@@ -110,8 +112,7 @@ def failure_has_a_cause(
     if job.spec.pods:
         return
     if record.data.status == "cancelled":
-        whole = all(len(group.cancelled) == group.task.count for group in _deciding_groups(job))
-        if not (whole or job.failed_dependency):
+        if not (job.failed_dependency or _ends_by_cancelled_tasks(pending, job)):
             yield f"no dependency of job {job.id} has failed"
     elif record.data.status == "failed" and job.spec.on_failure == "continue":
         if not job.counts["given_up"] or any(g.done < g.task.count for g in job.groups.values()):
@@ -155,6 +156,14 @@ def summary_is_true(pending: PendingState, record: Record[decisions.JobArchived]
         yield f"job {job.id} {job.outcome}, and is archived as {record.data.status}"
     if any(each.active for each in pending.state.attempts_of(job.id)):
         yield f"job {job.id} still runs a task"
+
+
+def _ends_by_cancelled_tasks(pending: PendingState, job: Job) -> bool:
+    groups = _deciding_groups(job)
+    if pending.state.edition < Since.SUCCESS_NEEDS_EVERY_TASK:
+        return all(len(group.cancelled) == group.task.count for group in groups)
+    is_over = all(g.counts["succeeded"] + len(g.cancelled) >= g.task.count for g in groups)
+    return is_over and any(group.cancelled for group in groups)
 
 
 def _deciding_groups(job: Job) -> list[Group]:

@@ -101,6 +101,12 @@ class CommandChecker:
 
     def requeue_requested(self, record: Record[commands.RequeueRequested]) -> None:
         self._refuse_pods(record, "delete them, and their controller makes new ones")
+        spec = self._spec(record.subject)
+        if record.data.failed and spec and spec.on_failure != "continue":
+            raise Unprocessable(
+                f"job {record.subject} is not an array, so its failed tasks run again by its "
+                "`retries`; leave out `failed`"
+            )
         self.tasks_exist(record)
 
     def tasks_exist(self, record: Record[commands.TasksCommand]) -> None:
@@ -111,10 +117,12 @@ class CommandChecker:
         self._batch[_INDICES] = named = self._batch.get(_INDICES, 0) + len(chosen) * len(spec.tasks)
         if named > limits.BATCH_INDICES:
             raise TooLarge(f"the batch's `indices` name over {limits.BATCH_INDICES} tasks")
-        groups = [task.all_indices for task in spec.tasks]
-        for index in chosen:
-            if not any(index in indices for indices in groups):
-                raise Unprocessable(f"job {record.subject} has no task with the index {index}")
+        unknown = ~chosen.none
+        for task in spec.tasks:
+            unknown -= chosen.subset(task.all_indices)
+        if unknown:
+            index = chosen[unknown.first_position]
+            raise Unprocessable(f"job {record.subject} has no task with the index {index}")
         together = spec.min_available != 1 or any(task.min_available for task in spec.tasks)
         if together and not isinstance(record.data, commands.JobSignalled):
             raise Unprocessable(f"job {record.subject} is a gang, so leave out `indices`")

@@ -29,7 +29,9 @@ class Lookups:
 
     def learn(self, subject: str, data: Data) -> None:
         if isinstance(data, JobArchived):
-            self.jobs[subject] = data.status
+            # Earlier editions let a job succeed without its cancelled tasks, and said so.
+            is_partial = data.status == "succeeded" and data.cancelled and data.message
+            self.jobs[subject] = "cancelled" if is_partial else data.status
             if data.started is None:
                 self.unstarted.add(subject)
         elif isinstance(data, AllocationArchived):

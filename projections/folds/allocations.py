@@ -23,6 +23,7 @@ from allotd.projections.editions import Since
 from allotd.projections.folds import stops
 from allotd.projections.state.allocations import Allocation, Verdict
 from allotd.projections.state.cluster import State
+from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.stops import awaits_end
 
@@ -78,7 +79,7 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     _merge_message(allocation, record)
     if not record.newer_than(allocation.end):
         return "superseded"
-    allocation.end = record
+    is_correction, allocation.end = allocation.end is not None, record
     is_spared = state.edition >= Since.NODE_FAULT_IS_NO_FAILURE
     allocation.node_fault = is_spared and record.data.reason == NODE_FAULT
     state.recompute_allocation(allocation)
@@ -88,11 +89,30 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
         stops.reconsider(state, job, allocation)
         if is_first and stops.forgive_if_unstarted(state, job, allocation):
             disrupt(state, allocation, "node_fault")
+    if job and is_correction and state.edition >= Since.CORRECTED_END_COUNTS_ONCE:
+        _count_task_once(state, job, allocation, record)
     if job and allocation.node and record.data.outcome == "failed" and not allocation.dismissal:
         job.failed_on[allocation.node] = None
     if allocation.node_fault and not allocation.dismissal:
         disrupt(state, allocation, "node_fault")
     return "applied"
+
+
+def _count_task_once(state: State, job: Job, corrected: Allocation, cause: Record[Any]) -> None:
+    """Its task may have been run again or cancelled since. Counted twice, it would stand in for
+    another task, which would then never run. A success is kept, and any other attempt gives way.
+    """
+    group, index = job.group(corrected.task), corrected.index
+    if job.outcome or index is None or not job.holds_index(corrected.attempt_state):
+        return
+    is_shared = group.taken[index] > 1
+    if index in group.cancelled or (is_shared and corrected.attempt_state != "succeeded"):
+        conclude(state, corrected, "withdrawn", cause)
+    elif is_shared:
+        for other in state.attempts_of(job.id):
+            is_twin = (other.index, other.task) == (index, corrected.task)
+            if is_twin and other is not corrected and job.holds_index(other.attempt_state):
+                conclude(state, other, "withdrawn", cause)
 
 
 def stop_requested(state: State, record: Record[StopRequested]) -> Applied:

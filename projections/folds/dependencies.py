@@ -2,6 +2,7 @@
 
 from allotd.events.commands import Dependency
 from allotd.events.decisions import JobOutcome
+from allotd.projections.editions import Since
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 
@@ -12,6 +13,10 @@ def depend(state: State, job: Job, kind: Dependency, id: str) -> None:
     archive = job.submission.archived
     if other := state.jobs.get(id):
         outcome, started = other.outcome, other.has_started
+        # Earlier editions let a job succeed without its cancelled tasks.
+        is_partial = outcome == "succeeded" and other.lacks_tasks
+        if is_partial and state.edition >= Since.SUCCESS_NEEDS_EVERY_TASK:
+            outcome = "cancelled"
     else:
         outcome = archive.jobs.get(id) if archive else None
         started = bool(archive and outcome and id not in archive.unstarted)

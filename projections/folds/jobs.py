@@ -16,7 +16,6 @@ from allotd.events.commands import (
 from allotd.events.data import Data
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.facts import ONLY_USER_LABEL
-from allotd.events.indices import parse_indices
 from allotd.events.record import Applied, Record
 from allotd.projections.editions import Since
 from allotd.projections.folds import tasks
@@ -212,9 +211,7 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
     spec, token = record.data, state.tokens.get(record.principal)
     groups, count, least = {}, 0, 0
     for name, task in zip(spec.task_names(), spec.tasks, strict=True):
-        groups[name] = Group(name, task, NO_TASKS.copy())
-        if task.indices is not None:
-            groups[name].cached_indices = parse_indices(task.indices)
+        groups[name] = Group(name, task, NO_TASKS.copy(), task.all_indices.none)
         count += task.count
         least += task.min_available
     queue = state.queues.get(spec.queue)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from allotd.events import commands, decisions, facts
+from allotd.events.indices import Indices
 from allotd.events.record import Applied, Record
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience, SignalOrder
@@ -24,27 +25,31 @@ def cancelled(state: State, job: Job, record: Record[commands.JobCancelled]) -> 
         held = job.holds_index(allocation.attempt_state)
         if held and allocation.attempt_state not in ("succeeded", "given_up"):
             conclude(state, allocation, "withdrawn", record)
-    chosen = record.data.chosen or ()
+    chosen = record.data.chosen or Indices()
     for group in job.groups.values():
-        indices = group.indices
-        fewer, more = (chosen, indices) if len(chosen) < len(indices) else (indices, chosen)
-        group.cancelled |= {i: None for i in fewer if i in more and i not in group.taken}
+        held_by_attempts = Indices.of(index for index in group.taken if index in chosen)
+        group.cancelled |= group.indices.subset(chosen) - group.indices.subset(held_by_attempts)
         group.pass_used_indexes()
         state.recompute_group(job, group)
 
 
 def requeue_requested(state: State, job: Job, record: Record[commands.RequeueRequested]) -> None:
-    chosen = record.data.chosen
+    chosen, only_failed = record.data.chosen, record.data.failed
     for allocation in _attempts(state, job, record.data):
+        if only_failed and allocation.attempt_state != "given_up":
+            continue
         if allocation.live or allocation.attempt_state == "lost":
             dismiss(state, allocation, record)
-        elif chosen and job.holds_index(allocation.attempt_state):
+        elif (chosen or only_failed) and job.holds_index(allocation.attempt_state):
             job.retries_used.pop(job.key_of(allocation), None)
             conclude(state, allocation, None if allocation.active else "withdrawn", record)
-    for group in job.groups.values() if chosen else ():
-        for index in [index for index in group.cancelled if index in (chosen or ())]:
-            del group.cancelled[index]
-            group.first_fresh = min(group.first_fresh, group.indices.index(index))
+    if chosen is None or only_failed:
+        return
+    for group in job.groups.values():
+        kept = group.cancelled - group.indices.subset(chosen)
+        if revived := group.cancelled - kept:
+            group.cancelled = kept
+            group.first_fresh = min(group.first_fresh, revived.first_position)
         state.recompute_group(job, group)
 
 

@@ -89,7 +89,8 @@ class Timeline:
             return record if self._residents[record.subject] else None
         if isinstance(data, _JOB_DISRUPTIONS) and self.kind == "allocation":
             chosen = data.chosen if isinstance(data, commands.TasksCommand) else None
-            if chosen and self._index not in chosen:
+            spares_running = isinstance(data, commands.RequeueRequested) and data.failed
+            if spares_running or (chosen and self._index not in chosen):
                 return None
             return record if record.subject == self._job and self._nodes.get(self.id) else None
         return None

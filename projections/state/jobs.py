@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from allotd.events import limits
 from allotd.events.commands import Dependency, JobSubmitted, Task
 from allotd.events.decisions import AllocationPreempted, Disruption, JobOutcome, Slot, StopCause
-from allotd.events.indices import Indices
+from allotd.events.indices import Indices, Subset
 from allotd.events.quantities import Resources, WholeNode
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation, AttemptState
@@ -26,6 +26,7 @@ class Group(Struct, gc=False):
     name: str
     task: Task
     counts: dict[AttemptState, int]
+    cancelled: Subset
     waiting: int = 0
     taken: dict[int, int] = {}
     """Task indexes that are not free to be placed, with how many attempts hold each."""
@@ -40,12 +41,10 @@ class Group(Struct, gc=False):
     """The indexes that have been placed, and that no attempt holds now."""
     first_fresh: int = 0
     """Each of its indexes before this position has been placed or cancelled."""
-    cancelled: dict[int, None] = {}
-    cached_indices: Indices | None = None
 
     @property
-    def indices(self) -> Indices | range:
-        return self.cached_indices or range(self.task.count)
+    def indices(self) -> Indices:
+        return self.cancelled.whole
 
     @property
     def footprint(self) -> Resources:
@@ -56,10 +55,19 @@ class Group(Struct, gc=False):
         """The tasks that will not run again."""
         return self.counts["succeeded"] + self.counts["given_up"] + len(self.cancelled)
 
+    def next_fresh(self, position: int) -> int:
+        """The first position, from this one on, whose index was neither placed nor cancelled."""
+        while (position := self.cancelled.next_gap(position)) < self.task.count:
+            if self.indices[position] not in self.launches:
+                break
+            position += 1
+        return position
+
     def pass_used_indexes(self) -> None:
-        indices, used = self.indices, (self.launches, self.cancelled)
-        while self.first_fresh < len(indices) and any(indices[self.first_fresh] in u for u in used):
-            self.first_fresh += 1
+        self.first_fresh = self.next_fresh(self.first_fresh)
+
+    def waiting_tasks(self) -> Subset:
+        return ~(self.cancelled | self.indices.subset(Indices.of(self.taken)))
 
 
 class ReservedRoom(Struct, frozen=True, gc=False):
@@ -225,6 +233,12 @@ class Job(Struct, gc=False):
         if self.is_array:
             return self.counts["given_up"]
         return min(self.counts["failed"], self.total) if self.outcome == "failed" else 0
+
+    @property
+    def lacks_tasks(self) -> bool:
+        """Whether any of its leaders' tasks, or else any at all, was cancelled."""
+        groups = self.groups.values()
+        return any(g.cancelled for g in [g for g in groups if g.task.leader] or groups)
 
     @property
     def has_unanswered_failure(self) -> bool:

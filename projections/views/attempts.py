@@ -1,12 +1,13 @@
 """A job's tasks at a glance, and each attempt's use beside its request."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from allotd.events.indices import parse_indices
+from allotd.events.indices import Indices, parse_indices
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
 from allotd.projections.views import AllocationView, Amounts, JobView
@@ -85,7 +86,7 @@ def tasks_view(
         attempts, key=lambda a: (positions.get(a.task or "", 0), a.index or 0, a.restarts)
     )
     last = {(each.task, each.index): each for each in in_order if each.index is not None}
-    tasks = list(_tasks(job, names, last))
+    counts, cells = _grid(job, names, last)
     chosen = _asked_for(in_order, request.task) or min(
         last.values() or in_order, key=lambda a: _WORST_FIRST.index(a.status), default=None
     )
@@ -94,8 +95,8 @@ def tasks_view(
     if start is None or start >= len(matching):
         start = next((n for n, each in enumerate(matching) if each is chosen), 0) // PAGE * PAGE
     return TasksView(
-        Counter(task.status for task in tasks),
-        _merged(tasks),
+        counts,
+        cells,
         row(chosen) if chosen else None,
         len(matching),
         start,
@@ -110,32 +111,47 @@ def _asked_for(attempts: list[Attempt], name: str | None) -> Attempt | None:
     return next(named, None) or next(numbered, None) if name else None
 
 
-def _tasks(
+def _grid(
     job: JobView, names: list[str], last: dict[tuple[str | None, int], Attempt]
-) -> Iterator[Cell]:
-    cancelled = set(parse_indices(job.cancelled)) if job.cancelled else set()
+) -> tuple[Counter[TaskStatus], list[Cell]]:
+    """Tasks without an attempt are counted a cell at a time."""
+    all_cancelled = parse_indices(job.cancelled) if job.cancelled else Indices()
     unplaced: TaskStatus = "not_run" if job.finished else "waiting"
-    for name, task in zip(names, job.tasks, strict=True):
-        for index in parse_indices(task.indices) if task.indices else range(task.count):
-            attempt = last.get((name, index))
-            status = attempt.status if attempt else unplaced
-            # A stop that no longer counts, such as an eviction, leaves its task to run again.
-            is_void = isinstance(attempt, Allocation) and attempt.attempt_state == "void"
-            if is_void and status == "stopped" and not job.finished:
-                status = "waiting"
-            if index in cancelled and status not in ACTIVE:
-                status = "cancelled"
-            yield Cell(name, index, index, status, attempt.id if attempt else None)
+    placed: dict[str | None, dict[int, Attempt]] = {name: {} for name in names}
+    for (task, index), attempt in last.items():
+        placed.setdefault(task, {})[index] = attempt
+    size, before = -(-job.counts.total // CELLS), 0
+    counts, cells = Counter[TaskStatus](), list[Cell]()
+    for name, group in zip(names, job.tasks, strict=True):
+        indices, tried = group.all_indices, defaultdict[int, list[Attempt]](list)
+        for index, attempt in placed[name].items():
+            if index in indices:
+                tried[(before + indices.index(index)) // size].append(attempt)
+        cancelled = indices.subset(all_cancelled) - indices.subset(Indices.of(placed[name]))
+        starts = [0, *range(size - before % size, group.count, size)]
+        for start, stop in pairwise([*starts, group.count]):
+            found: list[tuple[TaskStatus, str | None]] = [
+                (_status(job, each, each.index in all_cancelled), each.id)
+                for each in tried[(before + start) // size]
+            ]
+            gone = cancelled.count_between(start, stop)
+            rest = +Counter[TaskStatus](
+                {"cancelled": gone, unplaced: stop - start - gone - len(found)}
+            )
+            counts.update([status for status, _ in found])
+            counts.update(rest)
+            found += [(status, None) for status in rest]
+            worst = min(found, key=lambda each: _WORST_FIRST.index(each[0]))
+            cells.append(Cell(name, indices[start], indices[stop - 1], *worst))
+        before += group.count
+    return counts, cells
 
 
-def _merged(tasks: list[Cell]) -> list[Cell]:
-    size, cells = -(-len(tasks) // CELLS), list[Cell]()
-    for position, task in enumerate(tasks):
-        if position % size == 0 or task.group != cells[-1].group:
-            cells.append(task)
-            continue
-        cell = cells[-1]
-        cell.last = task.last
-        if _WORST_FIRST.index(task.status) < _WORST_FIRST.index(cell.status):
-            cell.status, cell.allocation = task.status, task.allocation
-    return cells
+def _status(job: JobView, attempt: Attempt, is_cancelled: bool) -> TaskStatus:
+    if is_cancelled and attempt.status not in ACTIVE:
+        return "cancelled"
+    # An end that no longer counts, as after an eviction or a requeue, leaves its task to run again.
+    is_void = isinstance(attempt, Allocation) and attempt.attempt_state == "void"
+    if is_void and attempt.status not in ACTIVE and not job.finished:
+        return "waiting"
+    return attempt.status

@@ -9,7 +9,7 @@ from allotd.events.commands import Dependency, JobSubmitted
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, TokenIssued
 from allotd.events.facts import AGENT_VERSION_LABEL, AllocationEnded, is_earlier_protocol
 from allotd.events.hostlists import natural
-from allotd.events.indices import format_indices
+from allotd.events.indices import Indices, Subset
 from allotd.events.pods import name_in
 from allotd.events.quantities import WHOLE_GPU, to_numbers
 from allotd.events.record import Record
@@ -181,18 +181,16 @@ def submitted_fields(state: State, submission: Record[JobSubmitted]) -> dict[str
     }
 
 
-def waiting_indices(job: Job) -> str:
-    groups = job.groups.values() if job.waiting else ()
-    return format_indices(
-        index
-        for group in groups
-        for index in group.indices
-        if index not in group.cancelled and index not in group.taken
-    )
+def indices_text(subsets: list[Subset]) -> str:
+    """The groups of a job share one list of indices."""
+    if len(subsets) == 1:
+        return subsets[0].text
+    return str(Indices.union(run for each in subsets for run in each.indices.ranges))
 
 
 def cancelled_indices(job: Job) -> str | None:
-    return format_indices(i for group in job.groups.values() for i in group.cancelled) or None
+    cancelled = [group.cancelled for group in job.groups.values() if group.cancelled]
+    return indices_text(cancelled) if cancelled else None
 
 
 def finish_time(job: Job, attempts: Iterable[Allocation]) -> float | None:

@@ -34,7 +34,14 @@ export function pager(name, next) {
 export function command({ id, refresh }, text, type, ask = () => ({})) {
   const onclick = async () => {
     const data = ask();
-    if (data) await post(type, id, data).then(refresh, (error) => alert(`${text} failed: ${error.message}`));
+    if (!data) return;
+    try {
+      const { results } = await (await post(type, id, data)).json();
+      if (results[0].outcome === "superseded" && type.startsWith("job.")) alert(`${text} did nothing: ${id} had already finished`);
+      refresh();
+    } catch (error) {
+      alert(`${text} failed: ${error.message}`);
+    }
   };
   return h("button", { key: text, class: type === "job.cancelled" && "danger", onclick }, text);
 }

@@ -152,10 +152,19 @@ async def cancel(jobs: Jobs, /, *, index: Indices = None, connection: Connection
         await _change(client, jobs, JobCancelled(index), "cancelled")
 
 
-async def requeue(jobs: Jobs, /, *, index: Indices = None, connection: Connection = LOCAL) -> None:
-    """Stop jobs' running tasks, and run them again. A task named by --index may have ended."""
+async def requeue(
+    jobs: Jobs, /, *, index: Indices = None, failed: bool = False, connection: Connection = LOCAL
+) -> None:
+    """Stop jobs' running tasks, and run them again. A task named by --index may have ended.
+
+    Parameters
+    ----------
+    failed
+        Instead run an array's failed tasks again, and leave the others alone.
+    """
+    done = "requeued the failed tasks of" if failed else "requeued"
     async with connection.open() as client:
-        await _change(client, jobs, RequeueRequested(index), "requeued")
+        await _change(client, jobs, RequeueRequested(index, failed), done)
 
 
 async def send_signal(

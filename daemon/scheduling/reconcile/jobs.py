@@ -112,9 +112,12 @@ def _once_done(job: Job) -> decisions.JobFinished | None:
         return decisions.JobFinished("failed", f"{failed} of its {count(job.total, 'task')} failed")
     if not any(group.counts["succeeded"] for group in groups):
         return decisions.JobFinished("cancelled", "its tasks were cancelled")
-    cancelled = sum(len(group.cancelled) for group in groups)
-    message = f"without {count(cancelled, 'cancelled task')}" if cancelled else None
-    return decisions.JobFinished("succeeded", message)
+    if cancelled := sum(len(group.cancelled) for group in groups):
+        message = (
+            f"{cancelled} of its {job.total} tasks {'was' if cancelled == 1 else 'were'} cancelled"
+        )
+        return decisions.JobFinished("cancelled", message)
+    return decisions.JobFinished("succeeded")
 
 
 def _last_failure(cycle: Cycle, job: Job) -> str:

@@ -7,7 +7,7 @@ from allotd.daemon.slurm.api import Daemon, Event, Json
 from allotd.daemon.slurm.jobs.records import Record, is_array
 from allotd.daemon.slurm.messages import tell, unsupported
 from allotd.events.errors import Refusal
-from allotd.events.indices import format_indices
+from allotd.events.indices import Indices
 
 _JOBS_AT_ONCE = 500
 _INDICES_AT_ONCE = 100_000
@@ -20,13 +20,15 @@ def send(daemon: Daemon, records: Iterable[Record], type: str, data: Json) -> bo
     unfinished = (record for record in records if not record.outcome)
     for _, alike in groupby(unfinished, lambda record: record.job["number"]):
         some = list(alike)
-        job, indices = some[0].job, [index for record in some for index in record.indices]
-        is_part = is_array(job) and len(indices) < _unfinished_tasks(job)
+        job = some[0].job
+        count = sum(len(record.indices) for record in some)
+        is_part = is_array(job) and count < _unfinished_tasks(job)
         if is_part and type == "job.updated":
             raise unsupported("changing part of an array", f"name all of it, as {job['number']}")
-        chosen = {"indices": format_indices(indices)} if is_part else {}
+        ranges = (run for record in some for run in record.indices.ranges)
+        chosen = {"indices": str(Indices.union(ranges))} if is_part else {}
         batch.append((job["number"], (type, job["id"], data | chosen)))
-        size += len(indices)
+        size += count if is_part else 0
         if len(batch) == _JOBS_AT_ONCE or size >= _INDICES_AT_ONCE:
             taken &= _post(daemon, batch)
             batch, size = [], 0

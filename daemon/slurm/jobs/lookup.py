@@ -13,6 +13,7 @@ from allotd.daemon.slurm.jobs.records import NOTE, Record, is_array, records_of
 from allotd.daemon.slurm.messages import Failure
 from allotd.events import hostlists, limits
 from allotd.events.errors import Invalid
+from allotd.events.indices import Indices
 from allotd.events.quoting import quoted
 from allotd.events.slurm import values
 from allotd.events.slurm.options import Options
@@ -25,7 +26,7 @@ class JobId(NamedTuple):
     """Without `indices`, an array's id means all of it."""
 
     number: int
-    indices: frozenset[int] | None = None
+    indices: Indices | None = None
     step: str | None = None
 
 
@@ -34,7 +35,7 @@ def read_ids(words: Iterable[str]) -> list[JobId]:
     for text in (item for word in words for item in re.findall(r"(?:\[.*?\]|[^,\s])+", word)):
         if not (match := _ID.fullmatch(text)):
             raise Invalid(f"Invalid job id {quoted(text)}")
-        chosen = None if match[2] in (None, "*") else frozenset(values.array(match[2])[0])
+        chosen = None if match[2] in (None, "*") else values.array(match[2])[0]
         ids.append(JobId(int(match[1]), chosen, match[3]))
     return ids
 
@@ -75,13 +76,14 @@ def named_among(
     daemon: Daemon, jobs: Iterable[Json], ids: list[JobId], *, ended: bool
 ) -> Iterator[Record]:
     whole = {id.number for id in ids if id.indices is None}
-    parts: dict[int | None, set[int]] = {}
+    ranges: dict[int | None, list[range]] = {}
     for id in ids:
-        parts.setdefault(id.number, set()).update(id.indices or ())
+        ranges.setdefault(id.number, []).extend(id.indices.ranges if id.indices else ())
+    parts = {number: Indices.union(some) for number, some in ranges.items()}
     for record in records(daemon, jobs, ended=ended):
         if record.number in whole or record.array in whole:
             yield record
-        elif part := record.among(parts.get(record.array, ())):
+        elif record.array in parts and (part := record.among(parts[record.array])):
             yield part
 
 

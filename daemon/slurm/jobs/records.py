@@ -3,26 +3,26 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from allotd.daemon.slurm import times
 from allotd.daemon.slurm.api import Json
 from allotd.daemon.slurm.jobs import states
-from allotd.events import hostlists
-from allotd.events.indices import parse_indices
+from allotd.events.indices import Indices, first_indices, parse_indices
 from allotd.projections.state.lifecycles import ACTIVE
 
 NOTE = "slurm."
 """Annotations that start so hold what only Slurm's commands need to know."""
 BATCH = "batch"
 """The name of the task that runs a batch script."""
+_NONE = Indices()
 
 
 class Record:
     """`indices` are those of its array that it stands for, and `outcome` is its final state."""
 
     def __init__(
-        self, job: Json, tasks: list[Json], outcome: str | None, indices: Collection[int] = ()
+        self, job: Json, tasks: list[Json], outcome: str | None, indices: Indices = _NONE
     ) -> None:
         self.job, self.outcome, self.indices = job, outcome, indices
         self.is_range = bool(indices) and not tasks and is_array(job)
@@ -39,23 +39,25 @@ class Record:
     def note(self, name: str) -> str:
         return str(self.job["annotations"].get(NOTE + name, ""))
 
-    def among(self, indices: Collection[int]) -> "Record | None":
-        kept = [index for index in self.indices if index in indices]
+    def among(self, indices: Indices) -> "Record | None":
+        kept = self.indices & indices
         if not kept:
             return None
         return self._part(kept) if self.is_range else self
 
     def one_by_one(self) -> Iterable["Record"]:
-        return (self._part([index]) for index in self.indices) if self.is_range else [self]
+        return (
+            (self._part(Indices.of([index])) for index in self.indices) if self.is_range else [self]
+        )
 
-    def _part(self, indices: list[int]) -> "Record":
+    def _part(self, indices: Indices) -> "Record":
         part = Record(self.job, [], self.outcome, indices)
         part.is_range = len(indices) > 1
         return part
 
     @property
     def index_text(self) -> str:
-        text, limit = hostlists.ranges(map(str, self.indices)), self.job["max_running"]
+        text, limit = ",".join(map(_as_slurm_writes, self.indices.ranges)), self.job["max_running"]
         return f"{text}%{limit}" if self.is_range and limit else text
 
     @property
@@ -201,7 +203,7 @@ def records_of(job: Json, attempts: Iterable[Json] | None = None) -> Iterator[Re
     tasks = job["details"]["allocations"]
     tasks.sort(key=lambda task: (order.get(task["task"], 0), task["index"] or 0))
     index = job["annotations"].get(f"{NOTE}index")
-    member = (int(index),) if index and _is_member(job["annotations"]) else ()
+    member = Indices.of([int(index)]) if index and _is_member(job["annotations"]) else _NONE
     yield Record(job, tasks, states.outcome_of_job(job, tasks), member)
 
 
@@ -213,23 +215,32 @@ def _is_member(notes: dict[str, str]) -> bool:
 
 def _of_array(job: Json, attempts: Iterable[Json] | None) -> Iterator[Record]:
     details, last = job["details"], dict[int, Json]()
-    waiting = set(parse_indices(details["waiting"]) if details["waiting"] else ())
-    cancelled = parse_indices(job["cancelled"]) if job["cancelled"] else ()
+    waiting = parse_indices(details["waiting"]) if details["waiting"] else _NONE
+    cancelled = parse_indices(job["cancelled"]) if job["cancelled"] else _NONE
     for task in attempts or ():
         earlier = last.get(task["index"])
         if task["index"] not in waiting and (not earlier or earlier["restarts"] < task["restarts"]):
             last[task["index"]] = task
     last |= {task["index"]: task for task in details["allocations"]}
-    if unstarted := sorted(waiting - last.keys()):
+    started = Indices.of(index for index in last if index is not None)
+    if unstarted := waiting - started:
         yield Record(job, [], None, unstarted)
-    for index in sorted(index for index in last if index is not None):
+    for index in started:
         outcome = states.outcome_of_task(job, last[index], cancelled=index in cancelled)
-        yield Record(job, [last[index]], outcome, (index,))
+        yield Record(job, [last[index]], outcome, Indices.of([index]))
     if attempts is not None:
-        every = (_indices(group) for group in job["tasks"])
-        if never := sorted({i for some in every for i in some} - waiting - last.keys()):
+        every = Indices.union(run for group in job["tasks"] for run in _indices(group).ranges)
+        if never := every - waiting - started:
             yield Record(job, [], "CANCELLED", never)
 
 
-def _indices(group: Json) -> Iterable[int]:
-    return parse_indices(group["indices"]) if "indices" in group else range(group.get("count", 1))
+def _indices(group: Json) -> Indices:
+    given = group.get("indices")
+    return parse_indices(given) if given else first_indices(group.get("count", 1))
+
+
+def _as_slurm_writes(run: range) -> str:
+    """Slurm writes a step only for over five indices that span over ten."""
+    if run.step > 1 and (len(run) <= 5 or run[-1] - run[0] <= 10):
+        return ",".join(map(str, run))
+    return str(Indices([run]))

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Mapping
-from itertools import pairwise
 
 from allotd.daemon.slurm.api import Daemon, Event, Json
 from allotd.daemon.slurm.jobs.records import BATCH
@@ -12,7 +11,7 @@ from allotd.daemon.slurm.submitting import environment, patterns, scripts
 from allotd.daemon.slurm.submitting.request import Request
 from allotd.events import limits
 from allotd.events.errors import Invalid
-from allotd.events.indices import format_indices
+from allotd.events.indices import Indices
 from allotd.events.slurm import values
 
 
@@ -22,7 +21,7 @@ class Batch:
         self._command, self._arguments = command, arguments
         most = limits.JOB_TASKS if len(request.shares) == 1 else limits.BATCH_EVENTS
         array = self._options.get("array", lambda text: values.array(text, most))
-        self._indices, self._at_once = array or ([], 0)
+        self._indices, self._at_once = array or (Indices(), 0)
         self._environment = self._script = ""
         self._appends = self._options.get("open-mode", values.appends)
         if "%" in self._options.values.get("input", ""):
@@ -50,7 +49,7 @@ class Batch:
 
     def _array(self) -> Json:
         fields = {"A": patterns.agents("number"), "a": patterns.agents("index")}
-        job = self._job({"indices": format_indices(self._indices)}, fields, {})
+        job = self._job({"indices": str(self._indices)}, fields, {})
         limit = {"max_running": min(self._at_once, len(self._indices))} if self._at_once else {}
         return job | {"on_failure": "continue", **limit}
 
@@ -91,9 +90,9 @@ class Batch:
         found |= {"ENVIRONMENT": "BATCH", "PWD": str(self._request.folder)}
         found |= {"SLURM_EXPORT_ENV": export} if export else {}
         if indices:
-            steps = {later - earlier for earlier, later in pairwise(indices)}
-            counts = {"COUNT": len(indices), "MIN": indices[0], "MAX": indices[-1]}
-            counts["STEP"] = steps.pop() if len(steps) == 1 else 1
+            first, last = indices.ranges[0], indices.ranges[-1]
+            counts = {"COUNT": len(indices), "MIN": first[0], "MAX": last[-1]}
+            counts["STEP"] = first.step if len(indices.ranges) == 1 else 1
             found |= {f"SLURM_ARRAY_TASK_{name}": str(n) for name, n in counts.items()}
         os.umask(umask := os.umask(0))
         return found | {

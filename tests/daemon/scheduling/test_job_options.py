@@ -103,7 +103,7 @@ def test_tasks_are_cancelled_and_requeued_by_index(rig):
         ran += live(rig)
         end(rig, "succeeded", *live(rig))
     assert sorted(ran) == [0, 2, 3, 4]
-    assert (view(rig).status, view(rig).message) == ("succeeded", "without 1 cancelled task")
+    assert (view(rig).status, view(rig).message) == ("cancelled", "1 of its 5 tasks was cancelled")
 
 
 def test_a_job_whose_tasks_are_all_cancelled_is_cancelled(rig):

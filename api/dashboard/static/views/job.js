@@ -1,5 +1,5 @@
 import { get } from "../api.js";
-import { command } from "../controls.js";
+import { jobButtons } from "../buttons.js";
 import { h } from "../dom.js";
 import { amounts, duration, number, when, words } from "../format.js";
 import { REASONS, bars, card, chips, facts, heading, jobBadge, to } from "../parts.js";
@@ -13,22 +13,16 @@ export async function job(place) {
   const { id, known, past, me } = place;
   const [job, why] = await Promise.all([get(["jobs", id], known), get(["jobs", id, "why"], known)]);
   const mine = me.role === "admin" || (me.role === "submitter" && me.name === job.owner);
-  const [work, story] = await Promise.all([tasks(place, job, !past && (mine || me.role === "auditor")), history(place, "job", job.id, known)]);
+  const target = mine && !job.finished && !past && { ...place, id: job.id };
+  const [work, story] = await Promise.all([tasks(place, job, !past && (mine || me.role === "auditor"), target), history(place, "job", job.id, known)]);
   return [
     heading(job.name ?? job.id, jobBadge(job.status, why.reason), job.min_available !== 1 && h("span.chip", "gang"), h("span.muted", job.message),
-      mine && !job.finished && !past && commands({ ...place, id: job.id }, job)),
+      target && jobButtons(target, job)),
     h("div.stack", !job.finished && (why.reason || job.counts.waiting > 0) && reason(why)),
     work,
     h("div.grid", card("Details", details(job)), job.tasks.slice(0, GROUPS).map(task)),
     story,
   ];
-}
-
-function commands(place, { id, held, counts, pods }) {
-  return h("div.filters",
-    command(place, held ? "Release" : "Hold", "job.updated", () => ({ held: !held })),
-    counts.active > 0 && !pods && command(place, "Requeue", "job.requeue_requested", () => confirm(`Stop the tasks of ${id}, and run them again?`) && {}),
-    command(place, "Cancel job", "job.cancelled", () => confirm(`Cancel ${id}, and stop its tasks?`) && {}));
 }
 
 function reason({ reason, message, numbers, nodes, nearest, expected_start, evicted, never }) {

@@ -2,6 +2,7 @@
 
 import { STALE, get } from "../api.js";
 import { attemptTable, outcome } from "../attempts.js";
+import { taskButtons } from "../buttons.js";
 import { choice } from "../controls.js";
 import { h } from "../dom.js";
 import { between, number, when, words } from "../format.js";
@@ -16,7 +17,8 @@ const STATUSES = [["", "Any status"], "failed", "lost", "running", "placed", "st
 let opened = {};
 addEventListener("hashchange", () => (opened = {}));
 
-export async function tasks({ params, known, time, now }, job, withOutput) {
+/** `target` is given to a reader who may change the job. */
+export async function tasks({ params, known, time, now }, job, withOutput, target) {
   const task = params.task ?? (opened.job === job.id ? opened.task : null);
   const query = { ...known, task, status: params.status, start: params.start, stale: job.counts.total > PAGE && STALE };
   const { counts, cells, matches, start, items, ...found } = await get(["summary", "jobs", job.id, "tasks"], query);
@@ -28,7 +30,7 @@ export async function tasks({ params, known, time, now }, job, withOutput) {
       ["Tasks", h("span", Object.entries(counts).map(([status, count]) => badge(status, `${number(count)} ${words(status)}`)))],
       h("div.cells", cells.map((each) => cell(each, chosen, job.tasks.length > 1)))),
     chosen && withOutput && card(
-      ["Output", h("span", to("allocations", chosen.id), " on ", to("nodes", chosen.node), " ", outcome(chosen))],
+      ["Output", h("span", to("allocations", chosen.id), " on ", to("nodes", chosen.node), " ", outcome(chosen)), target && taskButtons(target, job, chosen)],
       h("task-output", { key: chosen.id, allocation: chosen.id })),
     chosen && card(["Attempts", choice("status", "Status", STATUSES)],
       attemptTable(items, {
