@@ -97,8 +97,9 @@ class Api:
         if self._services is None:
             raise Unavailable(_NOT_READY)
         header = request.headers.get(hdrs.AUTHORIZATION)
-        token = authenticate(self._services.backend.state, header)
-        caller = caller_of(token)
+        state = self._services.backend.state
+        token = authenticate(state, header)
+        caller = caller_of(state.identities, token)
         if caller.role not in route.roles:
             may = ", ".join(sorted(route.roles))
             raise Forbidden(

@@ -20,6 +20,7 @@ from allotd.events.errors import Overloaded, TooLarge, Unprocessable
 from allotd.events.log import StoreError
 from allotd.events.log.sidecar import Attachments, Database, Tails
 from allotd.events.record import Record
+from allotd.projections.state.identities import name_of
 
 UNUSED_SECONDS = 3600
 """How long an upload is kept for the job that is to name it."""
@@ -52,9 +53,9 @@ class Sidecar:
         self._arriving[owner] += size
         try:
             held = await self.attachments.size_of_all(owner) + self._arriving[owner]
-            if held > limits.ATTACHMENT_BYTES_PER_TOKEN:
-                most = limits.ATTACHMENT_BYTES_PER_TOKEN // 2**30
-                raise Overloaded(f"the attachments of {owner} would take over {most} GiB")
+            if held > limits.ATTACHMENT_BYTES_PER_OWNER:
+                most = limits.ATTACHMENT_BYTES_PER_OWNER // 2**30
+                raise Overloaded(f"the attachments of {name_of(owner)} would take over {most} GiB")
             with tempfile.SpooledTemporaryFile(2**16) as file:
                 sha256 = hashlib.sha256()
                 async for chunk in chunks:
@@ -84,8 +85,9 @@ class Sidecar:
         try:
             for (field, digest), position in named.items():
                 found = await self.attachments.find(digest)
-                if found is None or found.owner != owner:
-                    raise Unprocessable(f"`{field}` names no attachment of {owner}", position)
+                if found is None or self._backend.state.identities.of_stored(found.owner) != owner:
+                    cause = f"`{field}` names no attachment of {name_of(owner)}"
+                    raise Unprocessable(cause, position)
                 if field != "upload" and found.size > limits.SMALL_ATTACHMENT_BYTES:
                     most = limits.SMALL_ATTACHMENT_BYTES // 2**20
                     raise TooLarge(f"a task's `{field}` holds at most {most} MiB", position)

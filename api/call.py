@@ -78,7 +78,7 @@ class Call:
         name = self.caller.name
         if not any(isinstance(e.data, JobSubmitted) and e.data.attachments() for e in events):
             return await self.backend.submit(events, name, size, self.token)
-        async with self.services.sidecar.checked(name, events):
+        async with self.services.sidecar.checked(self.caller.identity, events):
             return await self.backend.submit(events, name, size, self.token)
 
     def check_node(self, node: str) -> None:

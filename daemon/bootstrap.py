@@ -31,9 +31,12 @@ class Start:
     @property
     def needed(self) -> bool:
         new_config = self.config not in (None, self.writer.state.file_config)
-        return new_config or self.new_admin_token or not _has_admin(self.writer)
+        is_lacking = self.writer.owes_restore or not _has_admin(self.writer)
+        return new_config or self.new_admin_token or is_lacking
 
     async def write(self) -> None:
+        if self.writer.owes_restore:  # No revoked token may work, even for a moment.
+            await self.writer.submit([], DAEMON)
         await ensure_admin(self.writer, self.folder, self.pin, replace=self.new_admin_token)
         if self.config is not None:
             await log_config(self.writer, self.config)

@@ -24,6 +24,7 @@ from allotd.daemon.collector import Collector
 from allotd.daemon.listening import listening, load_certificate
 from allotd.daemon.local import LISTEN_FILE, URL_FILE
 from allotd.daemon.past.keeper import Past
+from allotd.daemon.past.losses import Tracer, find_loss
 from allotd.daemon.settings import Settings
 from allotd.daemon.signals import until_signalled
 from allotd.daemon.tls import choice
@@ -84,13 +85,16 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
         stack.push_async_callback(past.close)
         writer = Writer(store, await past.recover(), clock or time.time, None if clock else uptime)
         await past.follow(writer)
+        sidecar = await stack.enter_async_context(open_database(store))
+        writer.loss = await find_loss(store, sidecar, writer.state, settings.data)
+        writer.listeners.append(tracer := Tracer(writer.state, settings.data))
+        stack.callback(tracer.save)
         runner = await member.join(writer, advertised) if member else writer
         writing = asyncio.create_task(runner.run(), name="writer")
         stack.push_async_callback(_stop, runner.stop, writing)
         start = bootstrap.Start(writer, settings.data, config, settings.new_admin_token, pin)
         await (start.write() if isinstance(runner, Writer) else runner.start_up(start))
 
-        sidecar = await stack.enter_async_context(open_database(store))
         index = await stack.enter_async_context(Index(writer, settings.data / CACHE_FOLDER))
         api.open(services := Services(writer, past, sidecar, index))
         stack.callback(api.close)

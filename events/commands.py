@@ -55,7 +55,8 @@ class Task(Strict, frozen=True):
 
     `entrypoint` replaces the image's, and `command` follows it. With no image, the two are run
     as one command. `environment`, `script` and `upload` are the digests of attachments. `near`,
-    `apart` and `spread` are rules about the `labels` of the same owner's other tasks.
+    `apart` and `spread` are rules about the `labels` of the same owner's other tasks. A `paced`
+    task is slowed to the speed of the reader of its output, rather than lose any of it.
     """
 
     resources: Resources
@@ -91,6 +92,7 @@ class Task(Strict, frozen=True):
     near: Rules = ()
     apart: Rules = ()
     spread: Spreads = ()
+    paced: bool = False
 
     def __post_init__(self) -> None:
         if self.indices is not None:
@@ -161,7 +163,8 @@ class JobSubmitted(Command, frozen=True):
     """Asks for a job to be run. `within` keeps its tasks to one value of that node label.
 
     Only an admin may name a `user`, whom it then runs as and is charged to. A job of `pods`
-    is placed once, and has no retries: their controller makes any replacement.
+    is placed once, and has no retries: their controller makes any replacement. `nice` is taken
+    off the `priority` for ordering, and has no part in evictions.
     """
 
     TYPE = "job.submitted"
@@ -196,6 +199,7 @@ class JobSubmitted(Command, frozen=True):
     max_per_node: TaskCount | None = None
     preempts: bool = True
     pods: Pods | None = None
+    nice: Priority = 0
 
     def dependencies(self) -> list[tuple[Dependency, str]]:
         if not (self.after or self.after_any or self.after_failed or self.after_started):
@@ -272,7 +276,7 @@ class JobSubmitted(Command, frozen=True):
 
 
 class JobUpdated(Command, frozen=True):
-    """Changes the fields that it names."""
+    """Changes the fields that it names. A `priority` without a `nice` clears that."""
 
     TYPE = "job.updated"
     ABOUT = "job"
@@ -280,6 +284,7 @@ class JobUpdated(Command, frozen=True):
     priority: Priority | None = None
     time_limit: Duration | None = None
     held: bool | None = None
+    nice: Priority | None = None
 
     def check(self) -> None:
         _check_time_limit(self.time_limit)

@@ -9,6 +9,7 @@ import msgspec
 
 from allotd.events import limits
 from allotd.events.data import Command, Count, Name, Priority, Strict
+from allotd.events.decisions import EvictionRule
 from allotd.events.errors import Invalid
 from allotd.events.quantities import NOTHING, Resources, describe
 from allotd.events.times import Duration
@@ -64,6 +65,7 @@ class Config(Command, frozen=True):
     retention: Duration = Duration(86_400)
     queues: tuple[QueueConfig, ...] = ()
     topology: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.TOPOLOGY_LEVELS)] = ()
+    evict_for: tuple[EvictionRule, ...] = ("guarantee",)
 
     def walk(self) -> Iterator[tuple[str, QueueConfig]]:
         """Every configured queue with its dotted path, parents first."""
@@ -72,6 +74,8 @@ class Config(Command, frozen=True):
     def check(self) -> None:
         if len(set(self.actions)) < len(self.actions):
             raise Invalid("`actions` names an action twice")
+        if len(set(self.evict_for)) < len(self.evict_for):
+            raise Invalid("`evict_for` names a rule twice")
         if len(set(self.topology)) < len(self.topology):
             raise Invalid("`topology` names a label twice")
         if self.node_timeout == 0.0:

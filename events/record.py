@@ -49,6 +49,8 @@ class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
     archived: Archived | None = None
     job_token: str | None = None
     """The allocation whose job token posted it, in the name of the job's owner."""
+    as_user: str | None = None
+    """That job's user, since its owner's name may have been issued to another."""
 
     @property
     def type(self) -> str:
@@ -93,6 +95,7 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     data: msgspec.Raw
     archived: Archived | None = None
     job_token: str | None = None
+    as_user: str | None = None
 
 
 decode_line = msgspec.json.Decoder(Line).decode
@@ -115,6 +118,7 @@ def decode_record(text: bytes) -> Record[Any]:
         decode_data(line.data),
         line.archived,
         line.job_token,
+        line.as_user,
     )
 
 
@@ -134,6 +138,7 @@ def encode_record(
             msgspec.Raw(verbatim or codec.encode(record.data)),
             record.archived,
             record.job_token,
+            record.as_user,
         )
     )
     return b"%b,%b" % (text[:-1], codec.encode(extensions)[1:]) if extensions else text

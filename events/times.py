@@ -19,6 +19,7 @@ _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_
 _NUMBER = r"\d{1,15}(?:\.\d{1,15})?"
 _PART = re.compile(rf"({_NUMBER}) ?(ms|s|m|h|d|w) ?", re.ASCII)
 _DURATION = re.compile(rf"(?:{_PART.pattern}){{1,6}}", re.ASCII)
+_SECONDS_LEFT_OUT = re.compile(r"(?<=[Tt ]\d\d:\d\d)(?=[Zz+-])", re.ASCII)
 
 
 def to_datetime(instant: float) -> datetime:
@@ -26,8 +27,9 @@ def to_datetime(instant: float) -> datetime:
 
 
 def parse_time(text: str) -> datetime:
+    """RFC 3339, where the seconds may be left out."""
     try:
-        time: datetime = msgspec.convert(text, Time)
+        time: datetime = msgspec.convert(_SECONDS_LEFT_OUT.sub(":00", text), Time)
     except msgspec.ValidationError:
         raise Invalid(
             f"{text[:60]!r} is not a time with a zone, like 2027-01-05T09:30:00Z"

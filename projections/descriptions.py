@@ -55,7 +55,9 @@ def node_registered(record: Record[facts.NodeRegistered]) -> str:
 
 
 def node_updated(record: Record[facts.NodeUpdated]) -> str:
-    return f"updated: {_node_fields(record.data) or 'nothing'}"
+    usage = record.data.usage
+    fields = _join(_node_fields(record.data), usage is not None and f"using {_amounts(usage)}")
+    return f"updated: {fields or 'nothing'}"
 
 
 def node_cordoned(record: Record[commands.NodeCordoned]) -> str:
@@ -149,6 +151,7 @@ def job_updated(record: Record[commands.JobUpdated]) -> str:
     data = record.data
     changes = _join(
         data.priority is not None and f"priority {data.priority}",
+        data.nice is not None and f"nice {data.nice}",
         data.time_limit and f"time limit {describe_duration(data.time_limit)}",
         data.held is not None and ("held" if data.held else "released"),
     )
@@ -188,7 +191,13 @@ def job_held(record: Record[decisions.JobHeld]) -> str:
 
 
 def token_issued(record: Record[decisions.TokenIssued]) -> str:
-    return f"token issued by {record.principal}, with the role {record.data.role}"
+    data = record.data
+    return _join(
+        f"token issued by {record.principal}, with the role {data.role}",
+        data.user and f"for user {data.user}",
+        data.node and f"for node {data.node}",
+        data.cluster and f"for cluster {data.cluster}",
+    )
 
 
 def clock_stepped(record: Record[decisions.ClockStepped]) -> str:
@@ -226,11 +235,16 @@ def _spec(job: commands.JobSubmitted) -> str:
 
     return _join(
         job.name and f"named {job.name}",
+        job.user and f"for user {job.user}",
         _some(map(group, job.tasks), "; "),
         job.on_failure == "continue" and "as an array",
         job.max_running and f"at most {job.max_running} running",
         job.min_available != 1 and f"{job.min_available} at once",
+        job.within and f"within one {job.within}",
         job.priority and f"priority {job.priority}",
+        job.nice and f"nice {job.nice}",
+        not job.preemptible and "not preemptible",
+        job.retries and f"retries {job.retries}",
         job.time_limit and f"time limit {describe_duration(job.time_limit)}",
         job.on_timeout == "requeue" and f"up to {job.max_restarts} restarts",
         job.warning and f"{job.warning.signal} {describe_duration(job.warning.before)} before it",
@@ -245,13 +259,18 @@ def _spec(job: commands.JobSubmitted) -> str:
 
 def _node_fields(node: facts.NodeRegistered | facts.NodeUpdated) -> str:
     labels = (f"{name}={_cut(value)}" for name, value in (node.labels or {}).items())
+    groups = (_devices(group) for group in node.device_groups or ())
+    unhealthy, problem = node.unhealthy_devices, node.health_problem
     return _join(
-        node.capacity is not None and _amounts(node.capacity),
+        node.capacity is not None and (_amounts(node.capacity) if node.capacity else "no capacity"),
         node.labels is not None and f"labels {_some(labels, ' ') or 'none'}",
         node.taints is not None and f"taints {_some(node.taints, ' ') or 'none'}",
         node.heartbeat and f"heartbeat {describe_duration(node.heartbeat)}",
         node.max_tasks is not None and f"at most {node.max_tasks} tasks",
         node.address and f"address {node.address}",
+        node.device_groups is not None and f"GPU groups {_some(groups, ' ') or 'none'}",
+        unhealthy is not None and f"unhealthy GPUs {_devices(unhealthy) or 'none'}",
+        problem is not None and f"health problem {f'({_cut(problem)})' if problem else 'none'}",
     )
 
 
@@ -261,8 +280,11 @@ def _placement(placement: decisions.Placement) -> str:
 
 
 def _location(where: decisions.Placement | facts.AllocationReported) -> str:
-    devices = ",".join(map(str, where.devices))
-    return f"{where.node} (GPU {devices})" if devices else where.node
+    return f"{where.node} (GPU {_devices(where.devices)})" if where.devices else where.node
+
+
+def _devices(devices: Iterable[int]) -> str:
+    return ",".join(map(str, devices))
 
 
 def _where(slots: Iterable[decisions.Slot]) -> str:

@@ -15,6 +15,8 @@ from allotd.daemon.serve import running
 from allotd.daemon.settings import Settings
 from allotd.projections.state.validate import validate
 
+EVERY_RULE = ["guarantee", "priority", "fair_share"]
+
 
 def event(type, subject, data=None, **envelope):
     """`event("node.registered", "n1", {"capacity": {"cpu": 8}}, time=..., id=...)`."""
@@ -40,6 +42,11 @@ def report(name, node, resources, **data):
 
 def config(**keys):
     return event("config.changed", "cluster", keys)
+
+
+def eager(**keys):
+    """A config that evicts at once, for every reason."""
+    return config(**{"preemption_delay": 0, "evict_for": EVERY_RULE, **keys})
 
 
 def path(*parts):

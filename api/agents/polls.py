@@ -93,11 +93,11 @@ class Agents:
         return True
 
     async def read(
-        self, reader: str, node: str, allocation: str, offset: int, wait: float
+        self, reader: str, node: str, allocation: str, offset: int, wait: float, *, paces: bool
     ) -> Output:
         if self._readers[reader] >= READS_PER_TOKEN:
             raise Overloaded(f"a token reads the output of at most {READS_PER_TOKEN} tasks at once")
-        read = _Read(OutputRead(secrets.token_hex(8), allocation, offset, wait))
+        read = _Read(OutputRead(secrets.token_hex(8), allocation, offset, wait, paces))
         self._reads.setdefault(node, {})[read.request.id] = read
         self._readers[reader] += 1
         self._wake(node)

@@ -11,6 +11,7 @@ from allotd.events.errors import Unauthenticated
 from allotd.events.record import Record
 from allotd.projections.checks.permissions import find_job_token
 from allotd.projections.projection import Projection
+from allotd.projections.state.identities import Identities
 
 ADMINS: frozenset[Role] = frozenset({"admin"})
 READERS: frozenset[Role] = ADMINS | {"viewer", "submitter", "auditor"}
@@ -20,7 +21,7 @@ EVERYONE: frozenset[Role] = READERS | WRITERS
 
 class Caller(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     """A token's holder. `node` binds an agent and `cluster` a bridge. `user` is who a submitter's
-    jobs run as.
+    jobs run as. It owns the jobs with its `identity`.
     """
 
     name: str
@@ -28,15 +29,19 @@ class Caller(msgspec.Struct, frozen=True, gc=False, omit_defaults=True):
     node: str | None
     user: str | None
     cluster: str | None = None
+    identity: str = ""
 
-    def reads_whole(self, owner: str) -> bool:
-        """Whether it may see the `env` and the output of a job that `owner` submitted."""
-        return self.role in ("admin", "auditor") or (self.role, self.name) == ("submitter", owner)
+    def owns(self, identity: str) -> bool:
+        return self.role == "submitter" and self.identity == identity
+
+    def reads_whole(self, identity: str) -> bool:
+        """Whether it may see the `env` and the output of that one's jobs."""
+        return self.role in ("admin", "auditor") or self.owns(identity)
 
     @property
     def visibility(self) -> tuple[Role, str]:
         """A cache key. Callers with the same one are shown the same answers."""
-        return self.role, self.name if self.role == "submitter" else ""
+        return self.role, self.identity if self.role == "submitter" else ""
 
 
 def new_secret() -> str:
@@ -60,7 +65,6 @@ def authenticate(state: Projection, authorization: str | None) -> Record[TokenIs
     return token
 
 
-def caller_of(token: Record[TokenIssued]) -> Caller:
-    return Caller(
-        token.subject, token.data.role, token.data.node, token.data.user, token.data.cluster
-    )
+def caller_of(identities: Identities, token: Record[TokenIssued]) -> Caller:
+    issued, identity = token.data, identities.of_token(token)
+    return Caller(token.subject, issued.role, issued.node, issued.user, issued.cluster, identity)

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from allotd.api.auth.callers import Caller
 from allotd.events.commands import JobSubmitted
-from allotd.events.record import decode_line
+from allotd.events.record import decode_line, decode_record
+from allotd.projections.state.identities import Identities
 from allotd.projections.views import JobView
 
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -14,17 +15,19 @@ _decode_objects = msgspec.json.Decoder(list[dict[str, Raw]]).decode
 
 
 def job_for(caller: Caller, job: JobView) -> JobView:
-    if caller.reads_whole(job.owner) or all(task.env is None for task in job.tasks):
+    if caller.reads_whole(job.identity) or all(task.env is None for task in job.tasks):
         return job
     return replace(job, tasks=tuple(replace(task, env=None) for task in job.tasks))
 
 
-def line_for(caller: Caller, line: bytes) -> bytes:
+def line_for(caller: Caller, identities: Identities, line: bytes) -> bytes:
     # The log keeps `data` as it was sent, so the key may be spelled with escapes.
     if b'"env"' not in line and b"\\u" not in line:
         return line
     record = decode_line(line)
-    if record.type != JobSubmitted.TYPE or caller.reads_whole(record.principal):
+    if record.type != JobSubmitted.TYPE:
+        return line
+    if caller.reads_whole(identities.of_job(decode_record(line))):
         return line
     data = _decode_object(record.data)
     tasks = _decode_objects(data["tasks"])

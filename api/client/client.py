@@ -29,7 +29,7 @@ from allotd.events.record import Line, Receipt, Result
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience
 from allotd.projections import views
-from allotd.projections.views import Page
+from allotd.projections.views import Page, RevokedToken
 from allotd.projections.views.assignments import Assignments, Output, OutputRead, expand
 from allotd.projections.views.streams import Closed, Open
 
@@ -283,9 +283,15 @@ class Client:
         answer = await self.transport.request("GET", path, query, wait=wait, headers=headers)
         return expand(self._decode(answer, Assignments))
 
-    async def output(self, allocation: str, offset: int = 0, *, wait: float = 0) -> Output:
-        """A piece of a task's output, from its node. Wait up to `wait` seconds for one."""
-        path, query = route("allocations", allocation, "output"), {"offset": offset, "wait": wait}
+    async def output(
+        self, allocation: str, offset: int = 0, *, wait: float = 0, paces: bool = False
+    ) -> Output:
+        """A piece of a task's output, from its node. Wait up to `wait` seconds for one.
+
+        With `paces`, a `paced` task waits for this reader rather than drop what it has not read.
+        """
+        path = route("allocations", allocation, "output")
+        query = {"offset": offset, "wait": wait, "paces": paces or None}
         return self._decode(await self.transport.request("GET", path, query, wait=wait), Output)
 
     async def answer_read(self, node: str, read: OutputRead, output: Output) -> None:
@@ -325,8 +331,9 @@ class Client:
             on_warning(warning)
         return issued.token
 
-    async def revoke_token(self, name: str) -> None:
-        await self.transport.request("DELETE", route("tokens", name), repeatable=False)
+    async def revoke_token(self, name: str) -> RevokedToken:
+        answer = await self.transport.request("DELETE", route("tokens", name), repeatable=False)
+        return self._decode(answer, RevokedToken)
 
     def _decode(self, answer: bytes, kind: type[T]) -> T:
         try:

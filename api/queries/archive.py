@@ -89,6 +89,7 @@ async def _job_view(
         counts=TaskCounts(total, 0, 0, succeeded, end.failed, cancelled),
         failures=end.failures,
         priority=end.priority,
+        nice=submission.data.nice,
         time_limit=end.time_limit,
         held=False,
         started=end.started,

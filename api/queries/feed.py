@@ -72,9 +72,9 @@ class Feed:
         except Exception:
             self._forget()
             raise
-        number = self._backend.state.numbering.of
+        number, identities = self._backend.state.numbering.of, self._backend.state.identities
         text = b"".join(
-            b"id: %d\ndata: %b\n\n" % (number(seq_of(line)), line_for(caller, line))
+            b"id: %d\ndata: %b\n\n" % (number(seq_of(line)), line_for(caller, identities, line))
             for line in lines
         )
         self._shared_bytes += len(text) + 1024

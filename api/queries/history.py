@@ -7,15 +7,17 @@ import asyncio
 import sys
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from allotd.api.queries.index.follower import Index
 from allotd.api.queries.scanning import seq_of
 from allotd.events import decisions, facts
 from allotd.events.log import Store
-from allotd.events.log.reading import decode_stored, pages
+from allotd.events.log.reading import decode_stored, line_at, pages
 from allotd.events.record import Record
+from allotd.projections.history.node_histories import as_seen_from
 from allotd.projections.history.timelines import NODE_DISRUPTIONS, Kind, Timeline
 from allotd.projections.projection import Projection
 
@@ -24,6 +26,14 @@ INDEXED_BYTES = 4 * 2**20
 """A history that exceeds either limit is found by a scan, which takes no memory."""
 
 _READ_LINES = 128
+
+
+class Span(NamedTuple):
+    """The records with `after < seq <= last` that are dated no later than `happened_by`."""
+
+    after: int
+    last: int
+    happened_by: float
 
 
 class _Subject(msgspec.Struct, gc=False):
@@ -48,10 +58,26 @@ async def kinds_named(store: Store, state: Projection, id: str) -> list[Kind]:
     return [kind for kind, known in in_memory.items() if known or kind in logged]
 
 
+async def node_has_history(index: Index, head: int, node: str) -> bool:
+    sql = "SELECT 1 FROM node_histories WHERE node = ? LIMIT 1"
+    return bool(await index.query(head, sql, (node,)))
+
+
+async def read_node_history(
+    store: Store, index: Index, node: str, span: Span, count: int, *, newest_first: bool
+) -> AsyncGenerator[tuple[Record[Any], bytes]]:
+    """The first `count` records, with their lines. No other is read."""
+    sql = f"""SELECT seq FROM node_histories WHERE node = ? AND seq > ? AND seq <= ? AND time <= ?
+        ORDER BY seq {"DESC" if newest_first else "ASC"} LIMIT ?"""
+    for (seq,) in await index.query(span.last, sql, (node, *span, count)):
+        line = await line_at(store, seq)
+        yield as_seen_from(node, decode_stored([line])[0]), line
+
+
 async def read_history(
     store: Store, state: Projection, kind: Kind, id: str
 ) -> AsyncGenerator[tuple[Record[Any], bytes]]:
-    """The history's records with their lines, in the log's order, as far as `state` has read."""
+    """A job's or an allocation's records and lines, in order, as far as `state` has read."""
     index = _Index(store, state)
     try:
         await index.gather(kind, id)
@@ -81,7 +107,7 @@ async def _scan(store: Store, head: int, timeline: Timeline) -> AsyncGenerator[b
 
 
 class _Index:
-    """Gathers what may belong to a job's or an allocation's history. A node's has no index."""
+    """Gathers what may belong to a job's or an allocation's history."""
 
     def __init__(self, store: Store, state: Projection) -> None:
         self.head = state.seq
@@ -95,7 +121,7 @@ class _Index:
     async def gather(self, kind: Kind, id: str) -> None:
         if kind == "job":
             await self._job(id)
-        elif kind == "allocation":
+        else:
             await self._allocation(id)
         for node in self._nodes:
             for disruption in NODE_DISRUPTIONS:

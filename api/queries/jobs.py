@@ -2,7 +2,6 @@
 
 import heapq
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,8 +18,6 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.views import JobView
 
 Having = Literal["waiting", "placed"]
-
-seq_of = attrgetter("submission.seq")
 
 
 @dataclass(frozen=True)
@@ -99,12 +96,8 @@ def _from_cursor(state: Projection, search: Search) -> Iterable[Job]:
     jobs = state.jobs.values()
     if search.after is None:
         return reversed(jobs) if search.newest_first else jobs
-    listed = list(jobs)
-    if search.newest_first:
-        positions = range(bisect_left(listed, search.after, key=seq_of))[::-1]
-    else:
-        positions = range(bisect_right(listed, search.after, key=seq_of), len(listed))
-    return map(listed.__getitem__, positions)
+    beyond = state.job_order.before if search.newest_first else state.job_order.after
+    return filter(None, map(state.jobs.get, beyond(search.after)))
 
 
 def _select(search: Search, seq: int, count: int) -> tuple[str, dict[str, object]]:

@@ -7,7 +7,7 @@ import msgspec
 
 from allotd.api.auth.callers import Caller
 from allotd.api.auth.redaction import line_for
-from allotd.api.queries.archive import archived_allocations
+from allotd.api.queries.whereabouts import whereabouts
 from allotd.events import codec
 from allotd.events.decisions import JobPlaced
 from allotd.events.log import Store
@@ -32,19 +32,17 @@ _MOST_NAMED = 8
 async def tell(
     store: Store, state: Projection, caller: Caller, found: Sequence[tuple[Record[Any], bytes]]
 ) -> list[StoryLine]:
-    ids = {record.subject for record, _ in found if record.data.ABOUT == "allocation"}
-    live = {id: state.allocations[id] for id in ids if id in state.allocations}
-    allocations = live | await archived_allocations(store, state, ids - live.keys())
+    places = await whereabouts(store, state, [record for record, _ in found])
     endings, told = _Endings(store), []
     for record, line in found:
         late, named = record.recorded - record.time, list(_named_in(record))
-        if record.data.ABOUT == "allocation" and (its := allocations.get(record.subject)):
+        if its := places.get(record.seq):
             named += ("node", its.node), ("job", its.job)
         # Keep only the gang's members that belong to this history.
         if isinstance(record.data, JobPlaced):
             data = codec.to_plain(record.data)
         else:
-            data = msgspec.json.decode(decode_line(line_for(caller, line)).data)
+            data = msgspec.json.decode(decode_line(line_for(caller, state.identities, line)).data)
         ending, describe = await endings.before(record), EVENT_TYPES[type(record.data)].describe
         story = StoryLine(
             seq=record.seq,

@@ -40,6 +40,7 @@ class PollQuery(Query, frozen=True):
 class OutputQuery(Query, frozen=True):
     offset: Annotated[int, Meta(ge=0, le=2**53)] = 0
     wait: Wait = 0
+    paces: Annotated[bool, Meta(description="A `paced` task waits for this reader")] = False
 
 
 class Passed(Struct):
@@ -104,14 +105,18 @@ async def get_output(call: Call, id: str, query: OutputQuery) -> Output:
     if found is None or found.job is None or found.node is None:
         raise NotFound(f"there is no allocation {id} of a job")
     job = state.jobs.get(found.job) or await archived_job(store, state, found.job)
-    if not call.caller.reads_whole(job.owner if job else ""):
+    if not call.caller.reads_whole(job.identity if job else ""):
         raise Forbidden(f"the job {found.job} is not {call.caller.name}'s")
     wait = min(query.wait, _LONGEST_READ_SECONDS)
     agents, ended = call.services.agents, found.status not in ACTIVE
     if ended and not agents.is_polling(found.node) and (kept := await _kept(call, id, query)):
         return kept
+    # An auditor only looks.
+    paces = query.paces and call.caller.role != "auditor"
     try:
-        output = await agents.read(call.caller.name, found.node, id, query.offset, wait)
+        output = await agents.read(
+            call.caller.name, found.node, id, query.offset, wait, paces=paces
+        )
     except Unavailable:
         if kept := await _kept(call, id, query):
             return kept

@@ -38,7 +38,7 @@ async def upload_attachment(call: Call) -> Attachment:
         raise Invalid("send an attachment as it is, with its Content-Length")
     size = request.content_length or 0
     chunks = arriving(request, limits.ATTACHMENT_BYTES)
-    return Attachment(await call.services.sidecar.upload(call.caller.name, size, chunks), size)
+    return Attachment(await call.services.sidecar.upload(call.caller.identity, size, chunks), size)
 
 
 @routes.get("/v1/attachments/{digest}", ADMINS | {"submitter", "agent"}, media=BYTES)
@@ -62,7 +62,7 @@ async def get_attachment(call: Call, digest: str, query: PartQuery) -> web.Strea
 def _may_read(call: Call, digest: str, owner: str) -> bool:
     caller, state = call.caller, call.backend.state
     if caller.role != "agent":
-        return caller.role == "admin" or caller.name == owner
+        return caller.role == "admin" or caller.owns(state.identities.of_stored(owner))
     node = state.nodes.get(caller.node or "")
     here = state.allocations if caller.node is None else node.allocations if node else {}
     return any(

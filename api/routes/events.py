@@ -104,7 +104,8 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
 async def list_events(call: Call, query: EventsQuery) -> Page[Raw]:
     """Stored records. A page of large ones may hold fewer than `limit`."""
     head = call.backend.state.seq
-    return await page_of_events(call, query, lambda line: Raw(line_for(call.caller, line)), head)
+    shown = partial(line_for, call.caller, call.backend.state.identities)
+    return await page_of_events(call, query, lambda line: Raw(shown(line)), head)
 
 
 async def page_of_events(

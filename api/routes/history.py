@@ -13,7 +13,13 @@ from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Routes
 from allotd.api.queries.archive import job_meant
-from allotd.api.queries.history import kinds_named, read_history
+from allotd.api.queries.history import (
+    Span,
+    kinds_named,
+    node_has_history,
+    read_history,
+    read_node_history,
+)
 from allotd.api.queries.telling import tell
 from allotd.api.routes.as_of import At, Effective, EffectiveQuery
 from allotd.api.routes.events import EventsQuery, page_of_events
@@ -87,6 +93,8 @@ async def _page_of(
     is_forwards, after = query.order == "oldest", query.after
     if after and not is_forwards:
         after, last = 0, min(last, after - 1)
+    if kind == "node":
+        return await _page_of_node(call, id, Span(after, last, happened_by), query)
     found: deque[tuple[Record[Any], bytes]] = deque()
     size, known, more = 0, False, False
     async with aclosing(read_history(call.backend.store, call.backend.state, kind, id)) as timeline:
@@ -104,6 +112,23 @@ async def _page_of(
             size += len(line)
     items = list(found if is_forwards else reversed(found))
     return Page(items, items[-1][0].seq if more else None) if known else None
+
+
+async def _page_of_node(
+    call: Call, id: str, span: Span, query: HistoryQuery
+) -> Page[tuple[Record[Any], bytes]] | None:
+    store, index = call.backend.store, call.services.index
+    found: list[tuple[Record[Any], bytes]] = []
+    size, newest_first = 0, query.order == "newest"
+    history = read_node_history(store, index, id, span, query.limit + 1, newest_first=newest_first)
+    async with aclosing(history):
+        async for record, line in history:
+            if len(found) == query.limit or size > limits.BODY_BYTES:
+                return Page(found, found[-1][0].seq)
+            found.append((record, line))
+            size += len(line)
+    is_known = found or await node_has_history(index, call.backend.state.seq, id)
+    return Page(found, None) if is_known else None
 
 
 async def _bounds(call: Call, moment: AsOf) -> tuple[int, float]:

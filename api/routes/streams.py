@@ -14,6 +14,7 @@ from allotd.api.http.routing import Routes
 from allotd.events.commands import AllocationEntered
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
+from allotd.events.facts import ONLY_USER_LABEL
 from allotd.projections.views.streams import Closed, Open
 
 routes = Routes()
@@ -78,9 +79,14 @@ def _node_to_enter(call: Call, id: str) -> str:
     job = state.jobs.get(allocation.job or "") if allocation else None
     if allocation is None or allocation.node is None or job is None:
         raise NotFound(f"there is no allocation {id} of a job")
-    # A token's name can be issued again, to another Unix user.
-    if caller.role != "admin" and (caller.name, caller.user) != (job.owner, job.user):
-        raise Forbidden(f"the job {job.id} belongs to {job.account}")
+    if caller.role != "admin":
+        if not caller.owns(job.identity):
+            raise Forbidden(f"the job {job.id} belongs to {job.account}")
+        # An admin's job is let onto a private node, where it runs as that node's user.
+        node = state.nodes.get(allocation.node)
+        host = node.labels.get(ONLY_USER_LABEL) if node and job.by_admin else None
+        if host not in (None, caller.user):
+            raise Forbidden(f"an admin started {job.id} on a node of {host}")
     if not allocation.active:
         raise Conflict(f"{id} is not running: it is {allocation.status}")
     return allocation.node

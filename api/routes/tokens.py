@@ -17,7 +17,7 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
 from allotd.events.pods import DEFAULT_CLUSTER
 from allotd.projections.explain.open_queues import warnings_on_joining
-from allotd.projections.views import Page, TokenView, entities
+from allotd.projections.views import Page, RevokedToken, TokenView, entities
 
 log = structlog.get_logger()
 routes = Routes()
@@ -92,13 +92,13 @@ async def issue_token(call: Call, body: TokenRequest) -> NewToken:
 
 
 @routes.add("DELETE", "/v1/tokens/{name}", ADMINS)
-async def revoke_token(call: Call, name: str) -> TokenView:
-    """Revoke a token, at once."""
+async def revoke_token(call: Call, name: str) -> RevokedToken:
+    """Revoke a token, at once. Its jobs go on."""
     token = call.backend.state.tokens.get(name)
     if token is None:
         raise NotFound(f"no token is named {name!r}")
     await _log(call, name, TokenRevoked())
-    return entities.token_view(token)
+    return entities.revoked_token_view(call.backend.state, token)
 
 
 @routes.get("/v1/tokens", ADMINS | {"auditor"})

@@ -20,7 +20,7 @@ class CannotStart(Exception):
 
 
 class Account:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, *, as_root: bool) -> None:
         self._switches = os.getuid() == 0
         try:
             entry = pwd.getpwnam(name) if self._switches else pwd.getpwuid(os.getuid())
@@ -28,7 +28,7 @@ class Account:
             if self._switches:
                 raise CannotStart(f"this node has no Unix user {name!r}") from None
             entry = pwd.struct_passwd((name, "", os.getuid(), os.getgid(), "", "/", ""))
-        if entry.pw_uid == 0:
+        if entry.pw_uid == 0 and not as_root:
             raise CannotStart("tasks never run as root; use a token that names another `user`")
         self.name, self.home = entry.pw_name, entry.pw_dir
         self.uid, self.gid = entry.pw_uid, entry.pw_gid
@@ -61,6 +61,11 @@ class Account:
         """Where a path really leads, if this user can reach it."""
         with self._opening(field, path):
             return Path(os.path.realpath(path, strict=True))
+
+    def locate(self, field: str, path: Path) -> int:
+        """A descriptor that stays with the file or folder, wherever its path leads later."""
+        with self._opening(field, str(path)):
+            return os.open(path, os.O_PATH)
 
     def open_output(self, path: str, field: str, *, overwrite: bool) -> int:
         with self._opening(field, path):

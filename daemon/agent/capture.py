@@ -4,6 +4,7 @@ import os
 from contextlib import ExitStack, suppress
 
 from allotd.daemon.agent.folder import OutputWriter
+from allotd.daemon.agent.pacing import Pace
 from allotd.daemon.agent.sandbox import Sandbox
 
 _READ_BYTES = 2**16
@@ -15,6 +16,7 @@ class Capture:
         self._tasks_ends = held.enter_context(ExitStack())
         self._account, self._overwrite = sandbox.account, plan.overwrite
         self._kept = OutputWriter(sandbox.home, plan.output_limit)
+        self._pace = Pace(sandbox.home, plan.output_limit) if plan.paced else None
         self.problem: str | None = None
         self.pipes: dict[int, tuple[str, int] | None] = {}
         """The ends to read, each with the path and the descriptor of its file."""
@@ -22,14 +24,16 @@ class Capture:
         separate = plan.error not in (None, plan.output)
         self.stderr = self._pipe("error", plan.error) if separate else self.stdout
 
+    def must_wait(self) -> bool:
+        return self._pace is not None and self._pace.must_wait(self._kept.written)
+
     def close_tasks_ends(self) -> None:
         self._tasks_ends.close()
 
     def take(self, pipe: int) -> bool:
         """False at its end. A full disk loses output, but never stops the task."""
         data = os.read(pipe, _READ_BYTES)
-        with suppress(OSError):
-            self._kept.write(data)
+        self._kept.write(data)
         if file := self.pipes[pipe]:
             try:
                 with self._account.acting():

@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import psutil
 
+from allotd.daemon.agent import mounts
 from allotd.daemon.agent.account import Account, CannotStart
 from allotd.daemon.agent.folder import CONTAINER_ID, Container, Plan
 
@@ -17,6 +19,7 @@ from allotd.daemon.agent.folder import CONTAINER_ID, Container, Plan
 _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
 _VARIABLE = re.compile(r"[^\s#]\S*")
 _HOSTS_OWN = {"PATH", "HOME", "PWD", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "TMPDIR"}
+_DOCKER_CONFIG = "config.json"
 _ENGINE_SECONDS = 30
 _ENGINES_OWN_ERRORS = (1, 125)
 # CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
@@ -50,23 +53,24 @@ def stdio_options(*, stdin: bool, terminal: bool) -> list[str]:
     return [*["--interactive"] * stdin, *["--tty"] * terminal, *detach]
 
 
-def mount_options(container: Container, account: Account, scratch: Path | None) -> list[str]:
-    """A job mounts only what the agent allows, and what its user could open anyway."""
-    options = [f"--volume={scratch}:{scratch}"] if scratch else []
-    for mount in container.mounts:
-        source = account.resolve("mount", mount.source)
-        allowing = [each for each in container.allowed_mounts if source.is_relative_to(each.source)]
-        if not allowing or not set(str(source)).isdisjoint(":,"):
-            allowed = ", ".join(each.source for each in container.allowed_mounts) or "no folder"
-            raise CannotStart(f"{mount.source} may not be mounted: this node allows {allowed}")
-        nearest = max(allowing, key=lambda each: len(each.source))
-        # A folder that holds a read-only one would make that writable.
-        inner = (
-            each for each in container.allowed_mounts if Path(each.source).is_relative_to(source)
-        )
-        read_only = mount.read_only or nearest.read_only or any(each.read_only for each in inner)
-        options.append(f"--volume={source}:{mount.target or mount.source}{':ro' * read_only}")
-    return options
+def run_environment(engine: str, config: Path) -> dict[str, str]:
+    """The variables for the engine's `run`.
+
+    docker gives each container the `proxies` of its config, passwords and all, even in place of
+    the task's own. No flag prevents that, so it gets a copy without them, in the folder `config`.
+    """
+    own = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    if Path(engine).name == "podman" or not os.access(own / _DOCKER_CONFIG, os.R_OK):
+        return dict(os.environ)
+    config.mkdir(0o700)
+    for entry in own.iterdir():
+        if entry.name != _DOCKER_CONFIG:
+            (config / entry.name).symlink_to(entry)
+    with suppress(msgspec.DecodeError):  # docker does without a broken config too.
+        keys = msgspec.json.decode((own / _DOCKER_CONFIG).read_bytes(), type=dict[str, object])
+        kept = {key: value for key, value in keys.items() if key.lower() != "proxies"}
+        (config / _DOCKER_CONFIG).write_bytes(msgspec.json.encode(kept))
+    return {**os.environ, "DOCKER_CONFIG": str(config)}
 
 
 def passable(exported: Mapping[str, str]) -> dict[str, str]:
@@ -109,7 +113,7 @@ def command(
         "--cap-drop=ALL",
         "--security-opt=no-new-privileges",
         # podman would pass on the agent's proxy variables, with any password in them.
-        *(["--http-proxy=false"] if podman else []),
+        *(["--http-proxy=false", "--env-host=false"] if podman else []),
         *(["--userns=keep-id"] if podman and os.getuid() != 0 else []),
         *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
         *([] if plan.memory else ["--oom-score-adj=1000"]),
@@ -148,6 +152,7 @@ def remove(engine: str, name: str) -> None:
     """A container is no child of ours, and outlives the command that started it."""
     _ask(engine, "kill", name)
     _ask(engine, "rm", "--force", "--volumes", name)
+    mounts.release(name)
 
 
 def _write_env(env: Mapping[str, str], file: Path) -> None:

@@ -9,6 +9,7 @@ from allotd.events.quantities import describe
 
 OUT_OF_MEMORY = "out_of_memory"
 START_FAILED = "start_failed"
+_NONE_SPARE = "it names no `memory`, and the node had no more to spare"
 
 NEVER_STARTED = AllocationEnded(
     "stopped", message="it was withdrawn before it started", reason=facts.NEVER_STARTED
@@ -46,9 +47,7 @@ def _how(run: Run, exited: Exited, rebooted: bool) -> AllocationEnded:
         return AllocationEnded("failed", message=exited.message, reason=reason)
     if exited.interrupted == "memory" or (exited.interrupted == "agent" and run.over_memory):
         limit = run.resources.get("memory", 0)
-        cause = (
-            f"it used more than its {describe('memory', limit)}" if limit else "the node ran out"
-        )
+        cause = f"it used more than its {describe('memory', limit)}" if limit else _NONE_SPARE
         return AllocationEnded("failed", code, f"out of memory: {cause}", OUT_OF_MEMORY)
     if exited.interrupted == "agent":
         return AllocationEnded("stopped", code)

@@ -20,7 +20,7 @@ def survived(doing: str) -> Iterator[None]:
         log.exception(f"the agent failed at {doing}, and goes on")
 
 
-async def attempt(doing: str, work: Awaitable[None]) -> None:
+async def attempt(doing: str, work: Awaitable[object]) -> None:
     with survived(doing):
         await work
 

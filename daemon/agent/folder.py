@@ -4,6 +4,7 @@ A supervisor outlives upgrades of its agent, so what it writes here may only gai
 """
 
 import os
+import shutil
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -20,11 +21,13 @@ ALIVE = "alive"
 CONTROL = "control"
 """A FIFO for STOP and KILL. The agent never signals a process id, which may have been reused."""
 SOCKET = "socket"
-"""Takes signals and steps. A supervisor of 0.1.0 has none."""
+"""Takes signals and steps."""
 CONTAINER_ID = "container"
 BEGAN = "began"
 STARTED = "started"
 RESULT = "result"
+READER = "reader"
+"""How far the reader of a `paced` task has come."""
 
 STOP, KILL, WARN = b"s", b"k", b"w"
 """`WARN` is a stop that starts with the job's warning."""
@@ -84,14 +87,14 @@ class Plan(msgspec.Struct):
     """The minor numbers of the GPUs that it may not open."""
     spare_memory: int | None = None
     """Its limit for now, if it names no `memory`."""
+    paced: bool = False
+    as_root: bool = False
 
 
 class Start(msgspec.Struct):
     time: float
     supervisor: int
     message: str | None = None
-    marks: bool = False
-    """Whether this supervisor marks its task's processes, as `orphans` needs."""
 
 
 class Result(msgspec.Struct):
@@ -119,7 +122,7 @@ def drop_inputs(folder: Path) -> None:
     with suppress(OSError):
         for path in folder.iterdir():
             if path.name.startswith(_INPUTS):
-                path.unlink(missing_ok=True)
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
 def sync(path: Path) -> None:
@@ -144,18 +147,33 @@ class OutputWriter:
     def __init__(self, folder: Path, limit: int) -> None:
         self._folder = folder
         self._segment = max(limit // 2, 1)
-        self._written = 0
+        self._previous: int | None = None
+        self._first = self.written = 0
 
     def write(self, data: bytes) -> None:
-        while data:
-            used = self._written % self._segment
-            first = self._written - used
-            if not used:
-                (self._folder / f"{_OUTPUT}{first - 2 * self._segment}").unlink(missing_ok=True)
-            with (self._folder / f"{_OUTPUT}{first}").open("ab", buffering=0) as file:
-                written = file.write(data[: self._segment - used])
-            self._written += written
-            data = data[written:]
+        """What can't be written is still counted, so that readers see the gap."""
+        end = self.written + len(data)
+        try:
+            while data:
+                if self.written - self._first == self._segment:
+                    self._begin_file()
+                with self._path(self._first).open("ab", buffering=0) as file:
+                    count = file.write(data[: self._first + self._segment - self.written])
+                self.written += count
+                data = data[count:]
+        except OSError:
+            self.written = end
+            with suppress(OSError):
+                self._begin_file()
+
+    def _begin_file(self) -> None:
+        oldest, self._previous, self._first = self._previous, self._first, self.written
+        if oldest is not None:
+            self._path(oldest).unlink(missing_ok=True)
+        self._path(self._first).touch()
+
+    def _path(self, first: int) -> Path:
+        return self._folder / f"{_OUTPUT}{first}"
 
 
 def read_tail(folder: Path, limit: int) -> tuple[int, bytes]:

@@ -9,6 +9,10 @@ import structlog
 
 log = structlog.get_logger()
 
+_UNKNOWN_PROCESS = -1
+_IDLE_BYTES = 2**30
+"""The driver itself holds some hundreds of MiB of a large GPU."""
+
 
 # What NVML answers for a GPU that is broken, and not merely unable to tell.
 _BROKEN = {
@@ -95,6 +99,9 @@ class Gpus:
                 if ("users", index) not in self._warned:
                     log.warning("can't see who uses a GPU", device=index, cause=str(error))
                 self._warned.add(("users", index))
+                with suppress(pynvml.NVMLError):
+                    if pynvml.nvmlDeviceGetMemoryInfo(handle).used > _IDLE_BYTES:
+                        devices[_UNKNOWN_PROCESS].add(index)
         return dict(devices)
 
     def busy(self) -> dict[int, float]:

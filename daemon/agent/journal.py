@@ -2,6 +2,7 @@
 
 import secrets
 import sqlite3
+from contextlib import suppress
 from pathlib import Path
 
 from allotd.daemon.agent.messages import Writes
@@ -15,7 +16,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.problem: str | None = None
         self._unwritten: Writes = {}
-        self._database = sqlite3.connect(path)
+        self._path, self._database = path, sqlite3.connect(path)
         # An exclusive lock needs no file of shared memory, which a full disk or NFS can't give.
         self._database.executescript(
             "PRAGMA locking_mode = EXCLUSIVE;"
@@ -61,3 +62,6 @@ class Journal:
 
     def close(self) -> None:
         self._database.close()
+        # SQLite deletes this, and the next agent could not make it on a disk that has filled.
+        with suppress(OSError):
+            Path(f"{self._path}-wal").touch(0o600)

@@ -263,7 +263,9 @@ class Agent:
             run.cpus = self._free_cpus(run)
             self._save(run)
             spare = None if memory.promised(run) else self.spare_memory
-            self._effects.append(Start(run, assignment, user, spare))
+            self._effects.append(
+                Start(run, assignment, user, spare, self._users.is_roots(assignment))
+            )
 
     def _free_cpus(self, run: Run) -> tuple[int, ...]:
         cores = run.resources.numbers.get("cpu", 0)

@@ -138,6 +138,7 @@ class Start(Struct):
     assignment: Assignment
     user: str
     spare_memory: int | None = None
+    as_root: bool = False
 
 
 class Watch(Struct):

@@ -5,7 +5,7 @@ limit, and it is inherited through `setsid`, `env -i` and a change of title alik
 """
 
 import re
-from collections.abc import Iterable
+import resource
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -17,11 +17,10 @@ from allotd.daemon.agent import folder, processes
 _LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 
 
-def mark(members: Iterable[psutil.Process], key: str) -> None:
-    for process in members:
-        with suppress(psutil.Error, OSError, ValueError):
-            hard = process.rlimit(psutil.RLIMIT_LOCKS)[1]
-            process.rlimit(psutil.RLIMIT_LOCKS, (_number(key), hard))
+def mark_self(key: str) -> None:
+    with suppress(OSError, ValueError):
+        hard = resource.getrlimit(psutil.RLIMIT_LOCKS)[1]
+        resource.setrlimit(psutil.RLIMIT_LOCKS, (_number(key), hard))
 
 
 def kill(key: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from allotd.daemon.agent import folder
+from allotd.daemon.agent import folder, pacing
 from allotd.daemon.agent.messages import Run
 from allotd.events import limits
 from allotd.projections.views.assignments import Output, OutputRead, Tail
@@ -18,6 +18,8 @@ _LONGEST_PAUSE_SECONDS = 0.1
 
 
 async def read_when_there(home: Path, run: Run, read: OutputRead) -> Output:
+    if read.paces:
+        pacing.note_read(home, read.offset)
     give_up, pause = time.monotonic() + read.wait, _FIRST_PAUSE_SECONDS
     while True:
         over = run.end is not None

@@ -120,6 +120,8 @@ def make_plan(
         cpus=run.cpus,
         closed_gpus=closed,
         spare_memory=start.spare_memory,
+        paced=spec.paced,
+        as_root=start.as_root,
     )
 
 

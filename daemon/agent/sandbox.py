@@ -9,9 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
-import psutil
 
-from allotd.daemon.agent import cgroups, containers, device_filter, orphans, processes, scratch
+from allotd.daemon.agent import (
+    cgroups,
+    containers,
+    device_filter,
+    mounts,
+    orphans,
+    processes,
+    scratch,
+)
 from allotd.daemon.agent.account import Account, CannotStart
 from allotd.daemon.agent.folder import Plan
 from allotd.projections.views.streams import Open
@@ -25,20 +32,20 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 class Sandbox:
     def __init__(self, plan: Plan, home: Path) -> None:
         self.plan, self.home = plan, home
-        self.account = Account(plan.user)
+        self.account = Account(plan.user, as_root=plan.as_root)
         self.cgroup = Path(plan.cgroup) if plan.cgroup else None
         self._scratch = Path(plan.scratch) if plan.scratch else None
         self._env: dict[str, str] = {}
         self._command, self._workdir = plan.command, plan.workdir
 
-    def prepare(self) -> str | None:
-        """Returns what the job's owner should know about how it will run."""
+    def prepare(self, stops: int) -> str | None:
+        """Returns what the job's owner should know about how it will run. `stops` cuts it short."""
         plan, account = self.plan, self.account
         os.chdir("/")
         exported = self._exported()
         remark = self._enter_default_folder(plan.env.get("PWD") or exported.get("PWD"))
         if self._scratch:
-            self._fill_scratch(self._scratch)
+            self._fill_scratch(self._scratch, stops)
         if self._workdir and not plan.container:
             account.enter(self._workdir)
             remark = None
@@ -59,11 +66,13 @@ class Sandbox:
         plan, env = self.plan, {**self._env, **env}
         if not plan.container:
             return self._spawn(self._command, self._on_host(env), stdio, terminal)
+        engine = plan.container.engine
         options = containers.stdio_options(stdin=plan.interactive, terminal=terminal)
-        options += containers.mount_options(plan.container, self.account, self._scratch)
+        options += mounts.options(plan.container, self.account, self._scratch)
         plan = msgspec.structs.replace(plan, command=self._command, workdir=self._workdir)
         command = containers.command(plan, self.account, env, self.home / "env", options)
-        return self._spawn_engine(command, stdio, terminal)
+        own = containers.run_environment(engine, self.home / "env.config")
+        return self._spawn_engine(command, own, stdio, terminal)
 
     def start_step(self, request: Open, stdio: Stdio, env: Mapping[str, str]) -> int:
         """A step may have variables of its own, but no devices beyond the task's."""
@@ -76,7 +85,7 @@ class Sandbox:
             env_file = self.home / f"env.{os.getpid()}"
             options = containers.stdio_options(stdin=True, terminal=terminal)
             whole = containers.step_command(container, command, env, env_file, workdir, options)
-            return self._spawn_engine(whole, stdio, terminal)
+            return self._spawn_engine(whole, dict(os.environ), stdio, terminal)
         if workdir:
             self.account.enter(workdir)
         return self._spawn(command, self._on_host(env), stdio, terminal)
@@ -85,8 +94,6 @@ class Sandbox:
         if self.cgroup:
             cgroups.remove(self.cgroup)
         if container := self.plan.container:
-            for file in self.home.glob("env*"):
-                file.unlink()
             containers.remove(container.engine, container.name)
         if self._scratch:
             scratch.remove(self._scratch)
@@ -102,8 +109,8 @@ class Sandbox:
             raise CannotStart("the `environment` has a variable that can't be set")
         return {name: value for name, value in exported.items() if name != "ALLOTD_TOKEN"}
 
-    def _fill_scratch(self, folder: Path) -> None:
-        scratch.fill(folder, self.plan, self.account)
+    def _fill_scratch(self, folder: Path, stops: int) -> None:
+        scratch.fill(folder, self.plan, self.account, stops)
         if "script" in self.plan.attachments:
             self._command = [str(folder / scratch.SCRIPT), *self._command]
         if "upload" in self.plan.attachments:
@@ -126,9 +133,11 @@ class Sandbox:
         defaults = {"PATH": _DEFAULT_PATH, "HOME": account.home, "LANG": "C.UTF-8", **names}
         return {**defaults, **env, "PWD": str(Path.cwd())}
 
-    def _spawn_engine(self, command: Sequence[str], stdio: Stdio, terminal: bool) -> int:
+    def _spawn_engine(
+        self, command: Sequence[str], env: dict[str, str], stdio: Stdio, terminal: bool
+    ) -> int:
         os.chdir(self.home)
-        return self._spawn(command, dict(os.environ), stdio, terminal)
+        return self._spawn(command, env, stdio, terminal)
 
     def _spawn(
         self, command: Sequence[str], env: dict[str, str], stdio: Stdio, terminal: bool
@@ -160,7 +169,7 @@ class Sandbox:
         if not self.plan.container:
             if not self.plan.memory:
                 processes.be_killed_first()
-            orphans.mark([psutil.Process()], self.home.name)
+            orphans.mark_self(self.home.name)
             self.account.become()
         processes.die_with_parent()
 

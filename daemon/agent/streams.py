@@ -57,7 +57,7 @@ async def serve_step(stream: Stream, request: Open, home: Path) -> None:
             is_relayed = answer.received is not None
             await _Bridge(stream, step, ends, is_relayed=is_relayed).run(request)
         else:
-            gone = STEP_IS_OVER if request.resume else "the task is over, or predates its agent"
+            gone = STEP_IS_OVER if request.resume else "the task is over"
             await stream.send(answer or Closed(error=gone))
 
 

@@ -6,7 +6,7 @@ Orphans of the task become its children, so it knows when the last of them is go
 import math
 import os
 import resource
-import selectors
+import select
 import signal
 import socket
 import subprocess
@@ -24,12 +24,14 @@ from allotd.daemon.agent.folder import Plan, Result
 from allotd.daemon.agent.reports import Reporter
 from allotd.daemon.agent.sandbox import Sandbox
 from allotd.daemon.agent.steps import Step
+from allotd.daemon.agent.uploads import Withdrawn
 from allotd.events import codec
 from allotd.events.signals import Audience
 from allotd.projections.views.streams import Closed, Open
 
 ATTACH_SECONDS = 60
 _KILL_AGAIN_SECONDS = 0.1
+_READER_CHECK_SECONDS = 0.05
 _MOST_STEPS = 1024
 _FORK_GROWTH_BYTES = 4 * 2**20
 
@@ -55,7 +57,7 @@ class Supervisor:
 
     def start(self) -> str | None:
         """Start the task, and return what its owner should know about how."""
-        remark = self._sandbox.prepare()
+        remark = self._sandbox.prepare(self._stops)
         for path in self._plan.attachments.values():
             Path(path).unlink(missing_ok=True)
         self._capture = capture = Capture(self._sandbox, self._held)
@@ -70,24 +72,29 @@ class Supervisor:
         return remark
 
     def wait(self) -> Result:
-        with selectors.PollSelector() as selector:
-            for each in (*self._capture.pipes, self._stops, self._signals, self._listener.fileno()):
-                selector.register(each, selectors.EVENT_READ)
-            while self._reap() or self._code is None:
-                if self._code is not None:
-                    self._stop(None)
-                ready = {key.fd for key, _ in selector.select(self._act_on_timers())}
-                for pipe in ready.intersection(self._capture.pipes):
-                    if not self._capture.take(pipe):
-                        selector.unregister(pipe)
-                if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
-                    self._stop("system")
-                if self._stops in ready:
-                    self._stop("agent", os.read(self._stops, 2**16))
-                if self._listener.fileno() in ready:
-                    self._answer()
+        pipes = set(self._capture.pipes)
+        while self._reap() or self._code is None:
+            if self._code is not None:
+                self._stop(None)
+            ready = self._await_any(pipes, self._act_on_timers())
+            pipes -= {pipe for pipe in ready & pipes if not self._capture.take(pipe)}
+            if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
+                self._stop("system")
+            if self._stops in ready:
+                self._stop("agent", os.read(self._stops, 2**16))
+            if self._listener.fileno() in ready:
+                self._answer()
         self._capture.drain()
         return self._result()
+
+    def _await_any(self, pipes: set[int], seconds: float | None) -> set[int]:
+        # A task that is being stopped needs its grace to save, so it waits for no reader.
+        if self._kill_at == math.inf and self._capture.must_wait():
+            pipes, seconds = set(), _READER_CHECK_SECONDS
+        poll = select.poll()
+        for each in (*pipes, self._stops, self._signals, self._listener.fileno()):
+            poll.register(each, select.POLLIN)
+        return {each for each, _ in poll.poll(None if seconds is None else max(seconds, 0) * 1000)}
 
     def _result(self) -> Result:
         container, cgroup = self._plan.container, self._sandbox.cgroup
@@ -263,10 +270,12 @@ def _run(
         held.callback(sandbox.clean_up)
         supervisor = Supervisor(sandbox, reporter, stops, signals, held)
         remark = supervisor.start()
+    except Withdrawn:
+        return Result(time.time(), None, interrupted="agent")
     except CannotStart as error:
         return Result(time.time(), error.exit_code, message=str(error))
     except (OSError, subprocess.SubprocessError) as error:
         message = f"the node could not start it: {error}"
         return Result(time.time(), None, message=message, node_fault=True)
-    reporter.started(folder.Start(time.time(), os.getpid(), remark, marks=True))
+    reporter.started(folder.Start(time.time(), os.getpid(), remark))
     return supervisor.wait()

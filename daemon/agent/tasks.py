@@ -11,11 +11,10 @@ from functools import partial
 from io import FileIO
 from pathlib import Path
 
-import psutil
 import structlog
 from msgspec.structs import astuple
 
-from allotd.daemon.agent import cgroups, containers, control, folder, orphans, processes, scratch
+from allotd.daemon.agent import cgroups, containers, control, folder, orphans, scratch
 from allotd.daemon.agent.descriptors import readable
 from allotd.daemon.agent.faults import persist, survived
 from allotd.daemon.agent.gpus import Gpus
@@ -187,10 +186,10 @@ class Tasks:
                 if supervisor_is_held := reports.hear(news or b""):
                     break
                 if news or adopting:
-                    await self._notice_start(run, reports.start(), is_alive=True)
+                    self._notice_start(run, reports.start())
                     adopting = False
                 await readable(alive.fileno())
-        await self._notice_start(run, reports.start(), is_alive=False)
+        self._notice_start(run, reports.start())
         self.supervisors.pop(run.id, None)
         result = reports.result()
         if connection := self._connections.pop(run.key, None):
@@ -208,11 +207,9 @@ class Tasks:
             message = f"its supervisor failed; see {home / 'supervisor.log'}"
             self._tell(Exited(run.id, None, message=message, node_fault=True))
 
-    async def _notice_start(self, run: Run, start: folder.Start | None, *, is_alive: bool) -> None:
+    def _notice_start(self, run: Run, start: folder.Start | None) -> None:
         if start is None or run.id in self.supervisors:
             return
-        if is_alive and not start.marks and self.container_of(run) is None:
-            await asyncio.to_thread(_mark_adopted, start.supervisor, run.key)
         self.supervisors[run.id] = start.supervisor
         self._tell(Started(run.id, _ago(start.time), start.message))
 
@@ -232,13 +229,6 @@ class Tasks:
         folder.drop_inputs(self.folder_of(run))
         with survived(f"deleting the files of {run.id}"):
             await asyncio.to_thread(scratch.remove, scratch_of(run, settings))
-
-
-def _mark_adopted(supervisor: int, key: str) -> None:
-    """A supervisor of an earlier release has not. Its later steps inherit the mark from it."""
-    with suppress(psutil.Error):
-        orphans.mark([psutil.Process(supervisor)], key)
-    orphans.mark(processes.below(supervisor), key)
 
 
 def _ago(wall_time: float) -> float:

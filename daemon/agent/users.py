@@ -12,6 +12,11 @@ class Users(Struct, frozen=True):
     root: bool = False
     fallback: str = "nobody"
     shared: bool = False
+    roots_token: int | None = None
+    """Under root's `allotd up`: the `admin_token` whose jobs are root's own."""
+
+    def is_roots(self, assignment: Assignment) -> bool:
+        return self.root and assignment.admin_token == self.roots_token is not None
 
     @property
     def only(self) -> str | None:
@@ -21,6 +26,6 @@ class Users(Struct, frozen=True):
     def run_as(self, assignment: Assignment) -> str | None:
         """None if the job must not run here."""
         if self.root:
-            return assignment.user or self.fallback
+            return self.own if self.is_roots(assignment) else assignment.user or self.fallback
         allowed = self.shared or assignment.admin or assignment.user == self.own
         return self.own if allowed else None

@@ -25,6 +25,7 @@ _POOLS: dict[str, tuple[int, dict[str, Any]]] = {
     "cpu": (24, {"cpu": 128, "memory": "512Gi"}),
 }
 _CONFIG = {
+    "evict_for": ["guarantee", "priority", "fair_share"],
     "preemption_delay": "20s",
     "reserve_after": "2m",
     "retention": "30m",

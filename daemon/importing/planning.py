@@ -9,7 +9,7 @@ from allotd.daemon.importing.identity import content_id
 from allotd.daemon.importing.jobs import in_order, objection
 from allotd.daemon.importing.labelling import labelled
 from allotd.daemon.importing.nodes import known_nodes, reconcile
-from allotd.daemon.importing.requeues import requeued_runs
+from allotd.daemon.importing.requeues import requeued_runs, without_known_runs
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.config import CLUSTER, Config
@@ -43,6 +43,7 @@ class Planner:
             await reconcile(entries, self._client, self._reading)
             with suppress(Forbidden):  # An agent's token may post, but not read.
                 entries += await requeued_runs(entries, self._client, self._reading)
+                entries = await without_known_runs(entries, self._client, self._reading)
         entries = [entry for entry in entries if entry.events]
         entries = [*await self._stand_ins(entries), *entries]
         if (config := self._reading.config) != self._config:

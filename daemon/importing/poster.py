@@ -6,6 +6,7 @@ from itertools import islice
 
 from allotd.api.client import Client
 from allotd.daemon.importing.identity import KNOWN
+from allotd.daemon.importing.requeues import as_further_run
 from allotd.events import codec, limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.errors import Conflict, Refusal
@@ -34,8 +35,12 @@ class Poster:
                     raise
                 owners = [position for position, entry in enumerate(batch) for _ in entry.events]
                 at = owners[refusal.index]
-                self._refused(batch[at], refusal)
-                advance(1)
+                is_taken = isinstance(refusal, Conflict)
+                if is_taken and (further := await as_further_run(batch[at], self._client)):
+                    waiting.append([further])
+                else:
+                    self._refused(batch[at], refusal)
+                    advance(1)
                 # Halving keeps a file that is refused row after row from being sent over and over.
                 middle = (at + len(batch) + 1) // 2
                 waiting += filter(None, (batch[middle:], batch[:at] + batch[at + 1 : middle]))

@@ -1,11 +1,17 @@
-"""Ends the runs that an earlier import found running, and that Slurm has requeued since."""
+"""Slurm runs a job again under the same id. Each run is charged once, whichever import has it.
+
+A run is known by its allocations, whose ids have its start.
+"""
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from allotd.api.client import Client
-from allotd.daemon.importing.identity import content_id
+from allotd.daemon.importing.identity import KNOWN, content_id
 from allotd.events.commands import JobCancelled, JobSubmitted, Task
 from allotd.events.envelope import Event
+from allotd.events.errors import NotFound
 from allotd.events.facts import AllocationEnded, AllocationReported
 from allotd.events.parser.dialects.slurm.history import ALLOCATION_PREFIX
 from allotd.events.parser.entries import Entry, LatestRun, Reading
@@ -13,8 +19,56 @@ from allotd.events.quantities import Resources
 from allotd.projections.views import AllocationView
 
 
+async def as_further_run(entry: Entry, client: Client) -> Entry | None:
+    """For a job whose id is taken: the same as `ID@START`, if it is a run that is not yet known."""
+    id, report = entry.events[0].subject, _first_report(entry)
+    if report is None or (name := _run_of(report)) == id:
+        return None
+    if await _job_of(report, client) not in (None, name):
+        return None
+    events = []
+    for event in entry.events:
+        data = event.data
+        if isinstance(data, AllocationReported):
+            data = replace(data, job=name)
+        events.append(Event(name if data.ABOUT == "job" else event.subject, data, time=event.time))
+        events[-1].id = content_id(events[-1], None)
+    return replace(entry, events=events)
+
+
+async def without_known_runs(entries: list[Entry], client: Client, reading: Reading) -> list[Entry]:
+    """A run that one file gives as `ID@START` may have been the only one in another, as `ID`."""
+    kept = []
+    for entry in entries:
+        name = entry.events[0].subject if entry.events else ""
+        report = _first_report(entry) if "@" in name else None
+        if report and await _job_of(report, client) not in (None, name):
+            reading.pass_over(KNOWN)
+        else:
+            kept.append(entry)
+    return kept
+
+
+def _first_report(entry: Entry) -> str | None:
+    """The id of the first allocation of a finished run."""
+    is_job = isinstance(entry.events[0].data, JobSubmitted) and len(entry.events) > 1
+    id = entry.events[1].subject if is_job else ""
+    return id if id.startswith(ALLOCATION_PREFIX) else None
+
+
+def _run_of(allocation: str) -> str:
+    return allocation.removeprefix(ALLOCATION_PREFIX).partition("/")[0]
+
+
+async def _job_of(allocation: str, client: Client) -> str | None:
+    try:
+        return (await client.allocation(allocation)).job
+    except NotFound:
+        return None
+
+
 async def requeued_runs(entries: list[Entry], client: Client, reading: Reading) -> list[Entry]:
-    """Each becomes the job that `sacct -D` would have shown."""
+    """Ends the runs that an earlier import found running, as the jobs that `sacct -D` shows."""
     latest, reading.latest_runs = reading.latest_runs, {}
     if not latest:
         return []
@@ -22,7 +76,7 @@ async def requeued_runs(entries: list[Entry], client: Client, reading: Reading) 
     runs: dict[str, list[AllocationView]] = {}
     async for each in client.allocations(active=True):
         if each.id.startswith(ALLOCATION_PREFIX) and each.id not in told:
-            run = each.id.removeprefix(ALLOCATION_PREFIX).partition("/")[0]
+            run = _run_of(each.id)
             later = latest.get(run.partition("@")[0])
             if later and each.started and each.started < later.since:
                 runs.setdefault(run, []).append(each)

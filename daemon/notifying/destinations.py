@@ -23,6 +23,10 @@ class Destinations(Strict, frozen=True):
     def for_admins(self) -> tuple[str, ...]:
         return _several(self.admins)
 
+    def key_of(self, user: str | None) -> str | None:
+        """The entry of `users` that stands for this one. None is for the admins."""
+        return user if user is None or user in self.users else "*"
+
     def for_user(self, user: str) -> tuple[str, ...]:
         urls = _several(self.users.get(user, self.users.get("*", ())))
         # Another name could add a recipient, or change the URL.

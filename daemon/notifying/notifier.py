@@ -2,15 +2,15 @@
 
 import asyncio
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
 
-import apprise
 import msgspec
 import structlog
 
 from allotd.api.client import Client, route
 from allotd.daemon.notifying.destinations import Destinations
+from allotd.daemon.notifying.outbox import Message, Outbox
 from allotd.events.commands import JobCancelled
 from allotd.events.decisions import JobFinished, NodeLost
 from allotd.events.errors import Invalid, Overloaded, Unavailable
@@ -20,32 +20,21 @@ from allotd.events.times import describe_duration
 from allotd.projections.views import JobView, Page
 
 _POLL_SECONDS = 1
-_LONGEST_PAUSE_SECONDS = 600
-_TRIES = 30
-_MOST_UNSENT = 10_000
 
 log = structlog.get_logger()
-
-
-class Message(NamedTuple):
-    """`position` is that of its destination among those of `user`, where None is the admins."""
-
-    user: str | None
-    position: int
-    title: str
-    body: str
-    tries: int = 0
 
 
 class Progress(msgspec.Struct):
     seq: int
     unsent: list[Message] = []
+    recorded: datetime | None = None
 
 
 class Notifier:
     def __init__(self, client: Client, destinations: Destinations, file: Path) -> None:
         self._client, self._destinations, self._file = client, destinations, file
-        self._retry_at: dict[tuple[str | None, int], float] = {}
+        self._outboxes: dict[tuple[str | None, int], Outbox] = {}
+        self._senders = asyncio.TaskGroup()
 
     async def run(self) -> None:
         """On its first start it begins at the present."""
@@ -56,24 +45,36 @@ class Notifier:
             self._progress = Progress(head)
         except msgspec.DecodeError:
             raise Invalid(f"{self._file} is damaged; delete it to go on from now") from None
-        # A log that was restored is shorter than it was.
-        self._progress.seq = min(self._progress.seq, head)
+        try:
+            async with self._senders:
+                for message in self._progress.unsent:
+                    self._queue(message)
+                await self._follow()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            self._save()
+
+    async def _follow(self) -> None:
         self._save()
         log.info("following the log", seq=self._progress.seq)
         while True:
             more = False
             with suppress(ConnectionError, Unavailable, Overloaded):
                 more = await self._read()
-            await self._send()
             await asyncio.sleep(0 if more else _POLL_SECONDS)
 
     async def _read(self) -> bool:
         """Returns whether the log has more."""
-        page = await self._client.get(Page[Line], route("events"), after=self._progress.seq)
+        page = await self._client.events_after(self._progress.seq, self._progress.recorded)
         messages = [message for line in page.items for message in await self._messages(line)]
         if page.items:
-            self._progress.seq = page.items[-1].seq
-            self._progress.unsent = [*self._progress.unsent, *messages][-_MOST_UNSENT:]
+            self._progress.seq, self._progress.recorded = (
+                page.items[-1].seq,
+                page.items[-1].recorded,
+            )
+            for message in messages:
+                self._queue(message)
             self._save()
         return page.next is not None
 
@@ -97,23 +98,12 @@ class Notifier:
         page = await self._client.get(Page[Line], route("events"), **earlier)
         return [each.seq for each in page.items if _ends(each)] == [line.seq]
 
-    async def _send(self) -> None:
-        """A destination that fails is tried again later, and holds up no other."""
-        loop, left = asyncio.get_running_loop(), []
-        for message in self._progress.unsent:
-            key, urls = message[:2], self._urls(message.user)
-            if self._retry_at.get(key, 0) > loop.time():
-                left.append(message)
-            elif message.position < len(urls) and not await _deliver(
-                urls[message.position], message
-            ):
-                self._retry_at[key] = loop.time() + min(2**message.tries, _LONGEST_PAUSE_SECONDS)
-                gives_up = message.tries + 1 >= _TRIES
-                log.warning("a message was not sent", title=message.title, will_retry=not gives_up)
-                left += [] if gives_up else [message._replace(tries=message.tries + 1)]
-        if left != self._progress.unsent:
-            self._progress.unsent = left
-            self._save()
+    def _queue(self, message: Message) -> None:
+        key = self._destinations.key_of(message.user), message.position
+        if key not in self._outboxes:
+            self._outboxes[key] = Outbox(self._urls, self._save)
+            self._senders.create_task(self._outboxes[key].run())
+        self._outboxes[key].add(message)
 
     def _urls(self, user: str | None) -> tuple[str, ...]:
         return (
@@ -121,6 +111,7 @@ class Notifier:
         )
 
     def _save(self) -> None:
+        self._progress.unsent = [each for outbox in self._outboxes.values() for each in outbox]
         write_whole(self._file, msgspec.json.encode(self._progress))
 
 
@@ -140,12 +131,3 @@ def _describe(job: JobView) -> tuple[str, str]:
         f"For more: allotd jobs {job.number}",
     )
     return f"allotd: job {job.id} {outcome}", "\n".join(str(line) for line in lines if line)
-
-
-async def _deliver(url: str, message: Message) -> bool:
-    # As text, so that Apprise escapes it for a destination that takes HTML.
-    service = apprise.Apprise(url)
-    sent = await asyncio.to_thread(
-        service.notify, message.body, message.title, body_format=apprise.NotifyFormat.TEXT
-    )
-    return bool(sent)

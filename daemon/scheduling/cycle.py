@@ -141,7 +141,7 @@ class Cycle:
         request = self._requests.get((job.id, group))
         if request is None:
             request = self._requests[job.id, group] = PlacementRequest(self.table, job, group)
-            if request.gang_constraints:
+            if request.follows_peers:
                 # All of a job's requests must see the tasks that any of them places.
                 request.peers = self._requests.setdefault((job.id, ""), request).peers
         return request
@@ -203,7 +203,7 @@ class Cycle:
             placements.append(self._attempts.placement(job, binding, self.table))
             self.placed[job.id, binding.group] += 1
             self.table.surroundings.add(binding.task_class.neighbours, row)
-            if request.gang_constraints:
+            if request.follows_peers:
                 request.peers.add(binding.group, row)
         self.decide(job.id, JobPlaced(tuple(placements), lenders), halt=halt)
         self._placed_by_job[job.id] += len(bindings)

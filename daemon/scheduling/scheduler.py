@@ -115,6 +115,7 @@ class Scheduler:
                 cycle.effort = 0
                 step(cycle)
         cycle.note_searches()
+        self._invalidator.after_placing(cycle.table)
         if cycle.halted:
             self._invalidator.carry_over(cycle.changes)
         for delay in (cycle.config.preemption_delay, cycle.config.reserve_after):

@@ -41,7 +41,7 @@ async def look_up(
     stopped = (found.summaries[id].job for id in commanded & found.summaries.keys())
     if jobs := (commanded & found.jobs.keys()).union(filter(None, stopped)):
         submissions = map(decode_record, await store.about(jobs, (JobSubmitted.TYPE,)))
-        found.owners = {record.subject: record.principal for record in submissions}
+        found.owners = {each.subject: state.identities.of_job(each) for each in submissions}
     return found
 
 

@@ -86,7 +86,7 @@ class PendingCommit:
             for event in events:
                 if token:
                     self._permissions.check(token, event, EVENT_TYPES[type(event.data)].permission)
-                results.append(self._add(event, principal, token.job_token if token else None))
+                results.append(self._add(event, principal, token))
                 self._note_number(event, results[-1])
             own = [each for each in self.records[start:] if each.principal == principal]
             self._budgets.charge(own, principal)
@@ -105,14 +105,14 @@ class PendingCommit:
         if numbering.latest.seq and isinstance(event.data, JobSubmitted):
             result.number = numbering.of(result.seq)
 
-    def _add(self, event: Event, principal: str, job_token: str | None) -> Result:
+    def _add(self, event: Event, principal: str, token: Token | None) -> Result:
         source = event.source or principal
         if event.id and (original := self._lookups.logged.get((source, event.id))):
             _check_repeat(event, original)
             return Result(original.id, original.seq, "duplicate")
         if event.time and (ahead := event.time.timestamp() - self._now) > limits.FUTURE_SECONDS:
             raise Invalid(f"`time` is {ahead:.0f} s ahead of the daemon's; the limit is 5 minutes")
-        record = self._append(event, source, principal, job_token)
+        record = self._append(event, source, principal, token)
         if check := EVENT_TYPES[type(event.data)].check:
             check(self._checker, record)
         if event.id:
@@ -120,12 +120,12 @@ class PendingCommit:
         return self.results[-1]
 
     def _append(
-        self, event: Event, source: str, principal: str, job_token: str | None = None
+        self, event: Event, source: str, principal: str, token: Token | None = None
     ) -> Record[Any]:
         self._adopt_rules()
         record = self._record(event, source, principal)
-        if job_token:
-            record = replace(record, job_token=job_token)
+        if token and token.job_token:
+            record = replace(record, job_token=token.job_token, as_user=token.data.user)
         self._push(record, event)
         return record
 

@@ -7,22 +7,16 @@ from allotd.events.decisions import (
     AllocationDismissed,
     AllocationPreempted,
     AllocationRestored,
-    EvictionRule,
 )
-from allotd.events.quantities import Resources
 from allotd.events.record import Record
 from allotd.events.times import TICK, TICKS
-from allotd.projections.audit.jobs import is_eligible, least_demand
+from allotd.projections.audit import entitlement
+from allotd.projections.audit.jobs import is_eligible
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.audit.tasks import has_a_restart, has_overrun
 from allotd.projections.editions import Bounds
-from allotd.projections.fit.fair_share import ReclaimCheck, staying, within_guarantee
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.queues import Queue
 from allotd.projections.state.stops import awaits_end
-from allotd.projections.state.totals import Totals, minus
-
-_ROUNDING = 1e-9
 
 
 def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> Iterator[str]:
@@ -39,13 +33,15 @@ def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> I
         yield f"job {eviction.by} is not admitted and waiting"
     else:
         yield from _config_allows(state.config, preemptor, record)
+        yield from entitlement.rule_is_asked_for(pending, preemptor, victim, eviction.rule)
         if eviction.rule == "priority":
-            if victim.queue != preemptor.queue or victim.priority >= preemptor.priority:
+            if victim.queue != preemptor.queue or not entitlement.outranks(preemptor, victim):
                 yield f"{id} is not of a lower priority in the queue of job {preemptor.id}"
         elif victim.queue == preemptor.queue:
             yield f"{id} is in the queue of job {preemptor.id}, which can't reclaim from itself"
         elif victim.queue in state.queues and preemptor.queue in state.queues:
-            yield from _reclaiming(pending, preemptor, victim, allocation.resources, eviction.rule)
+            taken = allocation.resources.units
+            yield from entitlement.reclaiming(pending, preemptor, victim, taken, eviction.rule)
 
 
 def was_refused(pending: PendingState, record: Record[AllocationRestored]) -> Iterator[str]:
@@ -89,29 +85,3 @@ def _config_allows(
         yield f"the action {action} is not configured"
     if record.recorded + TICK < preemptor.queued_at + config.preemption_delay:
         yield f"job {preemptor.id} has not waited the preemption_delay"
-
-
-def _reclaiming(
-    pending: PendingState, preemptor: Job, victim: Job, taken: Resources, rule: EvictionRule
-) -> Iterator[str]:
-    capacity = pending.state.capacity
-    ours, theirs = (list(pending.queues[job.queue].lineage()) for job in (preemptor, victim))
-    # An eviction does not name the tasks that it is for, so it is judged by the job's smallest
-    # request.
-    check = ReclaimCheck(ours[0], theirs[0], least_demand(preemptor), capacity)
-
-    def left(queue: Queue) -> Totals:
-        return minus(staying(queue), taken.units) if queue in theirs else staying(queue)
-
-    for queue in check.exposed:
-        for name, units in queue.guarantee.items():
-            if taken.get(name) and left(queue).get(name, 0) < units:
-                yield f"queue {queue.path} would fall below its guarantee of {name}"
-    if rule == "guarantee":
-        sizes = [group.task.resources.units for group in preemptor.groups.values() if group.waiting]
-        reclaiming = (queue for queue in ours if queue not in theirs)
-        if not any(within_guarantee(queue, size) for queue in reclaiming for size in sizes):
-            yield f"queue {preemptor.queue} has no guarantee to restore"
-    elif check.branch.share(left, capacity) < check.floor * (1 - _ROUNDING):
-        holder = check.branch.queue.path
-        yield f"queue {holder} would be left a smaller share than {preemptor.queue}"

@@ -243,10 +243,11 @@ class CommandChecker:
             most = describe_duration(longest)
             raise Unprocessable(f"`time_limit` is over the {most} that queue {queue.path} allows")
         of_pods = isinstance(asked, commands.JobSubmitted) and asked.pods
-        if asked.priority is not None and (of_pods or self._bound_names(record)):
+        if (asked.priority is not None or asked.nice) and (of_pods or self._bound_names(record)):
+            wanted = (asked.priority or 0) - min(asked.nice or 0, 0)
             for ancestor in queue.lineage():
                 highest = ancestor.spec.max_priority
-                if highest is not None and asked.priority > highest:
+                if highest is not None and wanted > highest:
                     raise Forbidden(f"`priority` is over the {highest} that {ancestor.path} allows")
 
     def _check_loans(self, job: Job, time_limit: float) -> None:
@@ -281,10 +282,12 @@ class CommandChecker:
         """The names that a queue's lists of users can match for this caller. An admin is exempt."""
         principal = record.principal
         token = self._state.tokens.get(principal)
+        if job := self._state.job_of(record.job_token or ""):
+            is_reissued = token and self._state.identities.of_token(token) != job.identity
+            return {job.account} if is_reissued else {principal, job.account}
         if token is None:
             return {principal}
-        exempt = token.data.role == "admin" and not record.job_token
-        return set() if exempt else {principal, token.data.user or principal}
+        return set() if token.data.role == "admin" else {principal, token.data.user or principal}
 
 
 def _check_namespace(queue: Queue, namespace: str) -> None:

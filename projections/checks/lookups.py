@@ -14,6 +14,7 @@ from allotd.events.decisions import (
 from allotd.events.envelope import Event
 from allotd.events.facts import AllocationReported
 from allotd.events.record import Archived, Record, Removal
+from allotd.projections.state.identities import Identity
 
 
 @dataclass(slots=True)
@@ -24,8 +25,8 @@ class Lookups:
     allocations: set[str] = field(default_factory=set)
     summaries: dict[str, AllocationArchived] = field(default_factory=dict)
     nodes: dict[str, Removal] = field(default_factory=dict)
-    owners: dict[str, str] = field(default_factory=dict)
-    """Who submitted the archived jobs that the batches want to change."""
+    owners: dict[str, Identity] = field(default_factory=dict)
+    """The owners of the archived jobs that the batches want to change."""
 
     def learn(self, subject: str, data: Data) -> None:
         if isinstance(data, JobArchived):

@@ -17,11 +17,13 @@ from allotd.events.record import Record
 from allotd.projections.checks import bridges
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.state.cluster import State
+from allotd.projections.state.identities import Identity, name_of
+from allotd.projections.state.jobs import Job
 
 Token = Record[TokenIssued]
 """The record that issued a token. A name can be issued again, so the name alone is not enough.
 
-For a job token it is that of the job's owner, with a submitter's role and `job_token` set.
+A job token stands where its job was submitted, with a submitter's role and `job_token` set.
 """
 
 _WRONG_ROLE = {
@@ -32,23 +34,28 @@ _WRONG_ROLE = {
 
 
 def is_valid(state: State, token: Token) -> bool:
+    if token.job_token:
+        return _job_served(state, token.job_token) is not None
     current = state.tokens.get(token.subject)
-    if current is None or current.seq != token.seq:
-        return False
-    if token.job_token is None:
-        return True
-    allocation = state.allocations.get(token.job_token)
-    return allocation is not None and allocation.active
+    return current is not None and current.seq == token.seq
 
 
 def find_job_token(state: State, sha256: str) -> Token | None:
-    allocation = state.allocations.get(state.job_tokens.get(sha256, ""))
-    job = state.jobs.get(allocation.job or "") if allocation and allocation.active else None
-    owners = state.tokens.get(job.owner) if job else None
-    if not (allocation and job and owners and owners.seq == job.token_seq):
+    allocation = state.job_tokens.get(sha256, "")
+    if (job := _job_served(state, allocation)) is None:
         return None
+    submission: Record[Any] = job.submission
     issued = TokenIssued("submitter", sha256, user=job.user)
-    return replace(owners, data=issued, job_token=allocation.id)
+    return replace(submission, subject=job.owner, data=issued, job_token=allocation)
+
+
+def _job_served(state: State, allocation: str) -> Job | None:
+    """A job token ends with its task, and for good once its owner has been without a token."""
+    job = state.job_of(allocation)
+    is_live = job and state.allocations[allocation].active
+    return (
+        job if job and is_live and state.identities.has_held_since(job.identity, job.seq) else None
+    )
 
 
 class _Ownership(NamedTuple):
@@ -73,9 +80,16 @@ class Permissions:
         self._batch.clear()
         if token is None:
             return
-        ahead = ("revoked", token.subject), ("ended", token.job_token or "")
-        if not is_valid(self._state, token) or any(key in self._ahead for key in ahead):
+        if not is_valid(self._state, token) or self._ends_ahead(token):
             raise Unauthenticated("the token has been revoked")
+
+    def _ends_ahead(self, token: Token) -> bool:
+        if token.job_token is None:
+            return ("revoked", token.subject) in self._ahead
+        identities = self._state.identities
+        identity = identities.of_token(token)
+        lost: int = self._ahead.get(("tokens lost", identity), 0)
+        return ("ended", token.job_token) in self._ahead or lost >= identities.tokens_of(identity)
 
     def accept_batch(self) -> None:
         self._accepted.update(self._batch)
@@ -86,7 +100,7 @@ class Permissions:
         if isinstance(data, AllocationReported):
             self._note_report(record)
         elif isinstance(data, JobSubmitted):
-            self._batch["owner", subject] = record.principal
+            self._batch["owner", subject] = self._state.identities.of_job(record)
         elif isinstance(data, JobPlaced):
             for each in data.allocations:
                 self._batch["ownership", each.id] = _Ownership(
@@ -96,6 +110,9 @@ class Permissions:
             self._batch["ended", subject] = True
         elif isinstance(data, TokenRevoked):
             self._batch["revoked", subject] = True
+            if revoked := self._state.tokens.get(subject):
+                key = "tokens lost", self._state.identities.of_token(revoked)
+                self._batch[key] = self._ahead.get(key, 0) + 1
 
     def check(self, token: Token, event: Event, permission: "Permission") -> None:
         name, role = token.subject, token.data.role
@@ -148,17 +165,17 @@ class Permissions:
     def is_own_job(self, token: Token, event: Event) -> None:
         if (owner := self._owner(event.subject)) is None:
             raise Unprocessable(f"there is no job {event.subject}")
-        if owner != token.subject:
-            raise Forbidden(f"the job {event.subject} belongs to {owner}")
+        if owner != self._state.identities.of_token(token):
+            raise Forbidden(f"the job {event.subject} belongs to {name_of(owner)}")
 
     def is_own_task(self, token: Token, event: Event) -> None:
-        owned, name = self._ownership(event.subject), token.subject
-        if owned is None or self._owner(owned.job) != name:
-            raise Forbidden(f"{event.subject} is not a task of a job that {name} submitted")
+        owned, identity = self._ownership(event.subject), self._state.identities.of_token(token)
+        if owned is None or self._owner(owned.job) != identity:
+            raise Forbidden(f"{event.subject} is not a task of a job of {name_of(identity)}")
 
-    def _owner(self, id: str) -> str | None:
+    def _owner(self, id: str) -> Identity | None:
         if job := self._state.jobs.get(id):
-            return job.owner
+            return job.identity
         return self._ahead.get(("owner", id)) or self._lookups.owners.get(id)
 
     def _ownership(self, id: str) -> _Ownership | None:

@@ -9,9 +9,9 @@ from allotd.projections.explain.cause import Cause
 from allotd.projections.explain.filters import gang_obstacle, node_obstacle
 from allotd.projections.explain.limits import numbers_of
 from allotd.projections.explain.room import placed_together, with_nodes
+from allotd.projections.fit.exclusive import never_granted
 from allotd.projections.fit.feasibility import most_that_fit
 from allotd.projections.fit.node_table import UNKNOWN, NodeTable
-from allotd.projections.fit.quotas import never_allowed
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import TaskClass, task_class_of
@@ -38,15 +38,16 @@ def never_starts(table: ScratchTable, job: Job) -> Cause | None:
 
 def _never(request: PlacementRequest, who: str) -> Cause | None:
     """If both the nodes and a quota rule it out, both are reported: each must be fixed."""
-    job, table = request.job, request.table
     cause, obstacles = Cause("queue_max", "", never=True), []
     if not request.could_ever_fit():
         obstacles.append(_nodes(request, cause))
-    if found := never_allowed(table.state.queues[job.queue], job, request.demand):
+    if found := never_granted(request):
         quota = found.quota
         wanted, most = (quota.describe(found.resource, n) for n in (found.wanted, found.limit))
+        whole = ", as an exclusive task counts for its whole node" * request.is_exclusive
         limit = Obstacle(
-            f"it wants {wanted} at once, and the {quota.TITLE} in queue {quota.queue} is {most}",
+            f"it wants {wanted} at once{whole}, "
+            f"and the {quota.TITLE} in queue {quota.queue} is {most}",
             f"that `{quota.KEY}` is raised to {wanted}, or the job is submitted smaller",
             numbers_of(found),
         )

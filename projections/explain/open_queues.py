@@ -1,8 +1,7 @@
 """Shared queues in which one submitter can take everything from the others, and keep it."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
 from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued
@@ -14,31 +13,19 @@ Tokens = Mapping[str, Record[TokenIssued]]
 _QUEUES_NAMED = 5
 
 
-class _Gap(NamedTuple):
-    queue: str
-    key: str
-    """The config key that would prevent it."""
-
-
-_DANGERS = {
-    "max_priority": "ask for any priority, and so evict the others' work",
-    "non_preemptible_max": "fill it with work that can never be evicted",
-}
-
-
 def warnings_on_joining(queues: dict[str, Queue], tokens: Tokens, token: str) -> list[str]:
     """Warnings about the open queues that this token shares with another user's."""
     shared = _shared(queues, tokens)
-    return _describe(gap for queue, users in shared if token in users for gap in _gaps(queue))
+    return _describe([queue.path for queue, users in shared if token in users and _is_open(queue)])
 
 
 def warnings_on_reconfiguring(before: Config, after: Config, tokens: Tokens) -> list[str]:
     """Warnings about the queues that the new config makes both shared and open."""
     old, new = (
-        [gap for queue, _ in _shared(build_queues(config), tokens) for gap in _gaps(queue)]
+        {queue.path for queue, _ in _shared(build_queues(config), tokens) if _is_open(queue)}
         for config in (before, after)
     )
-    return _describe(sorted(set(new) - set(old)))
+    return _describe(sorted(new - old))
 
 
 def _shared(queues: dict[str, Queue], tokens: Tokens) -> Iterator[tuple[Queue, set[str]]]:
@@ -64,28 +51,19 @@ def _shared(queues: dict[str, Queue], tokens: Tokens) -> Iterator[tuple[Queue, s
             yield queue, names
 
 
-def _gaps(queue: Queue) -> Iterator[_Gap]:
+def _is_open(queue: Queue) -> bool:
     specs = [ancestor.spec for ancestor in queue.lineage()]
-    if all(spec.max_priority is None for spec in specs):
-        yield _Gap(queue.path, "max_priority")
     capped = any(spec.non_preemptible_max or spec.user_max for spec in specs)
-    if not capped and longest_time_limit(queue) == math.inf:
-        yield _Gap(queue.path, "non_preemptible_max")
+    return not capped and longest_time_limit(queue) == math.inf
 
 
-def _describe(gaps: Iterable[_Gap]) -> list[str]:
-    """One warning for each missing key, however many queues lack it."""
-    lacking: dict[str, list[str]] = {}
-    for gap in gaps:
-        lacking.setdefault(gap.key, []).append(gap.queue)
-    warnings = []
-    for key, paths in lacking.items():
-        named = ", ".join(paths[:_QUEUES_NAMED])
-        if len(paths) > _QUEUES_NAMED:
-            named += f" and {len(paths) - _QUEUES_NAMED} more"
-        which = f"the queue {named}" if len(paths) == 1 else f"each of the queues {named}"
-        warnings.append(
-            f"{which} is shared, and any of its submitters can {_DANGERS[key]}. "
-            f"Set its `{key}` in the config"
-        )
-    return warnings
+def _describe(paths: list[str]) -> list[str]:
+    named = ", ".join(paths[:_QUEUES_NAMED])
+    if len(paths) > _QUEUES_NAMED:
+        named += f" and {len(paths) - _QUEUES_NAMED} more"
+    which = f"the queue {named}" if len(paths) == 1 else f"each of the queues {named}"
+    warning = (
+        f"{which} is shared, and any of its submitters can fill it with work that can never be "
+        "evicted. Set its `non_preemptible_max` in the config"
+    )
+    return [warning] if paths else []

@@ -1,5 +1,6 @@
 """Why a job waits, worked out by the filters and limits that place it."""
 
+from allotd.events.config import Config
 from allotd.events.times import describe_duration, to_datetime
 from allotd.projections.explain import room
 from allotd.projections.explain.cause import Cause
@@ -22,6 +23,7 @@ from allotd.projections.views.entities import eviction_view
 from allotd.projections.wording import AWAITED, count, some
 
 _GROUPS_EXAMINED = 16
+_FOR_ROOM = ("resources", "fragmentation", "gang", "reserved", "queue_max")
 _RULE_WORDS = {
     "priority": "which has a higher priority",
     "guarantee": "whose queue took back its guarantee",
@@ -49,6 +51,8 @@ class Explainer:
             message += (
                 f" It was evicted to make room for {evicted.by}, {_RULE_WORDS[evicted.rule]}."
             )
+        if cause.reason in _FOR_ROOM and job.standing.own > 0:
+            message += _on_priority(self.state.config, job)
         starts = job.reserved.starts if job.reserved else None
         starts = job.not_before if cause.reason == "not_before" else starts
         return WhyView(
@@ -63,6 +67,18 @@ class Explainer:
             evicted=evicted,
             never=cause.never,
         )
+
+
+def _on_priority(config: Config, job: Job) -> str:
+    """Someone who raised a priority expects more of it than it may be allowed to do."""
+    if job.standing.own > job.priority:
+        return (
+            " Its priority counts only among its user's own jobs, "
+            "beyond what its queue's `max_priority` or an admin grants."
+        )
+    if job.standing.in_evictions > 0 and not ("priority" in config.evict_for or job.spec.pods):
+        return " It evicts no lower priority, as `evict_for` does not list `priority`."
+    return ""
 
 
 def why_over(job: str, status: JobStatus, message: str | None) -> WhyView:

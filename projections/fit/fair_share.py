@@ -1,6 +1,6 @@
 """Shares and guarantees: when one queue may take room from another."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Literal, NamedTuple
 
 from allotd.projections.state.queues import Queue
@@ -50,7 +50,12 @@ class ReclaimCheck:
     """
 
     def __init__(
-        self, preemptor: Queue, victim: Queue, demand: Totals, capacity: Mapping[str, int]
+        self,
+        preemptor: Queue,
+        victim: Queue,
+        demand: Totals,
+        capacity: Mapping[str, int],
+        rules: Container[str],
     ) -> None:
         ours, theirs = list(preemptor.lineage()), list(victim.lineage())
         while ours and theirs and ours[-1] is theirs[-1]:
@@ -63,11 +68,11 @@ class ReclaimCheck:
         self.floor = own_branch.share(staying, capacity, demand)
         """The share that the reclaiming branch would have. The other may not be taken below it."""
         self.rule: Literal["guarantee", "fair_share"] | None = None
-        if any(within_guarantee(queue, demand) for queue in ours):
+        if "guarantee" in rules and any(within_guarantee(queue, demand) for queue in ours):
             self.rule = "guarantee"
         # The comparison is strict, or two queues with equal shares could reclaim from each other
         # for ever.
-        elif self.share > self.floor + _ROUNDING:
+        elif "fair_share" in rules and self.share > self.floor + _ROUNDING:
             self.rule = "fair_share"
 
     def permits(self, taken: Usage) -> bool:

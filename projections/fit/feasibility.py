@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from allotd.projections.fit.quotas import never_allowed
+from allotd.projections.fit.exclusive import never_granted
 from allotd.projections.fit.requests import PlacementRequest
 
 
 def is_infeasible(request: PlacementRequest) -> bool:
     """Whether it is too large for a limit, or for the cluster with every node in service."""
-    queue = request.table.state.queues[request.job.queue]
-    return bool(never_allowed(queue, request.job, request.demand)) or not request.could_ever_fit()
+    return bool(never_granted(request)) or not request.could_ever_fit()
 
 
 def needs_unready_node(request: PlacementRequest) -> bool:

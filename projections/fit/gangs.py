@@ -9,6 +9,7 @@ import numpy as np
 
 from allotd.events.hostlists import natural
 from allotd.projections.constraints.labels import NodeMask
+from allotd.projections.fit.backtracking import Backtracker
 from allotd.projections.fit.best_fit import best_fit, left_over, pick_devices
 from allotd.projections.fit.device_groups import is_split, regrouped, unsplit
 from allotd.projections.fit.node_table import Location, NodeTable
@@ -32,6 +33,7 @@ digest, so they can't go stale.
 _BULK_TASKS = 256
 _EFFORT_PER_CHOICE = 5
 _SEARCH_EFFORT = 3000
+_BACKTRACKING_EFFORT = 2000
 _DEAD_ENDS_KEPT = 200_000
 
 
@@ -53,7 +55,7 @@ def bind_now(
     A costly search stops `unfinished`. The next one skips the domains in `dead_ends`.
     """
     table = request.table
-    if len(request.parts) == request.size == 1 and not request.gang_constraints:
+    if len(request.parts) == request.size == 1 and not request.follows_peers:
         group, task_class, _, _ = request.parts[0]
         allowed = table.allowed(task_class.node_constraints)
         passing = request.passing(task_class)
@@ -74,18 +76,46 @@ def bind_now(
         if request.wasted > _SEARCH_EFFORT:
             # What rules have ruled out is no dead end, so another search would only repeat this.
             request.unfinished = not request.kept_out
-            break
+            return None
         for chooser in choosers:
             if bindings := try_binding(
                 request, _finder(table, chooser, request.size > _BULK_TASKS), domain
             ):
                 return bindings
             table.rollback(savepoint)
-        if digest is not None and not request.kept_out:
-            if len(dead_ends) > _DEAD_ENDS_KEPT:
-                del dead_ends[next(iter(dead_ends))]
-            dead_ends[digest] = None
+        if digest is not None:
+            _note_dead_end(request, dead_ends, digest)
+    if request.size > 1 and len({part.task_class for part in request.parts}) > 1:
+        digest = _digest(request, None, None)
+        if digest not in dead_ends:
+            if bindings := bind_by_backtracking(request, {}):
+                return bindings
+            _note_dead_end(request, dead_ends, digest)
     return None
+
+
+def bind_by_backtracking(request: PlacementRequest, headroom: Totals) -> list[Binding] | None:
+    """As `bind_now`, and within a quota's `headroom`. It gives up after a fixed effort."""
+    savepoint, until = request.table.savepoint(), request.wasted + _BACKTRACKING_EFFORT
+    for domain in _domains_to_try(request):
+        find = Backtracker(request, headroom)
+        request.wasted += _EFFORT_PER_CHOICE * len(request.parts)
+        while not (bindings := try_binding(request, find, domain)):
+            request.table.rollback(savepoint)
+            if request.wasted > until:
+                return None
+            if not find.take_back():
+                break
+        else:
+            return bindings
+    return None
+
+
+def _note_dead_end(request: PlacementRequest, dead_ends: DeadEnds, digest: int) -> None:
+    if not request.kept_out:
+        if len(dead_ends) > _DEAD_ENDS_KEPT:
+            del dead_ends[next(iter(dead_ends))]
+        dead_ends[digest] = None
 
 
 def try_binding(
@@ -167,7 +197,7 @@ def _domains_to_try(request: PlacementRequest) -> Iterator[NodeMask | None]:
     near = (rule for p in parts if p.task_class.neighbours for rule in p.task_class.neighbours.near)
     rule = next(near, None) if request.size > 1 else None
     for domain in map(request.nodes_of, _tightest_first(request)):
-        if table.state.config.topology and request.size > 1:
+        if request.keeps_close:
             yield from closest_first(request, domain)
         yield domain
         if rule:
@@ -189,11 +219,14 @@ def _tightest_first(request: PlacementRequest) -> list[int]:
     return tightest
 
 
-def _digest(request: PlacementRequest, domain: NodeMask | None, choose: Chooser) -> int:
+def _digest(request: PlacementRequest, domain: NodeMask | None, choose: Chooser | None) -> int:
+    """Without `choose`, it is that of the search by backtracking."""
     table = request.table
     rows = np.arange(len(table)) if domain is None else np.flatnonzero(domain)
     room = rows.tobytes(), table.free[:, rows].tobytes(), table.devices[rows].tobytes()
-    return hash((request.job.seq, request.size, table.layout, choose is best_fit, *room))
+    return hash(
+        (request.job.seq, request.size, table.layout, choose is None, choose is best_fit, *room)
+    )
 
 
 def _take_location(

@@ -10,6 +10,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.devices import spread
 from allotd.projections.state.jobs import ReservedRoom
 from allotd.projections.state.nodes import Node
+from allotd.projections.state.whole_nodes import whole_node
 
 # Reports can overcommit a node by more than an int64 holds.
 _FLOOR = -(2**61)
@@ -46,6 +47,8 @@ class LiveTable(NodeTable):
         self._changes = state.watch_nodes()
         self._stale: dict[str, None] = {}
         self._reserved_by: dict[str, ReservedRoom] = {}
+        self._reduced: set[int] = set()
+        """The rows where `whole` may be less than the capacity."""
         self._described: list[_Description | None] = []
 
     @property
@@ -117,6 +120,7 @@ class LiveTable(NodeTable):
         devices = max(most_gpus - self.devices.shape[1], 0)
         if rows or columns or devices:
             self.capacity = np.pad(self.capacity, ((0, columns), (0, rows)))
+            self.whole = np.pad(self.whole, ((0, columns), (0, rows)))
             self.free = np.pad(self.free, ((0, columns), (0, rows)))
             self.devices = np.pad(self.devices, ((0, rows), (0, devices)))
             self.exists, self.ready = np.pad(self.exists, (0, rows)), np.pad(self.ready, (0, rows))
@@ -140,11 +144,23 @@ class LiveTable(NodeTable):
             self.unhealthy[row] = unhealthy
         capacity = [node.max_tasks, gpus, min(gpus, 1) * WHOLE_GPU, 0, ALL_SHARES]
         self.capacity[:, row] = capacity + [node.capacity.get(name, 0) for name in self.columns]
+        self._reduced.add(row)
+
+    def _measure_whole(self, node: Node, row: int) -> None:
+        left = whole_node(node)[0]
+        whole = [left.get(name, 0) for name in self.columns]
+        if whole != self.whole[GPU:, row].tolist():
+            self.whole[GPU:, row] = whole
+            self.grants += 1
+        is_reduced = node.occupied or row in self.unhealthy
+        (self._reduced.add if is_reduced else self._reduced.discard)(row)
 
     def _recount(self, node: Node) -> bool:
         """Returns whether any of its free room has grown."""
         row, slots = self.rows[node.id], self.reserved.get(self.rows[node.id], ())
         capacity, allocated, occupied = node.capacity.units, node.allocated, node.occupied
+        if occupied or row in self._reduced:
+            self._measure_whole(node, row)
         left, columns = [0] * len(self.columns), self.columns
         for amounts, sign in ((capacity, 1), (allocated, -1), (occupied, -1)):
             for name, units in amounts.items():

@@ -47,6 +47,10 @@ class NodeTable:
         self.columns = {"gpu": GPU, "cpu": CPU, "memory": MEMORY}
         self.capacity: Ints = np.zeros((MEMORY + 1, 0), np.int64)
         self.free: Ints = self.capacity.copy()
+        self.whole: Ints = self.capacity.copy()
+        """What an exclusive task would be granted: all but foreign work and unhealthy GPUs."""
+        self.grants = 0
+        """Rises whenever `whole` changes."""
         self.devices: Ints = np.zeros((0, 1), np.int64)
         self.exists: NodeMask = np.zeros(0, np.bool_)
         self.ready: NodeMask = self.exists.copy()

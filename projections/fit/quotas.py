@@ -14,12 +14,19 @@ def breach(queue: Queue, job: Job, demand: Totals, *, reserved: bool = True) -> 
     With `reserved`, room that is reserved for other jobs counts as used.
     """
     for quota in queue.quotas_on(job):
-        used = quota.usage.allocated
-        if reserved and quota.usage.reserved:
-            used = total([used, _reserved_for_others(quota, job)])
+        used = _used(quota, job) if reserved else quota.usage.allocated
         if found := quota.breach(used, job, demand):
             return found
     return None
+
+
+def headroom(queue: Queue, job: Job) -> Totals:
+    """The least that any quota leaves the job of each resource that it limits."""
+    least: Totals = {}
+    for quota in queue.quotas_on(job):
+        for name, left in quota.headroom(_used(quota, job)).items():
+            least[name] = min(least.get(name, left), left)
+    return least
 
 
 def never_allowed(queue: Queue, job: Job, demand: Totals) -> Breach | None:
@@ -39,6 +46,15 @@ def quota_key(queue: Queue | None, job: Job) -> Hashable:
 def has_fixed_cost(queue: Queue, job: Job) -> bool:
     """Whether a quota counts something of the job other than the resources that it asks for."""
     return any(quota.usage.cost(job, {}) for quota in queue.quotas_on(job))
+
+
+def _used(quota: Quota, job: Job) -> Amounts:
+    usage = quota.usage
+    return (
+        total([usage.allocated, _reserved_for_others(quota, job)])
+        if usage.reserved
+        else usage.allocated
+    )
 
 
 def _reserved_for_others(quota: Quota, job: Job) -> Amounts:

@@ -78,6 +78,16 @@ class PlacementRequest:
     def is_exclusive(self) -> bool:
         return any(part.task_class.resources.exclusive for part in self.parts)
 
+    @property
+    def keeps_close(self) -> bool:
+        """Whether the config's `topology` bears on it: it is a gang, or a task that joins one."""
+        return bool(self.table.state.config.topology) and self.job.is_gang
+
+    @property
+    def follows_peers(self) -> bool:
+        """Whether it matters where the job's other tasks are."""
+        return bool(self.gang_constraints) or self.keeps_close
+
     @cached_property
     def peers(self) -> JobPeers:
         return JobPeers(self.table, self.job)

@@ -74,6 +74,9 @@ class ScratchTable(NodeTable):
             self.free[TASKS, rows] = tasks
             self.versions[rows] = self._next_version()
 
+    def changed_rows(self) -> list[int]:
+        return [*{row: None for row, _, _ in self._journal}]
+
     def savepoint(self) -> int:
         return len(self._journal)
 

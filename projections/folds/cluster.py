@@ -46,6 +46,7 @@ def window_closed(state: State, record: Record[WindowClosed]) -> Applied:
 
 
 def token_issued(state: State, record: Record[TokenIssued]) -> Applied:
+    state.identities.issued(record)
     _forget(state, record.subject)
     state.tokens[record.subject] = state.tokens_by_hash[record.data.sha256] = record
     return "applied"
@@ -75,3 +76,4 @@ def log_restored(state: State, record: Record[LogRestored]) -> Applied:
 def _forget(state: State, name: str) -> None:
     if token := state.tokens.pop(name, None):
         state.tokens_by_hash.pop(token.data.sha256, None)
+        state.identities.revoked(token)

@@ -21,9 +21,12 @@ from allotd.projections.editions import Since
 from allotd.projections.folds import tasks
 from allotd.projections.folds.allocations import Fold, dismiss, find_or_add
 from allotd.projections.folds.dependencies import depend, release_dependants
+from allotd.projections.folds.priorities import first_standing, new_standing
+from allotd.projections.state.census import cluster_realm
 from allotd.projections.state.cluster import State
 from allotd.projections.state.disruptions import Disruptions
 from allotd.projections.state.footprints import excess_bytes
+from allotd.projections.state.identities import Identity, user_in
 from allotd.projections.state.jobs import NO_TASKS, Group, Job, ReservedRoom
 from allotd.projections.state.queues import default_time_limit
 from allotd.projections.state.totals import add, total
@@ -33,6 +36,7 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
     if record.subject in state.jobs:
         return "superseded"
     job = state.jobs[record.subject] = _new_job(state, record)
+    state.job_order.add(job)
     state.job_counts[job.status] += 1
     state.footprints.count_unfinished(job.owner, job.excess_bytes, 1)
     state.footprints.count_unarchived(job.owner, job.excess_bytes, 1)
@@ -55,14 +59,14 @@ def updated(state: State, job: Job, record: Record[JobUpdated]) -> None:
         job.held_for = None
     state.update_job(
         job,
-        job.priority if change.priority is None else change.priority,
+        new_standing(state, job, record),
         job.time_limit if change.time_limit is None else float(change.time_limit),
         job.held if change.held is None else change.held,
     )
 
 
 def held(state: State, job: Job, record: Record[decisions.JobHeld]) -> None:
-    state.update_job(job, job.priority, job.time_limit, held=True)
+    state.update_job(job, job.standing, job.time_limit, held=True)
     # Releasing a job resets its count of disruptions.
     job.held_for, job.disruptions = record.data.cause, Disruptions()
 
@@ -204,6 +208,7 @@ def archived(state: State, record: Record[decisions.JobArchived]) -> Applied:
     state.footprints.count_unarchived(job.owner, job.excess_bytes, -1)
     add(state.attachments, dict.fromkeys(job.spec.attachments(), 1), -1)
     del state.jobs[job.id]
+    state.job_order.tidy(state.jobs)
     return "applied"
 
 
@@ -214,37 +219,53 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         groups[name] = Group(name, task, NO_TASKS.copy(), task.all_indices.none)
         count += task.count
         least += task.min_available
-    queue = state.queues.get(spec.queue)
+    queue, identity = state.queues.get(spec.queue), state.identities.of_job(record)
+    standing = first_standing(state, record)
     not_before = spec.not_before.instant(record.recorded) if spec.not_before else 0
     is_admins = (
         token.data.role == "admin"
         if token
         else state.edition < Since.JOB_WITHOUT_TOKEN_IS_NO_ADMINS
     )
-    return Job(
+    job = Job(
         id=record.subject,
         submission=record,
-        user=spec.user or (token.data.user if token else None),
+        user=user_in(identity),
         by_admin=is_admins and not record.job_token,
+        identity=identity,
+        realm=_realm(state, record, identity),
         groups=groups,
         total=count,
         minimum=count if spec.min_available == "all" else max(spec.min_available, least),
-        priority=spec.priority,
+        standing=standing,
+        priority=standing.shared,
         time_limit=float(spec.time_limit or (default_time_limit(queue) if queue else math.inf)),
         held=spec.held,
         counts=NO_TASKS.copy(),
         queued_at=max(record.recorded, not_before),
         not_before=not_before,
-        token_seq=token.seq if token else 0,
-        host_user=_host_user(state, record.job_token) if record.job_token else None,
         excess_bytes=excess_bytes(spec),
     )
+    if record.job_token:
+        _inherit(state, job, record.job_token)
+    elif token and is_admins and job.user is None:
+        job.admin_token = token.seq
+    return job
 
 
-def _host_user(state: State, allocation_id: str) -> str | None:
-    allocation = state.allocations.get(allocation_id)
-    node = state.nodes.get(allocation.node or "") if allocation else None
-    return node.labels.get(ONLY_USER_LABEL) if node else None
+def _realm(state: State, record: Record[JobSubmitted], identity: Identity) -> str:
+    if pods := record.data.pods:
+        return cluster_realm(pods.cluster)
+    return identity if state.edition >= Since.RULES_SEE_A_USERS_TASKS else record.principal
+
+
+def _inherit(state: State, job: Job, submitter: str) -> None:
+    """Whoever controls a node can use its job tokens, so special rights hold only there."""
+    allocation, parent = state.allocations.get(submitter), state.job_of(submitter)
+    if node := state.nodes.get(allocation.node or "") if allocation else None:
+        job.host_node, job.host_user = node.id, node.labels.get(ONLY_USER_LABEL)
+        if parent and parent.host_node in (None, node.id):
+            job.admin_token = parent.admin_token
 
 
 def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, time: float) -> None:

@@ -15,8 +15,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.stops import awaits_end
 
-# An agent that is this many signals behind misses the oldest.
-_SIGNALS_KEPT = 16
+_SIGNALS_KEPT_APART = 16
 
 
 def cancelled(state: State, job: Job, record: Record[commands.JobCancelled]) -> None:
@@ -117,6 +116,9 @@ def _attempts(state: State, job: Job, command: commands.TasksCommand) -> Iterato
 
 
 def _signal(state: State, allocation: Allocation, signal: SignalName, to: Audience) -> None:
+    """Of older orders, the last of each kind stands for its like, as a pending Unix signal does."""
     orders = (*allocation.signals, SignalOrder(state.numbering.of(state.seq), signal, to))
-    allocation.signals = orders[-_SIGNALS_KEPT:]
+    last = {(order.signal, order.to): order for order in orders}
+    older, newer = orders[:-_SIGNALS_KEPT_APART], orders[-_SIGNALS_KEPT_APART:]
+    allocation.signals = (*(each for each in older if last[each.signal, each.to] is each), *newer)
     state.recompute_allocation(allocation)

@@ -111,7 +111,8 @@ class Meter:
             self._count(timeline, 1)
         match record.data:
             case JobSubmitted() as job:
-                user = job.user or self._users.get(record.principal) or record.principal
+                user = job.user or record.as_user or self._users.get(record.principal)
+                user = user or record.principal
                 self.accounts.setdefault(subject, (job.queue, user))
             case AllocationArchived(final=True):
                 self._close_if_done(subject)

@@ -16,11 +16,14 @@ from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.census import Census, Profile, cluster_realm, profile_of
 from allotd.projections.state.footprints import Footprints
+from allotd.projections.state.identities import Identities
+from allotd.projections.state.job_order import JobOrder
 from allotd.projections.state.jobs import Group, Job, ReservedRoom
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.numbering import Numbering
 from allotd.projections.state.parking import Parking
+from allotd.projections.state.priorities import Standing
 from allotd.projections.state.queues import build_queues
 from allotd.projections.state.recent_use import RecentUse
 from allotd.projections.state.totals import Totals, add, minus
@@ -58,6 +61,7 @@ class State:
         """The last config that the daemon loaded from a file."""
         self.tokens: dict[str, Record[TokenIssued]] = {}
         self.tokens_by_hash: dict[str, Record[TokenIssued]] = {}
+        self.identities = Identities()
 
         self.job_tokens: dict[str, str] = {}
         """The allocation of each job token, by its SHA-256."""
@@ -68,6 +72,7 @@ class State:
         self.removed_nodes: dict[str, Node] = {}
         self.allocations: dict[str, Allocation] = {}
         self.jobs: dict[str, Job] = {}
+        self.job_order = JobOrder()
         self.queues = build_queues(self.config)
         self.dropped_queues: set[str] = set()
         """Finished jobs may still name these, and be charged to them if they come back."""
@@ -120,6 +125,10 @@ class State:
 
     def attempts_of(self, job: str) -> list[Allocation]:
         return list(self.attempts.get(job, {}).values())
+
+    def job_of(self, allocation: str) -> Job | None:
+        found = self.allocations.get(allocation)
+        return self.jobs.get(found.job or "") if found else None
 
     def count_node(self, node: Node, sign: int) -> None:
         self.node_counts[node.status] += sign
@@ -224,16 +233,17 @@ class State:
             self.reserving.pop(job.id, None)
         self.recompute_job(job)
 
-    def update_job(self, job: Job, priority: int, time_limit: float, held: bool) -> None:
+    def update_job(self, job: Job, standing: Standing, time_limit: float, held: bool) -> None:
         """This costs the same however many tasks the job has."""
-        if job.id in self.attempts and (priority, time_limit) != (job.priority, job.time_limit):
+        if job.id in self.attempts and (standing, time_limit) != (job.standing, job.time_limit):
             for changes in self._work_watchers:
                 changes.updated[job.id] = None
         queue = self.queues.get(job.queue)
         self._commit(job, -1)
         if queue and job.active:
             queue.charge(job, job.allocated, -1)
-        job.priority, job.time_limit, job.held = priority, time_limit, held
+        job.standing, job.priority = standing, standing.shared
+        job.time_limit, job.held = time_limit, held
         job.committed = job.derive_commitment()
         self._commit(job, 1)
         if queue and job.active:

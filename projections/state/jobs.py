@@ -12,9 +12,11 @@ from allotd.events.indices import Indices, Subset
 from allotd.events.quantities import Resources, WholeNode
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation, AttemptState
-from allotd.projections.state.census import Profile, cluster_realm, profile_of
+from allotd.projections.state.census import Profile, profile_of
 from allotd.projections.state.disruptions import Disruptions, TaskKey
+from allotd.projections.state.identities import Identity
 from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.state.priorities import Standing
 from allotd.projections.state.totals import Totals, add, total
 
 NO_TASKS: dict[AttemptState, int] = dict.fromkeys(get_args(AttemptState), 0)
@@ -92,10 +94,15 @@ class Job(Struct, gc=False):
     user: str | None
     """The Unix user that the submitter's token names, or that an admin submitted it for."""
     by_admin: bool
+    identity: Identity
+    realm: str
+    """Its rules about other tasks see those of the same realm."""
     groups: dict[str, Group]
     total: int
     minimum: int
+    standing: Standing
     priority: int
+    """What its standing counts for against other users' jobs."""
     time_limit: float
     held: bool
     counts: dict[AttemptState, int]
@@ -150,8 +157,10 @@ class Job(Struct, gc=False):
     """By each task of an array."""
     timeouts: dict[TaskKey, int] = {}
     """How often each task was requeued at its time limit."""
-    token_seq: int = 0
-    """The `seq` at which its owner's token was issued. Its job tokens end with that one."""
+    admin_token: int | None = None
+    """The `seq` that issued the admin's token behind it, if that names no user."""
+    host_node: str | None = None
+    """Where the job that submitted this one runs. Its `admin_token` counts only there."""
     host_user: str | None = None
     """The user of the private node where the job that submitted this one runs."""
     outcome: JobOutcome | None = None
@@ -199,8 +208,7 @@ class Job(Struct, gc=False):
         """Rules don't see a task that has neither labels nor rules."""
         if not (task.labels or task.apart or task.near or task.spread):
             return None
-        realm = cluster_realm(self.cluster) if self.cluster else self.owner
-        return profile_of(realm, task.labels or {}, task.apart)
+        return profile_of(self.realm, task.labels or {}, task.apart)
 
     @property
     def nomination(self) -> ReservedRoom | None:

@@ -164,7 +164,10 @@ class JobDetails(Struct):
 
 
 class JobView(Struct):
-    """`owner` is the token that submitted the job, and `user` the Unix user that it names."""
+    """`owner` is the token that submitted the job, and `user` the Unix user that it names.
+
+    It belongs to each caller with the same `identity`.
+    """
 
     id: str
     queue: str
@@ -210,6 +213,9 @@ class JobView(Struct):
     max_per_node: int | None = None
     preempts: bool = True
     pods: Pods | None = None
+    identity: str = ""
+    nice: int = 0
+    """It has been taken off the `priority` that is shown."""
     details: JobDetails | UnsetType = UNSET
 
 
@@ -255,6 +261,14 @@ class TokenView(Struct):
     user: str | None
     issued: datetime
     cluster: str | None = None
+
+
+class RevokedToken(TokenView):
+    """If it was its owner's last, the counts are of their jobs that go on. `examples` run."""
+
+    running: int = 0
+    waiting: int = 0
+    examples: tuple[str, ...] = ()
 
 
 class NearestMiss(Struct):

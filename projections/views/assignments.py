@@ -79,6 +79,8 @@ class Assignment(Struct, frozen=True):
     restarts: int = 0
     stopping: Stopping | None = None
     signals: tuple[SignalOrder, ...] = ()
+    admin_token: int | None = None
+    """The `seq` that issued that admin's token, if it names no user."""
 
 
 class OutputRead(Struct, frozen=True):
@@ -88,6 +90,7 @@ class OutputRead(Struct, frozen=True):
     allocation: str
     offset: int
     wait: float
+    paces: bool = False
 
 
 class StreamRequest(Struct, frozen=True):
@@ -220,6 +223,7 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         restarts=allocation.restarts,
         stopping=_stopping(state, job, allocation) if job else None,
         signals=allocation.signals,
+        admin_token=job.admin_token if job and job.host_node in (None, allocation.node) else None,
     )
 
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime
 from typing import Any, get_args
 
+from msgspec.structs import asdict
+
 from allotd.events.commands import Dependency, JobSubmitted
 from allotd.events.decisions import AllocationArchived, AllocationPreempted, TokenIssued
 from allotd.events.facts import AGENT_VERSION_LABEL, AllocationEnded, is_earlier_protocol
@@ -24,6 +26,7 @@ from allotd.projections.state.parking import Awaited
 from allotd.projections.state.totals import minus
 from allotd.projections.state.windows import Window
 
+_EXAMPLES = 5
 _AS_SUBMITTED = (
     *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
     *("max_per_node", "preempts", "pods"),
@@ -155,7 +158,8 @@ def job_view(state: State, job: Job) -> views.JobView:
             cancelled,
         ),
         failures=job.failures,
-        priority=job.priority,
+        priority=job.standing.own,
+        nice=job.standing.nice,
         time_limit=_finite(job.time_limit),
         held=job.held,
         started=_time(min((allocation.started for allocation in attempts), default=None)),
@@ -173,6 +177,7 @@ def submitted_fields(state: State, submission: Record[JobSubmitted]) -> dict[str
         "id": submission.subject,
         "number": state.numbering.of(submission.seq),
         "owner": submission.principal,
+        "identity": state.identities.of_job(submission),
         "submitted": to_datetime(submission.time),
         "annotations": spec.annotations or {},
         "not_before": spec.not_before and to_datetime(spec.not_before.instant(submission.recorded)),
@@ -220,6 +225,19 @@ def token_view(token: Record[TokenIssued]) -> views.TokenView:
         issued.user,
         to_datetime(token.time),
         issued.cluster,
+    )
+
+
+def revoked_token_view(state: State, token: Record[TokenIssued]) -> views.RevokedToken:
+    identity = state.identities.of_token(token)
+    is_last = not state.identities.tokens_of(identity)
+    left = [j for j in state.jobs.values() if is_last and j.identity == identity and not j.outcome]
+    running = [job.id for job in left if job.active]
+    return views.RevokedToken(
+        **asdict(token_view(token)),
+        running=len(running),
+        waiting=len(left) - len(running),
+        examples=tuple(running[:_EXAMPLES]),
     )
 
 

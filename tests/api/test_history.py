@@ -120,6 +120,31 @@ async def test_an_end_that_overtook_its_report_is_told(cluster):
     ]
 
 
+@pytest.mark.parametrize("is_archived", [False, True])
+async def test_a_past_event_names_the_node_that_its_allocation_was_on(tmp_path, is_archived):
+    last = {"status": "succeeded", "resources": {}, "node": "n3", "job": "j", "index": 0}
+    log = [
+        at(0, "config.changed", "cluster", actions=[], retention="never"),
+        *(registered(0, name) for name in ("n1", "n2", "n3")),
+        submitted(1, "j"),
+        placed(1, "j", {"a": "n1"}, cpu=1),
+        at(2, "allocation.status", "a", status="starting"),
+        reported(3, "a", "n2", cpu=1),
+        reported(5, "a", "n3", cpu=1),
+        at(4, "allocation.status", "a", status="running"),
+        ended(6, "a"),
+        *[at(7, "allocation.archived", "a", **last)] * is_archived,
+    ]
+    store = await open_store(tmp_path / "data")
+    await store.append([Entry.of(encode_record(record)) for record in logged(log)])
+    await store.close()
+    async with Cluster(tmp_path / "data") as cluster:
+        for route in ("/v1/history", path("history", "a")):
+            lines = [line for line in await cluster.items(route) if line["subject"] == "a"][:5]
+            nodes = [[e["id"] for e in line["related"] if e["kind"] == "node"] for line in lines]
+            assert nodes == [["n1"], ["n2"], ["n3"], ["n2"], ["n3"]]
+
+
 async def test_env_is_shown_only_to_those_who_may_see_it(cluster):
     roles = {"ada": "submitter", "bob": "submitter", "eye": "viewer", "audit": "auditor"}
     tokens = {name: await cluster.issue(name, role) for name, role in roles.items()}

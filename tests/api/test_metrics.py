@@ -10,7 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.api import metrics
-from tests.harness import config, event, job, node, report, stamp
+from tests.harness import config, eager, event, job, node, report, stamp
 from tests.outside import IN_CI
 
 ALERTS = Path(__file__).parents[2] / "docs" / "alerts.yaml"
@@ -35,7 +35,7 @@ async def scrape(cluster):
 
 async def test_metrics_follow_the_cluster(cluster):
     await cluster.step(
-        config(preemption_delay=0, queues=[{"name": "a", "max": {"cpu": 6}}]),
+        eager(queues=[{"name": "a", "max": {"cpu": 6}}]),
         node("n1", cpu=4),
         node("n2", cpu=1),
         {**report("late", "n2", {"cpu": 1.5}), "time": stamp(cluster.clock() - 120)},

@@ -175,7 +175,7 @@ async def test_env_is_shown_only_to_admins_auditors_and_the_owner(cluster, key):
 
 async def test_tokens_are_listed_checked_and_revoked(cluster):
     secret = await cluster.issue("ana", "submitter", user="ana")
-    me = {"name": "ana", "role": "submitter", "node": None, "user": "ana"}
+    me = {"name": "ana", "role": "submitter", "node": None, "user": "ana", "identity": "user/ana"}
     assert await cluster.get("/v1/whoami", token=secret) == me
     assert [token["name"] for token in await cluster.items("/v1/tokens", limit=1)] == [
         "admin",

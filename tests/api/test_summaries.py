@@ -7,7 +7,7 @@ from itertools import pairwise
 from allotd.api.http import response_cache
 from allotd.projections.explain import reasons
 from allotd.projections.history.trend import STEPS
-from tests.harness import config, event, job, node, path, report
+from tests.harness import config, eager, event, job, node, path, report
 
 
 async def test_the_node_map_and_what_needs_a_look(cluster):
@@ -115,7 +115,7 @@ async def test_waiting_jobs_are_counted_by_the_reason_that_each_would_give(clust
 
 
 async def test_the_summary_names_the_latest_evictions_and_a_shortage_on_one_gpu(cluster):
-    await cluster.step(config(preemption_delay=0), node("n1", cpu=1, gpu=2), job("low", {"cpu": 1}))
+    await cluster.step(eager(), node("n1", cpu=1, gpu=2), job("low", {"cpu": 1}))
     shares = (report(id, "n1", {"gpu": 0.75}, devices=[0]) for id in "ab")
     await cluster.step(job("high", {"cpu": 1}, priority=1), *shares)
     summary = await cluster.get("/v1/summary")

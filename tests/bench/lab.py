@@ -14,7 +14,7 @@ from allotd.projections.views.streams import Closed, Open, Resize
 from tests.agents import AgentProcess, allotd, environment, public_folder, reaches, shell_job
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import timed, writes_during
-from tests.harness import config, event, node, until
+from tests.harness import eager, event, node, until
 from tests.outside import CLIENTS
 from tests.processes import Server
 
@@ -114,7 +114,7 @@ async def main(quick):
             AgentProcess(server, folder, "a", "--cpu", "4"),
             AgentProcess(server, folder, "b", "--cpu", "4"),
         ):
-            await server.post(config(preemption_delay=0), node("n0"), shell_job("j", "sleep 600"))
+            await server.post(eager(), node("n0"), shell_job("j", "sleep 600"))
             (task,) = await reaches(server, "j", "running")
             await echo(server, client, task["id"], 100 if quick else 1000)
             await throughput(server, client, task["id"], 10**8 if quick else 2 * 10**9)

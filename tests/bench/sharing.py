@@ -13,7 +13,7 @@ import uvloop
 
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import bodies, reads_during, send
-from tests.harness import config, event, job, node, path, until
+from tests.harness import EVERY_RULE, config, event, job, node, path, until
 from tests.processes import Server
 
 QUEUES = 100
@@ -32,7 +32,7 @@ async def fill(server, nodes, waiting):
     """Delays are cut to a second, so that every action is at work when measuring starts."""
     random, queues = Random(0), [{"name": f"q{number}"} for number in range(QUEUES)]
     machines = [node(f"n{number}", cpu=96, memory="384Gi", gpu=8) for number in range(nodes)]
-    rules = config(queues=queues, preemption_delay=1, reserve_after=1)
+    rules = config(queues=queues, evict_for=EVERY_RULE, preemption_delay=1, reserve_after=1)
     began = time.perf_counter()
     for events in [[rules, *machines], jobs("r", nodes * TASKS_PER_NODE, random)]:
         await send(server, bodies(events, 1000), clients=1)

@@ -71,8 +71,8 @@ async def test_a_full_disk_refuses_writes_serves_reads_and_recovers(request, fol
 
 async def test_a_damaged_log_stops_the_start_and_its_advice_works(server, tmp_path):
     await server.post(*(node(f"n{n}") for n in range(500)))
-    await server.settle()
-    checkpoint = (await server.request("GET", "/v1/checkpoint")).body
+    export = f"/v1/export?until={(await server.settle())['seq']}"
+    records = (await server.request("GET", export)).body
     await allotd("log", "backup", tmp_path / "backup", "--data", server.data)
     assert await server.stop() == 0
     log = server.data / LOG_FILE
@@ -90,4 +90,4 @@ async def test_a_damaged_log_stops_the_start_and_its_advice_works(server, tmp_pa
     restored = await allotd("log", "restore", tmp_path / "backup", "--data", server.data)
     assert restored.returncode == 0, restored.stderr
     await server.start()
-    assert (await server.request("GET", "/v1/checkpoint")).body == checkpoint
+    assert (await server.request("GET", export)).body == records

@@ -2,6 +2,7 @@
 
 from allotd.events import codec
 from allotd.events.facts import NodeRegistered
+from tests.harness import EVERY_RULE
 
 NEVER_FITS = "never-fits"
 _QUEUES = ["default", "ops", "lab", "lab.a", "lab.b"]
@@ -32,6 +33,7 @@ def config(random):
     return {
         "actions": actions,
         "placement": random.choice(["lookahead", "binpack", "spread"]),
+        "evict_for": random.sample(EVERY_RULE, random.choice([1, 3, 3])),
         "preemption_delay": random.choice([0, 3, 10]),
         "reserve_after": random.choice([0, 8, 20, 300]),
         "node_timeout": random.choice([15, 30]),

@@ -146,7 +146,7 @@ async def test_a_folder_that_cannot_be_sent_is_refused_before_anything_is(lab, l
 
 async def test_uploads_are_bounded_and_unused_ones_expire(cluster, monkeypatch):
     monkeypatch.setattr(limits, "ATTACHMENT_BYTES", 100)
-    monkeypatch.setattr(limits, "ATTACHMENT_BYTES_PER_TOKEN", 250)
+    monkeypatch.setattr(limits, "ATTACHMENT_BYTES_PER_OWNER", 250)
     needed = await upload(cluster, b"a" * 100)
     await upload(cluster, b"b" * 100)
     for size, status in ((101, 413), (100, 429)):

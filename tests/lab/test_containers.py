@@ -1,7 +1,10 @@
 """Data, code and shells in containers, with a real podman."""
 
 import asyncio
+import os
+import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -93,3 +96,35 @@ async def test_a_containers_processes_are_known_by_their_cgroup(lab, data):
     await until(lambda: sensor.measure({-1: run}, {-1: id}, whole=False).tasks["a"]["cpu"])
     await lab("cancel", "j")
     await until(lambda: not lab.cluster.state.jobs["j"].active, 60)
+
+
+async def test_a_folder_that_is_swapped_after_its_check_is_still_the_one_mounted(
+    lab, data, monkeypatch
+):
+    (data / "open/mine").mkdir()
+    (data / "open/mine/file").write_text("mine")
+    swap = f"mv {data}/open/mine {data}/open/moved; ln -s {data}/other {data}/open/mine"
+    (engine := lab.folder / "bin/podman").parent.mkdir()
+    real = shutil.which("podman")
+    engine.write_text(f'#!/bin/sh\n[ "$1" != run ] || {{ {swap}; }}\nexec {real} "$@"')
+    engine.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{engine.parent}:{os.environ['PATH']}")
+    flags = "--engine", "podman", "--allow-mount", data / "open", "--ignore-foreign"
+    await lab.agent("n2", *flags, "--label", "slow=yes", quiet=False)
+    mount = "--mount", f"{data}/open/mine:/in", "--select", "slow=yes"
+    assert await lab("run", *IN_CONTAINER, *mount, "cat", "/in/file") == "mine"
+    assert (data / "open/mine").is_symlink()
+    mounts = await asyncio.to_thread(Path("/proc/self/mountinfo").read_text)
+    assert f"{data}/open" not in mounts
+
+
+async def test_docker_is_given_no_proxies_to_pass_on(lab, monkeypatch):
+    """The stand-in prints the config that docker would read."""
+    (own := lab.folder / "docker").mkdir()
+    (own / "config.json").write_text('{"auths": {}, "Proxies": {"default": {"httpProxy": "hush"}}}')
+    (own / "docker").write_text('#!/bin/sh\n[ "$1" != run ] || cat "$DOCKER_CONFIG/config.json"')
+    (own / "docker").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{own}:{os.environ['PATH']}")
+    monkeypatch.setenv("DOCKER_CONFIG", str(own))
+    await lab.agent("n1", "--engine", "docker", "--ignore-foreign", quiet=False)
+    assert await lab("run", "--image", "debian", "true") == '{"auths":{}}'

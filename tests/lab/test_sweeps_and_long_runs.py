@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.agents import reaches, waiting_for
-from tests.harness import config, until
+from tests.harness import config, eager, until
 
 TRIAL = """case $ALLOTD_TASK_INDEX in
     7|500|999) echo loading; echo "nan in trial $ALLOTD_TASK_INDEX" >&2; exit 3;;
@@ -58,7 +58,7 @@ async def test_a_run_is_warned_saves_and_goes_on_in_the_next_slice(lab, public):
 
 async def test_an_evicted_run_is_warned_and_has_a_grace_of_its_own(lab, public):
     await lab.agent("n1", "--grace", "0.01s")
-    await lab.cluster.step(config(preemption_delay=0))
+    await lab.cluster.step(eager())
     flags = ("--cpu", "32", "--warning", "USR1@5m:main", "--grace", "4s")
     await lab("run", "-d", "--name", "long", *flags, "sh", "-c", training(public))
     checkpoint = public / "checkpoint"

@@ -6,8 +6,10 @@ import signal
 
 import pytest
 
+from allotd.daemon.agent import folder
 from tests.agents import AgentProcess
 from tests.lab.commands import slurm, started
+from tests.processes import ALLOTD
 
 MIB = 2**20
 
@@ -50,3 +52,31 @@ async def test_errors_and_the_exit_code_wait_for_a_reader_over_a_restart(server,
         lines = (first + await srun.stderr.read()).decode().splitlines()
         assert await srun.wait() == 3
     assert [line for line in lines if line.isdecimal()] == list(map(str, range(1, 400_001)))
+
+
+async def test_run_gives_a_slow_reader_every_byte(server, agent):
+    size = 40 * MIB
+    async with started(server, ALLOTD, "run", "head", "-c", str(size), "/dev/zero") as run:
+        first = await run.stdout.readexactly(MIB)
+        await restart("agent", server, agent)
+        rest, errors = await run.communicate()
+    assert (len(first + rest), run.returncode) == (size, 0), errors
+
+
+async def test_run_fails_if_its_node_keeps_too_little_to_give_every_byte(server, tmp_path):
+    async with (
+        AgentProcess(server, tmp_path / "agents", "n1", "--task-output", "100"),
+        started(server, ALLOTD, "run", "head", "-c", "4000", "/dev/zero") as run,
+    ):
+        out, errors = await run.communicate()
+    assert (len(out) < 4000, run.returncode) == (True, 1)
+    assert b"is missing here" in errors
+
+
+def test_output_that_a_full_disk_lost_is_a_gap_to_its_readers(tmp_path):
+    writer = folder.OutputWriter(tmp_path, MIB)
+    (tmp_path / "output.0").symlink_to("/dev/full")
+    writer.write(b"lost")
+    (tmp_path / "output.0").unlink()
+    writer.write(b"kept")
+    assert folder.read_output(tmp_path, 0, MIB) == (4, b"kept")

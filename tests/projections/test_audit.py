@@ -14,6 +14,7 @@ from tests.ledger import MIDNIGHT, at, ended, logged, registered, reported, subm
 
 CPU = {"cpu": 1}
 EDITION_2 = at(0, "rules.adopted", "cluster", edition=2)
+EDITION_3 = at(0, "rules.adopted", "cluster", edition=3)
 NODE = registered(0, "n1", cpu=8, gpu=2)
 
 
@@ -100,6 +101,10 @@ def priority(theirs):
     return *running("v", priority=theirs), *admitted("j", priority=5), evicting("v/0", "priority")
 
 
+def asked_for(rules):
+    return configured(evict_for=rules), *priority(0)
+
+
 def victim(spec):
     both = *running("v", **spec), *admitted("j", priority=5)
     return configured({"name": "a"}), *both, evicting("v/0", "priority")
@@ -176,6 +181,10 @@ def loan(time_limit):
     lent = time, "j", replace(placed, lenders=("big",)), by
     both = *admitted("big"), *admitted("j", time_limit=time_limit)
     return configured(reserve_after=0), *both, reserved, lent
+
+
+def restore(number):
+    return (at(1, "log.restored", "cluster", number=number),)
 
 
 def clock_step(seconds):
@@ -503,6 +512,10 @@ OF_PODS_AND_FLEETS = [
     (sparing, 1.06, 1.04, "is spared"),
     (end_of_pods, "succeeded", "failed", "have succeeded"),
 ]
+THIRD_EDITION = [
+    (restore, 1000, 1, "has been given out"),
+    (asked_for, ["priority"], ["guarantee"], "`evict_for` does not list priority"),
+]
 RULES = FIRST_EDITION + SECOND_EDITION + ONLY_SECOND_EDITION + OF_PODS_AND_FLEETS
 
 
@@ -524,9 +537,15 @@ def test_a_later_rule_does_not_hold_in_an_earlier_log(scene, illegal):
     assert faults(NODE, *scene(illegal)) == []
 
 
+@pytest.mark.parametrize(("scene", "legal", "illegal", "cause"), THIRD_EDITION)
+def test_a_rule_of_the_third_edition_holds_only_from_there(scene, legal, illegal, cause):
+    assert faults(EDITION_3, NODE, *scene(legal)) == faults(EDITION_2, NODE, *scene(illegal)) == []
+    assert cause in faults(EDITION_3, NODE, *scene(illegal))[0]
+
+
 def test_every_type_of_decision_has_a_check_and_an_illegal_example():
     decisions = {kind for kind in TYPES.values() if issubclass(kind, Decision)}
-    planted = {type(scene(illegal)[-1][2]) for scene, _, illegal, _ in RULES}
+    planted = {type(scene(illegal)[-1][2]) for scene, _, illegal, _ in RULES + THIRD_EDITION}
     assert decisions <= {kind for kind, row in EVENT_TYPES.items() if row.audits} == planted
 
 

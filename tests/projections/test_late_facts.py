@@ -3,7 +3,7 @@
 import pytest
 
 from tests.daemon.scheduling.helpers import active, ended, logged, status, stopping
-from tests.harness import config, event, job, node, path, report, stamp
+from tests.harness import config, eager, event, job, node, path, report, stamp
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ async def test_a_report_keeps_job_and_task_and_resets_the_rest(audited, at):
 
 
 async def test_nothing_new_goes_on_a_short_resource_and_nothing_is_evicted_for_it(audited):
-    await audited.step(config(preemption_delay=0), node("n1", cpu=4, memory=4))
+    await audited.step(eager(), node("n1", cpu=4, memory=4))
     await audited.step(job("running", {"cpu": 1, "memory": 1}))
     await audited.step(report("leak", "n1", {"memory": 9}))
     await audited.step(job("memory", {"memory": 1}, priority=9), job("cpu", {"cpu": 1}))
@@ -158,7 +158,7 @@ async def test_a_report_outranks_the_placement_however_old_it_is(audited, at):
 
 
 async def test_no_fact_undoes_a_decision_to_stop(audited):
-    await audited.step(config(preemption_delay=0), node("n1", cpu=4), job("low", {"cpu": 4}))
+    await audited.step(eager(), node("n1", cpu=4), job("low", {"cpu": 4}))
     await audited.step(job("high", {"cpu": 4}, priority=1))
     [victim] = await stopping(audited)
     await audited.step(report(victim["id"], "n1", {"cpu": 4}), progress(victim["id"], "running"))

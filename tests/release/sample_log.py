@@ -101,6 +101,7 @@ async def _setting_up(life):
     await life.token("c1", TokenIssued("agent", "1" * 64, node="c1"))
     await life.token("c1", TokenRevoked())
     timers = {"preemption_delay": 0, "reserve_after": "1m", "retention": "1h"}
+    timers["evict_for"] = ["guarantee", "priority"]
     await life.step(config(placement="binpack", queues=[LAB], **timers), node("c1", cpu=4))
 
 

@@ -18,6 +18,7 @@ IS_ROOT = os.getuid() == 0
 _GPU_NODE = ["--cpu=16", "--memory=125Gi", "--resource=gpu=4", "--label=gpu.model=a100"]
 _GPU_NODE += [f"--label={each}=true" for each in ("feature.ib", "feature.nvlink", "partition.gpu")]
 NODES = {"g1": _GPU_NODE, "g2": _GPU_NODE, "c1": ["--cpu=8", "--memory=32000Mi"]}
+CONFIG = "{evict_for: [priority], preemption_delay: 0, queues: [{name: default, max_priority: 9}]}"
 
 
 def until(condition, seconds=90):
@@ -44,7 +45,7 @@ class Allotd(Site):
         self.data, self._stack, self.agents = data, stack, {}
         self._network = _private_network(stack) if IS_ROOT else []
         self._listen = "127.0.0.1:0"
-        data.with_suffix(".yaml").write_text("preemption_delay: 0")
+        data.with_suffix(".yaml").write_text(CONFIG)
         self.start_daemon()
         stack.callback(kill_tasks, data)
         user = "nobody" if IS_ROOT else pwd.getpwuid(os.getuid()).pw_name

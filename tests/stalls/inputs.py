@@ -5,6 +5,8 @@ Each is a function of a scale, where 1 is the full size. It yields batches of ev
 
 from tests.harness import config, event, job, node
 
+_EVICTING = {"evict_for": ["priority"], "preemption_delay": 0}
+
 
 def submit(name, tasks, **spec):
     return event("job.submitted", name, {"tasks": tasks, **spec})
@@ -130,8 +132,8 @@ INPUTS = {
     "a job of 5,000 groups": a_job_of_many_groups,
     "a gang of 100,000 tasks": a_gang(100_000, 100),
     "a gang of 10,000 tasks on as many nodes": a_gang(10_000, 10_000),
-    "a gang of 10,000 that evicts an array": a_gang_that_takes_over(False, preemption_delay=0),
-    "a gang of 10,000 that evicts another": a_gang_that_takes_over(True, preemption_delay=0),
+    "a gang of 10,000 that evicts an array": a_gang_that_takes_over(False, **_EVICTING),
+    "a gang of 10,000 that evicts another": a_gang_that_takes_over(True, **_EVICTING),
     "a gang of 10,000 that reserves": a_gang_that_takes_over(False, reserve_after=0),
     "an array of 10,000, one task a node": an_array_with_one_task_a_node,
     "jobs that name 128,000 resources": jobs_that_name_many_resources,

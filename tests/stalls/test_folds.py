@@ -3,7 +3,7 @@
 import pytest
 
 from allotd.daemon.scheduling.cache import change_feed
-from tests.harness import config, event, job, node
+from tests.harness import eager, event, job, node
 from tests.rig import Rig
 from tests.stalls.meter import Meter
 
@@ -29,7 +29,7 @@ def test_updating_a_job_costs_the_same_however_many_tasks_it_runs(change):
 @pytest.mark.parametrize("tasks", [2, 100])
 def test_running_tasks_follow_a_new_priority(tasks):
     rig = running(tasks, priority=5)
-    rig.step(config(preemption_delay=0), job("other", {"cpu": 1}, priority=3))
+    rig.step(eager(), job("other", {"cpu": 1}, priority=3))
     assert not rig.active("stopping")
     rig.step(event("job.updated", "j", {"priority": 1}))
     assert len(rig.active("stopping")) == 1

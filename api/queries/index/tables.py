@@ -11,19 +11,22 @@ import msgspec
 from msgspec.structs import replace
 
 from allotd.events.commands import JobSubmitted
+from allotd.events.data import Data
 from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
 from allotd.events.record import Record
+from allotd.projections.history import node_histories
 from allotd.projections.history.outages import Life, Outages
 from allotd.projections.history.stays import Stay, Timeline, allocations_in, microseconds
 
-TYPES = (
+TYPES: tuple[type[Data], ...] = (
     *(JobSubmitted, JobPlaced, JobArchived, AllocationReported, AllocationEnded, TokenIssued),
     *Outages.TYPES,
+    *node_histories.TYPES,
 )
 
 # Raise it with any change to the tables or to what goes into them. The index is then rebuilt.
-_VERSION = 3
+_VERSION = 4
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -50,6 +53,8 @@ CREATE TABLE stays (
 ) WITHOUT ROWID;
 CREATE INDEX stays_by_node ON stays (node, following);
 CREATE INDEX stays_without_owner ON stays (job) WHERE job IS NOT NULL AND queue IS NULL;
+CREATE TABLE residents (allocation PRIMARY KEY, nodes) WITHOUT ROWID;
+CREATE TABLE node_histories (node, seq, time, PRIMARY KEY (node, seq)) WITHOUT ROWID;
 PRAGMA user_version = {_VERSION};
 COMMIT;
 """
@@ -62,6 +67,7 @@ _ALWAYS = -1
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_timeline = msgspec.msgpack.Decoder(Timeline).decode
 _unpack_report = msgspec.msgpack.Decoder(Stay).decode
+_unpack_nodes = msgspec.msgpack.Decoder(dict[str, float]).decode
 _unpack_life = msgspec.msgpack.Decoder(Life).decode
 
 
@@ -116,6 +122,7 @@ class Tables:
                 if isinstance(record.data, Outages.TYPES):
                     self._outage(record)
             self._timelines(records)
+            self._node_histories(records)
             self._db.execute("UPDATE position SET seq = ?, digest = ?", (seq, digest_of(line)))
         self.seq, self.digest = seq, digest_of(line)
 
@@ -125,7 +132,7 @@ class Tables:
             id, data, owner = record.subject, record.data, record.principal
             if isinstance(data, JobSubmitted):
                 names = id, data.name or id, words_of(id, data)
-                user = data.user or self._users.get(owner) or owner
+                user = data.user or record.as_user or self._users.get(owner) or owner
                 submitted.append((record.seq, *names, owner, user, data.queue, record.time))
             elif isinstance(data, JobArchived):
                 archived.append((data.status, data.finished.timestamp(), record.seq, id))
@@ -230,6 +237,20 @@ class Tables:
                 if _start(stay) >= since.get(id, _ALWAYS)
             ],
         )
+
+    def _node_histories(self, records: Sequence[Record[Any]]) -> None:
+        subjects = {record.subject for record in records if record.data.ABOUT == "allocation"}
+        ids = (_json([*subjects, *(id for record in records for id in allocations_in(record))]),)
+        stored = self.select(f"SELECT * FROM residents WHERE allocation {_IN}", ids)
+        residents = {id: _unpack_nodes(nodes) for id, nodes in stored}
+        rows = [
+            (node, record.seq, record.time)
+            for record in records
+            for node in node_histories.nodes_of(record, residents)
+        ]
+        self._insert("INSERT INTO node_histories", rows)
+        self._db.execute(f"DELETE FROM residents WHERE allocation {_IN}", ids)
+        self._insert("INSERT INTO residents", [(id, _pack(each)) for id, each in residents.items()])
 
     def _insert(self, into: str, rows: Sequence[Sequence[object]]) -> None:
         """Many rows in a statement, since `executemany` waits for the GIL after each."""

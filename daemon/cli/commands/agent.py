@@ -49,7 +49,10 @@ async def agent(
         await until_signalled(be_a_node(options, data or default_data_folder(), client))
 
 
-async def be_a_node(options: NodeOptions, data: Path, client: Client) -> None:
+async def be_a_node(
+    options: NodeOptions, data: Path, client: Client, own_token: int | None = None
+) -> None:
+    """`own_token` is the `seq` that issued the admin's token of whoever started this process."""
     if sys.platform != "linux":
         raise Failure("the agent runs only on Linux", "`allotd serve` runs the daemon alone.")
     check_name("--node", options.name)
@@ -58,7 +61,7 @@ async def be_a_node(options: NodeOptions, data: Path, client: Client) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     with _own_folder(data, options.name) as home:
         gpus = Gpus()
-        settings = settings_of(options, home, gpus, client.transport)
+        settings = settings_of(options, home, gpus, client.transport, own_token)
         try:
             await run_agent(settings, client, gpus)
         except* sqlite3.Error as errors:

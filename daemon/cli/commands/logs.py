@@ -55,6 +55,7 @@ async def logs(
             follower = Follower(client, job, index)
             if (await follower.follow()).status == "failed":
                 follower.tell_failures()
+            follower.check_output_is_whole()
             return
         tasks = await tasks_of(client, job, index)
         if not tasks and view.status not in FINISHED:
@@ -98,6 +99,8 @@ async def _show(client: Client, allocation: str, printer: Printer, lines: int | 
             kept = b"".join(pieces[max(len(pieces) - lines, 0) :])
         if output.ended or not output.data:
             break
+    if printer.has_gap:
+        raise Failure(f"{allocation} outran this reader, so some of its output is missing here")
     if kept:
         printer.write(0, kept.removesuffix(b"\n") + b"\n")
     printer.finish_line()

@@ -56,11 +56,11 @@ async def drain(
     Parameters
     ----------
     deadline
-        Move what still runs after this long, such as 30m, or at this RFC 3339 time. 0 is now.
+        Move what still runs after this long, such as 30m, or at this time. 0 is now.
     wait
         Return only when no job's task is left on them.
     """
-    drained = codec.convert({"reason": reason, "deadline": deadline}, NodeDrained)
+    drained = codec.convert({"reason": reason, "deadline": arguments.coming(deadline)}, NodeDrained)
     async with connection.open() as client:
         await client.post([Event(node, drained) for node in nodes])
         say(f"draining {', '.join(nodes)}")

@@ -126,6 +126,7 @@ async def run(
         "selector": selector or None,
         "tolerations": tolerate,
         "interactive": attached,
+        "paced": not (attached or detach),
     }
     fields = {
         "tasks": [task],
@@ -170,7 +171,7 @@ async def _attend(client: Client, job: str, spec: JobSubmitted) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, signals.put_nowait, number)
     await client.submit(job, spec)
-    follower = Follower(client, job)
+    follower = Follower(client, job, paces=True)
     following = asyncio.create_task(follower.follow())
     try:
         if interruption := await _first_signal(signals, following):
@@ -179,6 +180,7 @@ async def _attend(client: Client, job: str, spec: JobSubmitted) -> None:
             await _first_signal(signals, following)
             raise SystemExit(128 + interruption)
         conclude(following.result(), list(follower.allocations.values()))
+        follower.check_output_is_whole()
     except BrokenPipeError:
         # Nothing reads its output any more, which would end a local command too.
         await _cancel(client, job)

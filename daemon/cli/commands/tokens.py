@@ -125,5 +125,12 @@ async def revoke(name: str, /, *, connection: Connection = LOCAL) -> None:
         As `allotd token list` shows it.
     """
     async with connection.open() as client:
-        await client.revoke_token(name)
+        left = await client.revoke_token(name)
     say(f"revoked {name}")
+    if left.running or left.waiting:
+        more = ", ..." if left.running > len(left.examples) else ""
+        examples = f" ({', '.join(left.examples)}{more})" if left.running else ""
+        note(
+            f"It was the last token of {left.user or name}, so their job tokens have ended too. "
+            f"Their jobs go on: {left.running} running{examples}, and {left.waiting} waiting."
+        )

@@ -73,7 +73,9 @@ async def _run(
         async with client, asyncio.TaskGroup() as group:
             await _check_reachable(client)
             write_whole(settings.data / URL_FILE, f"{client.transport.url}\n".encode())
-            group.create_task(be_a_node(machine, settings.data, client))
+            group.create_task(
+                be_a_node(machine, settings.data, client, _own_token(daemon, settings.data))
+            )
             await _registration(daemon, machine.name)
             _welcome(client.transport.url, settings.data, ca_file)
             await daemon.wait()
@@ -99,6 +101,12 @@ def _given_token(data: Path) -> str:
     raise Failure(
         "this machine's agent has no token", "Set ALLOTD_TOKEN to one from `allotd token`."
     )
+
+
+def _own_token(daemon: Daemon, data: Path) -> int | None:
+    local = find_local_daemon(data)
+    issued = local and daemon.writer.state.tokens_by_hash.get(digest(pins.split(local.token)[0]))
+    return issued.seq if issued else None
 
 
 async def _new_token(daemon: Daemon, node: str) -> str:

@@ -60,7 +60,7 @@ async def open_window(
     name
         It replaces any window of this name.
     end
-        A time with its zone, such as 2031-05-04T18:00+02:00, a duration from now, or `never`.
+        A time, such as 2031-05-04T18:00, a duration from now, or `never`.
     start
         The same. By default, now.
     nodes
@@ -79,7 +79,8 @@ async def open_window(
         if nodes
         else {"selector": arguments.pairs("--selector", selector)}
     )
-    data = codec.convert({"start": start, "end": end, "queue": queue, **where}, WindowOpened)
+    when = {"start": arguments.coming(start), "end": arguments.coming(end)}
+    data = codec.convert({**when, **where, "queue": queue}, WindowOpened)
     async with connection.open() as client:
         for warning in (await client.post([Event(name, data)])).warnings:
             warn(warning)

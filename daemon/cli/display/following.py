@@ -4,15 +4,19 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from allotd.api.client import Client, Unreachable
 from allotd.daemon.cli.display.output import note
 from allotd.daemon.cli.display.printer import Printer
 from allotd.daemon.cli.display.reasons import details_of, how_it_failed
+from allotd.daemon.cli.errors import Failure
 from allotd.events.errors import NotFound, Overloaded, Unavailable
 from allotd.projections.state.lifecycles import ACTIVE, FINISHED
 from allotd.projections.views import AllocationView, JobView
+from allotd.projections.views.assignments import Output
 
 T = TypeVar("T")
 
@@ -42,12 +46,21 @@ def _attempt_order(allocation: AllocationView) -> tuple[str, int, float]:
 
 
 class Follower:
-    """It outlasts a daemon's restart, as the job does."""
+    """It outlasts a daemon's restart, as the job does.
 
-    def __init__(self, client: Client, job: str, index: int | None = None) -> None:
+    With `paces` it is the reader for which `paced` tasks wait, and is owed all their output.
+    """
+
+    def __init__(
+        self, client: Client, job: str, index: int | None = None, *, paces: bool = False
+    ) -> None:
         self._client = client
         self._job = job
         self._index = index
+        self._paces = paces
+        self._printing = ThreadPoolExecutor(1)
+        self._with_gaps: set[str] = set()
+        self._cut_short: set[str] = set()
         self._streams = asyncio.Semaphore(_STREAMS)
         self._changed = asyncio.Event()
         self._said: set[str] = set()
@@ -80,6 +93,13 @@ class Follower:
         while (job := await self._patiently(lambda: self._client.job(self._job))).finished is None:
             pause = await self._rest(pause)
         return job
+
+    def check_output_is_whole(self) -> None:
+        """An attempt that was lost with its node is not the job's result, so its end may lack."""
+        succeeded = (id for id in self._cut_short if self.allocations[id].status == "succeeded")
+        if partial := self._with_gaps.union(succeeded):
+            hint = "`--output FILE` keeps all of a task's output, on its node."
+            raise Failure(f"some output of {min(partial)} is missing here", hint)
 
     def tell_failures(self) -> None:
         for allocation in self.allocations.values():
@@ -157,19 +177,36 @@ class Follower:
             while not ended:
                 try:
                     output = await self._client.output(
-                        id, printer.offset, wait=_OUTPUT_WAIT_SECONDS
+                        id, printer.offset, wait=_OUTPUT_WAIT_SECONDS, paces=self._paces
                     )
                 except (Unreachable, Unavailable, Overloaded, NotFound) as error:
                     if last_try:
                         note(f"allotd: the rest of the output of {id} is out of reach: {error}")
+                        self._cut_short.add(id)
                         break
                     last_try = await self._is_over(id)
                     await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
                 else:
-                    printer.write(output.offset, output.data)
+                    if self._paces and output.offset > printer.offset:
+                        self._with_gaps.add(id)
+                    await self._print(id, printer, output)
                     ended = output.ended
-        printer.finish_line()
+        await asyncio.wrap_future(self._printing.submit(printer.finish_line))
+        if printer.has_gap:
+            self._with_gaps.add(id)
         self._changed.set()
+
+    async def _print(self, id: str, printer: Printer, output: Output) -> None:
+        """While a pager holds it up, the task's node is told that its reader is still there."""
+        work = asyncio.wrap_future(self._printing.submit(printer.write, output.offset, output.data))
+        try:
+            while not (await asyncio.wait([work], timeout=_OUTPUT_WAIT_SECONDS))[0]:
+                if self._paces:
+                    with suppress(Unreachable, Unavailable, Overloaded, NotFound):
+                        await self._client.output(id, output.offset, paces=True)
+            work.result()
+        finally:
+            work.cancel()
 
     async def _is_over(self, id: str) -> bool:
         job = await self._patiently(lambda: self._client.job(self._job))

@@ -19,10 +19,13 @@ class Printer:
         self._terminal = sys.stdout.isatty()
         self._held = b""
         self.offset = 0
+        self.has_gap = False
+        """Whether some is missing from between what it was given."""
 
     def write(self, offset: int, data: bytes) -> None:
         if offset > self.offset:
             note(f"allotd: {offset - self.offset} bytes of older output are no longer kept")
+            self.has_gap |= self.offset > 0
         self.offset = offset + len(data)
         data, self._held = self._held + data, b""
         if self._prefix:

@@ -16,6 +16,7 @@ from allotd.events.quantities import FEW_BYTES, Resources, scale
 from allotd.events.times import Duration
 
 _SIZE = re.compile(r"([\d.]+) ?([kmgtp])(i?)b?", re.IGNORECASE)
+_UTC = re.compile(r" ?(UTC|GMT)$")
 
 Repeated = Annotated[tuple[str, ...], Parameter(show_default=False)]
 At = Annotated[
@@ -65,12 +66,15 @@ def file_pattern(pattern: str) -> str:
     return str(Path(str(Path.cwd()).replace("%", "%%"), pattern))
 
 
-def coming(text: str) -> str:
-    """A time, which is local unless it names a zone, or else a duration from now."""
-    with suppress(ValueError, OverflowError):
-        if not text.isdecimal():
-            return datetime.fromisoformat(text.strip().upper()).astimezone().isoformat()
-    return text
+def coming(text: str | None) -> str | float | None:
+    """A time, or a duration from now, as an event takes it. The daemon's clock counts that."""
+    if text is None:
+        return None
+    if not text.isdecimal() and (time := _time(text)):
+        return time.isoformat()
+    with suppress(Invalid):
+        return _duration(text.strip().removeprefix("in ")).plain
+    raise _not_a_time(text)
 
 
 def moment(text: str | None) -> int | datetime | None:
@@ -79,12 +83,27 @@ def moment(text: str | None) -> int | datetime | None:
 
 
 def instant(text: str | None) -> datetime | None:
-    """A time, which is local unless it names a zone, or a duration before now."""
+    """A time, or a duration before now."""
     if text is None:
         return None
-    with suppress(ValueError, OverflowError):
-        return datetime.fromisoformat(text.strip().upper()).astimezone()
+    if time := _time(text):
+        return time
     if text.strip()[-1:].isalpha():  # A bare number may be meant as a year or a `seq`.
         with suppress(Invalid, OverflowError):
-            return datetime.now(UTC) - timedelta(seconds=Duration.of(text.removesuffix("ago")))
-    raise Failure(f"{text!r} is not a time", "Write 2027-01-05T09:30Z, '2027-01-05 09:30' or 2h.")
+            return datetime.now(UTC) - timedelta(seconds=_duration(text.removesuffix("ago")))
+    raise _not_a_time(text)
+
+
+def _time(text: str) -> datetime | None:
+    """Every flag reads a time by this. It is local unless it names a zone."""
+    with suppress(ValueError, OverflowError):
+        return datetime.fromisoformat(_UTC.sub("Z", text.strip().upper())).astimezone()
+    return None
+
+
+def _duration(text: str) -> Duration:
+    return Duration.of(0 if text.strip().lower() == "now" else text)
+
+
+def _not_a_time(text: str) -> Failure:
+    return Failure(f"{text!r} is not a time", "Write 2027-01-05T09:30Z, '2027-01-05 09:30' or 2h.")

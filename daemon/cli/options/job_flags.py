@@ -145,7 +145,7 @@ class JobFlags:
     def _job_fields(self) -> dict[str, object]:
         given = {name: getattr(self, name) for name in _AS_GIVEN} | {
             "name": self.job_name,
-            "not_before": self.not_before and arguments.coming(self.not_before),
+            "not_before": arguments.coming(self.not_before),
             "warning": self.warning and _warning(self.warning),
         }
         return {name: value for name, value in given.items() if value is not None}

@@ -54,7 +54,8 @@ class NodeOptions:
     max_tasks
         The most tasks to be placed here.
     user
-        If the agent is root, the Unix user for jobs whose token names none.
+        If the agent is root, the Unix user for jobs whose token names none. By default `nobody`,
+        but under `allotd up` the jobs of its own admin.token run as root.
     shared
         If the agent is not root, run everyone's jobs, as the agent's user.
     engine
@@ -98,7 +99,7 @@ class NodeOptions:
     taint: Repeated = ()
     address: str | None = None
     max_tasks: int | None = None
-    user: str = "nobody"
+    user: str | None = None
     shared: bool = False
     engine: Literal["auto", "podman", "docker", "none"] = "auto"
     cgroup: Path | None = None
@@ -123,8 +124,11 @@ class NodeOptions:
 THIS_MACHINE = NodeOptions()
 
 
-def settings_of(options: NodeOptions, home: Path, gpus: Gpus, transport: Transport) -> Settings:
-    users = hardware.find_users(options.user, shared=options.shared)
+def settings_of(
+    options: NodeOptions, home: Path, gpus: Gpus, transport: Transport, own_token: int | None
+) -> Settings:
+    users = hardware.find_users(options.user or "nobody", shared=options.shared)
+    users = users if options.user else replace(users, roots_token=own_token)
     engine = hardware.find_engine(options.engine)
     named = {"cpu": options.cpu, "memory": options.memory, "gpu": options.gpu}
     given = arguments.resources("--resource", options.resource, **named)

@@ -95,7 +95,9 @@ def _like(cycle: Cycle, eq_class: EquivalenceClass) -> ClassMask:
     if unusual or any(not isinstance(quota, QueueMax) for quota in quotas):
         return np.zeros(len(facts), np.bool_)
     like: ClassMask = (facts.queue == facts.queue[eq_class.index]) & ~facts.has_reserved_room
-    like &= facts.priority <= eq_class.priority
+    like &= facts.priority <= job.priority
+    like &= facts.eviction_priority <= job.standing.in_evictions
+    like &= facts.of_pods == bool(job.spec.pods)
     # A guarantee may name a resource that a larger task asks for, and none that this one does.
     like &= ((cycle.backlog.demand > 0) == (cycle.backlog.demand[:, [eq_class.index]] > 0)).all(
         axis=0
@@ -131,7 +133,7 @@ def plan_for(
     job, reservers = request.job, placing.usable_reservations(cycle, request)
     with (
         request.peers.supposing(cycle.nominated_slots(job))
-        if request.gang_constraints
+        if request.follows_peers
         else nullcontext(),
         cycle.table.surroundings.supposing(_nominees_that_matter(cycle, request)),
         cycle.released({each.id: each for each in (*reservers, *overrides)}.values()),

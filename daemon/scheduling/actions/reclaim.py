@@ -18,7 +18,9 @@ _JUST_UNDER = 1 - 1e-13
 
 
 def run(cycle: Cycle) -> None:
-    if len(cycle.state.queues) > 1:
+    queues, rules = cycle.state.queues.values(), cycle.config.evict_for
+    has_guarantees = "guarantee" in rules and any(queue.guarantee for queue in queues)
+    if len(queues) > 1 and (has_guarantees or "fair_share" in rules):
         sweep(cycle, cycle.caches.reclaim_sweep, cycle.verdicts.tried_reclaim, _candidates, _evict)
 
 
@@ -44,7 +46,8 @@ def _candidates(cycle: Cycle, classes: ClassMask) -> ClassMask:
         bounds = [cycle.table.column_of({}, 0)]
         for branch, parent in levels:
             used, most = branch.usage(staying), highest[parent] * branch.weight * _JUST_UNDER
-            if branch.share(staying, capacity) < highest[parent]:
+            is_behind = branch.share(staying, capacity) < highest[parent]
+            if is_behind and "fair_share" in cycle.config.evict_for:
                 fair = {name: most * units - used.get(name, 0) for name, units in capacity.items()}
                 bounds.append(cycle.table.column_of(fair, 0))
             promised = {n: units - used.get(n, 0) for n, units in branch.queue.guarantee.items()}
@@ -60,7 +63,7 @@ def _right(cycle: Cycle, request: PlacementRequest) -> EvictionRight | None:
     checks, demand = {}, largest_demand(request)
     for path, queue in cycle.queues.items():
         if queue is not preemptor and (queue.allocated or path in cycle.reservers):
-            check = ReclaimCheck(preemptor, queue, demand, capacity)
+            check = ReclaimCheck(preemptor, queue, demand, capacity, cycle.config.evict_for)
             if check.rule:
                 checks[path] = check
     cycle.spend(len(cycle.queues) / 2)

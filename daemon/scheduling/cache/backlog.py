@@ -48,8 +48,12 @@ class ClassFacts(Columns):
     """It has members."""
     admitted: ClassMask = column(np.bool_)
     has_reserved_room: ClassMask = column(np.bool_)
+    exclusive: ClassMask = column(np.bool_)
+    """It has an exclusive task, so its cost under a quota depends on the nodes."""
     queue: NDArray[np.int32] = column(np.int32)
     priority: Ints = column(np.int64)
+    eviction_priority: Ints = column(np.int64)
+    of_pods: ClassMask = column(np.bool_)
     time_limit: Floats = column(np.float64)
     may_evict_from: Floats = column(np.float64)
     family: NDArray[np.int32] = column(np.int32)
@@ -61,11 +65,13 @@ class ClassFacts(Columns):
 
 
 class EquivalenceClass:
-    __slots__ = ("_first", "_heap", "account", "index", "key", "members", "priority")
+    __slots__ = ("_first", "_heap", "account", "index", "key", "members", "rank")
 
     def __init__(self, key: ClassKey, index: int, job: Job) -> None:
         self.key, self.index = key, index
-        self.priority, self.account = job.priority, job.account
+        self.account = job.account
+        self.rank = -job.priority, -job.standing.own
+        """The first part orders users' jobs, and the second only one user's."""
         self.members: dict[Entry, Job] = {}
         self._heap: list[Entry] = []
         self._first: tuple[Job, str | None] | None = None
@@ -241,7 +247,11 @@ class Backlog:
         facts.admitted[index], facts.rests_until[index] = key.admitted, 0
         facts.queue[index], facts.priority[index] = self.queue_number(job.queue), job.priority
         facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
+        facts.eviction_priority[index] = job.standing.in_evictions
+        facts.of_pods[index] = job.spec.pods is not None
         facts.family[index] = self._family(job, group)
+        groups = job.groups.values() if group is None else [job.groups[group]]
+        facts.exclusive[index] = any(each.task.exclusive for each in groups)
         # Nominations for single tasks are placed slot by slot, and not through their class.
         facts.has_reserved_room[index] = bool(job.reserved if group is None else job.reservation)
         self._measure(eq_class, job, group)

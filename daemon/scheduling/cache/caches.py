@@ -1,5 +1,6 @@
 """All that the scheduler keeps from one cycle to the next, apart from timers and its policy."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 from allotd.daemon.scheduling.cache.backlog import Backlog
@@ -32,5 +33,5 @@ class Caches:
         """The jobs whose nominations have yet to be checked against the latest changes."""
         self.revisions: dict[str, float] = {}
         """When each reservation is next looked at."""
-        self.searched: dict[tuple[str, str], set[int]] = {}
+        self.searched: dict[tuple[str, str], set[Hashable]] = {}
         """The domains that each unfinished search for victims has tried, by job and purpose."""

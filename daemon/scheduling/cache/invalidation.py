@@ -8,6 +8,8 @@ import numpy as np
 
 from allotd.daemon.scheduling.cache.backlog import UNIQUE
 from allotd.daemon.scheduling.cache.caches import Caches
+from allotd.projections.constraints.labels import Ints
+from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.waiting import depends_on_peers, reservers_in
 from allotd.projections.state.cluster import Changes
 from allotd.projections.state.jobs import Job, ReservedRoom
@@ -33,7 +35,9 @@ class Invalidator:
         self._state, self._verdicts = caches.table.state, caches.backlog.verdicts
         self._changes = ClusterChanges()
         self._grown: set[int] = set()
-        self._layout = self._census = -1
+        self._left: tuple[list[int], Ints] | None = None
+        """The rows that the last cycle took from, and the free room that it left there."""
+        self._layout = self._census = self._grants = -1
         self._windows = self._state.windows
         self._reserved: dict[str, ReservedRoom | None] = {}
         self._changed_reservers: set[str] = set()
@@ -70,11 +74,13 @@ class Invalidator:
     def before_placing(self, now: float) -> ClusterChanges:
         """Clear each verdict that the changes since the last call could have overturned."""
         changes, self._changes = self._changes, ClusterChanges()
-        grown, self._grown = self._grown, set()
+        grown, self._grown = self._grown | self._grown_since_placing(), set()
         reserved = {id: job.reserved for id, job in self._state.reserving.items()}
         released = any(reserved.get(id) is not room for id, room in self._reserved.items())
         reservers, self._changed_reservers = self._changed_reservers & reserved.keys(), set()
         self._reserved = reserved
+        # A nominee can begin to wait while its nodes stay as they are, as a moved task does.
+        self._caches.due_nominations |= {id: None for id in reserved if id in reservers}
         changes.room_grew |= released or bool(grown)
 
         surroundings = self._table.layout, self._state.census.version
@@ -88,6 +94,9 @@ class Invalidator:
         if self._layout != self._table.layout:
             self._layout = self._table.layout
             self._layout_changed()
+        if self._grants != self._table.grants:
+            self._grants = self._table.grants
+            self._verdicts.clear(np.flatnonzero(self._backlog.facts.exclusive))
         if grown:
             self._nodes_grew(grown)
         if changes.room_grew:
@@ -97,10 +106,24 @@ class Invalidator:
         self._restart_sweeps(released or bool(reservers or changes.rows), now)
         return changes
 
+    def after_placing(self, scratch: ScratchTable) -> None:
+        if rows := scratch.changed_rows():
+            self._left = rows, scratch.free[:, rows]
+
     def carry_over(self, changes: ClusterChanges) -> None:
         """Placement stopped early, so its later steps have yet to see these changes."""
         self._changes.rows |= changes.rows
         self._changes.room_grew = changes.room_grew
+
+    def _grown_since_placing(self) -> set[int]:
+        """Verdicts rest on what a cycle left. The live table never shows that, if as much room is
+        freed in the commit that takes it.
+        """
+        if self._left is None:
+            return set()
+        (rows, left), self._left = self._left, None
+        has_grown = (self._table.free[: len(left), rows] > left).any(axis=0)
+        return set(np.array(rows)[has_grown].tolist())
 
     def _sync_table(self) -> None:
         changed, grown = self._table.sync()

@@ -25,6 +25,8 @@ class TaskFacts(Columns):
     row: NDArray[np.int32] = column(np.int32)
     queue: NDArray[np.int32] = column(np.int32)
     priority: Ints = column(np.int64)
+    """As it counts in evictions."""
+    is_pod: TaskMask = column(np.bool_)
     job: Ints = column(np.int64)
     """Its job's `seq`."""
     started: Floats = column(np.float64)
@@ -81,7 +83,7 @@ class RunningTasks:
                 continue
             facts = self.facts
             own = facts.job == job.seq
-            facts.priority[own] = job.priority
+            facts.priority[own] = job.standing.in_evictions
             own &= facts.ends > -math.inf
             facts.ends[own] = facts.started[own] + job.time_limit
 
@@ -126,7 +128,8 @@ class RunningTasks:
         facts, leaving = self.facts, allocation.status == "stopping"
         facts.row[position] = self._table.rows[allocation.node or ""]
         facts.queue[position] = self._queue_number(job.queue)
-        facts.priority[position], facts.job[position] = job.priority, job.seq
+        facts.priority[position], facts.job[position] = job.standing.in_evictions, job.seq
+        facts.is_pod[position] = job.spec.pods is not None
         facts.started[position] = allocation.timed_from
         facts.ends[position] = -math.inf if leaving else allocation.timed_from + job.time_limit
         facts.staying[position], facts.leaving[position] = not leaving, leaving

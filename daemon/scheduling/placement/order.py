@@ -45,7 +45,7 @@ class _Jobs:
     def __init__(self, cycle: Cycle, wanted: ClassMask, indexes: NDArray[np.intp]) -> None:
         self._cycle, self._wanted = cycle, wanted
         self._unsorted: NDArray[np.intp] | None = indexes
-        self._classes: dict[str, list[tuple[int, int, int]]] = {}
+        self._classes: dict[str, list[tuple[tuple[int, int], int, int]]] = {}
         self._accounts: list[tuple[int, float, int, str]] = []
 
     def next(self) -> EquivalenceClass | None:
@@ -67,7 +67,7 @@ class _Jobs:
         backlog = self._cycle.backlog
         for index, seq in zip(indexes.tolist(), backlog.facts.seq[indexes].tolist(), strict=True):
             eq_class = backlog.classes[index]
-            self._classes.setdefault(eq_class.account, []).append((-eq_class.priority, seq, index))
+            self._classes.setdefault(eq_class.account, []).append((eq_class.rank, seq, index))
         for heap in self._classes.values():
             heapq.heapify(heap)
         self._accounts = sorted(map(self._rank, self._classes))
@@ -75,18 +75,18 @@ class _Jobs:
     def _first_of(self, account: str) -> EquivalenceClass | None:
         heap = self._classes[account]
         while heap:
-            priority, seq, index = heap[0]
+            rank, seq, index = heap[0]
             eq_class = self._cycle.backlog.classes[index]
             if not (eq_class.members and self._wanted[index]):
                 heapq.heappop(heap)
             elif (head := eq_class.head()[0].seq) == seq:
                 return eq_class
             else:
-                heapq.heapreplace(heap, (priority, head, index))
+                heapq.heapreplace(heap, (rank, head, index))
         return None
 
     def _rank(self, account: str) -> tuple[int, float, int, str]:
-        priority, seq, _ = self._classes[account][0]
+        (priority, _), seq, _ = self._classes[account][0]
         return priority, self._cycle.recent_use(account), seq, account
 
 

@@ -3,10 +3,10 @@
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.projections.fit.exclusive import granted_demand
-from allotd.projections.fit.gangs import Binding, bind_now, surroundings_allow
+from allotd.projections.fit.exclusive import granted_demand, least_demand
+from allotd.projections.fit.gangs import Binding, bind_by_backtracking, bind_now, surroundings_allow
 from allotd.projections.fit.node_table import Location
-from allotd.projections.fit.quotas import breach
+from allotd.projections.fit.quotas import breach, headroom
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.task_classes import task_class_of
 from allotd.projections.fit.waiting import outranked_by
@@ -88,7 +88,7 @@ def ordinary(cycle: Cycle) -> ClassMask:
 
 def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | Breach | None:
     job, queue = request.job, cycle.queues[request.job.queue]
-    if found := breach(queue, job, request.demand):
+    if found := breach(queue, job, least_demand(request) if request.others else request.demand):
         return found
     savepoint = cycle.table.savepoint()
     bindings = _bind_away_from_failures(cycle, request) or bind_now(
@@ -104,7 +104,8 @@ def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | B
         return bindings
     if found := breach(queue, job, granted_demand(cycle.table, bindings)):
         cycle.table.rollback(savepoint)
-        return found
+        # Smaller nodes, or other tasks of the gang, may stay under it.
+        return bind_by_backtracking(request, headroom(queue, job)) or found
     return bindings
 
 

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from allotd.daemon.scheduling.cache.columns import Floats
 from allotd.daemon.scheduling.cache.running_tasks import TaskMask
 from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.preemption.areas import anywhere, close_areas
 from allotd.daemon.scheduling.preemption.dry_run import DryRun, NodeRoom, TooCostly
 from allotd.projections.constraints.labels import NodeMask
-from allotd.projections.fit.exclusive import granted_demand
+from allotd.projections.fit.exclusive import affordable, granted_demand
 from allotd.projections.fit.gangs import Binding, locate, try_binding
 from allotd.projections.fit.node_table import LARGEST, TASKS, WHOLE, Location
 from allotd.projections.fit.requests import PlacementRequest
@@ -73,16 +74,22 @@ def plan_preemption(
     if len(domains) > 1:
         domains = domains[np.argsort(-request.room().total[domains], kind="stable")]
     found: list[PreemptionPlan] = []
-    for position, domain in enumerate(d for d in domains.tolist() if d not in searched):
+    areas = anywhere(request, domains.tolist())
+    # A reservation is for the room that comes first, as a gang never waits for a better domain.
+    if request.keeps_close and victim_filter.purpose != "reserve":
+        tiers = _lowest_tiers(cycle, victim_filter)
+        areas = chain(close_areas(request, domains.tolist(), free, takeable, tiers), areas)
+    rank = None
+    for position, area in enumerate(each for each in areas if each.key not in searched):
+        if found and area.rank != rank:
+            break
         if position and cycle.effort > began + _EXACT_EFFORT:
             if not found:
-                cycle.caches.searched[request.job.id, victim_filter.purpose], request.unfinished = (
-                    searched,
-                    True,
-                )
+                cycle.caches.searched[request.job.id, victim_filter.purpose] = searched
+                request.unfinished = True
             break
-        searched.add(domain)
-        inside = request.nodes_of(domain)
+        searched.add(area.key)
+        inside, rank = area.nodes, area.rank
         nodes = among if inside is None else inside if among is None else inside & among
         search = _Search(cycle, request, victim_filter, free.copy(), takeable.copy(), first)
         if position:
@@ -93,6 +100,17 @@ def plan_preemption(
             break
     request.wasted += 0 if found else cycle.effort - began
     return min(found, key=lambda each: each.cost, default=None)
+
+
+def _lowest_tiers(cycle: Cycle, victim_filter: VictimFilter) -> Floats:
+    """By node, the tier of its cheapest victim."""
+    facts, positions = cycle.running.facts, np.flatnonzero(victim_filter.takeable)
+    tiers = victim_filter.tier[positions]
+    if victim_filter.evicting:
+        tiers = tiers - _ELASTIC_HEAD_START * facts.maybe_elastic[positions]
+    lowest = np.full(len(cycle.table), math.inf)
+    np.minimum.at(lowest, facts.row[positions], tiers)
+    return lowest
 
 
 class _Search:
@@ -114,12 +132,8 @@ class _Search:
         self._turns_for: NodeMask | None = None
         self._left: dict[int, list[Allocation]] = {}
         self._compared = max(_NODES_COMPARED // request.size, 2)
-        facts, positions = cycle.running.facts, np.flatnonzero(victim_filter.takeable)
-        tiers = victim_filter.tier[positions]
-        if victim_filter.evicting:
-            tiers = tiers - _ELASTIC_HEAD_START * facts.maybe_elastic[positions]
-        self._lowest_tier = np.full(len(cycle.table), math.inf)
-        np.minimum.at(self._lowest_tier, facts.row[positions], tiers)
+        self._lowest_tier = _lowest_tiers(cycle, victim_filter)
+        self._affordable = affordable(request) if request.is_exclusive else None
 
     def run(self, nodes: NodeMask | None) -> PreemptionPlan | None:
         dry_run = self._dry_run
@@ -177,6 +191,8 @@ class _Search:
             if c not in (WHOLE, LARGEST)
         ]
         possible = allowed.copy()
+        if self._affordable is not None and task_class.resources.exclusive:
+            possible &= self._affordable
         for column, units in need:
             possible &= self._free[column] + self._takeable[column] >= units
         rows = np.flatnonzero(possible)
@@ -264,7 +280,7 @@ class _Search:
             seen[job.id] += 1
             core = self._filter.evicting and seen[job.id] > dry_run.spare(job)
             tier = self._filter.tier[self._position(allocation)]
-            rank[allocation.id] = (core, tier, core and job.is_gang, job.priority)
+            rank[allocation.id] = (core, tier, core and job.is_gang, job.standing.in_evictions)
         cheapest = sorted(tasks, key=lambda each: rank[each.id])
         yield cheapest
         yield sorted(
@@ -387,7 +403,7 @@ class _Search:
             and any(map(self._dry_run.breaks, {j.id: j for j in jobs}.values())),
             max(self._filter.tier[self._position(each)] for each in victims),
             len(victims),
-            max(job.priority for job in jobs),
+            max(job.standing.in_evictions for job in jobs),
             0 if self._filter.purpose == "reserve" else sum(now - each.started for each in victims),
         )
 

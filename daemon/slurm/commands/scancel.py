@@ -35,8 +35,9 @@ def run(words: list[str]) -> int:
     records = lookup.named(daemon, ids, ended=False)
     if not ids:
         # Others' jobs would only be refused, one by one.
-        owner = None if daemon.caller["role"] == "admin" else daemon.caller["name"]
-        jobs = daemon.items("jobs", details=True, active=True, owner=owner, **passes.query)
+        me, jobs = daemon.caller, daemon.items("jobs", details=True, active=True, **passes.query)
+        if me["role"] != "admin":
+            jobs = (job for job in jobs if job["identity"] == me["identity"])
         records = lookup.records(daemon, jobs, ended=False)
     chosen = (each for each in records if passes(each) and (not wanted or each.state in wanted))
     name = options.get("signal", SignalName.of) or "KILL"

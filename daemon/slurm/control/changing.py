@@ -71,7 +71,7 @@ def _job_changes(settings: dict[str, str], record: Record) -> Json:
         if name.rstrip("+-") == "timelimit":
             found["time_limit"] = _time_limit(name[9:] + value, record.time_limit)
         elif name in ("priority", "nice"):
-            found["priority"] = values.count(value) if name == "priority" else -values.nice(value)
+            found[name] = values.count(value) if name == "priority" else values.nice(value)
         else:
             raise unsupported(f"changing a job's {name}", "TimeLimit, Priority and Nice can be")
     return found

@@ -97,7 +97,7 @@ def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
         Field("E dependency", "DEPENDENCY", lambda r: r.dependency or NULL),
         Field("p priority", "PRIORITY", lambda r: r.job["priority"]),
         Field("Q prioritylong", "PRIORITY", lambda r: r.job["priority"]),
-        Field("y nice", "NICE", lambda r: -r.job["priority"]),
+        Field("y nice", "NICE", lambda r: r.job["nice"]),
         _time("V submittime", "SUBMIT_TIME", lambda r: r.submitted),
         _time("eligibletime", "ELIGIBLE_TIME", lambda r: r.eligible),
         _time(

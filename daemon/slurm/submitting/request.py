@@ -103,9 +103,9 @@ class Request:
     def _from_options(self) -> Json:
         options = self.options
         begin = options.get("begin", partial(times.read_instant, now=time.time(), ahead=True))
-        nice = options.get("nice", values.nice) or 0
         fields = {
-            "priority": (options.get("priority", values.count) or 0) - nice,
+            "priority": options.get("priority", values.count),
+            "nice": options.get("nice", values.nice),
             "time_limit": options.get("time", values.time_limit),
             "held": "hold" in options,
             "not_before": begin and times.to_api(begin),

@@ -28,9 +28,6 @@ class Tails:
         select = "SELECT start, data FROM allotd_tails WHERE allocation = $1"
         return next(((start, data) for start, data in await self._run(select, allocation)), None)
 
-    async def clear(self) -> None:
-        await self._run("DELETE FROM allotd_tails")
-
     async def trim(self, now: float) -> None:
         """Delete the oldest, down to the limits on age and on size."""
         select = """SELECT max(stored) FROM (

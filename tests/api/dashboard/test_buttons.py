@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.api.dashboard.pages import shows, sign_in, visit
+from tests.api.dashboard.pages import sign_in, visit
 from tests.daemon.scheduling.helpers import ended
 from tests.harness import job, node, until
 
@@ -29,7 +29,7 @@ async def test_the_failed_tasks_of_a_sweep_run_again_and_the_healthy_ones_go_on(
     await page.get_by_title("1: failed").click()
     await press(page, "Requeue task 1")
     await until(lambda: restarts(cluster) == {1: 1, 3: 0, 4: 0})
-    await shows(page, "2 failed")
+    await expect(page.get_by_title("1: placed")).to_be_visible()
     await press(page, "Requeue failed tasks")
     await until(lambda: restarts(cluster) == {0: 1, 1: 1, 2: 1, 3: 0, 4: 0})
     assert "the 2 failed tasks of sweep" in questions[1]

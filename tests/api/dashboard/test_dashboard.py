@@ -142,7 +142,7 @@ async def test_a_job_is_found_explained_read_and_cancelled_by_those_who_may(page
     await page.get_by_role("button", name="Hold").click()
     await shows(page, "on hold until someone")
     await page.get_by_role("button", name="Release").click()
-    await page.get_by_role("button", name="Requeue").click()
+    await page.get_by_role("button", name="Requeue running tasks").click()
     await shows(page, "stopping")
     await page.get_by_role("button", name="Cancel job").click()
     await shows(page, "cancelled by ana")

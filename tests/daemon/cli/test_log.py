@@ -77,7 +77,7 @@ async def test_a_restored_backup_serves_the_same_cluster(cluster, log, tmp_path)
     for name in ("admin.token", "checkpoint.key"):
         shutil.copy(cluster.data / name, tmp_path / "new")
     async with Cluster(tmp_path / "new") as restored:
-        for route in ("/v1/nodes", "/v1/jobs", "/v1/checkpoint"):
+        for route in ("/v1/nodes", "/v1/jobs", f"/v1/export?until={cluster.state.seq}"):
             answers = [await each.request("GET", route) for each in (cluster, restored)]
             assert answers[0].body == answers[1].body
 
@@ -85,7 +85,7 @@ async def test_a_restored_backup_serves_the_same_cluster(cluster, log, tmp_path)
 async def test_a_witness_notices_a_rewritten_log(cluster, log, tmp_path):
     key = ("--key", cluster.data / "checkpoint.pub")
     await log("backup", "copy.sqlite")
-    await cluster.step(node("n2", cpu=1))
+    await cluster.step(node("n2", cpu=1), node("n4", cpu=1))
     (tmp_path / "seen").write_bytes(await log("checkpoint"))
     await cluster.step(node("n3", cpu=1))
     await log("checkpoint", *key, "--since", "seen")

@@ -36,16 +36,16 @@ def simulate(tmp_path):
 
 
 def test_the_same_input_gives_the_same_output_in_another_process(simulate, tmp_path):
-    (tmp_path / "calm.yaml").write_text("actions: [allocate]\nplacement: spread\n")
-    arguments = ("jobs.csv", "nodes.csv", "--config", "calm.yaml", "--add-nodes", "2", "--json")
+    (tmp_path / "keen.yaml").write_text("evict_for: [priority, fair_share]\nplacement: spread\n")
+    arguments = ("jobs.csv", "nodes.csv", "--config", "keen.yaml", "--add-nodes", "2", "--json")
     first, second = (
         (simulate(*arguments, seed=seed), (tmp_path / "simulation.html").read_bytes())
         for seed in (1, 2)
     )
     assert first == second
     scenarios = {each["name"]: each for each in json.loads(first[0])["scenarios"]}
-    assert list(scenarios) == ["baseline", "calm", "+2 nodes", "calm, +2 nodes"]
-    assert scenarios["baseline"]["evictions"] > scenarios["calm"]["evictions"] == 0
+    assert list(scenarios) == ["baseline", "keen", "+2 nodes", "keen, +2 nodes"]
+    assert scenarios["keen"]["evictions"] > scenarios["baseline"]["evictions"] == 0
     assert scenarios["baseline"]["waits"]["mean"] > scenarios["+2 nodes"]["waits"]["mean"]
 
 

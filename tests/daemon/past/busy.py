@@ -2,11 +2,12 @@
 
 from random import Random
 
-from tests.harness import config, event, job, node, report, stamp
+from tests.harness import EVERY_RULE, config, event, job, node, report, stamp
 
 LISTS = ("nodes", "allocations", "jobs", "queues", "parked")
 NODES = ("n0", "n1", "n2")
 CONFIG = config(
+    evict_for=EVERY_RULE,
     preemption_delay="20s",
     reserve_after="90s",
     retention="1m",

@@ -5,7 +5,7 @@ import pytest
 from allotd.daemon.past.offline import SHOWN_FAULTS, verify
 from allotd.events.log.checkpoint import Checkpoint
 from allotd.events.log.merkle import leaf_hash, root_of
-from tests.harness import config, event, job, node, report
+from tests.harness import eager, event, job, node, report
 
 
 @pytest.fixture
@@ -13,7 +13,7 @@ async def lines(cluster):
     """A gang is placed, evicted for a more urgent job, and both end and are archived."""
     queues = [{"name": "team", "max": {"gpu": 4}}]
     await cluster.step(
-        config(queues=queues, preemption_delay=0, retention="1m"),
+        eager(queues=queues, retention="1m"),
         node("n1", cpu=8, gpu=4),
         job("gang", {"cpu": 3, "gpu": 2}, count=2, min_available="all", queue="team"),
     )

@@ -12,7 +12,7 @@ from allotd.projections.fit import gangs
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.state.nodes import Node
 from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import config, event, job, node
+from tests.harness import config, eager, event, job, node
 from tests.rig import Rig
 
 CPU = {"cpu": 1}
@@ -75,7 +75,7 @@ def test_a_tasks_gpus_come_from_one_group_on_any_node_that_has_one():
 
 def test_an_unhealthy_gpu_is_not_had_by_evicting_nor_by_taking_its_node_whole():
     rig = Rig()
-    rig.step(config(preemption_delay=0), gpus("n", 2), job("low", {"gpu": 2}))
+    rig.step(eager(), gpus("n", 2), job("low", {"gpu": 2}))
     rig.step(
         event("node.updated", "n", {"unhealthy_devices": [0]}), job("high", {"gpu": 2}, priority=1)
     )

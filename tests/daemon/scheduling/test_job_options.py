@@ -6,7 +6,7 @@ from allotd.events.errors import Invalid, TooLarge, Unprocessable
 from allotd.projections.views.assignments import assignments
 from allotd.projections.views.entities import job_view
 from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import config, event, job, node, report
+from tests.harness import config, eager, event, job, node, report
 from tests.rig import Rig
 
 CPU = {"cpu": 1}
@@ -16,7 +16,7 @@ USR1 = {"signal": "sigusr1", "before": 10}
 @pytest.fixture
 def rig():
     rig = Rig()
-    rig.step(config(preemption_delay=0), node("n1", cpu=8))
+    rig.step(eager(), node("n1", cpu=8))
     return rig
 
 
@@ -137,7 +137,7 @@ def test_a_task_whose_limit_is_raised_is_warned_again(rig):
 
 
 def test_an_eviction_warns_the_whole_gang_within_the_queues_grace(rig):
-    rig.step(config(preemption_delay=0, queues=[{"name": "default", "max_grace": 30}]))
+    rig.step(eager(queues=[{"name": "default", "max_grace": 30}]))
     rig.step(
         gang("a", {"cpu": 4}, 2, warning=USR1, grace="1h"),
         event("job.submitted", "x", {"tasks": [{"resources": CPU}], "held": True, "priority": 1}),
@@ -221,10 +221,10 @@ def test_an_exclusive_task_gets_all_of_an_idle_node_and_keeps_others_off_it(rig)
 
 def test_an_exclusive_task_evicts_all_on_a_node_and_counts_whole_under_a_max(rig):
     rig.step(job("low", CPU, 3))
-    rig.step(config(preemption_delay=0, queues=[{"name": "default", "max": {"cpu": 7}}]))
+    rig.step(eager(queues=[{"name": "default", "max": {"cpu": 7}}]))
     rig.step(tasks("a", {"exclusive": True}, priority=1))
     assert not rig.active("stopping")
-    rig.step(config(preemption_delay=0))
+    rig.step(eager())
     assert len(rig.active("stopping")) == 3
     rig.stop_victims()
     assert [each.job for each in rig.active()] == ["a"]

@@ -1,7 +1,7 @@
 """Searches for a large gang's room are bounded, and still find it."""
 
 from allotd.events import limits
-from tests.harness import config, event, job, node
+from tests.harness import eager, event, job, node
 from tests.rig import Rig
 from tests.stalls.inputs import gang_that_just_misses_every_rack, racks
 
@@ -19,7 +19,7 @@ def test_a_search_over_many_racks_goes_on_in_later_cycles():
 
 def test_a_large_gang_evicts_no_more_than_it_needs():
     rig = Rig(checked=False)
-    rig.step(config(preemption_delay=0), *racks(1000, 4), job("low", {"cpu": 1}, 3500))
+    rig.step(eager(), *racks(1000, 4), job("low", {"cpu": 1}, 3500))
     rig.step(job("j", {"cpu": 1}, 3000, min_available="all", priority=1))
     assert len(rig.active("stopping")) == 2500
     rig.stop_victims()

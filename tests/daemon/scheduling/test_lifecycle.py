@@ -13,7 +13,7 @@ from tests.daemon.scheduling.helpers import (
     stopping,
     why,
 )
-from tests.harness import config, event, job, node, path, report, stamp
+from tests.harness import config, eager, event, job, node, path, report, stamp
 from tests.rig import Rig
 
 CPU = {"cpu": 1}
@@ -115,7 +115,7 @@ async def test_a_gang_is_retried_whole_for_the_price_of_one_failure(audited):
 
 
 async def test_an_eviction_uses_no_retry(audited):
-    await audited.step(config(preemption_delay=0), node("n1", cpu=1), job("low", CPU))
+    await audited.step(eager(), node("n1", cpu=1), job("low", CPU))
     await audited.step(job("high", CPU, priority=1))
     await audited.step(ended((await stopping(audited))[0]["id"], "failed", exit_code=143))
     await finish(audited, "high")
@@ -256,7 +256,7 @@ async def test_a_changed_priority_reorders_the_wait(audited):
 
 @pytest.mark.parametrize("change", [update("runs", priority=-1), update("waits", priority=1)])
 async def test_a_changed_priority_can_evict(audited, change):
-    await audited.step(config(preemption_delay=0), node("n1", cpu=1), job("runs", CPU))
+    await audited.step(eager(), node("n1", cpu=1), job("runs", CPU))
     await audited.step(job("waits", CPU))
     assert await stopping(audited) == []
     await audited.step(change)

@@ -10,7 +10,7 @@ from allotd.events.errors import Invalid
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.constraints.neighbours import NeighbourRules
 from tests.daemon.scheduling.helpers import ended
-from tests.harness import config, event, node
+from tests.harness import config, eager, event, node
 from tests.rig import Rig
 
 
@@ -89,7 +89,7 @@ def test_a_gang_keeps_its_rules_among_its_own_tasks():
 
 def test_jobs_that_shun_each_other_do_not_evict_on_one_node():
     rig = Rig()
-    rig.step(config(preemption_delay=0), *zones(a1=4, a2=4), work("low", "x", count=8))
+    rig.step(eager(), *zones(a1=4, a2=4), work("low", "x", count=8))
     rig.step(*(work(name, "web", spec={"priority": 1}, apart=of("web")) for name in "ab"))
     rig.stop_victims()
     assert len(rig.logged("allocation.preempted")) == 2
@@ -98,7 +98,7 @@ def test_jobs_that_shun_each_other_do_not_evict_on_one_node():
 
 def test_a_job_does_not_evict_what_it_must_be_near():
     rig = Rig()
-    rig.step(config(preemption_delay=0), *zones(a1=2), work("other", "x"))
+    rig.step(eager(), *zones(a1=2), work("other", "x"))
     rig.advance(5)
     rig.step(work("db", "db"))
     rig.step(work("web", "web", spec={"priority": 1}, near=of("db")))

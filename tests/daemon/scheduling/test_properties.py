@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from allotd.daemon.scheduling.placement import nominations
 from tests.daemon.scheduling.helpers import ACTIONS, EVERY_ORDER, ended
 from tests.daemon.scheduling.workloads import play, run_workload
-from tests.harness import config, job, node
+from tests.harness import eager, job, node
 from tests.rig import Rig
 
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.jsonl"))
@@ -61,7 +61,7 @@ def assert_comes_to_rest(rig):
 def test_nominations_are_all_placed_when_a_cycle_can_check_only_one(monkeypatch):
     monkeypatch.setattr(nominations, "_TASKS_PER_CYCLE", 0)
     rig = Rig()
-    rig.step(config(preemption_delay=0), node("n1", cpu=6), job("low", {"cpu": 1}, 6))
+    rig.step(eager(), node("n1", cpu=6), job("low", {"cpu": 1}, 6))
     rig.step(*(job(f"high{n}", {"cpu": 1}, priority=1) for n in range(6)))
     rig.stop_victims()
     assert sorted(each.job for each in rig.active()) == [f"high{n}" for n in range(6)]

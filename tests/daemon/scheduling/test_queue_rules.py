@@ -3,7 +3,7 @@
 import pytest
 
 from tests.daemon.scheduling.helpers import active, finish, held_by, status, stop_victims, why
-from tests.harness import config, event, job, node, path, report
+from tests.harness import config, eager, event, job, node, path, report
 
 CPU = {"cpu": 1}
 BOTH_GATES = pytest.mark.parametrize("actions", [["allocate"], ["enqueue", "allocate"]])
@@ -93,7 +93,7 @@ async def test_user_max_counts_one_users_tokens_and_queues_together(audited, act
 
 
 async def test_a_users_later_job_cannot_use_up_the_cap_that_their_eviction_needs(audited):
-    rules = config(actions=["allocate", "preempt"], preemption_delay=0, queues=lab(user_max=CPU))
+    rules = eager(actions=["allocate", "preempt"], queues=lab(user_max=CPU))
     await audited.step(rules, node("n1", cpu=1))
     await audited.step(job("low", CPU, queue="lab"), token=await audited.issue("bob", "submitter"))
     await audited.step(job("urgent", CPU, queue="lab", priority=1))
@@ -188,7 +188,7 @@ async def test_a_queue_is_dropped_only_once_its_work_is_gone(audited):
 
 async def test_a_late_task_of_a_dropped_queue_is_charged_to_it_if_it_returns(audited):
     await audited.step(config(queues=lab()), job("j", CPU, queue="lab"))
-    await audited.step(event("job.cancelled", "j"), config(preemption_delay=0, reserve_after=0))
+    await audited.step(event("job.cancelled", "j"), eager(reserve_after=0))
     await audited.step(node("n1", cpu=1), report("late", "n1", CPU, job="j"), job("next", CPU))
     assert await held_by(audited, "default") == 0
     await audited.step(config(queues=lab()))
@@ -254,7 +254,7 @@ async def test_a_running_job_goes_on_placing_tasks_at_user_max_jobs(audited, act
 
 async def test_a_nomination_keeps_its_place_under_user_max_jobs(audited):
     queues = lab(user_max_jobs=1)
-    rules = config(actions=["allocate", "preempt"], preemption_delay=0, queues=queues)
+    rules = eager(actions=["allocate", "preempt"], queues=queues)
     await audited.step(rules, node("n1", cpu=1))
     await audited.step(job("low", CPU, queue="lab"), token=await audited.issue("bob", "submitter"))
     await audited.step(job("urgent", CPU, queue="lab", priority=1))

@@ -13,13 +13,9 @@ from tests.daemon.scheduling.helpers import (
     stopping,
     why,
 )
-from tests.harness import config, event, job, node, report
+from tests.harness import config, eager, event, job, node, report
 
 WITH_AND_WITHOUT_ENQUEUE = pytest.mark.parametrize("gate", [["enqueue"], []])
-
-
-def eager(**keys):
-    return config(preemption_delay=0, **keys)
 
 
 async def test_two_gangs_never_split_a_cluster(cluster):
@@ -88,7 +84,7 @@ async def test_preemption_takes_no_more_than_it_needs_and_holds_the_room(cluster
 
 
 async def test_preemption_waits_for_its_delay(cluster):
-    await cluster.step(node("n1", cpu=1), job("low", {"cpu": 1}))
+    await cluster.step(config(evict_for=["priority"]), node("n1", cpu=1), job("low", {"cpu": 1}))
     await cluster.step(job("high", {"cpu": 1}, priority=1))
     assert not await stopping(cluster)
     await cluster.advance(31)
@@ -96,6 +92,7 @@ async def test_preemption_waits_for_its_delay(cluster):
 
 
 async def test_each_of_two_like_jobs_waits_out_a_delay_of_its_own(audited):
+    await audited.step(config(evict_for=["priority"]))
     await audited.step(node("n1", cpu=1), node("n2", cpu=1), job("low", {"cpu": 1}, 2))
     await audited.step(job("first", {"cpu": 1}, priority=1))
     await audited.advance(20)

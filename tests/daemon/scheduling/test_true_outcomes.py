@@ -4,7 +4,7 @@ import pytest
 
 from allotd.projections.state.validate import validate
 from tests.daemon.scheduling.helpers import ended
-from tests.harness import config, event, job, stamp
+from tests.harness import eager, event, job, stamp
 from tests.rig import START, Rig
 
 CPU = {"cpu": 1}
@@ -119,7 +119,7 @@ def evict(rig, how):
     if how == "drain":
         rig.step(event("node.drained", "n1", {"deadline": 1}))
     else:
-        rig.step(config(preemption_delay=0))
+        rig.step(eager())
         rig.step(job("urgent", {"cpu": 2}, priority=9))
     rig.advance(5)
     assert rig.active("stopping")

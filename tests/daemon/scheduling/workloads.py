@@ -8,8 +8,9 @@ from itertools import count
 from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.events.errors import Unprocessable
 from allotd.projections.fit.waiting import requests_of
+from tests.daemon.scheduling.free_room import assert_nothing_waits_while_its_room_is_free
 from tests.daemon.scheduling.helpers import ended
-from tests.harness import config, event, node, report
+from tests.harness import EVERY_RULE, config, event, job, node, report
 from tests.rig import Rig
 
 EITHER = {
@@ -37,6 +38,7 @@ def some_config(random, actions):
 
     return config(
         actions=[*actions, *["consolidate"] * (random.random() < 0.5)],
+        evict_for=random.sample(EVERY_RULE, random.choice([1, 2, 3, 3])),
         topology=random.choice([[], ["rack"]]),
         placement=random.choice(["lookahead", "binpack", "spread"]),
         preemption_delay=random.choice([0, 0, 10]),
@@ -135,11 +137,11 @@ def some_upset(random, rig, nodes, actions):
     )
 
 
-def run_workload(random, actions, rounds, upsets=True):
+def run_workload(random, actions, rounds, upsets=True, steps=None):
     """If it fails, the error's note has its steps, to be saved as a file in `regressions/`."""
     rig, played = Rig(), []
     try:
-        for step in some_steps(random, rig, actions, rounds, upsets):
+        for step in (steps or some_steps)(random, rig, actions, rounds, upsets):
             played.append(step)
             play(rig, step)
     except AssertionError as error:
@@ -158,13 +160,39 @@ def some_steps(random, rig, actions, rounds, upsets):
         yield {"post": [some_job(random, f"j{number}.{n}") for n in range(random.randint(0, 4))]}
         if upsets and random.random() < 0.5:
             yield {"post": [some_upset(random, rig, nodes, actions)]}
+        if random.random() < 0.3:
+            # As in the daemon, where requests are committed together with a cycle's decisions.
+            ending = [task for task in _active_tasks(rig) if random.random() < 0.3]
+            yield {"cycle": True}
+            yield {"end": dict.fromkeys(ending, "succeeded")}
         yield {"advance": random.choice([0, 0, 12]), "stop_victims": random.random() < 0.6}
+
+
+def fragmenting_steps(random, rig, actions, rounds, upsets):
+    """Small jobs are spread over like nodes, and large ones need them moved. `some_steps` seldom
+    leads to a move, and hardly ever to one that fills the moved task's new node.
+    """
+    nodes = [f"n{number}" for number in range(random.randint(2, 4))]
+    moving = config(actions=[*actions, "consolidate"], placement="spread", preemption_delay=0)
+    yield {"post": [moving, *(node(name, {"rack": "p"}, cpu=8, gpu=4) for name in nodes)]}
+    for number in range(rounds):
+        sizes = [random.choice([1, 2, 2]) for _ in nodes]
+        yield {"post": [job(f"j{number}.{n}", {"gpu": gpu}) for n, gpu in enumerate(sizes)]}
+        yield {"advance": 0}
+        yield {"post": [job(f"large{number}", {"gpu": random.choice([3, 4])})]}
+        yield {"advance": 0}
+        if upsets and random.random() < 0.5:
+            yield {"post": [some_upset(random, rig, nodes, actions)]}
+        yield {"advance": 0, "stop_victims": True}
+        yield {"end": {task: "succeeded" for task in _active_tasks(rig) if random.random() < 0.9}}
 
 
 def play(rig, step):
     if "post" in step:
         with contextlib.suppress(Unprocessable):
             rig.post(*step["post"])
+    elif "cycle" in step:
+        rig.cycle()
     elif "end" in step:
         ids = _active_tasks(rig)
         rig.post(*(ended(ids[task], how) for task, how in step["end"].items() if task in ids))
@@ -200,11 +228,12 @@ def assert_every_eviction_paid_off(rig, mark):
 def assert_at_rest(rig):
     """Nothing that fits is left waiting, and a scheduler with no memory would start nothing."""
     state = rig.state
-    for job in state.jobs.values():
-        is_broken = job.launched and job.is_gang and job.below_minimum
-        assert not is_broken or job.outcome or job.spec.pods
-        if "allocate" in state.config.actions and requests_of(job):
-            assert rig.why(job).reason, job
+    assert_nothing_waits_while_its_room_is_free(state, rig.now)
+    for each in state.jobs.values():
+        is_broken = each.launched and each.is_gang and each.below_minimum
+        assert not is_broken or each.outcome or each.spec.pods
+        if "allocate" in state.config.actions and requests_of(each):
+            assert rig.why(each).reason, each
     fresh = Scheduler(state)
     decided = fresh.decide(rig.now).decisions
     fresh.close()

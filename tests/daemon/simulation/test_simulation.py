@@ -62,7 +62,7 @@ def test_jobs_take_turns_and_another_node_ends_the_wait():
 
 def test_a_victim_takes_time_to_stop_and_starts_again():
     jobs = job("low", 0, 7200, {"gpu": 2}), job("high", 1770, 600, {"gpu": 2}, priority=1)
-    evicting, patient = simulate(trace(nodes(1, gpu=2), *jobs), [{"actions": ["allocate"]}])
+    patient, evicting = simulate(trace(nodes(1, gpu=2), *jobs), [{"evict_for": ["priority"]}])
 
     assert (evicting.evictions, evicting.waits.longest) == (1, 30 + 10)
     assert evicting.duration == 1810 + 600 + 7200

@@ -8,7 +8,7 @@ import pytest
 from allotd.daemon.writer import Writer
 from allotd.events.log.memory import MemoryStore
 from tests.daemon.scheduling.helpers import ended
-from tests.harness import Clock, config, event, report, stamp
+from tests.harness import EVERY_RULE, Clock, config, event, report, stamp
 from tests.replay import check_replay
 from tests.writers import turn
 
@@ -32,6 +32,7 @@ class World:
             actions=self.one(
                 ["allocate"], ["enqueue", "allocate", "preempt", "reclaim", "backfill"]
             ),
+            evict_for=EVERY_RULE,
             preemption_delay=0,
             reserve_after=self.one(0, 60),
             retention=self.one(0, 100, "never"),

@@ -12,7 +12,7 @@ const GROUPS = 20;
 export async function job(place) {
   const { id, known, past, me } = place;
   const [job, why] = await Promise.all([get(["jobs", id], known), get(["jobs", id, "why"], known)]);
-  const mine = me.role === "admin" || (me.role === "submitter" && me.name === job.owner);
+  const mine = me.role === "admin" || (me.role === "submitter" && me.identity === job.identity);
   const target = mine && !job.finished && !past && { ...place, id: job.id };
   const [work, story] = await Promise.all([tasks(place, job, !past && (mine || me.role === "auditor"), target), history(place, "job", job.id, known)]);
   return [

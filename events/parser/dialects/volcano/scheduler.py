@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from allotd.events.config import ActionName
 from allotd.events.data import Strict
+from allotd.events.decisions import EvictionRule
 from allotd.events.parser.dialects.kubernetes.objects import Object
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
@@ -14,6 +15,11 @@ from allotd.events.parser.text.documents import Document
 from allotd.events.quoting import quoted
 
 _OTHER_ACTIONS = ("shuffle", "gangpreempt", "gangreclaim")
+# Neither action is in Volcano's default config, so an admin who lists one asks for its evictions.
+_EVICTS_FOR: dict[str, tuple[EvictionRule, ...]] = {
+    "preempt": ("priority",),
+    "reclaim": ("guarantee", "fair_share"),
+}
 _BUILT_IN_PLUGINS = (
     "priority",
     "gang",
@@ -50,7 +56,8 @@ def read_scheduler_config(document: Document, reading: Reading) -> Iterator[Entr
                 raise document.error(f"Volcano has no action {quoted(action)}", "actions")
             elif action not in actions:
                 actions.append(action)
-        config = replace(config, actions=tuple(actions))
+        rules = tuple(rule for action in actions for rule in _EVICTS_FOR.get(action, ()))
+        config = replace(config, actions=tuple(actions), evict_for=rules or config.evict_for)
     for level, tier in enumerate(given.tiers):
         for position, plugin in enumerate(tier.plugins):
             at = ("tiers", level, "plugins", position)

@@ -1,0 +1,49 @@
+"""How far the priority that a job asks for counts against other users' jobs."""
+
+from typing import Any
+
+from allotd.events.commands import JobSubmitted, JobUpdated
+from allotd.events.record import Record
+from allotd.projections.editions import Since
+from allotd.projections.state.cluster import State
+from allotd.projections.state.jobs import Job
+from allotd.projections.state.priorities import Standing
+
+_ORDINARY = Standing(0, 0, 0)
+
+
+def first_standing(state: State, record: Record[JobSubmitted]) -> Standing:
+    spec = record.data
+    if not (spec.priority or spec.nice):
+        return _ORDINARY
+    return _granting(state, record, spec, Standing(spec.priority, spec.nice, 0))
+
+
+def new_standing(state: State, job: Job, record: Record[JobUpdated]) -> Standing:
+    change, standing = record.data, job.standing
+    if change.priority is not None:
+        standing = standing._replace(asked=change.priority, nice=change.nice or 0)
+    elif change.nice is not None:
+        standing = standing._replace(nice=change.nice)
+    else:
+        return standing
+    return _granting(state, record, job.spec, standing)
+
+
+def _granting(state: State, record: Record[Any], spec: JobSubmitted, wish: Standing) -> Standing:
+    """An admin's word counts in full. A submitter's counts up to the queue's `max_priority`, or to
+    what the job was granted before.
+    """
+    wanted = max(wish.asked, wish.own, 0)
+    if state.edition < Since.RAISED_PRIORITY_NEEDS_A_GRANT or spec.pods or _is_admin(state, record):
+        return wish._replace(granted=wanted)
+    queue = state.queues.get(spec.queue)
+    limits = [each.spec.max_priority for each in queue.lineage()] if queue else []
+    allowed = min((limit for limit in limits if limit is not None), default=0)
+    return wish._replace(granted=max(wish.granted, min(wanted, allowed)))
+
+
+def _is_admin(state: State, record: Record[Any]) -> bool:
+    """Only a simulation's jobs come with no token, and their priorities are meant."""
+    token = state.tokens.get(record.principal)
+    return not record.job_token and (token is None or token.data.role == "admin")
