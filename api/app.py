@@ -19,8 +19,7 @@ from allotd.api.http.throttle import PIECE_BYTES
 from allotd.api.routes import TABLE
 from allotd.events import codec, limits
 from allotd.events.data import check_name
-from allotd.events.errors import Forbidden, Invalid, Refusal, Unavailable
-from allotd.events.log.store import StoreError
+from allotd.events.errors import Forbidden, Invalid, Refusal, StoreError, Unavailable
 
 log = structlog.get_logger()
 

@@ -16,8 +16,7 @@ from allotd.events import limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.decisions import JobArchived
 from allotd.events.envelope import Event
-from allotd.events.errors import Overloaded, TooLarge, Unprocessable
-from allotd.events.log import StoreError
+from allotd.events.errors import Overloaded, StoreError, TooLarge, Unprocessable
 from allotd.events.log.sidecar import Attachments, Database, Tails
 from allotd.events.record import Record
 from allotd.projections.state.identities import name_of

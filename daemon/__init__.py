@@ -1,1 +1,1 @@
-"""The running system: writer, scheduler, agent, command line and simulation."""
+"""allotd's programs: the server with its scheduler, the agent, and the clients."""

@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import force_setattr
 
 from allotd.events import limits
+from allotd.events.affinity import Affinities, Spreads, Terms, check_terms
+from allotd.events.affinity import Requirement as Requirement  # It is public under this name.
 from allotd.events.codec import to_plain
 from allotd.events.data import Command, Count, Name, Priority, Strict, check_name
 from allotd.events.errors import Invalid
 from allotd.events.indices import Indices, first_indices, parse_indices
 from allotd.events.pods import NAMESPACE_PREFIX, Pods
 from allotd.events.quantities import WHOLE_GPU, Resources
-from allotd.events.rules import Requirement as Requirement  # It is public under this name.
-from allotd.events.rules import Rules, Spreads, Terms, check_terms
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience
 from allotd.events.times import Deadline, Duration
@@ -89,8 +89,8 @@ class Task(Strict, frozen=True):
     overwrite: bool = False
     affinity: Terms = ()
     labels: dict[str, str] | None = None
-    near: Rules = ()
-    apart: Rules = ()
+    near: Affinities = ()
+    apart: Affinities = ()
     spread: Spreads = ()
     paced: bool = False
 

@@ -60,3 +60,7 @@ def refusal_for(status: int) -> type[Refusal]:
     """What an answer with this HTTP status means."""
     known = {kind.status: kind for kind in Refusal.__subclasses__()}
     return known.get(status, Unavailable if status >= 500 or status == 408 else Invalid)
+
+
+class StoreError(Exception):
+    """The store failed, or can't be used. The message says what to do."""

@@ -5,8 +5,8 @@ import re
 import msgspec
 
 from allotd.events import limits
+from allotd.events.affinity import Affinities
 from allotd.events.data import Name, Strict
-from allotd.events.rules import Rules
 
 NO_AGENT = "no-agent"
 """The taint of a node that another scheduler runs. An agent's registration clears it."""
@@ -40,7 +40,7 @@ class PodReport(Strict, frozen=True):
 
     cluster: Name
     labels: dict[str, str] = msgspec.field(default_factory=dict)
-    apart: Rules = ()
+    apart: Affinities = ()
 
 
 def allocation_id(namespace: str, name: str, uid: str) -> str:

@@ -3,11 +3,14 @@ from collections import Counter
 import pytest
 
 from allotd.projections.state.validate import validate
-from tests.agents import public_folder
-from tests.harness import Cluster
-from tests.postgres import database, postgres  # noqa: F401
-from tests.processes import Server
-from tests.replay import check_replay
+from tests.support.agents import public_folder
+from tests.support.cluster import Cluster
+from tests.support.postgres import (
+    database,  # noqa: F401
+    postgres,  # noqa: F401
+)
+from tests.support.processes import Server
+from tests.support.replay import check_replay
 
 
 def pytest_terminal_summary(terminalreporter):

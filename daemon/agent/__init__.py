@@ -1,1 +1,1 @@
-"""The node agent. `machine` decides, with no I/O and no clock, and `service` acts on it."""
+"""The node agent. `core` decides, `service` acts, and a `supervisor` is each task's parent."""

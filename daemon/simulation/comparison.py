@@ -11,7 +11,7 @@ RESOURCE_NAMES = dict(zip(RESOURCES, ("CPU", "Memory", "GPU"), strict=True))
 LESS, NEITHER, MORE = -1, 0, 1
 
 
-class Row(NamedTuple):
+class Figure(NamedTuple):
     """`verdicts` are 1 where a scenario beats the first, and -1 where it is worse."""
 
     label: str
@@ -21,13 +21,13 @@ class Row(NamedTuple):
 
 class Section(NamedTuple):
     title: str
-    rows: list[Row]
+    rows: list[Figure]
 
 
 def compare(summaries: Sequence[Summary]) -> list[Section]:
     def row(
         label: str, get: Callable[[Summary], float | None], show: Callable[[float], str], good: int
-    ) -> Row:
+    ) -> Figure:
         return _row(label, [get(each) for each in summaries], show, good)
 
     utilisation = [
@@ -36,7 +36,7 @@ def compare(summaries: Sequence[Summary]) -> list[Section]:
         if any(values := [each.utilisation.get(name) for each in summaries])
     ]
     # These are shown only where a scenario gives them a meaning.
-    moves, largest, closeness = list[Row](), list[Row](), list[Row]()
+    moves, largest, closeness = list[Figure](), list[Figure](), list[Figure]()
     if any(each.moves for each in summaries):
         moves.append(row("Moves", lambda each: each.moves, _count, LESS))
         for gpus in list(summaries[0].waits_by_gpus)[-3:]:
@@ -117,7 +117,7 @@ def _closeness(summary: Summary) -> float | None:
 
 def _row(
     label: str, values: Sequence[float | None], show: Callable[[float], str], good: int
-) -> Row:
+) -> Figure:
     cells = ["-" if value is None else show(value) for value in values]
     first = values[0]
     verdicts = [
@@ -126,7 +126,7 @@ def _row(
         else good * (1 if value > first else -1)
         for value, cell in zip(values, cells, strict=True)
     ]
-    return Row(label, cells, verdicts)
+    return Figure(label, cells, verdicts)
 
 
 _count = "{:,}".format

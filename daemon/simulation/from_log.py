@@ -6,7 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from allotd.daemon.simulation.workload import BEFORE_ALL, FOR_EVER, Run, Script, Step, Workload
+from allotd.daemon.simulation.workload import (
+    BEFORE_ALL,
+    FOR_EVER,
+    Run,
+    Script,
+    TimedRecord,
+    Workload,
+)
 from allotd.events import commands, decisions, facts
 from allotd.events.config import Config
 from allotd.events.data import DAEMON
@@ -32,7 +39,7 @@ class LogReader:
 
     def __init__(self) -> None:
         self._state = Projection()
-        self._steps: list[Step] = []
+        self._steps: list[TimedRecord] = []
 
     def apply(self, record: Record[Any]) -> None:
         data = record.data
@@ -41,23 +48,23 @@ class LogReader:
         record = replace(record, archived=None)
         self._state.apply(record)
         if isinstance(data, _OCCUPANCY):
-            self._steps.append(Step(record.time, record))
+            self._steps.append(TimedRecord(record.time, record))
         elif isinstance(data, (*_WORK, Config)) or _shapes_a_node(record):
             # Imported history is dated before the nodes and config that were imported ahead of it.
-            self._steps.append(Step(record.time if self._state.jobs else BEFORE_ALL, record))
+            self._steps.append(TimedRecord(record.time if self._state.jobs else BEFORE_ALL, record))
 
     def workload(self) -> Workload:
         workload = Workload()
         for at, record in self._steps:
             data = record.data
             if isinstance(data, _WORK):
-                workload.work.append(Step(at, self._free_to_run(record)))
+                workload.work.append(TimedRecord(at, self._free_to_run(record)))
             elif isinstance(data, Config):
-                workload.configs.append(Step(at, record))
+                workload.configs.append(TimedRecord(at, record))
             elif not isinstance(data, _OCCUPANCY):
-                workload.cluster.append(Step(at, _open_to_all(record)))
+                workload.cluster.append(TimedRecord(at, _open_to_all(record)))
             elif self._is_foreign(record.subject):
-                workload.cluster.append(Step(at, record))
+                workload.cluster.append(TimedRecord(at, record))
         self._write_scripts(workload)
         return workload
 

@@ -8,7 +8,7 @@ from itertools import count, islice, product
 from msgspec.structs import replace
 
 from allotd.daemon.simulation.sizing import invent_cluster
-from allotd.daemon.simulation.workload import BEFORE_ALL, Step, Workload, step
+from allotd.daemon.simulation.workload import BEFORE_ALL, TimedRecord, Workload, step
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
 from allotd.events.config import CLUSTER, Config, QueueConfig
 from allotd.events.errors import Invalid
@@ -24,8 +24,8 @@ MOST_ADDED_NODES = 100_000
 @dataclass(frozen=True)
 class Scenario:
     name: str
-    cluster: list[Step]
-    configs: list[Step]
+    cluster: list[TimedRecord]
+    configs: list[TimedRecord]
 
 
 def scenarios(
@@ -64,12 +64,14 @@ def scenarios(
     ]
 
 
-def _registered(cluster: list[Step]) -> dict[str, NodeRegistered]:
+def _registered(cluster: list[TimedRecord]) -> dict[str, NodeRegistered]:
     records = (record for _, record in cluster)
     return {each.subject: each.data for each in records if isinstance(each.data, NodeRegistered)}
 
 
-def _added(cluster: list[Step], addition: str, notes: list[str]) -> tuple[str, list[Step]]:
+def _added(
+    cluster: list[TimedRecord], addition: str, notes: list[str]
+) -> tuple[str, list[TimedRecord]]:
     """`COUNT:NODE` is that many copies of a node, and `COUNT` of one of the commonest size."""
     number, _, model = addition.partition(":")
     if not (number.isdecimal() and len(number) < 10 and 0 < int(number) <= MOST_ADDED_NODES):
@@ -92,7 +94,7 @@ def _added(cluster: list[Step], addition: str, notes: list[str]) -> tuple[str, l
     return name, [step(BEFORE_ALL, id, nodes[model]) for id in islice(ids, int(number))]
 
 
-def _completed(name: str, steps: list[Step], workload: Workload) -> list[Step]:
+def _completed(name: str, steps: list[TimedRecord], workload: Workload) -> list[TimedRecord]:
     """The configs with every queue that a job uses, and with nothing ever archived."""
     jobs = (record.data for _, record in workload.work if isinstance(record.data, JobSubmitted))
     paths = {job.queue for job in jobs}
@@ -109,7 +111,7 @@ def _completed(name: str, steps: list[Step], workload: Workload) -> list[Step]:
         for path in used:
             queues = _with_queue(queues, path)
         config = replace(record.data, queues=queues, retention=NEVER)
-        completed.append(Step(at, replace(record, data=config)))
+        completed.append(TimedRecord(at, replace(record, data=config)))
     return completed
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from allotd.daemon.simulation.workload import BEFORE_ALL, Step, Workload, step
+from allotd.daemon.simulation.workload import BEFORE_ALL, TimedRecord, Workload, step
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted, Task
 from allotd.events.facts import NodeRegistered
@@ -120,7 +120,7 @@ def _round_up(resource: str, units: float) -> int:
     return math.ceil(round(units / whole, 6)) * whole
 
 
-def _adapted(each: Step) -> Step:
+def _adapted(each: TimedRecord) -> TimedRecord:
     """Each kind of node is sized for its own tasks, so only those with GPUs may use GPU nodes."""
     job = each.record.data
     if not isinstance(job, JobSubmitted):
@@ -129,4 +129,4 @@ def _adapted(each: Step) -> Step:
         replace(task, selector=None, tolerations=(GPU,) if task.resources.gpu else ())
         for task in job.tasks
     )
-    return Step(each.at, replace(each.record, data=replace(job, tasks=tasks, within=None)))
+    return TimedRecord(each.at, replace(each.record, data=replace(job, tasks=tasks, within=None)))

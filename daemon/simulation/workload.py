@@ -12,15 +12,15 @@ SOURCE = "simulation"
 BEFORE_ALL = -math.inf
 
 
-class Step(NamedTuple):
+class TimedRecord(NamedTuple):
     """A record to be applied `at` a time. It gets a new `seq` then."""
 
     at: float
     record: Record[Any]
 
 
-def step(at: float, subject: str, data: Data) -> Step:
-    return Step(at, Record(0, "", SOURCE, subject, max(at, 0), 0, SOURCE, data))
+def step(at: float, subject: str, data: Data) -> TimedRecord:
+    return TimedRecord(at, Record(0, "", SOURCE, subject, max(at, 0), 0, SOURCE, data))
 
 
 class Run(NamedTuple):
@@ -46,11 +46,11 @@ class Script(NamedTuple):
 
 @dataclass
 class Workload:
-    work: list[Step] = field(default_factory=list)
+    work: list[TimedRecord] = field(default_factory=list)
     """Jobs, commands about them, and the tokens that say whose they are."""
     scripts: dict[str, Script] = field(default_factory=dict)
-    cluster: list[Step] = field(default_factory=list)
+    cluster: list[TimedRecord] = field(default_factory=list)
     """Nodes, the events about them, and the foreign allocations on them."""
-    configs: list[Step] = field(default_factory=list)
+    configs: list[TimedRecord] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What had to be assumed."""

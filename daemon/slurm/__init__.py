@@ -1,4 +1,1 @@
-"""Slurm's commands, as clients of the public API.
-
-Tools call them in loops, so only `steps` and `salloc` may import asyncio, aiohttp or msgspec.
-"""
+"""The links that stand for Slurm's commands. Each names `main`, so that must stay here."""

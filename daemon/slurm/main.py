@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from allotd.daemon.slurm.messages import Failure, tell
+from allotd.daemon.clients.slurm.messages import Failure, tell
 from allotd.events.errors import Refusal
 from allotd.events.slurm.options import BadOption
 
@@ -18,7 +18,7 @@ COMMANDS = (
 
 def main(command: str) -> NoReturn:
     try:
-        code = import_module(f"{__package__}.commands.{command}").run(sys.argv[1:])
+        code = import_module(f"allotd.daemon.clients.slurm.commands.{command}").run(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT

@@ -5,7 +5,7 @@ from contextlib import ExitStack, aclosing
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from allotd.events.errors import Conflict, Invalid
+from allotd.events.errors import Conflict, Invalid, StoreError
 from allotd.events.log.cache import clear_cache
 from allotd.events.log.checkpoint import PRIVATE_KEY_FILE, load_signer
 from allotd.events.log.exports import SQLITE_MAGIC, Stored, checked, read_copy
@@ -16,7 +16,7 @@ from allotd.events.log.reading import pages
 from allotd.events.log.sidecar import copy_beside, open_database, open_file
 from allotd.events.log.sidecar.losses import read_loss, write_loss
 from allotd.events.log.sqlite import LOG_FILE, SqliteStore, log_exists
-from allotd.events.log.store import Entry, Store, StoreError, closing_store
+from allotd.events.log.store import Entry, Store, closing_store
 from allotd.events.log.trace import Loss, Trace
 
 if TYPE_CHECKING:

@@ -11,9 +11,8 @@ from typing import NamedTuple, Self
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from allotd.events.errors import Invalid, Unavailable
+from allotd.events.errors import Invalid, StoreError, Unavailable
 from allotd.events.log.folder import write_whole
-from allotd.events.log.store import StoreError
 
 PUBLIC_KEY_FILE = "checkpoint.pub"
 PRIVATE_KEY_FILE = "checkpoint.key"

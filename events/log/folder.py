@@ -9,7 +9,7 @@ import filelock
 import psutil
 import structlog
 
-from allotd.events.log.store import StoreError
+from allotd.events.errors import StoreError
 
 DRAFT_SUFFIX = ".draft"
 

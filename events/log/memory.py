@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 from itertools import islice
 
 from allotd.events.data import DAEMON
-from allotd.events.log.store import Entry, StoreError, check_continues
+from allotd.events.errors import StoreError
+from allotd.events.log.store import Entry, check_continues
 
 
 class MemoryStore:

@@ -4,8 +4,9 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from allotd.events.errors import StoreError
 from allotd.events.log.sqlite import SqliteStore
-from allotd.events.log.store import Store, StoreError
+from allotd.events.log.store import Store
 
 
 async def open_store(folder: Path, url: str | None = None, *, read_only: bool = False) -> Store:

@@ -17,8 +17,9 @@ from typing import Any, Self
 import aiosqlite
 import msgspec
 
+from allotd.events.errors import StoreError
 from allotd.events.log.folder import drafting, lock_folder
-from allotd.events.log.store import Damaged, Entry, StoreError, check_continues
+from allotd.events.log.store import Damaged, Entry, check_continues
 from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
 LOG_FILE = "log.sqlite"

@@ -4,11 +4,8 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from contextlib import asynccontextmanager
 from typing import NamedTuple, Protocol
 
+from allotd.events.errors import StoreError
 from allotd.events.record import decode_line
-
-
-class StoreError(Exception):
-    """The store failed, or can't be used. The message says what to do."""
 
 
 class Damaged(StoreError):

@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from allotd.events.affinity import Terms
 from allotd.events.codec import to_plain
 from allotd.events.commands import Task
 from allotd.events.decisions import JobPlaced
 from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.record import Record
-from allotd.events.rules import Terms
 from allotd.events.selectors import allows, tolerating
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.editions import Bounds, Since, in_force

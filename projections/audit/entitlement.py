@@ -28,7 +28,7 @@ def rule_is_asked_for(
 
 
 def outranks(preemptor: Job, victim: Job) -> bool:
-    return preemptor.standing.in_evictions > victim.standing.in_evictions
+    return preemptor.priorities.in_evictions > victim.priorities.in_evictions
 
 
 def reclaiming(

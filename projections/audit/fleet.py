@@ -101,7 +101,7 @@ def move_is_allowed(pending: PendingState, record: Record[AllocationMoved]) -> I
         yield f"{id} is not a running task that may be moved"
     elif not (by and by.waiting and by.spec.preempts and is_eligible(pending, by)):
         yield f"job {record.data.by} is not admitted and waiting, or may not evict"
-    elif job.standing.in_evictions > by.standing.in_evictions:
+    elif job.priorities.in_evictions > by.priorities.in_evictions:
         yield f"{id} has a higher priority than job {by.id}"
     elif record.recorded + TICK < by.queued_at + state.config.preemption_delay:
         yield f"job {by.id} has not waited the preemption_delay"

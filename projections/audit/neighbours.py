@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from allotd.events.affinity import Spread
 from allotd.events.commands import Task
 from allotd.events.decisions import JobPlaced
 from allotd.events.record import Record
-from allotd.events.rules import Spread
 from allotd.events.selectors import tolerating
 from allotd.projections.audit.constraints import meets
 from allotd.projections.audit.pending import PendingState

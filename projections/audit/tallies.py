@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from allotd.events.rules import Neighbours
+from allotd.events.affinity import Neighbours
 from allotd.projections.state.census import Census, Profile
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import Node

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
+from allotd.events.affinity import Neighbours, Spread, Terms
 from allotd.events.commands import Task
-from allotd.events.rules import Neighbours, Spread, Terms
 from allotd.projections.constraints.labels import Domains, Ints, LabelIndex, NodeMask
 from allotd.projections.constraints.nodes import (
     Affinity,

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Self
 
+from allotd.events.affinity import Terms
 from allotd.events.commands import Requirement, Task
 from allotd.events.facts import (
     AGENT_VERSION_LABEL,
@@ -12,7 +13,6 @@ from allotd.events.facts import (
     is_earlier_protocol,
 )
 from allotd.events.pods import CLUSTER_LABEL
-from allotd.events.rules import Terms
 from allotd.events.selectors import matching, tolerating
 from allotd.projections.constraints.base import NodeConstraint, Obstacle
 from allotd.projections.constraints.labels import LabelIndex, NodeMask

@@ -51,7 +51,7 @@ class Explainer:
             message += (
                 f" It was evicted to make room for {evicted.by}, {_RULE_WORDS[evicted.rule]}."
             )
-        if cause.reason in _FOR_ROOM and job.standing.own > 0:
+        if cause.reason in _FOR_ROOM and job.priorities.own > 0:
             message += _on_priority(self.state.config, job)
         starts = job.reserved.starts if job.reserved else None
         starts = job.not_before if cause.reason == "not_before" else starts
@@ -71,12 +71,12 @@ class Explainer:
 
 def _on_priority(config: Config, job: Job) -> str:
     """Someone who raised a priority expects more of it than it may be allowed to do."""
-    if job.standing.own > job.priority:
+    if job.priorities.own > job.priority:
         return (
             " Its priority counts only among its user's own jobs, "
             "beyond what its queue's `max_priority` or an admin grants."
         )
-    if job.standing.in_evictions > 0 and not ("priority" in config.evict_for or job.spec.pods):
+    if job.priorities.in_evictions > 0 and not ("priority" in config.evict_for or job.spec.pods):
         return " It evicts no lower priority, as `evict_for` does not list `priority`."
     return ""
 

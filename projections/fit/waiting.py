@@ -8,7 +8,7 @@ from allotd.projections.fit.quotas import quota_key
 from allotd.projections.fit.task_classes import task_class_of
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.priorities import Standing
+from allotd.projections.state.priorities import Priorities
 
 EVICTIONS_WITHOUT_BACKOFF = 1
 VAIN_NOMINATIONS_WITHOUT_BACKOFF = 3
@@ -44,7 +44,7 @@ class RequestKey(NamedTuple):
     """Their task classes, which hold every constraint."""
     queue: str
     quotas: Hashable
-    standing: Standing
+    priorities: Priorities
     account: str
     time_limit: float
     may_evict_from: float
@@ -71,7 +71,7 @@ def request_key(state: State, job: Job, group: str | None) -> RequestKey:
         asked,
         job.queue,
         quota_key(state.queues.get(job.queue), job),
-        job.standing,
+        job.priorities,
         job.account,
         job.time_limit,
         may_evict_from(job),

@@ -21,7 +21,7 @@ from allotd.projections.editions import Since
 from allotd.projections.folds import tasks
 from allotd.projections.folds.allocations import Fold, dismiss, find_or_add
 from allotd.projections.folds.dependencies import depend, release_dependants
-from allotd.projections.folds.priorities import first_standing, new_standing
+from allotd.projections.folds.priorities import first_priorities, new_priorities
 from allotd.projections.state.census import cluster_realm
 from allotd.projections.state.cluster import State
 from allotd.projections.state.disruptions import Disruptions
@@ -59,14 +59,14 @@ def updated(state: State, job: Job, record: Record[JobUpdated]) -> None:
         job.held_for = None
     state.update_job(
         job,
-        new_standing(state, job, record),
+        new_priorities(state, job, record),
         job.time_limit if change.time_limit is None else float(change.time_limit),
         job.held if change.held is None else change.held,
     )
 
 
 def held(state: State, job: Job, record: Record[decisions.JobHeld]) -> None:
-    state.update_job(job, job.standing, job.time_limit, held=True)
+    state.update_job(job, job.priorities, job.time_limit, held=True)
     # Releasing a job resets its count of disruptions.
     job.held_for, job.disruptions = record.data.cause, Disruptions()
 
@@ -220,7 +220,7 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         count += task.count
         least += task.min_available
     queue, identity = state.queues.get(spec.queue), state.identities.of_job(record)
-    standing = first_standing(state, record)
+    priorities = first_priorities(state, record)
     not_before = spec.not_before.instant(record.recorded) if spec.not_before else 0
     is_admins = (
         token.data.role == "admin"
@@ -237,8 +237,8 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         groups=groups,
         total=count,
         minimum=count if spec.min_available == "all" else max(spec.min_available, least),
-        standing=standing,
-        priority=standing.shared,
+        priorities=priorities,
+        priority=priorities.shared,
         time_limit=float(spec.time_limit or (default_time_limit(queue) if queue else math.inf)),
         held=spec.held,
         counts=NO_TASKS.copy(),

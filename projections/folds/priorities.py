@@ -7,30 +7,32 @@ from allotd.events.record import Record
 from allotd.projections.editions import Since
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.priorities import Standing
+from allotd.projections.state.priorities import Priorities
 
-_ORDINARY = Standing(0, 0, 0)
+_ORDINARY = Priorities(0, 0, 0)
 
 
-def first_standing(state: State, record: Record[JobSubmitted]) -> Standing:
+def first_priorities(state: State, record: Record[JobSubmitted]) -> Priorities:
     spec = record.data
     if not (spec.priority or spec.nice):
         return _ORDINARY
-    return _granting(state, record, spec, Standing(spec.priority, spec.nice, 0))
+    return _granting(state, record, spec, Priorities(spec.priority, spec.nice, 0))
 
 
-def new_standing(state: State, job: Job, record: Record[JobUpdated]) -> Standing:
-    change, standing = record.data, job.standing
+def new_priorities(state: State, job: Job, record: Record[JobUpdated]) -> Priorities:
+    change, priorities = record.data, job.priorities
     if change.priority is not None:
-        standing = standing._replace(asked=change.priority, nice=change.nice or 0)
+        priorities = priorities._replace(asked=change.priority, nice=change.nice or 0)
     elif change.nice is not None:
-        standing = standing._replace(nice=change.nice)
+        priorities = priorities._replace(nice=change.nice)
     else:
-        return standing
-    return _granting(state, record, job.spec, standing)
+        return priorities
+    return _granting(state, record, job.spec, priorities)
 
 
-def _granting(state: State, record: Record[Any], spec: JobSubmitted, wish: Standing) -> Standing:
+def _granting(
+    state: State, record: Record[Any], spec: JobSubmitted, wish: Priorities
+) -> Priorities:
     """An admin's word counts in full. A submitter's counts up to the queue's `max_priority`, or to
     what the job was granted before.
     """

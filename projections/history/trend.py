@@ -46,7 +46,7 @@ class Levels(Struct, frozen=True, gc=False):
         )
 
 
-class Step(Struct, frozen=True, gc=False):
+class Interval(Struct, frozen=True, gc=False):
     """The levels from a first change to a last one, which then holds until the next step."""
 
     began: float
@@ -61,16 +61,16 @@ class Step(Struct, frozen=True, gc=False):
         levels = Levels.of(state)
         return cls(state.recorded, levels, state.recorded, levels, levels, levels)
 
-    def followed_by(self, later: "Step") -> "Step":
+    def followed_by(self, later: "Interval") -> "Interval":
         least, most = self.least.bound(later.least, min), self.most.bound(later.most, max)
-        return Step(self.began, self.first, later.ended, later.last, least, most)
+        return Interval(self.began, self.first, later.ended, later.last, least, most)
 
 
 class Trend(Struct):
     began: float = 0
     due: float = 0
-    series: dict[int, deque[Step]] = {}
-    unfinished: dict[int, Step] = {}
+    series: dict[int, deque[Interval]] = {}
+    unfinished: dict[int, Interval] = {}
     """For each length, the shorter steps that have finished within its present one."""
 
     def advance(self, state: State, recorded: float) -> None:
@@ -79,7 +79,7 @@ class Trend(Struct):
         if not state.seq:
             self.began = recorded
             return
-        step = Step.of(state)
+        step = Interval.of(state)
         for seconds in STEP_SECONDS:
             if earlier := self.unfinished.pop(seconds, None):
                 step = earlier.followed_by(step)
@@ -88,9 +88,9 @@ class Trend(Struct):
                 return
             self.series.setdefault(seconds, deque(maxlen=STEPS)).append(step)
 
-    def since(self, state: State, start: float) -> list[Step]:
+    def since(self, state: State, start: float) -> list[Interval]:
         """From the one that held at `start` to the present, in the most detail that is kept."""
-        steps = [Step.of(state)]
+        steps = [Interval.of(state)]
         for seconds in STEP_SECONDS:
             steps[:0] = filter(None, [self.unfinished.get(seconds)])
             finished = self.series.get(seconds, deque())

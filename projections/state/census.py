@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from allotd.events.rules import Neighbours, Requirement
+from allotd.events.affinity import Neighbours, Requirement
 from allotd.projections.state.totals import Totals, add, add_under
 
 _RULES_KEPT = 1024

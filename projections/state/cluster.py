@@ -23,7 +23,7 @@ from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStat
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.numbering import Numbering
 from allotd.projections.state.parking import Parking
-from allotd.projections.state.priorities import Standing
+from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.queues import build_queues
 from allotd.projections.state.recent_use import RecentUse
 from allotd.projections.state.totals import Totals, add, minus
@@ -233,16 +233,16 @@ class State:
             self.reserving.pop(job.id, None)
         self.recompute_job(job)
 
-    def update_job(self, job: Job, standing: Standing, time_limit: float, held: bool) -> None:
+    def update_job(self, job: Job, priorities: Priorities, time_limit: float, held: bool) -> None:
         """This costs the same however many tasks the job has."""
-        if job.id in self.attempts and (standing, time_limit) != (job.standing, job.time_limit):
+        if job.id in self.attempts and (priorities, time_limit) != (job.priorities, job.time_limit):
             for changes in self._work_watchers:
                 changes.updated[job.id] = None
         queue = self.queues.get(job.queue)
         self._commit(job, -1)
         if queue and job.active:
             queue.charge(job, job.allocated, -1)
-        job.standing, job.priority = standing, standing.shared
+        job.priorities, job.priority = priorities, priorities.shared
         job.time_limit, job.held = time_limit, held
         job.committed = job.derive_commitment()
         self._commit(job, 1)

@@ -16,7 +16,7 @@ from allotd.projections.state.census import Profile, profile_of
 from allotd.projections.state.disruptions import Disruptions, TaskKey
 from allotd.projections.state.identities import Identity
 from allotd.projections.state.lifecycles import JobStatus
-from allotd.projections.state.priorities import Standing
+from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.totals import Totals, add, total
 
 NO_TASKS: dict[AttemptState, int] = dict.fromkeys(get_args(AttemptState), 0)
@@ -100,9 +100,9 @@ class Job(Struct, gc=False):
     groups: dict[str, Group]
     total: int
     minimum: int
-    standing: Standing
+    priorities: Priorities
     priority: int
-    """What its standing counts for against other users' jobs."""
+    """The one of its `priorities` that counts against other users' jobs."""
     time_limit: float
     held: bool
     counts: dict[AttemptState, int]

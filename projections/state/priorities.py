@@ -5,7 +5,7 @@ from typing import NamedTuple
 _LOWEST, _HIGHEST = -(2**31), 2**31 - 1
 
 
-class Standing(NamedTuple):
+class Priorities(NamedTuple):
     asked: int
     nice: int
     """It is taken off the priority for ordering, and has no part in evictions."""

@@ -22,7 +22,7 @@ from allotd.projections.state.totals import Totals, add, add_under, minus, total
 _ABOVE_EVERY_PRIORITY = 2**31 - 1
 
 
-class Pool(NamedTuple):
+class TopLevel(NamedTuple):
     """What guarantees are kept from: the cluster, which the queues at the top share."""
 
     queues: list["Queue"]
@@ -39,7 +39,7 @@ class Queue(Usage, Struct, eq=False):
     children: list["Queue"] = []
     scoped_quotas: tuple[type[Quota], ...] = ()
     """The kinds that its own config sets, besides `max`."""
-    pool: Pool | None = None
+    top_level: TopLevel | None = None
     """Set if there are guarantees, which non-preemptible work must leave room for."""
 
     pending: Totals = {}
@@ -53,7 +53,7 @@ class Queue(Usage, Struct, eq=False):
 
     @property
     def has_quota(self) -> bool:
-        keeps_guarantees = self.pool and not self.non_preemptible.is_empty
+        keeps_guarantees = self.top_level and not self.non_preemptible.is_empty
         return bool(self.scoped_quotas or self.spec.max.units or keeps_guarantees)
 
     @property
@@ -81,7 +81,11 @@ class Queue(Usage, Struct, eq=False):
                 if (scope := kind.scope_of(job)) is not None:
                     usage = queue.by_scope.get((kind.KEY, scope)) or kind.USAGE()
                     yield kind(queue.path, scope, kind.limit_of(queue.spec, scope), usage)
-        if self.pool and not job.spec.preemptible and (room := self._unguaranteed(self.pool)):
+        if (
+            self.top_level
+            and not job.spec.preemptible
+            and (room := self._unguaranteed(self.top_level))
+        ):
             yield room
 
     def charge(self, job: Job, units: Amounts, sign: int) -> None:
@@ -134,17 +138,17 @@ class Queue(Usage, Struct, eq=False):
         twin.non_preemptible = ScopeUsage() if usage.is_empty else usage.copy()
         return twin
 
-    def _unguaranteed(self, pool: Pool) -> UnguaranteedRoom | None:
+    def _unguaranteed(self, top_level: TopLevel) -> UnguaranteedRoom | None:
         """It limits what others are guaranteed, unless a `non_preemptible_max` names that."""
         lineage = list(self.lineage())
-        rivals = (each for q in lineage for each in q._siblings(pool) if each is not q)
+        rivals = (each for q in lineage for each in q._siblings(top_level) if each is not q)
         names = {name for queue in (*rivals, *self.children) for name in queue.guarantee}
         names.difference_update(*(queue.spec.non_preemptible_max for queue in lineage))
         if not names:
             return None
 
         def room(held: Callable[[ScopeUsage, str], int]) -> Totals:
-            return {name: self._room(pool, name, held) for name in sorted(names)}
+            return {name: self._room(top_level, name, held) for name in sorted(names)}
 
         idle = room(lambda usage, name: 0)
         now = room(lambda usage, name: usage.allocated.get(name, 0))
@@ -155,7 +159,7 @@ class Queue(Usage, Struct, eq=False):
         add_under(usage.by_priority, _ABOVE_EVERY_PRIORITY, borrowed, 1)
         return UnguaranteedRoom(self.path, "", idle, usage)
 
-    def _room(self, pool: Pool, name: str, held: Callable[[ScopeUsage, str], int]) -> int:
+    def _room(self, top_level: TopLevel, name: str, held: Callable[[ScopeUsage, str], int]) -> int:
         """How much of a resource its own jobs can keep, with every other guarantee still to be had.
 
         `held` gives what a queue's own non-preemptible work holds.
@@ -165,16 +169,16 @@ class Queue(Usage, Struct, eq=False):
             inside = held(queue.non_preemptible, name) + sum(map(claim, queue.children))
             return max(inside, queue.guarantee.get(name, 0))
 
-        room = pool.capacity.get(name, 0)
+        room = top_level.capacity.get(name, 0)
         for queue in reversed(list(self.lineage())):
-            room -= sum(claim(each) for each in queue._siblings(pool) if each is not queue)
+            room -= sum(claim(each) for each in queue._siblings(top_level) if each is not queue)
             room -= held(queue.parent.non_preemptible, name) if queue.parent else 0
             room = max(room, queue.guarantee.get(name, 0))
             room = min(room, queue.spec.max.get(name, room))
         return max(room - sum(map(claim, self.children)), 0)
 
-    def _siblings(self, pool: Pool) -> list["Queue"]:
-        return self.parent.children if self.parent else pool.queues
+    def _siblings(self, top_level: TopLevel) -> list["Queue"]:
+        return self.parent.children if self.parent else top_level.queues
 
     def _scopes_of(self, job: Job) -> Iterator[ScopeUsage]:
         """For the caller to change. One that it leaves empty is dropped, to bound the memory."""
@@ -203,17 +207,17 @@ def copy_queues(queues: dict[str, Queue]) -> dict[str, Queue]:
         if queue.parent:
             parent = copies[path].parent = copies[queue.parent.path]
             parent.children.append(copies[path])
-    if pool := next(iter(queues.values())).pool:
-        keep_guarantees(copies, pool.capacity)
+    if top_level := next(iter(queues.values())).top_level:
+        keep_guarantees(copies, top_level.capacity)
     return copies
 
 
 def keep_guarantees(queues: dict[str, Queue], capacity: Totals) -> None:
     """Make non-preemptible work leave room for any guarantees. `capacity` is followed in place."""
     top = [queue for queue in queues.values() if queue.parent is None]
-    pool = Pool(top, capacity) if any(queue.guarantee for queue in top) else None
+    top_level = TopLevel(top, capacity) if any(queue.guarantee for queue in top) else None
     for queue in queues.values():
-        queue.pool = pool
+        queue.top_level = top_level
 
 
 def build_queues(config: Config) -> dict[str, Queue]:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from allotd.events import codec
+from allotd.events.affinity import Neighbours
 from allotd.events.decisions import AllocationPreempted
 from allotd.events.pods import uid_in
 from allotd.events.quantities import Resources
-from allotd.events.rules import Neighbours
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.bridged import cluster_of, may_adopt
 from allotd.projections.state.cluster import State

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from allotd.events.quantities import to_numbers
 from allotd.events.times import to_datetime
-from allotd.projections.history.trend import Levels, Step
+from allotd.projections.history.trend import Interval, Levels
 from allotd.projections.projection import Projection
 from allotd.projections.views import Amounts
 
@@ -42,7 +42,7 @@ class TrendView(Struct):
 def trend_view(state: Projection, start: float, now: float) -> TrendView:
     steps, points = state.trend.since(state, start), []
     if steps[0].ended <= start:
-        steps[0] = Step(start, steps[0].last, start, *[steps[0].last] * 3)
+        steps[0] = Interval(start, steps[0].last, start, *[steps[0].last] * 3)
     for step in steps:
         moved = step.least != step.most
         bounds = (LevelsView(*_numbers(each)) for each in (step.least, step.most) if moved)

@@ -3,7 +3,7 @@
 import pytest
 
 from allotd.events.headers import AGENT_HEADER
-from tests.harness import event, path
+from tests.support.builders import event, path
 
 
 async def poll(cluster, agent, **query):

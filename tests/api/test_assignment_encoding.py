@@ -4,7 +4,7 @@ import asyncio
 
 from allotd.api.client import Client
 from allotd.events.headers import COMPACT_HEADER
-from tests.harness import event, node, path
+from tests.support.builders import event, node, path
 
 LIST = path("nodes", "n1", "assignments")
 BULKY = {"BULK": "x" * 250_000}

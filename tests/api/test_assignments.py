@@ -6,7 +6,8 @@ import pytest
 from allotd.api.agents import polls
 from allotd.events.facts import NODE_FAULT
 from allotd.projections.views import assignments
-from tests.harness import config, event, job, node, path, report, until
+from tests.support.builders import config, event, job, node, path, report
+from tests.support.waits import until
 
 ONE = {"cpu": 1}
 

@@ -7,7 +7,7 @@ import pytest
 
 from allotd.events.log.checkpoint import Verifier
 from tests.events.log.rfc9162 import consistency_holds, inclusion_holds
-from tests.harness import config, node
+from tests.support.builders import config, node
 
 
 async def text(cluster, route, **params):

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from allotd.api.queries import bridges
-from tests.harness import bridged, config, event, job, node, pods, report
+from tests.support.builders import bridged, config, event, job, node, pods, report
 
 CPU = {"cpu": 1}
 CHANGES = "/v1/bridges/k/changes"

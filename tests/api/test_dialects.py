@@ -1,6 +1,6 @@
 import pytest
 
-from tests.harness import node, path, report
+from tests.support.builders import node, path, report
 
 
 async def post(cluster, dialect, body, token=None, **query):

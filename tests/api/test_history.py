@@ -3,8 +3,18 @@ import pytest
 from allotd.api.queries import history
 from allotd.events.log import Entry, open_store
 from allotd.events.record import encode_record
-from tests.harness import Cluster, config, event, node, path
-from tests.ledger import archived, at, ended, logged, placed, registered, reported, submitted
+from tests.support.builders import config, event, node, path
+from tests.support.cluster import Cluster
+from tests.support.records import (
+    archived,
+    at,
+    ended,
+    logged,
+    placed,
+    registered,
+    reported,
+    submitted,
+)
 
 LOG = [
     at(0, "config.changed", "cluster", actions=[], retention="never"),

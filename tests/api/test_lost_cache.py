@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from allotd.daemon.past import snapshots
-from tests.harness import config, event, job, node, report, until
+from allotd.daemon.server.past import snapshots
+from tests.support.builders import config, event, job, node, report
+from tests.support.waits import until
 
 
 def deleting(pattern):

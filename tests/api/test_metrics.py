@@ -4,16 +4,15 @@ import asyncio
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.api import metrics
-from tests.harness import config, eager, event, job, node, report, stamp
-from tests.outside import IN_CI
+from tests.support.builders import config, eager, event, job, node, report, stamp
+from tests.support.outside import CHECKOUT, IN_CI
 
-ALERTS = Path(__file__).parents[2] / "docs" / "alerts.yaml"
+ALERTS = CHECKOUT / "docs" / "alerts.yaml"
 HAS_PROMTOOL = bool(shutil.which("promtool") or IN_CI)
 
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from allotd.api.routes import TABLE
-from tests.harness import job, node, report
+from tests.support.builders import job, node, report
 
 SCHEMATHESIS = Path(sys.executable).with_name("schemathesis")
 CHECKS = (

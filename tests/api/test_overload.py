@@ -13,9 +13,10 @@ from yarl import URL
 
 from allotd.api import app
 from allotd.api.http import bodies, throttle
-from allotd.daemon.writer import inbox
+from allotd.daemon.server.writer import inbox
 from allotd.events import limits
-from tests.harness import job, node, report, until
+from tests.support.builders import job, node, report
+from tests.support.waits import until
 
 MIB = 2**20
 ZIPPED = {"Content-Encoding": "gzip"}

@@ -3,8 +3,8 @@
 import pytest
 
 from allotd.api.auth.callers import digest
-from tests.agents import allotd, environment
-from tests.harness import config, event, job, node, path
+from tests.support.agents import allotd, environment
+from tests.support.builders import config, event, job, node, path
 
 CPU = {"cpu": 1}
 JOB_TOKEN = "allotd_of_a_task"

@@ -11,7 +11,7 @@ from cloudevents.core.v1.event import CloudEvent
 from prometheus_client.parser import text_string_to_metric_families
 
 from allotd.events import limits
-from tests.harness import event, job, node, path, report, stamp
+from tests.support.builders import event, job, node, path, report, stamp
 
 N1, N2 = node("n1", cpu=8), node("n2", cpu=4)
 ARRAY = json.dumps([N1, N2]).encode()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import config, event, job, node, path, report
+from tests.support.builders import config, event, job, node, path, report
 
 
 @pytest.fixture(autouse=True)

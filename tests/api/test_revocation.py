@@ -6,7 +6,8 @@ import msgspec
 import pytest
 
 from allotd.events.envelope import decode_events
-from tests.harness import event, job, node, path, report, until
+from tests.support.builders import event, job, node, path, report
+from tests.support.waits import until
 
 
 async def revoke(cluster, name):

@@ -6,7 +6,7 @@ import pytest
 
 from allotd.api.routes import TABLE
 from tests.api.test_stream import STREAM, receive
-from tests.harness import config, event, job, node, path, report
+from tests.support.builders import config, event, job, node, path, report
 
 ROLES = ("admin", "viewer", "submitter", "auditor", "agent", "bridge")
 READERS = {"admin", "viewer", "submitter", "auditor"}

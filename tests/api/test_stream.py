@@ -7,7 +7,8 @@ import aiohttp
 import pytest
 
 from allotd.api.routes import events as routes
-from tests.harness import event, node, until
+from tests.support.builders import event, node
+from tests.support.waits import until
 
 STREAM = "/v1/events/stream"
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from allotd.api.http import response_cache
 from allotd.projections.explain import reasons
 from allotd.projections.history.trend import STEPS
-from tests.harness import config, eager, event, job, node, path, report
+from tests.support.builders import config, eager, event, job, node, path, report
 
 
 async def test_the_node_map_and_what_needs_a_look(cluster):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.harness import config, event, job, node, path, report, stamp
+from tests.support.builders import config, event, job, node, path, report, stamp
 
 STATE_ROUTES = ("nodes", "allocations", "jobs", "queues", "parked", "config")
 

@@ -4,7 +4,8 @@ import psutil
 import pytest
 
 from allotd.api.queries.metering import child
-from tests.harness import config, event, job, report, stamp, until
+from tests.support.builders import config, event, job, report, stamp
+from tests.support.waits import until
 
 HOUR = 3600
 

@@ -3,7 +3,7 @@
 import pytest
 
 from allotd.events.facts import AGENT_PROTOCOL
-from tests.harness import config, event, job, node, path
+from tests.support.builders import config, event, job, node, path
 
 
 async def test_a_config_that_is_read_and_posted_back_loses_nothing(cluster):

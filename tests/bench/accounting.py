@@ -15,8 +15,8 @@ from aiohttp import ClientTimeout
 from tests.bench import long_log
 from tests.bench.figures import MIB, parser_of, show, spread
 from tests.bench.load import timed, writes_during
-from tests.harness import path, stamp
-from tests.processes import Server
+from tests.support.builders import path, stamp
+from tests.support.processes import Server
 
 
 async def child_peak(server, during):

@@ -14,11 +14,12 @@ from statistics import median
 import psutil
 
 from allotd.api.client import Client
-from tests.agents import AgentProcess, reaches
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import allow_many_connections
-from tests.harness import node, report, until
-from tests.processes import ALLOTD, Server
+from tests.support.agents import AgentProcess, reaches
+from tests.support.builders import node, report
+from tests.support.processes import ALLOTD, Server
+from tests.support.waits import until
 
 
 def help_time(rounds):

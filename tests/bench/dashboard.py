@@ -23,9 +23,9 @@ import uvloop
 from yarl import URL
 
 from tests.bench.figures import MIB, is_quick, show
-from tests.browsers import chromium
-from tests.harness import event, job, node
-from tests.processes import Server
+from tests.support.browsers import chromium
+from tests.support.builders import event, job, node
+from tests.support.processes import Server
 
 DASHBOARDS = 50
 ROUNDS = 3

@@ -12,7 +12,7 @@ from statistics import fmean
 
 from allotd.events.config import Config
 from tests.bench.figures import is_quick, show
-from tests.processes import ALLOTD
+from tests.support.processes import ALLOTD
 
 HOUR = 3600
 # A job's nodes and its GPUs on each, with how common it is.

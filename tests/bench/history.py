@@ -19,8 +19,8 @@ import psutil
 from tests.bench import long_log
 from tests.bench.figures import MIB, parser_of, show, spread
 from tests.bench.load import timed, writes_during
-from tests.harness import path
-from tests.processes import ALLOTD, Server
+from tests.support.builders import path
+from tests.support.processes import ALLOTD, Server
 
 QUERIES = 20
 

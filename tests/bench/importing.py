@@ -17,7 +17,7 @@ import uuid
 from pathlib import Path
 
 from tests.bench.figures import MIB, is_quick, show
-from tests.processes import ALLOTD, Server
+from tests.support.processes import ALLOTD, Server
 
 WHEN = "2026-01-05T09:30:00Z"
 

@@ -23,8 +23,8 @@ from tests.bench.peers.kubernetes import (
 from tests.kubernetes.control_plane import BIN, ControlPlane, end
 from tests.kubernetes.objects import HOST, node, pod, required
 from tests.kubernetes.site import Bridge, Kubernetes
-from tests.outside import TRACES
-from tests.processes import Server, peak_memory
+from tests.support.outside import TRACES
+from tests.support.processes import Server, peak_memory
 
 EVENTS = "/api/v1/namespaces/default/events"
 

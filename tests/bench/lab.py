@@ -11,12 +11,13 @@ from statistics import median
 
 from allotd.api.client import Client
 from allotd.projections.views.streams import Closed, Open, Resize
-from tests.agents import AgentProcess, allotd, environment, public_folder, reaches, shell_job
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import timed, writes_during
-from tests.harness import eager, event, node, until
-from tests.outside import CLIENTS
-from tests.processes import Server
+from tests.support.agents import AgentProcess, allotd, environment, public_folder, reaches
+from tests.support.builders import eager, event, node, shell_job
+from tests.support.outside import CLIENTS
+from tests.support.processes import Server
+from tests.support.waits import until
 
 TRAINING = """
 import os, signal, time, torch, torch.distributed as dist

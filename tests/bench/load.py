@@ -5,7 +5,7 @@ import resource
 import time
 
 from allotd.events.codec import encode
-from tests.harness import event
+from tests.support.builders import event
 
 
 def allow_many_connections():

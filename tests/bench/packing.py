@@ -11,8 +11,8 @@ from statistics import mean
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.events.parser.traces import read_trace
 from tests.bench.figures import parser_of, show
-from tests.outside import TRACES
-from tests.packing import INVENTED, Packer, gpu_of, offered
+from tests.support.outside import TRACES
+from tests.support.packing import INVENTED, Packer, gpu_of, offered
 
 PUBLISHED_FGD = {
     "default": 95.39,

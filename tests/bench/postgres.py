@@ -15,9 +15,9 @@ from allotd.api.client import Client
 from allotd.events.facts import NodeUpdated
 from tests.bench.figures import is_quick, show, spread
 from tests.bench.load import bodies, reads_during, send
-from tests.harness import node, report
-from tests.postgres import running_postgres
-from tests.processes import Server
+from tests.support.builders import node, report
+from tests.support.postgres import running_postgres
+from tests.support.processes import Server
 
 NODES = 1000
 SENDERS = 4

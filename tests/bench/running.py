@@ -13,11 +13,12 @@ from statistics import median
 import psutil
 import uvloop
 
-from tests.agents import AgentProcess
 from tests.bench.figures import MIB, is_quick, show
 from tests.bench.peers import hyperqueue, rate_of, slurm
-from tests.harness import event, path, until
-from tests.processes import Server
+from tests.support.agents import AgentProcess
+from tests.support.builders import event, path
+from tests.support.processes import Server
+from tests.support.waits import until
 
 SLOTS = 16
 

@@ -13,8 +13,9 @@ import uvloop
 
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import bodies, reads_during, send
-from tests.harness import EVERY_RULE, config, event, job, node, path, until
-from tests.processes import Server
+from tests.support.builders import EVERY_RULE, config, event, job, node, path
+from tests.support.processes import Server
+from tests.support.waits import until
 
 QUEUES = 100
 TASKS_PER_NODE = 4

@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 from tests.bench.figures import is_quick, show
-from tests.outside import TRACES
-from tests.processes import ALLOTD
+from tests.support.outside import TRACES
+from tests.support.processes import ALLOTD
 
 REAL = {
     "DLRM": ["disaggregated_DLRM_trace.csv"],

@@ -10,10 +10,10 @@ from statistics import median
 import uvloop
 
 from allotd.daemon.slurm.linking import link
-from tests.agents import environment
 from tests.bench.figures import MIB, is_quick, show
-from tests.harness import job, node
-from tests.processes import ALLOTD, Server
+from tests.support.agents import environment
+from tests.support.builders import job, node
+from tests.support.processes import ALLOTD, Server
 
 
 def run(command, env):

@@ -22,9 +22,9 @@ import uvloop
 
 from tests.bench.figures import MIB, parser_of, show
 from tests.bench.load import allow_many_connections
-from tests.harness import config, event, path, report
-from tests.postgres import running_postgres
-from tests.processes import Server
+from tests.support.builders import config, event, path, report
+from tests.support.postgres import running_postgres
+from tests.support.processes import Server
 
 SAMPLES = 30
 

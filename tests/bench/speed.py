@@ -20,9 +20,9 @@ from tests.bench import peers
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import bodies, reads_during, send
 from tests.bench.peers import etcd, kubernetes, nomad
-from tests.harness import event, job, node, path, report
-from tests.outside import TRACES
-from tests.processes import Server
+from tests.support.builders import event, job, node, path, report
+from tests.support.outside import TRACES
+from tests.support.processes import Server
 
 NODES = 1523
 

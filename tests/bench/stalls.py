@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tests.bench.figures import MIB, parser_of, show
 from tests.bench.load import bodies, timed, writes_during
-from tests.harness import node, path
-from tests.processes import Server
 from tests.stalls.inputs import INPUTS
+from tests.support.builders import node, path
+from tests.support.processes import Server
 
 
 async def feed(server, work, token, polled):

@@ -14,13 +14,13 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.agents import allotd, environment
 from tests.bench import long_log
 from tests.bench.figures import parser_of, show
 from tests.bench.load import timed
-from tests.harness import event
-from tests.processes import ALLOTD, Server
 from tests.release.released import WHEELS, Release
+from tests.support.agents import allotd, environment
+from tests.support.builders import event
+from tests.support.processes import ALLOTD, Server
 
 
 async def keep_writing(server, answered):

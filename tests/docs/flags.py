@@ -2,11 +2,11 @@
 
 import inspect
 from collections import defaultdict
-from pathlib import Path
 
-from allotd.daemon.cli.main import app
+from allotd.daemon.entry.main import app
+from tests.support.outside import CHECKOUT
 
-PAGE = Path(__file__).parents[2] / "docs/flags.md"
+PAGE = CHECKOUT / "docs/flags.md"
 HEAD = """# Commands and flags
 
 `python -m tests.docs.flags` writes this page from the program, and `allotd COMMAND --help` says the

@@ -1,9 +1,10 @@
 """docs/guarantees.md names tests that exist."""
 
 import re
-from pathlib import Path
 
-PAGE = Path(__file__).parents[2] / "docs" / "guarantees.md"
+from tests.support.outside import CHECKOUT
+
+PAGE = CHECKOUT / "docs" / "guarantees.md"
 LINKED_TEST = re.compile(r"\[`(test_\w+)`\]\((\S+?\.py)\)")
 
 

@@ -7,15 +7,15 @@ import re
 import shlex
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.agents import QUIET_NODE, environment, kill_tasks, public_folder
-from tests.harness import until
-from tests.processes import ALLOTD
+from tests.support.agents import QUIET_NODE, environment, kill_tasks, public_folder
+from tests.support.outside import CHECKOUT
+from tests.support.processes import ALLOTD
+from tests.support.waits import until
 
-PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
+PAGE = CHECKOUT / "docs/tutorial.md"
 # A command is one line, or goes on to the end of its here-document.
 STEP = re.compile(r"^\$ (.*<<'EOF'\n(?:.*\n)*?EOF|.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 # A reader types more slowly than the cluster moves, so these are asked until they agree.

@@ -10,7 +10,7 @@ from allotd.events import limits
 from allotd.events.envelope import decode_events, encode_events
 from allotd.events.errors import Refusal, TooLarge
 from allotd.events.record import Record, decode_record, encode_record
-from tests.harness import config, event, job, node, report
+from tests.support.builders import config, event, job, node, report
 
 N1 = node("n1", cpu="500m")
 

@@ -1,7 +1,6 @@
 """docs/events.md describes every type and field, and no other."""
 
 import re
-from pathlib import Path
 
 import msgspec
 import pytest
@@ -11,8 +10,9 @@ from allotd.events.config import QueueConfig
 from allotd.events.decisions import Placement, Slot
 from allotd.events.envelope import decode_events
 from allotd.events.vocabulary import TYPES
+from tests.support.outside import CHECKOUT
 
-PAGE = (Path(__file__).parents[2] / "docs/events.md").read_text()
+PAGE = (CHECKOUT / "docs/events.md").read_text()
 ROWS = dict(re.findall(r"^\| `(\w+\.\w+)` \|(.*?)\|", PAGE, re.MULTILINE))
 
 

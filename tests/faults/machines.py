@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from allotd.api.auth.callers import Caller
 from allotd.api.routes.assignments import PollQuery
-from allotd.daemon.agent import messages
-from allotd.daemon.agent.machine import Agent
-from allotd.daemon.agent.messages import Exited, Measured, Run, Started, Stray, Vanished
-from allotd.daemon.agent.users import Users
+from allotd.daemon.agent.core import messages
+from allotd.daemon.agent.core.machine import Agent
+from allotd.daemon.agent.core.messages import Exited, Measured, Run, Started, Stray, Vanished
+from allotd.daemon.agent.core.users import Users
 from allotd.events.envelope import encode_events
 from allotd.events.quantities import Resources
 from tests.faults.broken import Broken

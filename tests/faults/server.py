@@ -8,13 +8,12 @@ from types import SimpleNamespace
 from allotd.api.agents.polls import Agents
 from allotd.api.auth.callers import digest
 from allotd.api.routes.assignments import poll
-from allotd.daemon.writer import Writer
+from allotd.daemon.server.writer import Writer
 from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event, decode_events
-from allotd.events.errors import Conflict, Refusal, Unavailable
+from allotd.events.errors import Conflict, Refusal, StoreError, Unavailable
 from allotd.events.log.memory import MemoryStore
-from allotd.events.log.store import StoreError
 from allotd.events.log.trace import Loss, Mark, Trace
 from tests.faults.world import EPOCH, LONGEST_DELAY
 

@@ -5,7 +5,7 @@ from itertools import count
 from unittest import mock
 
 from allotd.api.auth.callers import Caller
-from allotd.daemon.writer import clock, loop
+from allotd.daemon.server.writer import clock, loop
 from allotd.events import codec
 from allotd.events.errors import Conflict
 from tests.faults import workload

@@ -3,11 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from allotd.daemon.agent import machine
-from allotd.daemon.agent.machine import Agent
-from allotd.daemon.writer import Writer, loop
-from allotd.daemon.writer.clock import LogClock
-from allotd.daemon.writer.heartbeats import Heartbeats
+from allotd.daemon.agent.core import machine
+from allotd.daemon.agent.core.machine import Agent
+from allotd.daemon.server.writer import Writer, loop
+from allotd.daemon.server.writer.clock import LogClock
+from allotd.daemon.server.writer.heartbeats import Heartbeats
 from allotd.projections.fit.live_table import LiveTable
 from tests.faults.broken import Broken
 from tests.faults.ids import IdWatch

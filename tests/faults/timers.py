@@ -1,6 +1,6 @@
 """Timers must fire by the time that has really passed, whatever the daemon's clock does."""
 
-from allotd.daemon.writer.clock import STEP_SECONDS
+from allotd.daemon.server.writer.clock import STEP_SECONDS
 from allotd.events.decisions import AllocationDismissed, AllocationGivenUp, JobPlaced, JobRetrying
 from tests.faults.broken import Broken
 from tests.faults.world import LONGEST_DELAY

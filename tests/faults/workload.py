@@ -2,7 +2,7 @@
 
 from allotd.events import codec
 from allotd.events.facts import NodeRegistered
-from tests.harness import EVERY_RULE
+from tests.support.builders import EVERY_RULE
 
 NEVER_FITS = "never-fits"
 _QUEUES = ["default", "ops", "lab", "lab.a", "lab.b"]

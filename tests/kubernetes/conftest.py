@@ -10,8 +10,8 @@ import pytest
 from tests.kubernetes.control_plane import BIN, ControlPlane
 from tests.kubernetes.objects import named
 from tests.kubernetes.site import Bridge, Kubernetes, Refused
-from tests.outside import IN_CI
-from tests.processes import ALLOTD
+from tests.support.outside import IN_CI
+from tests.support.processes import ALLOTD
 
 
 @pytest.fixture(scope="package")

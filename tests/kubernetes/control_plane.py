@@ -5,12 +5,11 @@ import json
 import secrets
 import socket
 import subprocess
-from pathlib import Path
 
-from tests.outside import KUBERNETES
+from tests.support.outside import CHECKOUT, KUBERNETES
 
 BIN = KUBERNETES / "bin"
-MANIFESTS = Path(__file__).parents[2] / "docs/kubernetes"
+MANIFESTS = CHECKOUT / "docs/kubernetes"
 
 
 def free_port():

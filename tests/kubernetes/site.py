@@ -11,9 +11,9 @@ import aiohttp
 import msgspec
 
 from allotd.events.quantities import parse_quantity
-from tests.harness import until
 from tests.kubernetes.objects import GPU
-from tests.processes import ALLOTD
+from tests.support.processes import ALLOTD
+from tests.support.waits import until
 
 _PATHS = {
     "Node": "/api/v1/nodes",

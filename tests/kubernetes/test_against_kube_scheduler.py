@@ -10,10 +10,10 @@ from random import Random
 
 import pytest
 
-from tests.harness import until
 from tests.kubernetes.control_plane import end
 from tests.kubernetes.objects import HOST, claimed, named, node, pod, required, using
 from tests.kubernetes.site import until_charged
+from tests.support.waits import until
 
 SEEDS = range(int(os.environ.get("ALLOTD_KUBERNETES_SEEDS", 3)))
 ZONE = "topology.kubernetes.io/zone"

@@ -12,13 +12,14 @@ from random import Random
 import aiohttp
 import pytest
 
-from tests.harness import event, until
-from tests.harness import node as agents_node
 from tests.kubernetes.control_plane import MANIFESTS, end
 from tests.kubernetes.objects import HOST, claimed, foreign, gang, node, pod, required, using
 from tests.kubernetes.proxy import Proxy
 from tests.kubernetes.site import ENDS, Refused, is_over, logged, until_charged, until_holds
-from tests.processes import ALLOTD
+from tests.support.builders import event
+from tests.support.builders import node as agents_node
+from tests.support.processes import ALLOTD
+from tests.support.waits import until
 
 SEEDS = range(int(os.environ.get("ALLOTD_KUBERNETES_SEEDS", 1)))
 BRIEF = ("--lease-seconds", "2")

@@ -6,11 +6,12 @@ import contextlib
 import pytest
 import yaml
 
-from tests.harness import config, event, until
-from tests.harness import node as agents_node
 from tests.kubernetes.control_plane import MANIFESTS
 from tests.kubernetes.objects import HOST, foreign, gang, named, node, pod, required, using
 from tests.kubernetes.site import ENDS, logged, until_charged, until_holds
+from tests.support.builders import config, event
+from tests.support.builders import node as agents_node
+from tests.support.waits import until
 
 pytestmark = pytest.mark.usefixtures("bridge")
 

@@ -5,7 +5,7 @@ import contextlib
 import subprocess
 import sys
 
-from tests.agents import environment
+from tests.support.agents import environment
 
 
 def slurm(command):

@@ -2,9 +2,9 @@ import contextlib
 
 import pytest
 
-from tests.agents import AgentProcess, allotd, environment
-from tests.harness import Cluster
-from tests.replay import check_replay
+from tests.support.agents import AgentProcess, allotd, environment
+from tests.support.cluster import Cluster
+from tests.support.replay import check_replay
 
 
 class Lab:

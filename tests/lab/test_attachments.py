@@ -9,8 +9,10 @@ import pytest
 
 from allotd.api import attachments
 from allotd.events import limits
-from tests.agents import reaches
-from tests.harness import Cluster, config, event, path, until
+from tests.support.agents import reaches
+from tests.support.builders import config, event, path
+from tests.support.cluster import Cluster
+from tests.support.waits import until
 
 SECRET = "hunter2-0f9a7c"
 

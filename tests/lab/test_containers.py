@@ -8,13 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from allotd.daemon.agent.gpus import Gpus
-from allotd.daemon.agent.messages import Run
-from allotd.daemon.agent.sensor import Sensor
+from allotd.daemon.agent.core.messages import Run
+from allotd.daemon.agent.hardware.gpus import Gpus
+from allotd.daemon.agent.hardware.sensor import Sensor
 from allotd.events.quantities import NOTHING
-from tests import podman
-from tests.agents import public_folder, reaches
-from tests.harness import until
+from tests.support import podman
+from tests.support.agents import public_folder, reaches
+from tests.support.waits import until
 
 IN_CONTAINER = "--image", podman.IMAGE
 

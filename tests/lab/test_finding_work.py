@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pytest
 
 from allotd.events import limits
-from tests.agents import PYTHON
 from tests.daemon.scheduling.helpers import finish
-from tests.harness import config, event, job, node, stamp
+from tests.support.agents import PYTHON
+from tests.support.builders import config, event, job, node, stamp
 
 BUSY = """
 import time

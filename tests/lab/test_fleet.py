@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import nvml
-from tests.harness import node, until
-from tests.outside import CLIENTS, IN_CI
+from tests.support import nvml
+from tests.support.builders import node
+from tests.support.outside import CLIENTS, IN_CI
+from tests.support.waits import until
 
 TOPOLOGY = """# Two racks
 SwitchName=s0 Nodes=n[1-2]

@@ -13,10 +13,12 @@ from allotd.api.client import Client
 from allotd.api.client.streams import DATA
 from allotd.events.errors import Forbidden
 from allotd.projections.views.streams import Closed, Eof, Open
-from tests.agents import PYTHON, is_gone, reaches, spawn, waiting_for
-from tests.harness import Cluster, config, path, until
 from tests.lab.conftest import Lab
-from tests.terminals import Terminal
+from tests.support.agents import PYTHON, is_gone, reaches, spawn, waiting_for
+from tests.support.builders import config, path
+from tests.support.cluster import Cluster
+from tests.support.terminals import Terminal
+from tests.support.waits import until
 
 SHELL = ("env", "PS1=ready$ ", "bash", "--norc")
 SERVER = """

@@ -7,9 +7,10 @@ import pytest
 from aiohttp import web
 from aiosmtpd.smtp import SMTP
 
-from tests.agents import spawn
 from tests.daemon.scheduling.helpers import finish
-from tests.harness import event, job, node, until
+from tests.support.agents import spawn
+from tests.support.builders import event, job, node
+from tests.support.waits import until
 
 
 class Inboxes:

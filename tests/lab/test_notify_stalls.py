@@ -1,7 +1,8 @@
 import asyncio
 
-from tests.harness import event, job, until
 from tests.lab.test_notify import inboxes, notifying  # noqa: F401
+from tests.support.builders import event, job
+from tests.support.waits import until
 
 
 async def test_servers_that_never_answer_hold_up_no_other_message(lab, inboxes):  # noqa: F811

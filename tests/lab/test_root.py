@@ -8,8 +8,8 @@ import signal
 
 import pytest
 
-from tests.agents import QUIET_NODE, allotd, environment, kill_tasks, spawn
-from tests.harness import until
+from tests.support.agents import QUIET_NODE, allotd, environment, kill_tasks, spawn
+from tests.support.waits import until
 
 pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can start root's `allotd up`")
 

@@ -1,5 +1,6 @@
-from tests.agents import PYTHON, reaches, shell_job
-from tests.harness import event, until
+from tests.support.agents import PYTHON, reaches
+from tests.support.builders import event, shell_job
+from tests.support.waits import until
 
 CATCHER = """
 import signal, sys

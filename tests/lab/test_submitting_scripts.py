@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.harness import node, path
 from tests.lab.commands import slurm, started
+from tests.support.builders import node, path
 
 SCRIPT = "#!/bin/sh\n#SBATCH -c 2 -o out\n# hunter2\necho $SLURM_CPUS_PER_TASK $WORD\n"
 

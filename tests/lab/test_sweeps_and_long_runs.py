@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from tests.agents import reaches, waiting_for
-from tests.harness import config, eager, until
+from tests.support.agents import reaches, waiting_for
+from tests.support.builders import config, eager
+from tests.support.waits import until
 
 TRIAL = """case $ALLOTD_TASK_INDEX in
     7|500|999) echo loading; echo "nan in trial $ALLOTD_TASK_INDEX" >&2; exit 3;;

@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from allotd.daemon.agent import folder
-from tests.agents import AgentProcess
+from allotd.daemon.agent.runs import folder
 from tests.lab.commands import slurm, started
-from tests.processes import ALLOTD
+from tests.support.agents import AgentProcess
+from tests.support.processes import ALLOTD
 
 MIB = 2**20
 

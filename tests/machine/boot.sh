@@ -27,7 +27,7 @@ sed '1c #!/opt/allotd/.venv/bin/python' "$site/bin/allotd" > "$root/opt/allotd/.
 chmod +x "$root/opt/allotd/.venv/bin/allotd"
 
 cp docs/systemd/*.service tests/machine/checks.service "$root/etc/systemd/system/"
-cp tests/machine/checks.py tests/nvml.py "$root/opt/allotd/"
+cp tests/machine/checks.py tests/support/nvml.py "$root/opt/allotd/"
 chroot "$root" systemctl enable --quiet checks.service
 rm -f "$folder/disk"
 mkfs.ext4 -q -d "$root" "$folder/disk" 4G

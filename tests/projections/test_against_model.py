@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from allotd.events.record import decode_record, encode_record
 from allotd.projections.projection import Projection
-from tests.harness import config, event, stamp
 from tests.projections.model import Model, total
-from tests.replay import readable
-from tests.rig import Rig
+from tests.support.builders import config, event, stamp
+from tests.support.replay import readable
+from tests.support.rig import Rig
 
 EXAMPLES = int(os.environ.get("ALLOTD_TEST_EXAMPLES", "120"))
 START = 1_700_000_000

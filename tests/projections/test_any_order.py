@@ -5,8 +5,7 @@ from itertools import permutations
 
 import pytest
 
-from tests.daemon.scheduling.helpers import ended
-from tests.harness import config, event, job, node, path, report, stamp
+from tests.support.builders import config, ended, event, job, node, path, report, stamp
 
 NOON = time.time() - 3600
 

@@ -4,8 +4,9 @@ from itertools import permutations
 
 import pytest
 
-from tests.harness import Cluster, config, event, job, node, path, report, stamp
-from tests.replay import check_replay
+from tests.support.builders import config, event, job, node, path, report, stamp
+from tests.support.cluster import Cluster
+from tests.support.replay import check_replay
 
 
 async def test_removed_nodes_and_old_resource_names_leave_memory(audited):

@@ -10,7 +10,7 @@ from allotd.projections.audit.pending import PendingState
 from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.projection import Projection
 from allotd.projections.verification import violations, violations_after
-from tests.ledger import MIDNIGHT, at, ended, logged, registered, reported, submitted
+from tests.support.records import MIDNIGHT, at, ended, logged, registered, reported, submitted
 
 CPU = {"cpu": 1}
 EDITION_2 = at(0, "rules.adopted", "cluster", edition=2)

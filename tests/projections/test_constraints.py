@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.daemon.writer.pending_commit import PendingCommit
+from allotd.daemon.server.writer.pending_commit import PendingCommit
 from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.constraints import CONSTRAINTS, gangs, nodes
-from tests.harness import config, event, job, node, path
-from tests.rig import Rig
+from tests.support.builders import config, event, job, node, path
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 

@@ -4,8 +4,8 @@ import pytest
 
 from allotd.events.pods import IN_KUBERNETES
 from allotd.projections.views.bridges import bridged_node
-from tests.harness import event, job, node
-from tests.rig import Rig
+from tests.support.builders import event, job, node
+from tests.support.rig import Rig
 
 
 def cordon(**data):

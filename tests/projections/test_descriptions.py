@@ -2,7 +2,7 @@ import pytest
 
 from allotd.events.facts import NodeUpdated
 from allotd.projections.event_types import EVENT_TYPES
-from tests.ledger import at, logged
+from tests.support.records import at, logged
 
 NODE_FIELDS = [
     ("capacity", {"cpu": 8}, "8 cpu"),

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.daemon.scheduling.helpers import active, ended, logged, status, stopping
-from tests.harness import config, eager, event, job, node, path, report, stamp
+from tests.daemon.scheduling.helpers import active, logged, status, stopping
+from tests.support.builders import config, eager, ended, event, job, node, path, report, stamp
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from allotd.api.queries.index.usage import sum_usage
 from allotd.events.times import to_datetime
 from allotd.projections.history.usage import Corrections, Hours, Meter, Question, UsageRow
 from allotd.projections.projection import Projection
-from tests.ledger import (
+from tests.support.records import (
     HOUR,
     MIDNIGHT,
     archived,

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.daemon.scheduling.helpers import finish, gang, why
-from tests.harness import config, event, job, node, report
+from tests.daemon.scheduling.helpers import finish, why
+from tests.support.builders import config, event, gang, job, node, report
 
 
 def task(name, **fields):

@@ -13,12 +13,12 @@ from allotd.events.log.backups import restore
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE, Signer
 from allotd.events.log.sidecar.database import SIDECAR_FILE
 from allotd.events.log.sqlite import LOG_FILE
-from tests.harness import path, stamp
-from tests.postgres import running_postgres
 from tests.release import sample_sidecar, wheel
 from tests.release.released import WHEEL_FOLDER
 from tests.release.sample_log import START, sample_log
 from tests.release.surfaces import DUMPS, THIS_RELEASE, command_lines, python_lines, serving
+from tests.support.builders import path, stamp
+from tests.support.postgres import running_postgres
 
 # A key of zeros guards nothing, and signs the same each time.
 SIGNER = Signer("allotd/sample", Ed25519PrivateKey.from_private_bytes(bytes(32)))

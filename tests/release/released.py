@@ -6,7 +6,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from tests.agents import environment
+from tests.support.agents import environment
 
 WHEEL_FOLDER = Path(__file__).with_name("wheels")
 WHEELS = sorted(WHEEL_FOLDER.glob("*.whl"))

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from allotd.daemon.writer import Writer
+from allotd.daemon.server.writer import Writer
 from allotd.events import limits
 from allotd.events.codec import to_plain
 from allotd.events.data import DAEMON
@@ -10,9 +10,20 @@ from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.log.memory import MemoryStore
 from allotd.events.log.trace import Loss, Mark
-from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import Clock, bridged, config, event, job, node, pods, report, stamp
-from tests.writers import post, settle
+from tests.support.builders import (
+    bridged,
+    config,
+    ended,
+    event,
+    gang,
+    job,
+    node,
+    pods,
+    report,
+    stamp,
+)
+from tests.support.cluster import Clock
+from tests.support.writers import post, settle
 
 START = 1_700_000_000
 

@@ -11,14 +11,15 @@ from pathlib import Path
 
 import msgspec
 
-from allotd.daemon.cli.main import app
+from allotd.daemon.entry.main import app
 from allotd.events.log.sqlite import LOG_FILE
-from tests.harness import Cluster
+from tests.support.cluster import Cluster
+from tests.support.outside import CHECKOUT
 
 RELEASES = Path(__file__).with_name("promised")
 DUMPS = RELEASES.with_name("dumps")
 THIS_RELEASE = RELEASES / version("allotd")
-PAGE = Path(__file__).parents[2] / "docs/compatibility.md"
+PAGE = CHECKOUT / "docs/compatibility.md"
 
 _ONLY_FOR_ALLOTD = {"Client.answer_read", "Event.verbatim"}
 

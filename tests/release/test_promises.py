@@ -9,8 +9,8 @@ import pytest
 from allotd.api import client
 from allotd.api.http import openapi
 from allotd.api.routes import TABLE
-from allotd.daemon.cli.commands.log_audit import read_checkpoint, read_key
-from allotd.daemon.past.offline import verify
+from allotd.daemon.entry.log_audit import read_checkpoint, read_key
+from allotd.daemon.server.past.offline import verify
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE
 from allotd.events.log.opening import open_store
 from allotd.events.log.sidecar.database import SIDECAR_FILE
@@ -20,11 +20,12 @@ from allotd.events.record import decode_record
 from allotd.events.vocabulary import TYPES
 from allotd.projections.projection import Projection
 from allotd.projections.verification import violations
-from tests.harness import Cluster, node
 from tests.release import sample_sidecar, surfaces
 from tests.release.sample_log import sample_log
 from tests.release.surfaces import DUMPS, RELEASES, Api, state_lines
-from tests.replay import readable
+from tests.support.builders import node
+from tests.support.cluster import Cluster
+from tests.support.replay import readable
 
 every_release = pytest.mark.parametrize(
     "release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.agents import AgentProcess, allotd, environment, reaches, shell_job, waiting_for
-from tests.harness import event
-from tests.processes import ALLOTD, Server
 from tests.release.released import WHEELS, Release
+from tests.support.agents import AgentProcess, allotd, environment, reaches, waiting_for
+from tests.support.builders import event, shell_job
+from tests.support.processes import ALLOTD, Server
 
 CLIENT = """
 import asyncio

@@ -6,8 +6,8 @@ import subprocess
 import sys
 import urllib.request
 
-from tests.agents import QUIET_NODE, environment, kill_tasks
 from tests.release.wheel import CHECKOUT, UV, build, run
+from tests.support.agents import QUIET_NODE, environment, kill_tasks
 
 LOAD_EVERY_COMMAND = "from allotd.daemon.cli.main import app; [app[name] for name in app]"
 

@@ -6,7 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-CHECKOUT = Path(__file__).parents[2]
+from tests.support.outside import CHECKOUT
+
 FOLDERS = ("api", "daemon", "events", "migrations", "projections")
 UV = Path(sys.executable).with_name("uv")
 

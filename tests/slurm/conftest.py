@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents import public_folder
 from tests.slurm.sites import Allotd, real_slurm, until
+from tests.support.agents import public_folder
 
 REAL_SLURM = os.environ.get("ALLOTD_REAL_SLURM")
 

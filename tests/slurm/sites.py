@@ -10,9 +10,9 @@ import pwd
 import subprocess
 import time
 
-from tests.agents import QUIET_NODE, environment, kill_tasks
-from tests.processes import ALLOTD
 from tests.release.wheel import UV, build, run
+from tests.support.agents import QUIET_NODE, environment, kill_tasks
+from tests.support.processes import ALLOTD
 
 IS_ROOT = os.getuid() == 0
 _GPU_NODE = ["--cpu=16", "--memory=125Gi", "--resource=gpu=4", "--label=gpu.model=a100"]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.outside import CLIENTS, IN_CI
 from tests.slurm.sites import IS_ROOT
+from tests.support.outside import CLIENTS, IN_CI
 
 PROGRAMS = Path(__file__).with_name("programs")
 # The nodes' names resolve nowhere, and they share one machine's loopback.

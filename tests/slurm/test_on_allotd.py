@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from tests.agents import environment
-from tests.faketime import faketime_library
-from tests.processes import ALLOTD
 from tests.slurm.sites import NODES, until
+from tests.support.agents import environment
+from tests.support.faketime import faketime_library
+from tests.support.processes import ALLOTD
 
 WAIT = "until [ -e go ]; do sleep 0.1; done"
 
@@ -197,7 +197,8 @@ def test_the_job_of_a_real_slurm_is_not_taken_for_ours(sh):
 
 def test_commands_that_tools_call_in_loops_import_little():
     modules = [
-        f"allotd.daemon.slurm.commands.{name}" for name in ("sbatch", "squeue", "sacct", "srun")
+        f"allotd.daemon.clients.slurm.commands.{name}"
+        for name in ("sbatch", "squeue", "sacct", "srun")
     ]
     code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

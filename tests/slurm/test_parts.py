@@ -6,10 +6,10 @@ from datetime import datetime
 
 import pytest
 
-from allotd.daemon.slurm import times
-from allotd.daemon.slurm.display.sorting import in_order
-from allotd.daemon.slurm.submitting.features import read_constraint
-from allotd.daemon.slurm.submitting.sizing import shares_for
+from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm.display.sorting import in_order
+from allotd.daemon.clients.slurm.submitting.features import read_constraint
+from allotd.daemon.clients.slurm.submitting.sizing import shares_for
 from allotd.events.errors import Invalid
 from allotd.events.slurm.options import Options
 from allotd.events.slurm.shape import Shape

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.slurm.sites import until
-from tests.terminals import Terminal
+from tests.support.terminals import Terminal
 
 WAIT = "until [ -e go ]; do sleep 0.1; done"
 

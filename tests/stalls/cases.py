@@ -6,8 +6,8 @@ Most events are about the job `j`, the node `n0` or the queue `team`.
 import random
 from dataclasses import dataclass
 
-from tests.harness import config, event, job, node, report, stamp
 from tests.stalls.meter import START
+from tests.support.builders import config, event, job, node, report, stamp
 
 LARGE = {
     "nodes": "empty nodes",

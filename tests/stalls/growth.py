@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from allotd.events import limits
-from tests.harness import event
 from tests.stalls.cases import Scene
 from tests.stalls.meter import MeteredWriter, name_of
+from tests.support.builders import event
 
 FACTOR = 10
 # Linear work grows by FACTOR, and quadratic by its square. Sorting falls just above the first.

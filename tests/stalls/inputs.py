@@ -3,7 +3,7 @@
 Each is a function of a scale, where 1 is the full size. It yields batches of events.
 """
 
-from tests.harness import config, event, job, node
+from tests.support.builders import config, event, job, node
 
 _EVICTING = {"evict_for": ["priority"], "preemption_delay": 0}
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from allotd.daemon.writer import Writer
+from allotd.daemon.server.writer import Writer
 from allotd.events.codec import encode
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event, decode_events
 from allotd.events.errors import Overloaded, TooLarge
 from allotd.events.log.memory import MemoryStore
-from tests.harness import Clock
+from tests.support.cluster import Clock
 
 START = 1_800_000_000.0
 # A method of an array gets through about this many cells in the time of one call.

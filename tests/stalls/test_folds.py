@@ -3,9 +3,9 @@
 import pytest
 
 from allotd.daemon.scheduling.cache import change_feed
-from tests.harness import eager, event, job, node
-from tests.rig import Rig
 from tests.stalls.meter import Meter
+from tests.support.builders import eager, event, job, node
+from tests.support.rig import Rig
 
 
 def running(tasks, **spec):

@@ -3,18 +3,18 @@
 import pytest
 
 from allotd.api.queries.details import add_details
-from allotd.daemon.slurm.jobs import lookup
-from allotd.daemon.slurm.jobs.records import records_of
+from allotd.daemon.clients.slurm.jobs import lookup
+from allotd.daemon.clients.slurm.jobs.records import records_of
 from allotd.events import codec
 from allotd.events.indices import parse_indices
 from allotd.projections.explain.why import Explainer
 from allotd.projections.fit.live_table import LiveTable
 from allotd.projections.views.attempts import TasksRequest, tasks_view
 from allotd.projections.views.entities import job_view
-from tests.harness import event, node
-from tests.rig import Rig
 from tests.stalls.inputs import submit
 from tests.stalls.meter import Meter
+from tests.support.builders import event, node
+from tests.support.rig import Rig
 
 # The array's indices, and those of them that are cancelled.
 SHAPES = {

@@ -14,7 +14,7 @@ import structlog
 
 from allotd.api.backend import Backend
 from allotd.api.queries.index.tables import TYPES, Tables, digest_of
-from allotd.events.log import StoreError
+from allotd.events.errors import StoreError
 from allotd.events.log.reading import decode_stored, line_at, pages
 
 T = TypeVar("T")

@@ -36,7 +36,7 @@ def _move_for(cycle: Cycle, request: PlacementRequest) -> bool:
     job, running = request.job, cycle.running.facts
     if request.is_exclusive or breach(cycle.queues[job.queue], job, request.demand):
         return False
-    takeable = running.staying & running.movable & (running.priority <= job.standing.in_evictions)
+    takeable = running.staying & running.movable & (running.priority <= job.priorities.in_evictions)
     takeable &= running.job != job.seq
     for _ in range(_PLANS_TRIED):
         victims = VictimFilter("consolidate", takeable, np.zeros(len(running)), evicting=False)

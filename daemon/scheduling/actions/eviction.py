@@ -96,7 +96,7 @@ def _like(cycle: Cycle, eq_class: EquivalenceClass) -> ClassMask:
         return np.zeros(len(facts), np.bool_)
     like: ClassMask = (facts.queue == facts.queue[eq_class.index]) & ~facts.has_reserved_room
     like &= facts.priority <= job.priority
-    like &= facts.eviction_priority <= job.standing.in_evictions
+    like &= facts.eviction_priority <= job.priorities.in_evictions
     like &= facts.of_pods == bool(job.spec.pods)
     # A guarantee may name a resource that a larger task asks for, and none that this one does.
     like &= ((cycle.backlog.demand > 0) == (cycle.backlog.demand[:, [eq_class.index]] > 0)).all(

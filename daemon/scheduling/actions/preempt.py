@@ -40,7 +40,7 @@ def _evictable(cycle: Cycle) -> TaskMask:
 
 def _right(cycle: Cycle, request: PlacementRequest) -> EvictionRight:
     running, job = cycle.running.facts, request.job
-    takeable = _evictable(cycle) & (running.priority < job.standing.in_evictions)
+    takeable = _evictable(cycle) & (running.priority < job.priorities.in_evictions)
     takeable &= running.queue == cycle.backlog.queue_number(job.queue)
     return EvictionRight(
         VictimFilter("preempt", takeable, running.priority.astype(float)),

@@ -70,7 +70,7 @@ class EquivalenceClass:
     def __init__(self, key: ClassKey, index: int, job: Job) -> None:
         self.key, self.index = key, index
         self.account = job.account
-        self.rank = -job.priority, -job.standing.own
+        self.rank = -job.priority, -job.priorities.own
         """The first part orders users' jobs, and the second only one user's."""
         self.members: dict[Entry, Job] = {}
         self._heap: list[Entry] = []
@@ -247,7 +247,7 @@ class Backlog:
         facts.admitted[index], facts.rests_until[index] = key.admitted, 0
         facts.queue[index], facts.priority[index] = self.queue_number(job.queue), job.priority
         facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
-        facts.eviction_priority[index] = job.standing.in_evictions
+        facts.eviction_priority[index] = job.priorities.in_evictions
         facts.of_pods[index] = job.spec.pods is not None
         facts.family[index] = self._family(job, group)
         groups = job.groups.values() if group is None else [job.groups[group]]

@@ -83,7 +83,7 @@ class RunningTasks:
                 continue
             facts = self.facts
             own = facts.job == job.seq
-            facts.priority[own] = job.standing.in_evictions
+            facts.priority[own] = job.priorities.in_evictions
             own &= facts.ends > -math.inf
             facts.ends[own] = facts.started[own] + job.time_limit
 
@@ -128,7 +128,7 @@ class RunningTasks:
         facts, leaving = self.facts, allocation.status == "stopping"
         facts.row[position] = self._table.rows[allocation.node or ""]
         facts.queue[position] = self._queue_number(job.queue)
-        facts.priority[position], facts.job[position] = job.standing.in_evictions, job.seq
+        facts.priority[position], facts.job[position] = job.priorities.in_evictions, job.seq
         facts.is_pod[position] = job.spec.pods is not None
         facts.started[position] = allocation.timed_from
         facts.ends[position] = -math.inf if leaving else allocation.timed_from + job.time_limit

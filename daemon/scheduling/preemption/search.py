@@ -280,7 +280,7 @@ class _Search:
             seen[job.id] += 1
             core = self._filter.evicting and seen[job.id] > dry_run.spare(job)
             tier = self._filter.tier[self._position(allocation)]
-            rank[allocation.id] = (core, tier, core and job.is_gang, job.standing.in_evictions)
+            rank[allocation.id] = (core, tier, core and job.is_gang, job.priorities.in_evictions)
         cheapest = sorted(tasks, key=lambda each: rank[each.id])
         yield cheapest
         yield sorted(
@@ -403,7 +403,7 @@ class _Search:
             and any(map(self._dry_run.breaks, {j.id: j for j in jobs}.values())),
             max(self._filter.tier[self._position(each)] for each in victims),
             len(victims),
-            max(job.standing.in_evictions for job in jobs),
+            max(job.priorities.in_evictions for job in jobs),
             0 if self._filter.purpose == "reserve" else sum(now - each.started for each in victims),
         )
 

@@ -84,7 +84,7 @@ def _archive_job(cycle: Cycle, job: Job) -> None:
         finished=to_datetime(finished),
         started=to_datetime(min(each.started for each in attempts)) if attempts else None,
         message=job.message,
-        priority=job.standing.own,
+        priority=job.priorities.own,
         time_limit=job.time_limit if job.time_limit < math.inf else None,
         failures=job.failures,
         succeeded=job.counts["succeeded"],

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 
+from allotd.events.errors import StoreError
 from allotd.events.log.postgres.connecting import FAILURES, Connection, cause_of, connect_to_primary
 from allotd.events.log.postgres.url import Address
-from allotd.events.log.store import StoreError
 
 ANSWER_SECONDS = 10.0
 

@@ -11,11 +11,12 @@ from typing import Self
 
 import asyncpg
 
+from allotd.events.errors import StoreError
 from allotd.events.log.folder import lock_folder
 from allotd.events.log.postgres.channel import Channel, Unreplicated
 from allotd.events.log.postgres.connecting import Connection
 from allotd.events.log.postgres.url import parse_url
-from allotd.events.log.store import Entry, StoreError, check_continues
+from allotd.events.log.store import Entry, check_continues
 from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
 SCAN_ROWS = 20_000

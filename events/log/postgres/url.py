@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from allotd.events.log.store import StoreError
+from allotd.events.errors import StoreError
 
 # Stricter than the driver, which would read part of an unescaped password as the host, and say so.
 _URL = re.compile(

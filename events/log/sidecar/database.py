@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import aiosqlite
 
+from allotd.events.errors import StoreError
 from allotd.events.log.sqlite import LOG_FILE, SqliteStore
-from allotd.events.log.store import Store, StoreError
+from allotd.events.log.store import Store
 from allotd.migrations.runner import Migration, NewerSchema, migrate, pending
 
 if TYPE_CHECKING:

@@ -16,8 +16,9 @@ from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, NotFound, Unauthenticated, Unprocessable
 from allotd.projections.views import WhyView
-from tests.certificates import self_signed
-from tests.harness import Cluster, node
+from tests.support.builders import node
+from tests.support.certificates import self_signed
+from tests.support.cluster import Cluster
 
 SPEC = {"tasks": [{"resources": {"cpu": 1}}]}
 

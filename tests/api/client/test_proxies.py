@@ -2,8 +2,8 @@ import pytest
 
 from allotd.api.client import Client, IllegalChange
 from allotd.events.errors import Invalid
-from tests.agents import reaches
-from tests.harness import config, event, job
+from tests.support.agents import reaches
+from tests.support.builders import config, event, job
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.browsers import CHROMIUM, chromium
 from tests.lab.conftest import lab  # noqa: F401
 from tests.lab.test_containers import data  # noqa: F401
-from tests.outside import IN_CI
+from tests.support.browsers import CHROMIUM, chromium
+from tests.support.outside import IN_CI
 
 expect.set_options(timeout=20_000)
 

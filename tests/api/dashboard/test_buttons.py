@@ -3,8 +3,8 @@
 from playwright.async_api import expect
 
 from tests.api.dashboard.pages import sign_in, visit
-from tests.daemon.scheduling.helpers import ended
-from tests.harness import job, node, until
+from tests.support.builders import ended, job, node
+from tests.support.waits import until
 
 CPU = {"cpu": 1}
 

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from playwright.async_api import expect
 
 from tests.api.dashboard.pages import shows, sign_in, tile, visit
-from tests.harness import config, event, job, node, report, stamp
+from tests.support.builders import config, event, job, node, report, stamp
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 

@@ -9,7 +9,7 @@ from itertools import pairwise
 from playwright.async_api import expect
 
 from tests.api.dashboard.pages import card, row, shows, sign_in, tile, visit
-from tests.harness import bridged, config, event, job, node, pods, report, stamp
+from tests.support.builders import bridged, config, event, job, node, pods, report, stamp
 
 DAY = 86_400
 # The part of a chart's height that its path covers, at each of these parts of its width.

@@ -6,10 +6,11 @@ import pytest
 from playwright.async_api import expect
 
 from tests.api.dashboard.pages import card, row, says, shows, sign_in, tile, visit
-from tests.daemon.replication.probes import takes_a_write
-from tests.daemon.replication.test_failover import SHORT_LEASE, pair
-from tests.harness import event, job, node, report, stamp, until
-from tests.postgres import running_postgres
+from tests.daemon.server.replication.probes import takes_a_write
+from tests.daemon.server.replication.test_failover import SHORT_LEASE, pair
+from tests.support.builders import event, job, node, report, stamp
+from tests.support.postgres import running_postgres
+from tests.support.waits import until
 
 SUMMARY = re.compile(r"/v1/summary\?")
 

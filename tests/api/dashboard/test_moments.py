@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 from playwright.async_api import expect
 
 from tests.api.dashboard.pages import says, shows, sign_in, tile, visit
-from tests.harness import job, node, stamp
+from tests.support.builders import job, node, stamp
 
 
 def in_tokyo(instant):

@@ -4,12 +4,13 @@ import re
 
 from playwright.async_api import expect
 
-from allotd.daemon.agent import folder
+from allotd.daemon.agent.runs import folder
 from allotd.events.log.sidecar import Tails, open_database
-from tests import podman
-from tests.agents import reaches, shell_job, waiting_for
 from tests.api.dashboard.pages import card, shows, sign_in, visit
-from tests.harness import until
+from tests.support import podman
+from tests.support.agents import reaches, waiting_for
+from tests.support.builders import shell_job
+from tests.support.waits import until
 
 
 def output(page):

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from tests.bench.figures import show
-from tests.outside import TRACES
+from tests.support.outside import TRACES
 
 NODES, TASKS = "openb_node_list_all_node.csv", "openb_pod_list_default.csv"
 

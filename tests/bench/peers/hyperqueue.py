@@ -3,7 +3,7 @@
 import asyncio
 import subprocess
 
-from tests.outside import PEERS
+from tests.support.outside import PEERS
 
 NEEDS = PEERS / "hyperqueue/bin/python"
 

@@ -9,7 +9,7 @@ from tests.bench.figures import MIB
 from tests.kubernetes.control_plane import BIN, ControlPlane
 from tests.kubernetes.objects import pod
 from tests.kubernetes.site import Kubernetes
-from tests.processes import peak_memory
+from tests.support.processes import peak_memory
 
 NEEDS = BIN / "kube-scheduler"
 FLAGS = "--enable-priority-and-fairness=false", "--delete-collection-workers=16"

@@ -16,8 +16,8 @@ import msgpack
 from tests.bench.figures import MIB
 from tests.bench.peers.serving import post_all, serving
 from tests.kubernetes.control_plane import free_port
-from tests.outside import PEERS
-from tests.processes import peak_memory
+from tests.support.outside import PEERS
+from tests.support.processes import peak_memory
 
 NEEDS = PEERS / "nomad/bin/nomad"
 

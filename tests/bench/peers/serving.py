@@ -6,8 +6,8 @@ import subprocess
 
 import aiohttp
 
-from tests.harness import until
 from tests.kubernetes.control_plane import end
+from tests.support.waits import until
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.outside import SLURM
+from tests.support.outside import SLURM
 
 NEEDS = SLURM / "root/usr/sbin/slurmctld-wlm"
 

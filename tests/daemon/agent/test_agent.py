@@ -12,7 +12,7 @@ import sysconfig
 
 import pytest
 
-from tests.agents import (
+from tests.support.agents import (
     PYTHON,
     QUIET_NODE,
     AgentProcess,
@@ -21,13 +21,13 @@ from tests.agents import (
     is_gone,
     kill_tasks,
     reaches,
-    shell_job,
     spawn,
     waiting_for,
 )
-from tests.certificates import self_signed
-from tests.harness import config, event, path, until
-from tests.processes import ALLOTD
+from tests.support.builders import config, event, path, shell_job
+from tests.support.certificates import self_signed
+from tests.support.processes import ALLOTD
+from tests.support.waits import until
 
 
 @pytest.fixture
@@ -268,7 +268,7 @@ def unprivileged(public):
     # This Python may be in root's home. The system's can use the same packages.
     packages = os.pathsep.join(each for each in sys.path if sys.base_prefix not in each)
     python = f"/usr/bin/python{sysconfig.get_python_version()}"
-    borrowed = ("env", f"PYTHONPATH={packages}", python, "-m", "allotd.daemon.cli")
+    borrowed = ("env", f"PYTHONPATH={packages}", python, "-m", "allotd.daemon.entry")
     popen = {"user": "nobody", "cwd": public}
     for program in ((ALLOTD,), borrowed):
         with contextlib.suppress(PermissionError, subprocess.CalledProcessError):

@@ -9,9 +9,10 @@ import sys
 
 import pytest
 
-from tests.agents import AgentProcess, is_gone, reaches, shell_job, waiting_for
-from tests.harness import config, event, path, until
-from tests.outside import IN_CI
+from tests.support.agents import AgentProcess, is_gone, reaches, waiting_for
+from tests.support.builders import config, event, path, shell_job
+from tests.support.outside import IN_CI
+from tests.support.waits import until
 
 # The agent's command, in which a function raises while a file exists.
 FAULTY = """
@@ -105,10 +106,10 @@ async def test_a_task_that_cannot_be_recorded_is_not_started(cluster, tmp_path, 
 @pytest.mark.parametrize(
     "function",
     [
-        "allotd.daemon.agent.sensor:Sensor measure",
-        "allotd.daemon.agent.gpus:Gpus refresh",
-        "allotd.daemon.agent.folder read",
-        "allotd.daemon.agent.tasks make_plan",
+        "allotd.daemon.agent.hardware.sensor:Sensor measure",
+        "allotd.daemon.agent.hardware.gpus:Gpus refresh",
+        "allotd.daemon.agent.runs.folder read",
+        "allotd.daemon.agent.service.tasks make_plan",
         "allotd.api.client:Client assignments",
         "allotd.api.client:Client post",
     ],

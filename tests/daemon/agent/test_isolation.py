@@ -10,11 +10,11 @@ import psutil
 import pytest
 from structlog.testing import capture_logs
 
-from allotd.daemon.agent import cgroups, device_filter
-from allotd.daemon.agent.health import check_health
-from allotd.daemon.agent.pinning import Cpus
+from allotd.daemon.agent.core.pinning import Cpus
+from allotd.daemon.agent.linux import cgroups, device_filter
+from allotd.daemon.agent.service.health import check_health
 from allotd.events.log.folder import warn_if_on_network
-from tests.outside import IN_CI
+from tests.support.outside import IN_CI
 
 TWO_SOCKETS = Cpus(((0, 4, 1, 5), (2, 6, 3, 7)), (frozenset({0, 1, 4, 5}), frozenset({2, 3, 6, 7})))
 

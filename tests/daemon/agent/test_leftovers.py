@@ -9,9 +9,10 @@ import tarfile
 import psutil
 import pytest
 
-from tests.agents import PYTHON, AgentProcess, is_gone, reaches, shell_job
-from tests.harness import config, event, until
 from tests.release.released import WHEEL_FOLDER, Release
+from tests.support.agents import PYTHON, AgentProcess, is_gone, reaches
+from tests.support.builders import config, event, shell_job
+from tests.support.waits import until
 
 SECRET = b"swordfish"
 as_root = pytest.mark.skipif(os.getuid() != 0, reason="only root can run a task as another user")

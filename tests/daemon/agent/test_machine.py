@@ -4,9 +4,9 @@ from itertools import count, pairwise
 import pytest
 from msgspec.structs import replace
 
-from allotd.daemon.agent import machine
-from allotd.daemon.agent.machine import Agent
-from allotd.daemon.agent.messages import (
+from allotd.daemon.agent.core import machine
+from allotd.daemon.agent.core.machine import Agent
+from allotd.daemon.agent.core.messages import (
     Delivered,
     Discard,
     Disconnected,
@@ -23,7 +23,7 @@ from allotd.daemon.agent.messages import (
     Vanished,
     Watch,
 )
-from allotd.daemon.agent.users import Users
+from allotd.daemon.agent.core.users import Users
 from allotd.events.commands import Task
 from allotd.events.facts import NODE_FAULT, NodeRegistered
 from allotd.events.quantities import Resources

@@ -7,8 +7,9 @@ import pytest
 
 from allotd.api.client import Client
 from allotd.projections.views.streams import Open
-from tests.agents import PYTHON, AgentProcess, reaches, shell_job, waiting_for
-from tests.harness import until
+from tests.support.agents import PYTHON, AgentProcess, reaches, waiting_for
+from tests.support.builders import shell_job
+from tests.support.waits import until
 
 MIB = 2**20
 FLAGS = ("--cpu", "8", "--memory", "1Gi", "--survey", "0.2")

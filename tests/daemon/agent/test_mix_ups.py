@@ -2,8 +2,9 @@
 
 import shutil
 
-from tests.agents import AgentProcess, allotd, environment, is_gone, reaches, shell_job, waiting_for
-from tests.harness import path, until
+from tests.support.agents import AgentProcess, allotd, environment, is_gone, reaches, waiting_for
+from tests.support.builders import path, shell_job
+from tests.support.waits import until
 
 
 async def test_a_second_agent_under_a_live_nodes_name_harms_nothing(cluster, tmp_path, public):

@@ -9,10 +9,10 @@ import pynvml
 import pytest
 from msgspec.structs import replace
 
-from allotd.daemon.agent import hardware
-from allotd.daemon.agent.gpus import Gpus
-from allotd.daemon.agent.messages import Run
-from allotd.daemon.agent.sensor import Sensor
+from allotd.daemon.agent.core.messages import Run
+from allotd.daemon.agent.hardware import discovery
+from allotd.daemon.agent.hardware.gpus import Gpus
+from allotd.daemon.agent.hardware.sensor import Sensor
 from allotd.events.errors import Invalid
 from allotd.events.quantities import NOTHING, Resources
 
@@ -61,13 +61,15 @@ def run(memory="100Mi", devices=()):
 
 def test_capacity_is_found_overridden_and_reserved(computing, tmp_path):
     gpus, reserved = Gpus(), Resources.of({"cpu": "500m", "gpu": 1})
-    found = hardware.find_capacity(gpus, Resources.of({"memory": 9, "fpga": 2}), reserved, tmp_path)
+    found = discovery.find_capacity(
+        gpus, Resources.of({"memory": 9, "fpga": 2}), reserved, tmp_path
+    )
     assert [each.index_in_nvml for each in gpus.devices] == [3, 2, 1, 0]
     cores = len(os.sched_getaffinity(0))
     assert found.numbers.items() >= {("cpu", cores - 0.5), ("memory", 9), ("gpu", 3), ("fpga", 2)}
-    assert hardware.find_labels(gpus)["gpu.model"] == "H100-80GB-HBM3"
+    assert discovery.find_labels(gpus)["gpu.model"] == "H100-80GB-HBM3"
     with pytest.raises(Invalid, match="can't reserve 5 GPUs of 4 GPUs"):
-        hardware.find_capacity(gpus, NOTHING, Resources.of({"gpu": 5}), tmp_path)
+        discovery.find_capacity(gpus, NOTHING, Resources.of({"gpu": 5}), tmp_path)
 
 
 def test_a_driver_that_hides_processes_is_reported_once(computing, monkeypatch):
@@ -77,7 +79,8 @@ def test_a_driver_that_hides_processes_is_reported_once(computing, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlDeviceGetComputeRunningProcesses", too_old)
     warnings = []
     monkeypatch.setattr(
-        "allotd.daemon.agent.gpus.log", SimpleNamespace(warning=lambda _, **w: warnings.append(w))
+        "allotd.daemon.agent.hardware.gpus.log",
+        SimpleNamespace(warning=lambda _, **w: warnings.append(w)),
     )
     gpus = Gpus()
     assert gpus.users() == gpus.users() == {}
@@ -92,7 +95,7 @@ def test_only_an_engine_that_works_is_chosen(tmp_path, monkeypatch, podman, dock
         (tmp_path / name).write_text(f"#!/bin/sh\nexit {code}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert hardware.find_engine("auto") == (chosen and str(tmp_path / chosen))
+    assert discovery.find_engine("auto") == (chosen and str(tmp_path / chosen))
 
 
 def test_shared_pages_are_counted_once_before_a_task_is_blamed(computing, forked):
@@ -104,7 +107,8 @@ def test_a_gpu_in_use_is_a_stray_unless_a_task_uses_it(computing, forked, monkey
     parent, worker = forked
     # The sensor leaves out its own descendants, which here the processes are.
     monkeypatch.setattr(
-        "allotd.daemon.agent.sensor.os", SimpleNamespace(**{**vars(os), "getpid": lambda: -1})
+        "allotd.daemon.agent.hardware.sensor.os",
+        SimpleNamespace(**{**vars(os), "getpid": lambda: -1}),
     )
     unseen = 2**23
     computing[0], computing[1], computing[2], computing[3] = [unseen], [worker], [worker], [worker]

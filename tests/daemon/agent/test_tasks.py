@@ -14,16 +14,17 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from allotd.daemon.agent import folder, outputs
-from allotd.daemon.agent.gpus import Device
-from allotd.daemon.agent.messages import Exited, Run, Start, Started, Stop, Vanished
-from allotd.daemon.agent.plans import TaskSettings
-from allotd.daemon.agent.tasks import Tasks
+from allotd.daemon.agent.core.messages import Exited, Run, Start, Started, Stop, Vanished
+from allotd.daemon.agent.hardware.gpus import Device
+from allotd.daemon.agent.runs import folder
+from allotd.daemon.agent.service import outputs
+from allotd.daemon.agent.service.plans import TaskSettings
+from allotd.daemon.agent.service.tasks import Tasks
 from allotd.events.commands import Task
 from allotd.events.quantities import Resources
 from allotd.projections.views.assignments import Assignment, Gang
-from tests.agents import is_gone, kill_tasks, waiting_for
-from tests.harness import until
+from tests.support.agents import is_gone, kill_tasks, waiting_for
+from tests.support.waits import until
 
 GPUS = SimpleNamespace(devices=[*map(Device, (2, 1, 0, 3, 4, 5))], problems={})
 SIZE = Resources.of({"cpu": 2, "memory": "1Gi"})

@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
-from allotd.daemon.agent import uploads
-from allotd.daemon.agent.account import Account, CannotStart
+from allotd.daemon.agent.supervisor import uploads
+from allotd.daemon.agent.supervisor.account import Account, CannotStart
 
 
 def tar_of(*members, format=tarfile.PAX_FORMAT):

@@ -2,19 +2,10 @@
 
 from itertools import permutations
 
-from tests.harness import event, path
+from tests.support.builders import ended, path
 
 ACTIONS = ("enqueue", "allocate", "preempt", "reclaim", "backfill")
 EVERY_ORDER = [list(order) for size in range(6) for order in permutations(ACTIONS, size)]
-
-
-def ended(allocation, outcome="succeeded", **data):
-    return event("allocation.ended", allocation, {"outcome": outcome, **data})
-
-
-def gang(name, resources, count, **spec):
-    tasks = [{"resources": resources, "count": count}]
-    return event("job.submitted", name, {"tasks": tasks, "min_available": "all", **spec})
 
 
 async def status(cluster, job):

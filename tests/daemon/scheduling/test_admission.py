@@ -1,7 +1,7 @@
 import pytest
 
 from tests.daemon.scheduling.helpers import EVERY_ORDER, finish, logged, status, why
-from tests.harness import config, event, job, node
+from tests.support.builders import config, event, job, node
 
 CAPPED = [{"name": "q", "max": {"cpu": 2, "memory": "2G"}}]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.daemon.scheduling.helpers import active, ended, finish, gang, status, stop_victims, why
-from tests.harness import config, event, job, node, path
+from tests.daemon.scheduling.helpers import active, finish, status, stop_victims, why
+from tests.support.builders import config, ended, event, gang, job, node, path
 
 
 async def failures(cluster, id):

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 
 from allotd.events import limits
-from tests.daemon.scheduling.helpers import active, ended, gang, logged, status, why
-from tests.harness import config, event, job, node, report
+from tests.daemon.scheduling.helpers import active, logged, status, why
+from tests.support.builders import config, ended, event, gang, job, node, report
 
 CPU = {"cpu": 1}
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.daemon.scheduling.helpers import active, finish, logged, stop_victims, stopping, why
-from tests.harness import bridged, config, event, job, node, path, pods
-from tests.rig import Rig
+from tests.support.builders import bridged, config, event, job, node, path, pods
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 TWO_QUEUES = [{"name": "a"}, {"name": "b"}]

@@ -1,7 +1,6 @@
 """The config, the policy and the action that docs/scheduling.md shows do what it says."""
 
 import re
-from pathlib import Path
 
 import msgspec
 import yaml
@@ -16,10 +15,11 @@ from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import pick_devices
 from allotd.projections.fit.node_table import Location, NodeTable
 from allotd.projections.fit.task_classes import TaskClass
-from tests.harness import config, job, node
-from tests.rig import Rig
+from tests.support.builders import config, job, node
+from tests.support.outside import CHECKOUT
+from tests.support.rig import Rig
 
-PAGE = (Path(__file__).parents[3] / "docs/scheduling.md").read_text()
+PAGE = (CHECKOUT / "docs/scheduling.md").read_text()
 
 
 def blocks(language):

@@ -5,15 +5,14 @@ from collections import Counter
 import pytest
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.daemon.writer.pending_commit import PendingCommit
+from allotd.daemon.server.writer.pending_commit import PendingCommit
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.fit import gangs
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.state.nodes import Node
-from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import config, eager, event, job, node
-from tests.rig import Rig
+from tests.support.builders import config, eager, ended, event, gang, job, node
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 HALVES = [[0, 1, 2, 3], [4, 5, 6, 7]]

@@ -6,10 +6,10 @@ import pytest
 
 from allotd.daemon.scheduling.placement import nominations
 from tests.daemon.scheduling.free_room import assert_nothing_waits_while_its_room_is_free
-from tests.daemon.scheduling.helpers import ACTIONS, ended
+from tests.daemon.scheduling.helpers import ACTIONS
 from tests.daemon.scheduling.workloads import fragmenting_steps, run_workload
-from tests.harness import config, event, job, node
-from tests.rig import Rig
+from tests.support.builders import config, ended, event, job, node
+from tests.support.rig import Rig
 
 MOVING = config(actions=["allocate", "consolidate"], placement="spread", preemption_delay=0)
 

@@ -4,9 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import config, event, job, node, report
-from tests.rig import Rig
+from tests.support.builders import config, ended, event, gang, job, node, report
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 EVICTING = {"preemption_delay": 0, "evict_for": ["priority"]}

@@ -5,9 +5,8 @@ import pytest
 from allotd.events.errors import Invalid, TooLarge, Unprocessable
 from allotd.projections.views.assignments import assignments
 from allotd.projections.views.entities import job_view
-from tests.daemon.scheduling.helpers import ended, gang
-from tests.harness import config, eager, event, job, node, report
-from tests.rig import Rig
+from tests.support.builders import config, eager, ended, event, gang, job, node, report
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 USR1 = {"signal": "sigusr1", "before": 10}

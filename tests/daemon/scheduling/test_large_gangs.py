@@ -1,9 +1,9 @@
 """Searches for a large gang's room are bounded, and still find it."""
 
 from allotd.events import limits
-from tests.harness import eager, event, job, node
-from tests.rig import Rig
 from tests.stalls.inputs import gang_that_just_misses_every_rack, racks
+from tests.support.builders import eager, event, job, node
+from tests.support.rig import Rig
 
 
 def test_a_search_over_many_racks_goes_on_in_later_cycles():

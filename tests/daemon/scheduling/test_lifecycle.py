@@ -4,17 +4,15 @@ import pytest
 
 from tests.daemon.scheduling.helpers import (
     active,
-    ended,
     finish,
-    gang,
     logged,
     status,
     stop_victims,
     stopping,
     why,
 )
-from tests.harness import config, eager, event, job, node, path, report, stamp
-from tests.rig import Rig
+from tests.support.builders import config, eager, ended, event, gang, job, node, path, report, stamp
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 

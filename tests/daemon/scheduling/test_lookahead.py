@@ -18,7 +18,7 @@ from allotd.projections.fit.live_table import LiveTable
 from allotd.projections.fit.node_table import Location
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import NodeConstraints, TaskClass
-from tests.packing import INVENTED, Packer, gpu_of, machine, offered
+from tests.support.packing import INVENTED, Packer, gpu_of, machine, offered
 
 
 def task_class(model=None, **resources):

@@ -5,13 +5,12 @@ from collections import Counter
 import pytest
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.daemon.writer.pending_commit import PendingCommit
+from allotd.daemon.server.writer.pending_commit import PendingCommit
 from allotd.events.errors import Invalid
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.constraints.neighbours import NeighbourRules
-from tests.daemon.scheduling.helpers import ended
-from tests.harness import config, eager, event, node
-from tests.rig import Rig
+from tests.support.builders import config, eager, ended, event, node
+from tests.support.rig import Rig
 
 
 def work(name, app, cpu=1, count=1, spec=(), **rules):

@@ -5,10 +5,9 @@ from msgspec.structs import replace
 
 from allotd.events.decisions import JobFinished
 from allotd.events.errors import Unprocessable
-from tests.daemon.scheduling.helpers import ended
 from tests.daemon.scheduling.test_job_options import CPU, array, end, live, view
-from tests.harness import config, event, job, node
-from tests.rig import Rig
+from tests.support.builders import config, ended, event, job, node
+from tests.support.rig import Rig
 
 CANCEL_ONE = event("job.cancelled", "a", {"indices": "2"})
 REQUEUE_FAILED = event("job.requeue_requested", "a", {"failed": True})

@@ -6,10 +6,9 @@ import pytest
 
 from allotd.events import limits
 from allotd.events.errors import Forbidden, Invalid, Unprocessable
-from tests.daemon.scheduling.helpers import ended
 from tests.daemon.scheduling.workloads import assert_at_rest, some_rules
-from tests.harness import bridged, config, event, pods, report
-from tests.rig import Rig
+from tests.support.builders import bridged, config, ended, event, pods, report
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from allotd.daemon.scheduling.placement import nominations
-from tests.daemon.scheduling.helpers import ACTIONS, EVERY_ORDER, ended
+from tests.daemon.scheduling.helpers import ACTIONS, EVERY_ORDER
 from tests.daemon.scheduling.workloads import play, run_workload
-from tests.harness import eager, job, node
-from tests.rig import Rig
+from tests.support.builders import eager, ended, job, node
+from tests.support.rig import Rig
 
 REGRESSIONS = sorted(Path(__file__).with_name("regressions").glob("*.jsonl"))
 

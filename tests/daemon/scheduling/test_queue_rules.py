@@ -3,7 +3,7 @@
 import pytest
 
 from tests.daemon.scheduling.helpers import active, finish, held_by, status, stop_victims, why
-from tests.harness import config, eager, event, job, node, path, report
+from tests.support.builders import config, eager, event, job, node, path, report
 
 CPU = {"cpu": 1}
 BOTH_GATES = pytest.mark.parametrize("actions", [["allocate"], ["enqueue", "allocate"]])

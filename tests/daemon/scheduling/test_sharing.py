@@ -3,9 +3,7 @@ import pytest
 from tests.daemon.scheduling.helpers import (
     ACTIONS,
     active,
-    ended,
     finish,
-    gang,
     held_by,
     logged,
     status,
@@ -13,7 +11,7 @@ from tests.daemon.scheduling.helpers import (
     stopping,
     why,
 )
-from tests.harness import config, eager, event, job, node, report
+from tests.support.builders import config, eager, ended, event, gang, job, node, report
 
 WITH_AND_WITHOUT_ENQUEUE = pytest.mark.parametrize("gate", [["enqueue"], []])
 

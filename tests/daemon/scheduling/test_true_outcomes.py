@@ -3,9 +3,8 @@
 import pytest
 
 from allotd.projections.state.validate import validate
-from tests.daemon.scheduling.helpers import ended
-from tests.harness import eager, event, job, stamp
-from tests.rig import START, Rig
+from tests.support.builders import eager, ended, event, job, stamp
+from tests.support.rig import START, Rig
 
 CPU = {"cpu": 1}
 SHAPES = {

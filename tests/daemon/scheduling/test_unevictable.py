@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness import config, job, node
-from tests.rig import Rig
+from tests.support.builders import config, job, node
+from tests.support.rig import Rig
 
 CPU = {"cpu": 1}
 

@@ -9,9 +9,8 @@ from allotd.daemon.scheduling.scheduler import Scheduler
 from allotd.events.errors import Unprocessable
 from allotd.projections.fit.waiting import requests_of
 from tests.daemon.scheduling.free_room import assert_nothing_waits_while_its_room_is_free
-from tests.daemon.scheduling.helpers import ended
-from tests.harness import EVERY_RULE, config, event, job, node, report
-from tests.rig import Rig
+from tests.support.builders import EVERY_RULE, config, ended, event, job, node, report
+from tests.support.rig import Rig
 
 EITHER = {
     "affinity": [[{"label": "rack", "operator": "not_in", "values": ["p"]}], [{"values": ["n0"]}]]

@@ -15,7 +15,17 @@ from allotd.events.facts import NodeRegistered
 from allotd.events.parser.traces import TimedJob, Trace
 from allotd.events.quantities import Resources
 from allotd.projections.state.validate import validate
-from tests.ledger import HOUR, archived, at, ended, logged, placed, registered, reported, submitted
+from tests.support.records import (
+    HOUR,
+    archived,
+    at,
+    ended,
+    logged,
+    placed,
+    registered,
+    reported,
+    submitted,
+)
 
 
 def job(id, arrival, run_time, resources, count=1, selector=None, **spec):

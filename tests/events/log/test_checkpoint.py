@@ -4,8 +4,7 @@ from hashlib import sha256
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from allotd.events.errors import Invalid
-from allotd.events.log import StoreError
+from allotd.events.errors import Invalid, StoreError
 from allotd.events.log.checkpoint import Signer, Verifier, load_signer
 
 ROOT = bytes(range(32))

@@ -6,13 +6,13 @@ from itertools import count
 import asyncpg
 import pytest
 
-from allotd.events.errors import Conflict, Invalid
-from allotd.events.log import StoreError, open_store
+from allotd.events.errors import Conflict, Invalid, StoreError
+from allotd.events.log import open_store
 from allotd.events.log.backups import back_up, restore
 from allotd.events.log.postgres import Lease, Rewound
 from allotd.events.log.store import closing_store
 from tests.events.log.entries import entries, entry, lines
-from tests.postgres import PASSWORD
+from tests.support.postgres import PASSWORD
 
 
 @pytest.fixture

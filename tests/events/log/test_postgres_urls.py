@@ -8,12 +8,13 @@ from contextlib import asynccontextmanager
 import asyncpg
 import pytest
 
-from allotd.events.log import StoreError, open_store
+from allotd.events.errors import StoreError
+from allotd.events.log import open_store
 from allotd.events.log.postgres import Lease
 from allotd.events.log.store import closing_store
 from tests.events.log.entries import entry, lines
-from tests.pgbouncer import needs_pgbouncer, pooled
-from tests.postgres import PASSWORD
+from tests.support.pgbouncer import needs_pgbouncer, pooled
+from tests.support.postgres import PASSWORD
 
 TAKEN = [
     "connect_timeout=10&keepalives=1&keepalives_idle=30&keepalives_interval=5&keepalives_count=3",

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from allotd.events.log import StoreError, open_store
+from allotd.events.errors import StoreError
+from allotd.events.log import open_store
 from allotd.events.log.backups import back_up, restore
 from allotd.events.log.sidecar import open_database
 from allotd.events.log.store import closing_store

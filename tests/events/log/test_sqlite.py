@@ -3,7 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from allotd.events.log import StoreError, open_store
+from allotd.events.errors import StoreError
+from allotd.events.log import open_store
 from allotd.events.log.sqlite import LOG_FILE
 from tests.events.log.entries import entries, entry, lines
 

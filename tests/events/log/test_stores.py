@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from allotd.events.log import StoreError, open_store
+from allotd.events.errors import StoreError
+from allotd.events.log import open_store
 from allotd.events.log.memory import MemoryStore
 from tests.events.log.entries import entries, entry, lines
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from allotd.daemon.scheduling.policies.lookahead.devices import Floats
 from allotd.daemon.scheduling.policies.lookahead.mix import Submissions
-from allotd.daemon.scheduling.policies.lookahead.waste import Step, Waste
+from allotd.daemon.scheduling.policies.lookahead.waste import Effect, Waste
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.constraints.labels import Ints, NodeMask
 from allotd.projections.fit.best_fit import best_fit, pick_devices
@@ -20,7 +20,7 @@ REMEMBERED_SCORES = 2**22
 
 
 class Scores(NamedTuple):
-    step: Step
+    step: Effect
     added: Floats
     versions: Ints
     """Of each node, when it was scored."""

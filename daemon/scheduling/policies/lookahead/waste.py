@@ -21,7 +21,7 @@ _WEIGHT_OF_SCARCITY = 0.1
 _TIE_BREAK = 1e-6
 
 
-class Step(NamedTuple):
+class Effect(NamedTuple):
     """What one task does to any node, in GPUs."""
 
     gpu: float
@@ -60,7 +60,7 @@ class Waste:
             and np.array_equal(former_scarcity, self._scarcity)
         )
 
-    def step(self, resources: Resources) -> Step:
+    def step(self, resources: Resources) -> Effect:
         gpu, dead, left = resources.gpu, self._dead, self._remainders
         on_share, on_whole = np.full(len(dead), np.inf), np.full(len(left), np.inf)
         if gpu:
@@ -71,9 +71,9 @@ class Waste:
         else:
             on_whole[:] = 0
         uses = _column([resources.get(name, 0) for name in self._names]) / self._per_gpu
-        return Step(gpu / WHOLE_GPU, on_share, on_whole, uses)
+        return Effect(gpu / WHOLE_GPU, on_share, on_whole, uses)
 
-    def added(self, table: NodeTable, step: Step, rows: NDArray[np.intp]) -> Floats:
+    def added(self, table: NodeTable, step: Effect, rows: NDArray[np.intp]) -> Floats:
         """For each of these nodes, on all of which the task fits."""
         free, devices = table.free.take(rows, axis=1), table.devices.take(rows, axis=0).T
         whole = free[WHOLE]
@@ -91,7 +91,7 @@ class Waste:
         added += _TIE_BREAK * left.sum(axis=0)
         return added
 
-    def device(self, step: Step, free: list[int]) -> int:
+    def device(self, step: Effect, free: list[int]) -> int:
         """The one of a node's devices on which a share adds least, and then the fullest."""
         opening = step.on_whole[free.count(WHOLE_GPU)]
         best = min(

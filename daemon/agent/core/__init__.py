@@ -1,0 +1,1 @@
+"""The agent's decisions, with no I/O and no clock."""

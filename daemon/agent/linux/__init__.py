@@ -1,0 +1,1 @@
+"""What the kernel does for tasks: cgroups, device filters, processes and ports."""

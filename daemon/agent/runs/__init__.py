@@ -1,0 +1,1 @@
+"""A run's folder and sockets, which are all that the agent and a supervisor share."""

@@ -1,0 +1,1 @@
+"""The processes that outlive the agent: the launcher, supervisors and steps' parents."""

@@ -1,0 +1,175 @@
+"""Tasks with an `image`, through the command line that podman and docker share."""
+
+import json
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from allotd.daemon.agent.runs.folder import CONTAINER_ID, Container, Plan
+from allotd.daemon.agent.supervisor import mounts
+from allotd.daemon.agent.supervisor.account import Account, CannotStart
+
+# podman would also take `dir:/path` and the like, and read that path with the agent's rights.
+_REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
+_VARIABLE = re.compile(r"[^\s#]\S*")
+_HOSTS_OWN = {"PATH", "HOME", "PWD", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "TMPDIR"}
+_DOCKER_CONFIG = "config.json"
+_ENGINE_SECONDS = 30
+_ENGINES_OWN_ERRORS = (1, 125)
+# CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
+_NO_OTHER_GPUS = "--env=NVIDIA_VISIBLE_DEVICES=void"
+
+
+def name_of(key: str) -> str:
+    return f"allotd-{key}"
+
+
+def gpu_options(engine: str, devices: Sequence[int]) -> list[str]:
+    if Path(engine).name == "podman":
+        return [_NO_OTHER_GPUS, *(f"--device=nvidia.com/gpu={device}" for device in devices)]
+    if not devices:
+        return [_NO_OTHER_GPUS]
+    # docker reads the value as CSV, so the quotes are part of it.
+    return [f'--gpus="device={",".join(map(str, devices))}"']
+
+
+def entrypoint_option(engine: str, program: str | None) -> str:
+    """It takes one word, and also drops the image's `CMD`. Without a program, it clears."""
+    if program and Path(engine).name == "podman":
+        # podman reads it as JSON if it can.
+        return f"--entrypoint={json.dumps([program])}"
+    return f"--entrypoint={program or ''}"
+
+
+def stdio_options(*, stdin: bool, terminal: bool) -> list[str]:
+    # The default keys would leave the container, and take Ctrl-P from its shell.
+    detach = ["--detach-keys=ctrl-@,ctrl-_,ctrl-@"] if terminal else []
+    return [*["--interactive"] * stdin, *["--tty"] * terminal, *detach]
+
+
+def run_environment(engine: str, config: Path) -> dict[str, str]:
+    """The variables for the engine's `run`.
+
+    docker gives each container the `proxies` of its config, passwords and all, even in place of
+    the task's own. No flag prevents that, so it gets a copy without them, in the folder `config`.
+    """
+    own = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
+    if Path(engine).name == "podman" or not os.access(own / _DOCKER_CONFIG, os.R_OK):
+        return dict(os.environ)
+    config.mkdir(0o700)
+    for entry in own.iterdir():
+        if entry.name != _DOCKER_CONFIG:
+            (config / entry.name).symlink_to(entry)
+    with suppress(msgspec.DecodeError):  # docker does without a broken config too.
+        keys = msgspec.json.decode((own / _DOCKER_CONFIG).read_bytes(), type=dict[str, object])
+        kept = {key: value for key, value in keys.items() if key.lower() != "proxies"}
+        (config / _DOCKER_CONFIG).write_bytes(msgspec.json.encode(kept))
+    return {**os.environ, "DOCKER_CONFIG": str(config)}
+
+
+def passable(exported: Mapping[str, str]) -> dict[str, str]:
+    """An exported environment, less what describes the host and what an engine can't pass."""
+    return {k: v for k, v in exported.items() if k not in _HOSTS_OWN and _is_passable(k, v)}
+
+
+def step_command(
+    container: Container,
+    step: Sequence[str],
+    env: Mapping[str, str],
+    env_file: Path,
+    workdir: str | None,
+    options: list[str],
+) -> list[str]:
+    _write_env(env, env_file)
+    folder = [f"--workdir={workdir}"] if workdir else []
+    own = [f"--env-file={env_file}", *folder, *options]
+    return [container.engine, "exec", *own, container.name, *step]
+
+
+def command(
+    plan: Plan, account: Account, env: Mapping[str, str], env_file: Path, options: list[str]
+) -> list[str]:
+    container = plan.container
+    assert container is not None
+    if not _REFERENCE.fullmatch(container.image):
+        raise CannotStart(f"{container.image!r} is not an image's name, such as python:3.12")
+    _write_env(env, env_file)
+    podman = Path(container.engine).name == "podman"
+    return [
+        container.engine,
+        "run",
+        f"--name={container.name}",
+        f"--user={account.uid}:{account.gid}",
+        f"--env-file={env_file}",
+        f"--cidfile={env_file.with_name(CONTAINER_ID)}",
+        "--init",
+        "--network=host",
+        "--cap-drop=ALL",
+        "--security-opt=no-new-privileges",
+        # podman would pass on the agent's proxy variables, with any password in them.
+        *(["--http-proxy=false", "--env-host=false"] if podman else []),
+        *(["--userns=keep-id"] if podman and os.getuid() != 0 else []),
+        *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
+        *([] if plan.memory else ["--oom-score-adj=1000"]),
+        # The defaults are too small for a DataLoader's workers, or for NCCL.
+        f"--shm-size={plan.memory or psutil.virtual_memory().total // 2}",
+        "--pids-limit=-1",
+        "--log-driver=none",  # The supervisor keeps the output, within a bound.
+        *([f"--cpuset-cpus={','.join(map(str, plan.cpus))}"] if plan.cpus else []),
+        *([f"--workdir={plan.workdir}"] if plan.workdir else []),
+        *container.options,
+        *options,
+        container.image,
+        *plan.command,
+    ]
+
+
+def send_signal(container: Container, signal: str) -> bool:
+    """Its init passes it on to the task's first process. False if it is not running."""
+    return _ask(container.engine, "kill", f"--signal={signal}", container.name) is not None
+
+
+def ran_out_of_memory(engine: str, name: str) -> bool:
+    return _ask(engine, "inspect", "--format={{.State.OOMKilled}}", name) == b"true"
+
+
+def engine_is_down(engine: str, exit_code: int | None) -> bool:
+    """The same codes come from a task or a mistyped image, for which the node is not to blame."""
+    return exit_code in _ENGINES_OWN_ERRORS and not works(engine)
+
+
+def works(engine: str) -> bool:
+    return _ask(engine, "info") is not None
+
+
+def remove(engine: str, name: str) -> None:
+    """A container is no child of ours, and outlives the command that started it."""
+    _ask(engine, "kill", name)
+    _ask(engine, "rm", "--force", "--volumes", name)
+    mounts.release(name)
+
+
+def _write_env(env: Mapping[str, str], file: Path) -> None:
+    """The engine runs with the agent's rights, so the task's variables reach it only in a file."""
+    for name, value in env.items():
+        if not _is_passable(name, value):
+            raise CannotStart(f"the variable {name!r} can't be passed to a container")
+    file.write_text("".join(f"{name}={value}\n" for name, value in env.items()), "utf-8")
+
+
+def _is_passable(name: str, value: str) -> bool:
+    return bool(_VARIABLE.fullmatch(name)) and "\n" not in value and "\r" not in value
+
+
+def _ask(*command: str) -> bytes | None:
+    """None if it fails."""
+    with suppress(OSError, subprocess.SubprocessError):
+        done = subprocess.run(command, capture_output=True, check=True, timeout=_ENGINE_SECONDS)
+        return done.stdout.strip()
+    return None

@@ -1,0 +1,36 @@
+"""A task's own folder, with its script and its uploaded code. It is deleted when the task ends."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from allotd.daemon.agent.runs.folder import Plan
+from allotd.daemon.agent.supervisor import uploads
+from allotd.daemon.agent.supervisor.account import Account
+
+SCRIPT, WORK, CA_FILE = "script", "work", "ca.pem"
+
+
+def fill(scratch: Path, plan: Plan, account: Account, stops: int) -> None:
+    """The folder is written with the user's rights alone."""
+    sources = {SCRIPT: plan.attachments.get("script"), CA_FILE: plan.ca_file}
+    contents = {name: Path(path).read_bytes() for name, path in sources.items() if path}
+    with account.acting():
+        scratch.mkdir(0o700)
+        for name, content in contents.items():
+            (scratch / name).write_bytes(content)
+            (scratch / name).chmod(0o700)
+    if upload := plan.attachments.get("upload"):
+        uploads.unpack(Path(upload), scratch / WORK, account, stops)
+
+
+def remove(scratch: Path) -> None:
+    """A task may leave folders that are too deep for Python, or that it may not write to."""
+    with suppress(RecursionError):
+        shutil.rmtree(scratch, ignore_errors=True)
+    if os.path.lexists(scratch):
+        if os.getuid() and not scratch.is_symlink():
+            subprocess.run(["chmod", "-Rf", "u+rwX", "--", scratch], check=False)
+        subprocess.run(["rm", "-rf", "--", scratch], check=False)

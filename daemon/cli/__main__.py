@@ -1,3 +1,0 @@
-from allotd.daemon.cli.main import main
-
-main()

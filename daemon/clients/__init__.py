@@ -1,0 +1,1 @@
+"""Programs that reach the cluster only through its public API."""

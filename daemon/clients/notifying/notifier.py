@@ -1,0 +1,133 @@
+"""Follows the log from a stored position. A crash may repeat a message, but loses none."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from allotd.api.client import Client, route
+from allotd.daemon.clients.notifying.destinations import Destinations
+from allotd.daemon.clients.notifying.outbox import Message, Outbox
+from allotd.events.commands import JobCancelled
+from allotd.events.decisions import JobFinished, NodeLost
+from allotd.events.errors import Invalid, Overloaded, Unavailable
+from allotd.events.log.folder import write_whole
+from allotd.events.record import Line
+from allotd.events.times import describe_duration
+from allotd.projections.views import JobView, Page
+
+_POLL_SECONDS = 1
+
+log = structlog.get_logger()
+
+
+class Progress(msgspec.Struct):
+    seq: int
+    unsent: list[Message] = []
+    recorded: datetime | None = None
+
+
+class Notifier:
+    def __init__(self, client: Client, destinations: Destinations, file: Path) -> None:
+        self._client, self._destinations, self._file = client, destinations, file
+        self._outboxes: dict[tuple[str | None, int], Outbox] = {}
+        self._senders = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        """On its first start it begins at the present."""
+        head = (await self._client.cluster()).seq
+        try:
+            self._progress = msgspec.json.decode(self._file.read_bytes(), type=Progress)
+        except FileNotFoundError:
+            self._progress = Progress(head)
+        except msgspec.DecodeError:
+            raise Invalid(f"{self._file} is damaged; delete it to go on from now") from None
+        try:
+            async with self._senders:
+                for message in self._progress.unsent:
+                    self._queue(message)
+                await self._follow()
+        except ExceptionGroup as group:
+            raise group.exceptions[0] from None
+        finally:
+            self._save()
+
+    async def _follow(self) -> None:
+        self._save()
+        log.info("following the log", seq=self._progress.seq)
+        while True:
+            more = False
+            with suppress(ConnectionError, Unavailable, Overloaded):
+                more = await self._read()
+            await asyncio.sleep(0 if more else _POLL_SECONDS)
+
+    async def _read(self) -> bool:
+        """Returns whether the log has more."""
+        page = await self._client.events_after(self._progress.seq, self._progress.recorded)
+        messages = [message for line in page.items for message in await self._messages(line)]
+        if page.items:
+            self._progress.seq, self._progress.recorded = (
+                page.items[-1].seq,
+                page.items[-1].recorded,
+            )
+            for message in messages:
+                self._queue(message)
+            self._save()
+        return page.next is not None
+
+    async def _messages(self, line: Line) -> list[Message]:
+        if line.type == NodeLost.TYPE:
+            title = f"allotd: node {line.subject} is lost"
+            body = f"Its heartbeats stopped before {line.time:%F %T} UTC."
+            return [Message(None, n, title, body) for n in range(len(self._urls(None)))]
+        if line.type not in (JobFinished.TYPE, JobCancelled.TYPE):
+            return []
+        # A cancellation may be of some tasks only, or of a job that had ended.
+        if line.type == JobCancelled.TYPE and not await self._is_the_end(line):
+            return []
+        job = await self._client.job(line.subject)
+        user = job.user or job.owner
+        count = len(self._urls(user)) if job.status in self._destinations.outcomes else 0
+        return [Message(user, n, *_describe(job)) for n in range(count)]
+
+    async def _is_the_end(self, line: Line) -> bool:
+        earlier = {"subject": line.subject, "order": "newest", "after": line.seq + 1, "limit": 1000}
+        page = await self._client.get(Page[Line], route("events"), **earlier)
+        return [each.seq for each in page.items if _ends(each)] == [line.seq]
+
+    def _queue(self, message: Message) -> None:
+        key = self._destinations.key_of(message.user), message.position
+        if key not in self._outboxes:
+            self._outboxes[key] = Outbox(self._urls, self._save)
+            self._senders.create_task(self._outboxes[key].run())
+        self._outboxes[key].add(message)
+
+    def _urls(self, user: str | None) -> tuple[str, ...]:
+        return (
+            self._destinations.for_admins() if user is None else self._destinations.for_user(user)
+        )
+
+    def _save(self) -> None:
+        self._progress.unsent = [each for outbox in self._outboxes.values() for each in outbox]
+        write_whole(self._file, msgspec.json.encode(self._progress))
+
+
+def _ends(line: Line) -> bool:
+    if line.type == JobCancelled.TYPE:
+        return msgspec.json.decode(line.data).get("indices") is None
+    return line.type == JobFinished.TYPE
+
+
+def _describe(job: JobView) -> tuple[str, str]:
+    outcome = "was cancelled" if job.status == "cancelled" else job.status
+    ran = job.started and job.finished and max((job.finished - job.started).total_seconds(), 0)
+    lines = (
+        f"Job {job.id}{f' ({job.name})' if job.name else ''} {outcome}.",
+        job.message and f"{job.message[:1].upper()}{job.message[1:]}.",
+        ran and f"It ran for {describe_duration(round(ran))} in queue {job.queue}.",
+        f"For more: allotd jobs {job.number}",
+    )
+    return f"allotd: job {job.id} {outcome}", "\n".join(str(line) for line in lines if line)

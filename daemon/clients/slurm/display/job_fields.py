@@ -1,0 +1,141 @@
+"""The fields of squeue, and the texts that sacct and scontrol share with it."""
+
+import math
+import re
+from collections.abc import Callable
+
+from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm.arguments import CLUSTER
+from allotd.daemon.clients.slurm.display import amounts, users
+from allotd.daemon.clients.slurm.display.formats import Field, Fields
+from allotd.daemon.clients.slurm.jobs.records import Record
+from allotd.daemon.clients.slurm.jobs.states import CODES
+from allotd.events import hostlists
+from allotd.events.file_patterns import expand
+
+NULL = "(null)"
+
+
+def noted(name: str, missing: str = NULL) -> Callable[[Record], str]:
+    return lambda record: record.note(name) or missing
+
+
+def node_list(record: Record) -> str:
+    return hostlists.compress(record.nodes)
+
+
+def first_task(record: Record, field: str) -> list[str]:
+    return list(record.job["tasks"][0].get(field) or ())
+
+
+def per_node(record: Record, resource: str) -> float:
+    return float(record.job["tasks"][0]["resources"].get(resource, 0))
+
+
+def gres(record: Record) -> str:
+    counts = amounts.generic(record.job["tasks"][0]["resources"])
+    given = record.note("gres") or ",".join(f"{name}:{count}" for name, count in counts.items())
+    return re.sub(r"(^|,)(?!gres)(?=\w)", r"\1gres:", given) or "N/A"
+
+
+def tres(record: Record) -> str:
+    return ",".join(amounts.tres(record.allocated or record.requested, record.node_count))
+
+
+def memory(record: Record) -> str:
+    share = per_node(record, "cpu") if record.note("mem-per-cpu") else 1
+    return amounts.size(per_node(record, "memory") / (share or 1))
+
+
+def output_path(record: Record, field: str, user: str) -> str:
+    task = record.job["tasks"][0]
+    fields = {"j": record.job["id"], "u": user, "N": next(iter(record.nodes), "%N")}
+    fields |= {"number": str(record.job["number"]), "task_number": str(record.number)}
+    fields |= dict.fromkeys(("a", "index"), str(next(iter(record.indices), 0)))
+    return expand(task.get(field) or task.get("output") or "", fields)
+
+
+def _where_or_why(record: Record) -> str:
+    explained = record.state in ("PENDING", "FAILED", "TIMEOUT", "OUT_OF_MEMORY")
+    return f"({record.reason})" if explained else node_list(record)
+
+
+def _order(record: Record) -> tuple[int, int]:
+    return record.array or record.number, next(iter(record.indices), 0)
+
+
+def _time(names: str, title: str, value: Callable[[Record], float | None]) -> Field[Record]:
+    return Field(
+        names, title, lambda r: times.stamp(value(r), "N/A"), lambda r: value(r) or math.inf
+    )
+
+
+def _span(names: str, title: str, value: Callable[[Record], float]) -> Field[Record]:
+    return Field(names, title, lambda record: times.duration(value(record), short=True), value)
+
+
+def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
+    return Fields[Record](
+        Field("i jobarrayid", "JOBID", lambda r: r.id, _order),
+        Field("A jobid", "JOBID", lambda r: r.number),
+        Field("F arrayjobid", "ARRAY_JOB_ID", lambda r: r.array or r.number),
+        Field("K arraytaskid", "ARRAY_TASK_ID", lambda r: r.index_text or "N/A", _order),
+        Field("j name", "NAME", lambda r: r.name),
+        Field("P partition", "PARTITION", lambda r: r.partition),
+        Field("u username", "USER", user),
+        Field("U userid", "UID", lambda r: users.uid_of(user(r))),
+        Field("g groupname", "GROUP", lambda r: users.group_of(user(r))[0] or NULL),
+        Field("G groupid", "GROUP", lambda r: users.group_of(user(r))[1]),
+        Field("a account", "ACCOUNT", noted("account")),
+        Field("q qos", "QOS", noted("qos", "normal")),
+        Field("w wckey", "WCKEY", noted("wckey")),
+        Field("k comment", "COMMENT", noted("comment")),
+        Field("T state", "STATE", lambda r: r.state),
+        Field("t statecompact", "ST", lambda r: CODES[r.state]),
+        Field("r reason", "REASON", lambda r: r.reason),
+        Field("R reasonlist", "NODELIST(REASON)", _where_or_why),
+        Field("E dependency", "DEPENDENCY", lambda r: r.dependency or NULL),
+        Field("p priority", "PRIORITY", lambda r: r.job["priority"]),
+        Field("Q prioritylong", "PRIORITY", lambda r: r.job["priority"]),
+        Field("y nice", "NICE", lambda r: r.job["nice"]),
+        _time("V submittime", "SUBMIT_TIME", lambda r: r.submitted),
+        _time("eligibletime", "ELIGIBLE_TIME", lambda r: r.eligible),
+        _time(
+            "S starttime", "START_TIME", lambda r: r.started or times.from_api(r.job["not_before"])
+        ),
+        _time("e endtime", "END_TIME", lambda r: r.expected_end),
+        _span("M timeused", "TIME", lambda r: r.elapsed),
+        _span("l timelimit", "TIME_LIMIT", lambda r: r.time_limit),
+        _span("L timeleft", "TIME_LEFT", lambda r: r.time_limit - r.elapsed),
+        Field("D numnodes", "NODES", lambda r: r.node_count),
+        Field("C numcpus", "CPUS", lambda r: r.cpus),
+        Field("numtasks", "TASKS", lambda r: r.note("tasks") or r.node_count),
+        Field("cpus-per-task", "CPUS_PER_TASK", noted("cpus-per-task", "1")),
+        Field("c mincpus", "MIN_CPUS", lambda r: math.ceil(per_node(r, "cpu"))),
+        Field("m minmemory", "MIN_MEMORY", memory, lambda r: per_node(r, "memory")),
+        Field("d mintmpdisk", "MIN_TMP_DISK", lambda r: amounts.size(per_node(r, "disk"))),
+        Field("b tres-per-node gres", "TRES_PER_NODE", gres),
+        Field("tres-alloc tres", "TRES_ALLOC", tres),
+        Field("f feature", "FEATURES", noted("constraint")),
+        Field("N nodelist", "NODELIST", node_list),
+        Field("B batchhost", "EXEC_HOST", lambda r: next(iter(r.nodes), "n/a")),
+        Field("n reqnodes", "REQ_NODES", lambda r: hostlists.compress(first_task(r, "nodes"))),
+        Field("x excnodes", "EXC_NODES", lambda r: hostlists.compress(first_task(r, "exclude"))),
+        Field("o command", "COMMAND", noted("command")),
+        Field("Z workdir", "WORK_DIR", noted("workdir")),
+        Field("stdout", "STDOUT", lambda r: output_path(r, "output", user(r))),
+        Field("stderr", "STDERR", lambda r: output_path(r, "error", user(r))),
+        Field("exit_code", "EXIT_CODE", lambda r: r.exit[0] << 8 | r.exit[1]),
+        Field("restartcnt", "RESTART_COUNT", lambda r: r.restarts),
+        Field("requeue", "REQUEUE", lambda r: int(r.job["on_evicted"] == "requeue")),
+        Field("cluster", "CLUSTER", lambda _: CLUSTER),
+        Field("z sct", "S:C:T", lambda _: "*:*:*"),
+        Field(
+            "h oversubscribe",
+            "OVER_SUBSCRIBE",
+            lambda r: "NO" if r.job["tasks"][0].get("exclusive") else "OK",
+        ),
+        Field("Y schednodes", "SCHEDNODES", lambda _: NULL),
+        Field("v reservation", "RESERVATION", lambda _: NULL),
+        Field("W licenses", "LICENSES", lambda _: NULL),
+    )

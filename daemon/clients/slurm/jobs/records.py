@@ -1,0 +1,246 @@
+"""What Slurm calls a job: one of allotd's, a task of an array, or an array's unstarted tasks."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm.api import Json
+from allotd.daemon.clients.slurm.jobs import states
+from allotd.events.indices import Indices, first_indices, parse_indices
+from allotd.projections.state.lifecycles import ACTIVE
+
+NOTE = "slurm."
+"""Annotations that start so hold what only Slurm's commands need to know."""
+BATCH = "batch"
+"""The name of the task that runs a batch script."""
+_NONE = Indices()
+
+
+class Record:
+    """`indices` are those of its array that it stands for, and `outcome` is its final state."""
+
+    def __init__(
+        self, job: Json, tasks: list[Json], outcome: str | None, indices: Indices = _NONE
+    ) -> None:
+        self.job, self.outcome, self.indices = job, outcome, indices
+        self.is_range = bool(indices) and not tasks and is_array(job)
+        self.active = [task for task in tasks if task["status"] in ACTIVE]
+        self.attempts = tasks
+        """Each task's last attempt, by rank."""
+        # Until it ends, an earlier attempt says nothing about where and when it runs.
+        self.tasks = tasks if outcome else self.active
+        self.number: int = (tasks[0]["number"] if tasks else None) or job["number"]
+        self.array: int | None = (
+            job["number"] - int(self.note("position") or 0) if indices else None
+        )
+
+    def note(self, name: str) -> str:
+        return str(self.job["annotations"].get(NOTE + name, ""))
+
+    def among(self, indices: Indices) -> "Record | None":
+        kept = self.indices & indices
+        if not kept:
+            return None
+        return self._part(kept) if self.is_range else self
+
+    def one_by_one(self) -> Iterable["Record"]:
+        return (
+            (self._part(Indices.of([index])) for index in self.indices) if self.is_range else [self]
+        )
+
+    def _part(self, indices: Indices) -> "Record":
+        part = Record(self.job, [], self.outcome, indices)
+        part.is_range = len(indices) > 1
+        return part
+
+    @property
+    def index_text(self) -> str:
+        text, limit = ",".join(map(_as_slurm_writes, self.indices.ranges)), self.job["max_running"]
+        return f"{text}%{limit}" if self.is_range and limit else text
+
+    @property
+    def id(self) -> str:
+        if self.array is None:
+            return str(self.number)
+        return f"{self.array}_" + (f"[{self.index_text}]" if self.is_range else self.index_text)
+
+    @property
+    def state(self) -> str:
+        if not self.active:
+            return self.outcome or "PENDING"
+        stops = self.outcome or any(task["cause"] for task in self.active)
+        return "COMPLETING" if stops else "RUNNING"
+
+    @property
+    def lasting_state(self) -> str:
+        """Accounting does not wait for processes to stop."""
+        state = self.outcome or self.state
+        return "REQUEUED" if state == "COMPLETING" else state
+
+    @property
+    def reason(self) -> str:
+        if self.state == "PENDING":
+            return states.REASONS.get(self.job["details"]["reason"], "None")
+        if self.job["cause"] == "dependency":
+            return "DependencyNeverSatisfied"
+        return states.ENDINGS.get(self.outcome or "", "None")
+
+    @property
+    def message(self) -> str:
+        """allotd's own words for how it ended."""
+        own = self.tasks[0]["message"] if self.tasks and is_array(self.job) else None
+        return str(own or self.job["message"] or "")
+
+    @property
+    def name(self) -> str:
+        return str(self.job["name"] or self.job["id"])
+
+    @property
+    def partition(self) -> str:
+        return self.note("partition") or self.job["queue"]
+
+    def user(self, aliases: dict[str, str]) -> str:
+        return str(self.job["user"] or aliases.get(self.job["owner"], self.job["owner"]))
+
+    @property
+    def nodes(self) -> list[str]:
+        return list(dict.fromkeys(task["node"] for task in self.tasks if task["node"]))
+
+    @property
+    def node_count(self) -> int:
+        return len(self.nodes) or (1 if is_array(self.job) else self.job["counts"]["total"])
+
+    @property
+    def requested(self) -> Counter[str]:
+        total = Counter[str]()
+        for group in self.job["tasks"]:
+            count = 1 if is_array(self.job) else group.get("count", 1)
+            total.update({name: amount * count for name, amount in group["resources"].items()})
+        return total
+
+    @property
+    def allocated(self) -> Counter[str]:
+        total = Counter[str]()
+        for task in self.tasks:
+            total.update(task["resources"])
+        return total
+
+    @property
+    def cpus(self) -> int:
+        return math.ceil((self.allocated or self.requested)["cpu"])
+
+    @property
+    def submitted(self) -> float:
+        return times.from_api(self.job["submitted"]) or 0
+
+    @property
+    def eligible(self) -> float:
+        return times.from_api(self.job["not_before"]) or self.submitted
+
+    @property
+    def started(self) -> float | None:
+        starts = [times.from_api(task["started"]) for task in self.tasks]
+        return min(filter(None, starts), default=time.time() if self.active else None)
+
+    @property
+    def ended(self) -> float | None:
+        if not self.outcome:
+            return None
+        own = self.tasks[0]["ended"] if self.tasks and is_array(self.job) else None
+        return times.from_api(own or self.job["finished"]) or time.time()
+
+    @property
+    def elapsed(self) -> float:
+        started = self.started
+        return 0 if started is None else max((self.ended or time.time()) - started, 0)
+
+    @property
+    def time_limit(self) -> float:
+        return float(self.job["time_limit"] or math.inf)
+
+    @property
+    def expected_end(self) -> float | None:
+        started, limit = self.started, self.time_limit
+        return self.ended or (started + limit if started and limit < math.inf else None)
+
+    @property
+    def restarts(self) -> int:
+        return int(self.attempts[0]["restarts"]) + (not self.tasks) if self.attempts else 0
+
+    @property
+    def script_exit(self) -> tuple[int, int]:
+        """The exit code and the signal of its script, or of the task that failed it."""
+        failed = [task for task in self.tasks if task["status"] == "failed"]
+        for task in (failed or self.tasks)[:1]:
+            code = task["exit_code"]
+            if code is None:
+                return int(bool(failed)), 0
+            killed = task["status"] == "stopped" or "by signal" in (task["message"] or "")
+            return (0, code - 128) if killed and code > 128 else (code, 0)
+        return 0, 0
+
+    @property
+    def exit(self) -> tuple[int, int]:
+        return self.script_exit if self.outcome in ("FAILED", "OUT_OF_MEMORY") else (0, 0)
+
+    @property
+    def dependency(self) -> str:
+        return self.note("dependency") if self.reason == "Dependency" else ""
+
+
+def is_array(job: Json) -> bool:
+    return bool(job["on_failure"] == "continue")
+
+
+def records_of(job: Json, attempts: Iterable[Json] | None = None) -> Iterator[Record]:
+    """An array's tasks that have ended are known only from its `attempts`."""
+    if is_array(job):
+        yield from _of_array(job, attempts)
+        return
+    order = {group.get("name", str(at)): at for at, group in enumerate(job["tasks"])}
+    tasks = job["details"]["allocations"]
+    tasks.sort(key=lambda task: (order.get(task["task"], 0), task["index"] or 0))
+    index = job["annotations"].get(f"{NOTE}index")
+    member = Indices.of([int(index)]) if index and _is_member(job["annotations"]) else _NONE
+    yield Record(job, tasks, states.outcome_of_job(job, tasks), member)
+
+
+def _is_member(notes: dict[str, str]) -> bool:
+    """Anyone can write annotations, and theirs must not break a listing."""
+    texts = (notes.get(NOTE + name, "") for name in ("index", "position", "members"))
+    return all(text.isascii() and text.isdecimal() and len(text) < 10 for text in texts)
+
+
+def _of_array(job: Json, attempts: Iterable[Json] | None) -> Iterator[Record]:
+    details, last = job["details"], dict[int, Json]()
+    waiting = parse_indices(details["waiting"]) if details["waiting"] else _NONE
+    cancelled = parse_indices(job["cancelled"]) if job["cancelled"] else _NONE
+    for task in attempts or ():
+        earlier = last.get(task["index"])
+        if task["index"] not in waiting and (not earlier or earlier["restarts"] < task["restarts"]):
+            last[task["index"]] = task
+    last |= {task["index"]: task for task in details["allocations"]}
+    started = Indices.of(index for index in last if index is not None)
+    if unstarted := waiting - started:
+        yield Record(job, [], None, unstarted)
+    for index in started:
+        outcome = states.outcome_of_task(job, last[index], cancelled=index in cancelled)
+        yield Record(job, [last[index]], outcome, Indices.of([index]))
+    if attempts is not None:
+        every = Indices.union(run for group in job["tasks"] for run in _indices(group).ranges)
+        if never := every - waiting - started:
+            yield Record(job, [], "CANCELLED", never)
+
+
+def _indices(group: Json) -> Indices:
+    given = group.get("indices")
+    return parse_indices(given) if given else first_indices(group.get("count", 1))
+
+
+def _as_slurm_writes(run: range) -> str:
+    """Slurm writes a step only for over five indices that span over ten."""
+    if run.step > 1 and (len(run) <= 5 or run[-1] - run[0] <= 10):
+        return ",".join(map(str, run))
+    return str(Indices([run]))

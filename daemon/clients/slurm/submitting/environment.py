@@ -1,0 +1,61 @@
+"""The variables that Slurm gives a job, and those that it exports to it."""
+
+import os
+import socket
+import sys
+from collections.abc import Iterable, Mapping
+from itertools import groupby
+from pathlib import Path
+
+from allotd.daemon.clients.exported_variables import exportable
+from allotd.daemon.clients.slurm.arguments import CLUSTER
+from allotd.daemon.clients.slurm.display.amounts import MIB
+from allotd.events.slurm import values
+from allotd.events.slurm.options import BadOption, Options
+
+_DEFAULT_PATH = "/usr/local/bin:/usr/bin:/bin"
+_AS_GIVEN = """cpus-per-task cpus-per-gpu distribution gpu-bind gpus gpus-per-node gpus-per-task
+    ntasks-per-gpu ntasks-per-node open-mode"""
+_OF_THE_JOB = "account", "qos", "dependency"
+_MEMORY = {"mem": "NODE", "mem-per-cpu": "CPU", "mem-per-gpu": "GPU"}
+
+
+def exported(choice: str, token: str) -> dict[str, str]:
+    """For `--export`. The commands' own folder stays on the PATH."""
+    own, items = exportable(token), [item for item in choice.split(",") if item]
+    everything = not items or any(item.upper() == "ALL" for item in items)
+    chosen = {k: v for k, v in own.items() if everything or k in items or k.startswith("SLURM_")}
+    chosen |= dict(item.split("=", 1) for item in items if "=" in item)
+    if "" in chosen:
+        raise BadOption("--export: a value has no name")
+    folder, path = str(Path(sys.argv[0]).absolute().parent), chosen.get("PATH", _DEFAULT_PATH)
+    chosen["PATH"] = path if folder in path.split(":") else f"{folder}:{path}"
+    return chosen
+
+
+def outside_any_job(variables: Mapping[str, str]) -> dict[str, str]:
+    """A job that is submitted from another must not take that one's counts for its own."""
+    stale = ("SLURM_", "SLURMD_") if "SLURM_JOB_ID" in os.environ else ()
+    return {name: value for name, value in variables.items() if not name.startswith(stale)}
+
+
+def per_node(counts: Iterable[int]) -> str:
+    """As `4(x2),3`."""
+    runs = ((count, len(list(alike))) for count, alike in groupby(counts))
+    return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
+
+
+def as_asked(options: Options, name: str, partition: str, nodes: int, tasks: int) -> dict[str, str]:
+    """As in Slurm, a count that was not asked for is not set. Lightning goes by that."""
+    given = options.values
+    found: dict[str, object] = {
+        **{"JOB_NAME": name, "JOB_PARTITION": partition, "CLUSTER_NAME": CLUSTER},
+        **{"SUBMIT_DIR": Path.cwd(), "SUBMIT_HOST": socket.gethostname()},
+        **{"NNODES": nodes, "JOB_NUM_NODES": nodes, "NTASKS": tasks, "NPROCS": tasks},
+        **{each.upper().replace("-", "_"): given.get(each) for each in _AS_GIVEN.split()},
+        **{f"JOB_{each.upper()}": given.get(each) for each in _OF_THE_JOB},
+        "OVERCOMMIT": int("overcommit" in options),
+    }
+    for option, unit in _MEMORY.items():
+        found[f"MEM_PER_{unit}"] = (options.get(option, values.memory) or 0) // MIB
+    return {f"SLURM_{name}": str(value) for name, value in found.items() if value}

@@ -1,0 +1,130 @@
+"""A job with a task on each node. The first leads it, and the others hold room for its steps."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from allotd.daemon.clients.job_ids import id_after
+from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm.api import Daemon, Json
+from allotd.daemon.clients.slurm.jobs.records import NOTE
+from allotd.daemon.clients.slurm.messages import Failure
+from allotd.daemon.clients.slurm.submitting import environment
+from allotd.daemon.clients.slurm.submitting.dependencies import dependencies
+from allotd.daemon.clients.slurm.submitting.nodes import Candidates, read_hosts
+from allotd.daemon.clients.slurm.submitting.sizing import fits, shares_for
+from allotd.events import hostlists
+from allotd.events.errors import Invalid, Refusal
+from allotd.events.signal_names import SignalName
+from allotd.events.slurm import values
+from allotd.events.slurm.options import BadOption, Options
+from allotd.events.slurm.shape import Shape
+
+GRACE_SECONDS = 30
+"""Slurm's KillWait."""
+_NOTED = """account comment constraint cpus-per-task dependency gres gpus-per-node mem mem-per-cpu
+    qos wckey"""
+
+
+@contextmanager
+def refused_as(what: str) -> Iterator[None]:
+    """Tools look for Slurm's words at the start of the error."""
+    try:
+        yield
+    except BadOption:
+        raise
+    except Refusal as error:
+        raise Failure(f"{what}: {error}") from None
+
+
+class Request:
+    def __init__(self, daemon: Daemon, options: Options, name: str) -> None:
+        self.options, self.name = options, options.values.get("job-name") or name
+        self.folder = Path(options.values.get("chdir") or ".").absolute()
+        if "nodefile" in options:
+            options.values["nodelist"] = str(Path(options.values["nodefile"]).absolute())
+        if hosts := options.get("nodelist", read_hosts):
+            options.values["nodelist"] = hostlists.compress(hosts)
+        self._shape = shape = Shape(options)
+        self._fields = self._from_options()
+        self._nodes = Candidates(daemon, options, shape.gpu_model)
+        self.partition = self._nodes.partition
+        self.shares = shares_for(shape, self._nodes.types)
+        self._check_required_nodes()
+        self._fields |= dependencies(daemon, options.values.get("dependency", ""), self.name)
+        self.exclusive = "exclusive" in options or shape.all_memory
+
+    def new_id(self) -> str:
+        return id_after(self.name, 6)
+
+    def variables(self, cpus: list[int] | None = None) -> dict[str, str]:
+        """An exclusive job's `cpus` on each node are known only once it has them."""
+        shape, shares = self._shape, self.shares
+        found = environment.as_asked(
+            self.options, self.name, self.partition, len(shares), shape.tasks or 0
+        )
+        cpus = cpus or ([] if self.exclusive else [each.amounts["cpu"] for each in shares])
+        if cpus:
+            found["SLURM_JOB_CPUS_PER_NODE"] = environment.per_node(cpus)
+        slots = [count // (shape.cpus_per_task or 1) or 1 for count in cpus]
+        if tasks := [each.tasks for each in shares] if shape.tasks else slots:
+            found["SLURM_TASKS_PER_NODE"] = environment.per_node(tasks)
+        return found
+
+    def job(self, name: str, first: Json, every: Json, notes: dict[str, str]) -> Json:
+        """The task on the first node has this `name`, and also the fields in `first`."""
+        common = {"token": True, "exclusive": self.exclusive, **every}
+        if "chdir" in self.options:
+            common["workdir"] = str(self.folder)
+        required = len(self._nodes.required)
+        kinds = [(at == 0, at < required, share.amounts) for at, share in enumerate(self.shares)]
+        tasks = []
+        for at, ((is_first, is_required, amounts), alike) in enumerate(groupby(kinds)):
+            own = {"name": f"others-{at}", "idle": True, "count": len(list(alike))}
+            if is_first:
+                own = {"name": name, "leader": len(kinds) > 1, **first}
+            where = self._nodes.fields(required=is_required)
+            tasks.append({"resources": amounts, **where, **common, **own})
+        notes = {each: self.options.values.get(each, "") for each in _NOTED.split()} | notes
+        notes |= {"partition": self.partition, "workdir": str(self.folder)}
+        notes["tasks"] = str(sum(share.tasks for share in self.shares))
+        gang = {"min_available": "all", "max_per_node": 1} if len(kinds) > 1 else {}
+        return {
+            **{"tasks": tasks, "name": self.name, "queue": self._nodes.queue},
+            **{"annotations": {NOTE + name: text for name, text in notes.items() if text}},
+            **gang,
+            **self._fields,
+        }
+
+    def _from_options(self) -> Json:
+        options = self.options
+        begin = options.get("begin", partial(times.read_instant, now=time.time(), ahead=True))
+        fields = {
+            "priority": options.get("priority", values.count),
+            "nice": options.get("nice", values.nice),
+            "time_limit": options.get("time", values.time_limit),
+            "held": "hold" in options,
+            "not_before": begin and times.to_api(begin),
+            "grace": GRACE_SECONDS,
+            "warning": options.get("signal", _warning),
+        }
+        return {name: value for name, value in fields.items() if value}
+
+    def _check_required_nodes(self) -> None:
+        required, types = self._nodes.required, self._nodes.types
+        able = {id for kind in types if fits(self.shares[-1], kind) for id in kind["ids"]}
+        if len(able.intersection(required)) < min(len(required), len(self.shares)):
+            unable = hostlists.compress(id for id in required if id not in able)
+            raise Invalid(f"Requested node configuration is not available on {unable}")
+
+
+def _warning(text: str) -> Json:
+    match = re.fullmatch(r"(?:([RBrb]{1,2}):)?(\w+)(?:@(\d{1,5}))?", text)
+    if not match:
+        raise Invalid("write it as USR1@90, or as B:USR1@90 for the script alone")
+    to = "main" if "B" in (match[1] or "").upper() else "steps"
+    return {"signal": SignalName.of(match[2]), "before": int(match[3] or 60), "to": to}

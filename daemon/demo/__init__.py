@@ -1,5 +1,0 @@
-"""A made-up cluster with a life of its own, on a real daemon. Nothing is really run."""
-
-from allotd.daemon.demo.showing import showing
-
-__all__ = ["showing"]

@@ -1,0 +1,3 @@
+from allotd.daemon.entry.main import main
+
+main()

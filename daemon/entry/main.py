@@ -1,0 +1,108 @@
+"""The command tree. Commands are named by import path, so that only the one that runs is loaded."""
+
+import os
+import signal
+import sys
+
+from cyclopts import App, Group, Parameter
+
+WORK = Group("Run work", sort_key=1)
+LOOK = Group("Look", sort_key=2)
+OPERATE = Group("Operate", sort_key=3)
+DATA = Group("Import and audit", sort_key=4)
+
+RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"} | {
+    *("--interactive", "-i", "--tty", "-t", "--exclusive", "--upload", "--job-token"),
+    *("--export-env", "--export"),
+}
+
+_HERE = ("agent", "demo", "log", "serve", "simulate", "slurm", "up")
+_OF_CLIENTS = "allotd.daemon.clients.cli.commands"
+
+app = App(
+    name="allotd",
+    help="A batch and GPU cluster scheduler whose history can be proved.",
+    help_format="plaintext",  # Markdown takes longer to import than all the rest
+    default_parameter=Parameter(negative=()),
+)
+app.register_install_completion_command()
+
+
+def _command(group: Group, name: str, target: str, summary: str) -> None:
+    """`target` is `module:function`. The function may be async, or an `App`."""
+    package = __package__ if target.partition(":")[0] in _HERE else _OF_CLIENTS
+    app.command(f"{package}.{target}", name=name, help=summary, group=group)
+
+
+_command(OPERATE, "up", "up:up", "Run the daemon, and an agent for this machine.")
+_command(OPERATE, "serve", "serve:serve", "Run the daemon.")
+_command(DATA, "import", "importing:import_files", "Import nodes, jobs, history and queues.")
+_command(DATA, "convert", "convert:convert", "Print messages in another dialect.")
+_command(OPERATE, "demo", "demo:demo", "Show the dashboard on a made-up cluster.")
+_command(WORK, "run", "run:run", "Run a command on the cluster, and show its output.")
+_command(WORK, "submit", "work:submit", "Submit the jobs in a YAML, JSON or #SBATCH file.")
+_command(WORK, "logs", "logs:logs", "Show a job's output.")
+_command(WORK, "update", "work:update", "Change a job's priority or time limit, or hold it.")
+_command(WORK, "cancel", "work:cancel", "Cancel jobs, and stop their tasks.")
+_command(WORK, "wait", "work:wait", "Wait for jobs to end, and exit with their code.")
+_command(WORK, "exec", "enter:execute", "Run a command inside a running job.")
+_command(WORK, "forward", "enter:forward", "Reach a port of a running job.")
+_command(WORK, "signal", "work:send_signal", "Send a signal to a job's tasks.")
+_command(WORK, "requeue", "work:requeue", "Stop a job's tasks, and run them again.")
+_command(WORK, "slurm", "slurm:app", "Use the cluster through Slurm's commands.")
+_command(OPERATE, "notify", "notify:notify", "Tell people of ended jobs and lost nodes.")
+_command(LOOK, "jobs", "listings:jobs", "List jobs, or show one.")
+_command(LOOK, "why", "listings:why", "Say why a job waits.")
+_command(LOOK, "nodes", "listings:nodes", "List nodes, or show one.")
+_command(LOOK, "queues", "listings:queues", "List queues and their shares.")
+_command(LOOK, "allocations", "listings:allocations", "List what runs, and ran, where.")
+_command(LOOK, "top", "top:top", "Watch the cluster.")
+_command(LOOK, "history", "history:history", "Show the history of a job, node or allocation.")
+_command(OPERATE, "agent", "agent:agent", "Make this machine a node, and run its tasks.")
+_command(OPERATE, "kubernetes", "kubernetes:kubernetes", "Schedule a Kubernetes cluster's pods.")
+_command(OPERATE, "token", "tokens:token", "Make a token for a machine or a person.")
+_command(OPERATE, "config", "operate:config", "Show or replace the queues and scheduling config.")
+_command(OPERATE, "cordon", "operate:cordon", "Place nothing new on nodes.")
+_command(OPERATE, "drain", "operate:drain", "Cordon nodes, and empty them.")
+_command(OPERATE, "uncordon", "operate:uncordon", "End a cordon or a drain.")
+_command(OPERATE, "window", "windows:window", "Keep nodes for maintenance, or book them.")
+_command(OPERATE, "clock", "operate:clock", "Show or correct the time that events are dated by.")
+_command(DATA, "usage", "usage:usage", "Sum CPU, memory and GPU hours by queue, user and job.")
+_command(DATA, "simulate", "simulate:simulate", "Replay work against other configs or nodes.")
+_command(
+    DATA, "log", "log:app", "Export, verify, replay and back up the log, or prepare an upgrade."
+)
+
+
+def mark_command(words: list[str]) -> list[str]:
+    """`run`'s flags end where its command begins, so that it never takes one of the command's."""
+    if words[:1] != ["run"]:
+        return words
+    at = 1
+    while at < len(words) and (word := words[at]) != "--":
+        if not word.startswith("-"):
+            return [*words[:at], "--", *words[at:]]
+        has_its_value = "=" in word if word.startswith("--") else len(word) > 2
+        at += 1 if has_its_value or word in RUN_SWITCHES else 2
+    return words
+
+
+def main() -> None:
+    try:
+        app(mark_command(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. This keeps the last flush from complaining too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+    except Exception as error:
+        from allotd.daemon.clients.cli.display.output import note
+        from allotd.daemon.clients.cli.errors import explain
+
+        if (failure := explain(error)) is None:
+            raise
+        note(f"allotd: {failure}")
+        if failure.hint:
+            note(failure.hint)
+        sys.exit(failure.code)

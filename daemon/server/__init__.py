@@ -1,0 +1,1 @@
+"""The daemon itself: the one writer of the log, behind the API."""

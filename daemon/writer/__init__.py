@@ -1,5 +1,0 @@
-"""The one place where the log is written."""
-
-from allotd.daemon.writer.loop import Listener, Writer
-
-__all__ = ["Listener", "Writer"]
