@@ -1,20 +1,17 @@
 """The API's routes as typed methods."""
 
 import os
-import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 import msgspec.inspect
 
-from allotd.api.client import proxies
-from allotd.api.client.proxies import Quantities
-from allotd.api.client.streams import Stream
+from allotd.api.client.credentials import DEFAULT_URL, Credentials
 from allotd.api.client.tolerance import known_part
 from allotd.api.client.transport import Transport, Unreachable, route
 from allotd.events import codec, facts, limits
@@ -33,6 +30,11 @@ from allotd.projections.views import Page, RevokedToken
 from allotd.projections.views.assignments import Assignments, Output, OutputRead, expand
 from allotd.projections.views.streams import Closed, Open
 
+# These load asyncio and aiohttp, which a brief command does without.
+if TYPE_CHECKING:
+    from allotd.api.client.proxies import NodeRegistered, Quantities
+    from allotd.api.client.streams import Stream
+
 T = TypeVar("T")
 
 At = int | datetime | str | None
@@ -40,7 +42,6 @@ At = int | datetime | str | None
 Effective = datetime | str | None
 """What was true at a time, by all that is known now."""
 
-DEFAULT_URL = "http://127.0.0.1:7480"
 _PAGE_ITEMS = 1000
 _SLOWEST_BYTES_PER_SECOND = 100_000
 _decoder = cache(codec.decoder)
@@ -80,13 +81,20 @@ class Client:
         timeout: float = 10,
         patience: float = 30,
     ) -> None:
-        self.transport = Transport(
+        from allotd.api.client.concurrent import ConcurrentTransport
+
+        credentials = Credentials.of(
             urls or os.environ.get("ALLOTD_URL") or DEFAULT_URL,
-            (token or os.environ.get("ALLOTD_TOKEN", "")).strip(),
+            token or os.environ.get("ALLOTD_TOKEN", ""),
             ca_file or os.environ.get("ALLOTD_CA_FILE"),
-            timeout,
-            patience,
         )
+        self.transport: Transport = ConcurrentTransport(credentials, timeout, patience)
+
+    @classmethod
+    def over(cls, transport: Transport) -> Self:
+        client = cls.__new__(cls)
+        client.transport = transport
+        return client
 
     async def __aenter__(self) -> Self:
         return self
@@ -104,7 +112,7 @@ class Client:
         this method's own, nor the caller's with the same list.
         """
         for event in events:
-            event.id = event.id or uuid.uuid4().hex
+            event.id = event.id or os.urandom(16).hex()
         answer = await self.transport.request("POST", route("events"), body=encode_events(events))
         receipt = self._decode(answer, Receipt)
         self.transport.written = max(self.transport.written, receipt.seq)
@@ -147,8 +155,10 @@ class Client:
                 return
             yield data
 
-    async def enter(self, allocation: str, request: Open) -> Stream:
+    async def enter(self, allocation: str, request: Open) -> "Stream":
         """Start a step in a running task, attach to its command, or reach one of its ports."""
+        from allotd.api.client.streams import Stream
+
         stream = Stream(await self.transport.connect(route("allocations", allocation, "stream")))
         try:
             await stream.send(request)
@@ -161,7 +171,9 @@ class Client:
 
     async def get(self, kind: type[T], path: str, **query: object) -> T:
         """Any route that answers JSON. Make `path` with `route`."""
-        return self._decode(await self.transport.request("GET", path, _plain(query)), kind)
+        return self._decode(
+            await self.transport.request("GET", path, msgspec.to_builtins(query)), kind
+        )
 
     async def items(self, kind: type[T], path: str, **query: object) -> AsyncIterator[T]:
         """Every item of any list, a page at a time."""
@@ -299,12 +311,12 @@ class Client:
         path = route("nodes", node, "reads", read.id)
         await self.transport.request("POST", path, body=codec.encode(output))
 
-    async def register(
-        self, node: str, capacity: Quantities, **fields: Any
-    ) -> proxies.NodeRegistered:
+    async def register(self, node: str, capacity: "Quantities", **fields: Any) -> "NodeRegistered":
         """Register a node. `fields` are those of `node.registered`, such as `labels`."""
+        from allotd.api.client.proxies import NodeRegistered
+
         await self.send(node, codec.convert({"capacity": capacity, **fields}, facts.NodeRegistered))
-        return proxies.NodeRegistered(self, node)
+        return NodeRegistered(self, node)
 
     async def checkpoint(self) -> str:
         return (await self.transport.request("GET", route("checkpoint"))).decode()
@@ -346,9 +358,3 @@ class Client:
             cause = f"it is not allotd, or is a version that this one can't read ({error})"
             raise Unreachable(self.transport.url, cause) from None
         return decoded
-
-
-def _plain(query: Mapping[str, object]) -> dict[str, object]:
-    """Values as JSON spells them: `true`, and times in RFC 3339."""
-    plain = msgspec.to_builtins(query)
-    return {name: "true" if value is True else value for name, value in plain.items()}

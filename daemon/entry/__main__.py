@@ -1,3 +1,3 @@
-from allotd.daemon.entry.main import main
+from allotd.daemon.entry.start import main
 
 main()

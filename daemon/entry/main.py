@@ -1,10 +1,14 @@
 """The command tree. Commands are named by import path, so that only the one that runs is loaded."""
 
+import gc
 import os
 import signal
 import sys
+from collections.abc import Coroutine
 
 from cyclopts import App, Group, Parameter
+
+from allotd.daemon.clients.cli import brief
 
 WORK = Group("Run work", sort_key=1)
 LOOK = Group("Look", sort_key=2)
@@ -25,7 +29,6 @@ app = App(
     help_format="plaintext",  # Markdown takes longer to import than all the rest
     default_parameter=Parameter(negative=()),
 )
-app.register_install_completion_command()
 
 
 def _command(group: Group, name: str, target: str, summary: str) -> None:
@@ -87,9 +90,24 @@ def mark_command(words: list[str]) -> list[str]:
     return words
 
 
+def _run(words: list[str]) -> None:
+    if not (words and words[0] in app) or words[0].startswith("-"):
+        app.register_install_completion_command()  # No other command should wait for it to load.
+    command, bound, _ = app.parse_args(words)
+    gc.freeze()
+    gc.enable()
+    work = command(*bound.args, **bound.kwargs)
+    if brief.is_brief(command):
+        brief.run(work)
+    elif isinstance(work, Coroutine):
+        import asyncio
+
+        asyncio.run(work)
+
+
 def main() -> None:
     try:
-        app(mark_command(sys.argv[1:]))
+        _run(mark_command(sys.argv[1:]))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except BrokenPipeError:

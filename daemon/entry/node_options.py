@@ -178,7 +178,7 @@ def settings_of(
         bool(cgroup and not options.open_gpus and device_filter.works_below(cgroup)),
         tuple(map(_allowed_mount, options.allow_mount)),
         _folder("--scratch", options.scratch or Path(tempfile.gettempdir())),
-        Path(transport.ca_file).absolute() if transport.ca_file else None,
+        Path(transport.credentials.ca_file).absolute() if transport.credentials.ca_file else None,
     )
     survey = _interval("--survey", options.survey)
     kept_output = to_units("bytes", arguments.size(options.kept_output))

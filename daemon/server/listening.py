@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from yarl import URL
 
 from allotd.api.app import SERVER_OPTIONS
-from allotd.api.client.transport import parse_urls
+from allotd.api.client.credentials import parse_urls
 from allotd.api.routes.tokens import PIN
 from allotd.daemon.common.addresses import LOOPBACK_OF, parse_address
 from allotd.daemon.server.settings import Settings

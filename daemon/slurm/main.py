@@ -1,5 +1,6 @@
 """What each link runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -18,7 +19,11 @@ COMMANDS = (
 
 def main(command: str) -> NoReturn:
     try:
-        code = import_module(f"allotd.daemon.clients.slurm.commands.{command}").run(sys.argv[1:])
+        gc.disable()  # Loading makes no garbage.
+        module = import_module(f"allotd.daemon.clients.slurm.commands.{command}")
+        gc.freeze()
+        gc.enable()
+        code = module.run(sys.argv[1:])
         sys.stdout.flush()
     except KeyboardInterrupt:
         code = 128 + signal.SIGINT

@@ -66,7 +66,7 @@ def test_a_job_that_ended_long_ago_is_only_in_the_accounts(sh, allotd):
     [
         ("squeue", {"ALLOTD_URL": "http://["}, "is not a daemon's URL"),
         ("squeue", {"ALLOTD_TOKEN": "wrong"}, "the token is unknown"),
-        ("squeue", {"ALLOTD_TOKEN": ""}, "set ALLOTD_URL and ALLOTD_TOKEN"),
+        ("squeue", {"ALLOTD_TOKEN": ""}, "Set ALLOTD_TOKEN"),
         ("sbatch -J \udcff --wrap true", {}, "is not UTF-8"),
         ("sbatch --export =1 --wrap true", {}, "a value has no name"),
         ("sbatch -c 17 --wrap true", {}, "it needs 1 node(s) with cpu=17"),

@@ -35,7 +35,7 @@ class Stager:
             await self._fetch(digest, home / field)
         if not spec.token:
             return files, {}
-        urls = ",".join(self._client.transport.urls)
+        urls = ",".join(self._client.transport.credentials.urls)
         return files, {"ALLOTD_URL": urls, "ALLOTD_TOKEN": await self._issue_token(assignment.id)}
 
     @_patiently
@@ -48,4 +48,4 @@ class Stager:
     async def _issue_token(self, allocation: str) -> str:
         secret = f"allotd_job_{secrets.token_hex(24)}"
         await self._client.send(allocation, JobTokenIssued(sha256(secret.encode()).hexdigest()))
-        return pins.join(secret, self._client.transport.pin)
+        return pins.join(secret, self._client.transport.credentials.pin)

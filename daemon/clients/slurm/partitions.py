@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from allotd.daemon.clients.slurm.api import Daemon, Json
+from allotd.daemon.clients.slurm.answers import Node, QueueConfig
+from allotd.daemon.clients.slurm.api import Daemon
 from allotd.events import hostlists
 from allotd.events.slurm.labels import PARTITION
 
@@ -12,34 +13,33 @@ DEFAULT_PARTITION = "default"
 
 class Partition(NamedTuple):
     name: str
-    nodes: list[Json]
+    nodes: list[Node]
     default_time: float | None
     max_time: float
 
 
 def leaves(daemon: Daemon) -> list[str]:
     """The queues that take jobs."""
-    queues = list(daemon.items("queues"))
+    queues = list(daemon.queues())
     parents = {queue["parent"] for queue in queues}
     return [queue["name"] for queue in queues if queue["name"] not in parents]
 
 
-def all_nodes(daemon: Daemon) -> list[Json]:
-    slim = (node | {"devices": ()} for node in daemon.items("nodes"))
-    return sorted(slim, key=lambda node: hostlists.natural(node["id"]))
+def all_nodes(daemon: Daemon) -> list[Node]:
+    return sorted(daemon.nodes(), key=lambda node: hostlists.natural(node["id"]))
 
 
-def labelled(node: Json, start: str) -> list[str]:
+def labelled(node: Node, start: str) -> list[str]:
     marks = (label for label, value in node["labels"].items() if value == "true")
     return sorted(label.removeprefix(start) for label in marks if label.startswith(start))
 
 
-def all_partitions(daemon: Daemon, nodes: list[Json]) -> list[Partition]:
-    members: dict[str, list[Json]] = {}
+def all_partitions(daemon: Daemon, nodes: list[Node]) -> list[Partition]:
+    members: dict[str, list[Node]] = {}
     for node in nodes:
         for name in labelled(node, PARTITION):
             members.setdefault(name, []).append(node)
-    queues, config = dict.fromkeys(leaves(daemon), nodes), daemon.get("config")
+    queues, config = dict.fromkeys(leaves(daemon), nodes), daemon.config()
     return [
         Partition(name, some, *_time_limits(config, name if name in queues else DEFAULT_PARTITION))
         for name, some in sorted(
@@ -48,10 +48,10 @@ def all_partitions(daemon: Daemon, nodes: list[Json]) -> list[Partition]:
     ]
 
 
-def _time_limits(config: Json, path: str) -> tuple[float | None, float]:
+def _time_limits(config: QueueConfig, path: str) -> tuple[float | None, float]:
     default, most, level = None, math.inf, config
     for name in path.split("."):
-        level = next((each for each in level.get("queues", ()) if each["name"] == name), {})
+        level = next((q for q in level.get("queues", ()) if q["name"] == name), QueueConfig())
         default = _seconds(level.get("default_time_limit")) or default
         most = min(most, _seconds(level.get("max_time_limit")) or math.inf)
     return default, most

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from allotd.api.client import Client, Unreachable
-from allotd.api.client.transport import parse_urls
+from allotd.api.client.credentials import parse_urls
 from allotd.events.commands import JobCancelled
 from allotd.events.config import Config
 from allotd.events.envelope import Event

@@ -1,6 +1,7 @@
 """`allotd history`."""
 
 from allotd.api.client.transport import route
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.output import Json, local_time, print_json, say
 from allotd.daemon.clients.cli.options.connection import LOCAL, Connection
 from allotd.daemon.clients.cli.options.naming import job_id
@@ -14,6 +15,7 @@ _SCAN_SECONDS = 600
 _decode_page = codec.decoder(Page[StoryLine]).decode
 
 
+@brief
 async def history(
     id: str, /, *, kind: Kind | None = None, json: Json = False, connection: Connection = LOCAL
 ) -> None:

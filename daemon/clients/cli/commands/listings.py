@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from allotd.api.client import route
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display import reasons, tables
 from allotd.daemon.clients.cli.display.output import (
     Json,
@@ -24,6 +25,7 @@ from allotd.projections.state.lifecycles import FINISHED, JobStatus
 from allotd.projections.views import JobView, NodeView
 
 
+@brief
 async def jobs(
     job: str | None = None,
     /,
@@ -97,6 +99,7 @@ async def jobs(
             print_table(*tables.jobs(found, now))
 
 
+@brief
 async def nodes(
     node: str | None = None,
     /,
@@ -133,6 +136,7 @@ async def nodes(
             note("There is no node yet. `allotd token --node NAME` prints the command to join one.")
 
 
+@brief
 async def allocations(
     *,
     node: str | None = None,
@@ -166,6 +170,7 @@ async def allocations(
         print_table(*tables.allocations(found))
 
 
+@brief
 async def queues(*, at: At = None, json: Json = False, connection: Connection = LOCAL) -> None:
     """List queues: the part of the cluster that each uses, and the part that it has earned."""
     async with connection.open() as client:
@@ -176,6 +181,7 @@ async def queues(*, at: At = None, json: Json = False, connection: Connection = 
         print_table(*tables.queues(found))
 
 
+@brief
 async def why(
     job: str, /, *, at: At = None, json: Json = False, connection: Connection = LOCAL
 ) -> None:

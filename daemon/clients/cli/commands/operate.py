@@ -7,6 +7,7 @@ import msgspec
 import yaml
 from cyclopts import Parameter
 
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.output import Json, print_json, say, warn
 from allotd.daemon.clients.cli.errors import Failure
 from allotd.daemon.clients.cli.options import arguments
@@ -26,6 +27,7 @@ Reason = Annotated[str | None, Parameter(help="Why, for those who come across it
 _DRAIN_CHECK_SECONDS = 1
 
 
+@brief
 async def cordon(nodes: Nodes, /, *, reason: Reason = None, connection: Connection = LOCAL) -> None:
     """Place nothing new on these nodes. What runs there goes on."""
     async with connection.open() as client:
@@ -33,6 +35,7 @@ async def cordon(nodes: Nodes, /, *, reason: Reason = None, connection: Connecti
     say(f"cordoned {', '.join(nodes)}")
 
 
+@brief
 async def uncordon(
     nodes: Nodes, /, *, reason: Reason = None, connection: Connection = LOCAL
 ) -> None:
@@ -70,6 +73,7 @@ async def drain(
             say(f"{node} is empty")
 
 
+@brief
 async def config(
     file: str | None = None,
     /,
@@ -110,6 +114,7 @@ async def config(
         print(yaml.safe_dump(with_defaults, sort_keys=False, default_flow_style=None), end="")
 
 
+@brief
 async def clock(*, follow: bool = False, connection: Connection = LOCAL) -> None:
     """Show the time that events are dated by, and how it differs from the daemon's system clock.
 

@@ -7,6 +7,7 @@ import socket
 from cyclopts import App
 from yarl import URL
 
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.output import Json, note, print_json, print_table, say, warn
 from allotd.daemon.clients.cli.errors import Failure
 from allotd.daemon.clients.cli.options.connection import LOCAL, Connection
@@ -24,6 +25,7 @@ token = App(name="token", help="Make a token for a machine or a person, or list 
 
 @token.default
 @token.command
+@brief
 async def create(
     name: str | None = None,
     /,
@@ -63,7 +65,9 @@ async def create(
             revoking = shlex.join(["allotd", "token", "revoke", name])
             raise Failure(error.detail, f"Give another NAME, or first run: {revoking}") from None
         pinned = pins.split(secret)[1] is not None
-        urls = [_for_other_machines(url, pinned=pinned) for url in client.transport.urls]
+        urls = [
+            _for_other_machines(url, pinned=pinned) for url in client.transport.credentials.urls
+        ]
     variables = f"ALLOTD_URL={shlex.quote(','.join(urls))} ALLOTD_TOKEN={secret}"
     joining = shlex.join(["allotd", "agent", *(["--node", node] if node else [])])
     program = {"agent": joining, "bridge": "allotd kubernetes"}.get(role)
@@ -104,6 +108,7 @@ def _for_other_machines(url: str, *, pinned: bool) -> str:
 
 
 @token.command(name="list")
+@brief
 async def list_tokens(*, json: Json = False, connection: Connection = LOCAL) -> None:
     """List the tokens that work."""
     async with connection.open() as client:
@@ -116,6 +121,7 @@ async def list_tokens(*, json: Json = False, connection: Connection = LOCAL) -> 
 
 
 @token.command
+@brief
 async def revoke(name: str, /, *, connection: Connection = LOCAL) -> None:
     """Make a token stop working, at once.
 

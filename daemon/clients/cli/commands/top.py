@@ -18,7 +18,6 @@ from allotd.daemon.clients.cli.display.output import (
     print_json,
     printable,
     table,
-    unbounded_in_pipes,
 )
 from allotd.daemon.clients.cli.options.connection import LOCAL, Connection
 from allotd.events.errors import Overloaded, Unavailable
@@ -56,7 +55,7 @@ async def top(
             print_json(snapshot)
             return
         if once or not sys.stdout.isatty():
-            unbounded_in_pipes().print(_draw(snapshot))
+            console.print(_draw(snapshot), crop=False, soft_wrap=True)
             return
         with Live(_draw(snapshot), console=console, screen=True, auto_refresh=False) as live:
             while True:
@@ -96,7 +95,11 @@ def _draw(snapshot: _Snapshot) -> Group:
         Text(f"nodes: {tables.counted(cluster.nodes) or 'none'}"),
         Text(f"jobs: {tables.counted(cluster.jobs) or 'none'}"),
         gauges,
-        *("", table(*tables.queues(snapshot.queues))),
-        *("", table(*tables.nodes(snapshot.nodes))),
-        *("", table(*tables.jobs(snapshot.jobs))),
+        _table(tables.queues(snapshot.queues)),
+        _table(tables.nodes(snapshot.nodes)),
+        _table(tables.jobs(snapshot.jobs)),
     )
+
+
+def _table(listing: tables.Listing) -> Text:
+    return Text.from_ansi(f"\n{table(*listing, styled=True)}", no_wrap=True)

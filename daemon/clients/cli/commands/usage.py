@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from msgspec import UNSET, UnsetType
 
 from allotd.api.client.transport import route
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.output import (
     Json,
     local_time,
@@ -28,6 +29,7 @@ _HEADINGS = ("CPU HOURS", "MEMORY GiB HOURS", "GPU HOURS")
 _IDLE_HEADINGS = ("IDLE CPU HOURS", "IDLE GiB HOURS", "IDLE GPU HOURS")
 
 
+@brief
 async def usage(
     *,
     by: Annotated[tuple[str, ...], Parameter(show_default=False)] = ("queue", "user"),

@@ -5,6 +5,7 @@ from datetime import datetime
 from cyclopts import App
 
 from allotd.api.client import route
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.output import Json, print_json, print_table, say, warn
 from allotd.daemon.clients.cli.errors import Failure
 from allotd.daemon.clients.cli.options import arguments
@@ -20,6 +21,7 @@ window = App(name="window", help="Keep nodes for maintenance, or book them for a
 
 @window.default
 @window.command(name="list")
+@brief
 async def list_windows(*, json: Json = False, connection: Connection = LOCAL) -> None:
     """List the windows that have not ended."""
     async with connection.open() as client:
@@ -41,6 +43,7 @@ async def list_windows(*, json: Json = False, connection: Connection = LOCAL) ->
 
 
 @window.command(name="open")
+@brief
 async def open_window(
     name: str,
     /,
@@ -88,6 +91,7 @@ async def open_window(
 
 
 @window.command(name="close")
+@brief
 async def close_window(name: str, /, *, connection: Connection = LOCAL) -> None:
     """End a window now.
 

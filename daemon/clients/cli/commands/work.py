@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from msgspec.structs import replace
 
 from allotd.api.client import Client
+from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.following import Follower, tasks_of
 from allotd.daemon.clients.cli.display.output import Json, print_json, say, warn
 from allotd.daemon.clients.cli.display.reasons import conclude
@@ -99,7 +100,9 @@ async def _read(
     for source in map(Source.open, files):
         if is_script(source):
             async with connection.open() as client:
-                read = partial(jobs_of_script, source, client.transport, uploads=uploads)
+                read = partial(
+                    jobs_of_script, source, client.transport.credentials, uploads=uploads
+                )
                 events += await asyncio.to_thread(read)
         else:
             events += read_jobs(source, config, warn)
@@ -117,6 +120,7 @@ def _started_in(surroundings: dict[str, str], task: Task) -> Task:
     return replace(task, env={**surroundings, **(task.env or {})})
 
 
+@brief
 async def update(
     jobs: Jobs,
     /,
@@ -146,12 +150,14 @@ async def update(
         await _change(client, jobs, change, "updated")
 
 
+@brief
 async def cancel(jobs: Jobs, /, *, index: Indices = None, connection: Connection = LOCAL) -> None:
     """Cancel jobs, all or none. Their tasks get the stop signal and, after a grace, SIGKILL."""
     async with connection.open() as client:
         await _change(client, jobs, JobCancelled(index), "cancelled")
 
 
+@brief
 async def requeue(
     jobs: Jobs, /, *, index: Indices = None, failed: bool = False, connection: Connection = LOCAL
 ) -> None:
@@ -167,6 +173,7 @@ async def requeue(
         await _change(client, jobs, RequeueRequested(index, failed), done)
 
 
+@brief
 async def send_signal(
     job: str,
     signal: str,

@@ -1,29 +1,34 @@
 """Tables and JSON. What users wrote is shown as text, never as markup or terminal control."""
 
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 from cyclopts import Parameter
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from allotd.events import codec
 from allotd.events.quantities import describe, scale
 
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON.")]
 
-_UNBOUNDED_COLUMNS = 100_000
+_BOLD, _DIM, _RED, _GREEN, _YELLOW = 1, 2, 31, 32, 33
 _STATUS_STYLES = {
-    **dict.fromkeys(("ready", "running", "succeeded"), "green"),
-    **dict.fromkeys(("pending", "admitted", "cordoned", "draining", "stopping"), "yellow"),
-    **dict.fromkeys(("failed", "lost"), "red"),
-    **dict.fromkeys(("cancelled", "stopped", "removed"), "dim"),
+    **dict.fromkeys(("ready", "running", "succeeded"), _GREEN),
+    **dict.fromkeys(("pending", "admitted", "cordoned", "draining", "stopping"), _YELLOW),
+    **dict.fromkeys(("failed", "lost"), _RED),
+    **dict.fromkeys(("cancelled", "stopped", "removed"), _DIM),
 }
+
+
+class Styled(NamedTuple):
+    """`style` is an SGR code, for a terminal."""
+
+    text: str
+    style: int = 0
 
 
 def printable(text: str) -> str:
@@ -50,6 +55,7 @@ def warn(message: str) -> None:
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
     """Call it with a bar's name, how much is done, and the total. Only a terminal shows them."""
+    from rich.console import Console
     from rich.progress import Progress
 
     bars, console = {}, Console(stderr=True)
@@ -67,26 +73,28 @@ def print_json(value: object) -> None:
     print(msgspec.json.format(codec.encode(value)).decode(), flush=True)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    grid = Table(box=None, pad_edge=False, header_style="bold")
-    for column in columns:
-        grid.add_column(Text(printable(column)), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_cell, row))
-    return grid
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], *, styled: bool) -> str:
+    """Each row stays one line."""
+    lines = [
+        [Styled(printable(each), _BOLD) for each in columns],
+        *([*map(_cell, r)] for r in rows),
+    ]
+    widths = [max(_width(cell.text) for cell in column) for column in zip(*lines, strict=True)]
+
+    def show(cell: Styled, width: int) -> str:
+        text = f"\x1b[{cell.style}m{cell.text}\x1b[0m" if styled and cell.style else cell.text
+        return text + " " * (width - _width(cell.text))
+
+    return "\n".join("  ".join(map(show, line, widths)).rstrip() for line in lines)
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    unbounded_in_pipes().print(table(columns, rows))
+    styled = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    print(table(columns, rows, styled=styled), flush=True)
 
 
-def unbounded_in_pipes() -> Console:
-    """Into a pipe, each row stays one line."""
-    return Console(width=None if sys.stdout.isatty() else _UNBOUNDED_COLUMNS)
-
-
-def status(name: str) -> Text:
-    return Text(printable(name), _STATUS_STYLES.get(name, ""))
+def status(name: str, remark: str = "") -> Styled:
+    return Styled(printable(name) + remark, _STATUS_STYLES.get(name, 0))
 
 
 def local_time(time: datetime) -> str:
@@ -102,9 +110,17 @@ def amounts(numbers: Mapping[str, float], *, zeros: bool = False) -> str:
     )
 
 
-def _cell(value: object) -> Text:
-    if isinstance(value, Text):
+def _cell(value: object) -> Styled:
+    if isinstance(value, Styled):
         return value
     if isinstance(value, datetime):
-        return Text(local_time(value))
-    return Text("-" if value is None or value == "" else printable(str(value)))
+        return Styled(local_time(value))
+    return Styled("-" if value is None or value == "" else printable(str(value)))
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)

@@ -51,7 +51,7 @@ def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:
     ), [
         (
             job.id,
-            status(job.status) + (" (held)" if job.held and not job.finished else ""),
+            status(job.status, " (held)" if job.held and not job.finished else ""),
             job.queue,
             job.owner,
             progress(job),

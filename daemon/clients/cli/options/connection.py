@@ -7,14 +7,15 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from allotd.api.client import Client
-from allotd.api.client.client import DEFAULT_URL
-from allotd.api.client.transport import parse_urls
+from allotd.api.client.blocking import BlockingTransport
+from allotd.daemon.clients.cli import brief
 from allotd.daemon.clients.cli.errors import Failure
-from allotd.daemon.common.local import default_data_folder, find_local_daemon
+from allotd.daemon.clients.finding import find_credentials
 
 # A person is waiting, so one daemon that is down is reported soon. Several get time to fail over.
 _PATIENCE_SECONDS = 2
 _FAILOVER_SECONDS = 15
+_ANSWER_SECONDS = 10
 
 
 @Parameter(name="*", group="Connection")
@@ -40,27 +41,13 @@ class Connection:
     ca_file: Annotated[Path | None, Parameter(env_var="ALLOTD_CA_FILE")] = None
 
     def open(self, *, patience: float | None = None) -> Client:
-        local = find_local_daemon()
-        urls = parse_urls(self.url or (local.url if local else DEFAULT_URL))
-        token = self.token
-        if self.token_file:
-            token = self.token_file.read_text("utf-8-sig").strip().partition("\n")[0]
-        # The local admin token is never sent to another daemon.
-        if not token and local and urls == parse_urls(local.url):
-            token = local.token
-        if not token and self.url:
-            hint = "Set ALLOTD_TOKEN to one from `allotd token`, or ALLOTD_TOKEN_FILE to its file."
-            raise Failure(f"no token for {self.url}", hint)
-        if not token:
-            raise Failure(
-                f"found no daemon's files in {default_data_folder()}",
-                "Start one with `allotd up`, or set ALLOTD_URL and ALLOTD_TOKEN. For a daemon that "
-                "was started with --data, set ALLOTD_DATA to that folder.",
-            )
+        found = find_credentials(self.url, self.token, self.token_file, self.ca_file)
         if patience is None:
-            patience = _PATIENCE_SECONDS if len(urls) == 1 else _FAILOVER_SECONDS
+            patience = _PATIENCE_SECONDS if len(found.urls) == 1 else _FAILOVER_SECONDS
+        if brief.is_running():
+            return Client.over(BlockingTransport(found, _ANSWER_SECONDS, patience))
         try:
-            return Client(urls, token, ca_file=self.ca_file, patience=patience)
+            return Client(found.urls, found.token, ca_file=found.ca_file, patience=patience)
         except OSError as error:
             raise Failure(f"can't use the CA file {self.ca_file}: {error.strerror}") from None
 

@@ -132,7 +132,7 @@ class JobFlags:
     async def attach(self, client: Client, specs: list[JobSubmitted]) -> list[JobSubmitted]:
         contents = {"upload": attachments.pack(Path.cwd())} if self.upload else {}
         if self.export_env:
-            contents["environment"] = codec.encode(exportable(client.transport.token))
+            contents["environment"] = codec.encode(exportable(client.transport.credentials.token))
         digests: dict[str, Any] = {field: await client.upload(c) for field, c in contents.items()}
 
         def attached(task: Task) -> Task:

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from allotd.api.client.transport import Transport
+from allotd.api.client.credentials import Credentials
 from allotd.daemon.clients.cli.display.output import warn
 from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.commands import sbatch
@@ -23,12 +23,12 @@ class _OnlyAsked(Daemon):
         return hashlib.sha256(content).hexdigest()
 
 
-def jobs_of_script(source: Source, transport: Transport, *, uploads: bool) -> list[Event]:
+def jobs_of_script(source: Source, credentials: Credentials, *, uploads: bool) -> list[Event]:
     """It blocks. The daemon is asked for its nodes, since those decide a job's shape."""
     script = b""
     while len(script) <= scripts.LONGEST and (piece := source.read()):
         script += piece.encode()
-    daemon = (Daemon if uploads else _OnlyAsked)(transport)
+    daemon = (Daemon if uploads else _OnlyAsked)(credentials)
     path = Path(source.name)
     try:
         options = sbatch.options_for(scripts.checked(script))

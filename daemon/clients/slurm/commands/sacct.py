@@ -108,7 +108,7 @@ def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Itera
             "since": times.to_api(since),
             "until": times.to_api(until) if until < math.inf else None,
         }
-        jobs = daemon.items("jobs", details=True, **period, **passes.query)
+        jobs = daemon.jobs(**period, **passes.query)
         found = lookup.records(daemon, jobs, ended=True)
     for record in found:
         in_period = record.submitted < until and (record.ended or math.inf) >= since

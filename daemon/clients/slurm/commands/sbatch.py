@@ -47,8 +47,7 @@ def run(words: list[str]) -> int:
             tell(f"Job fits {len(request.shares)} node(s) in partition {request.partition}")
             return 0
         events = batch.events(daemon, script)
-        result = daemon.post(events)[0]
-        number = result.get("number") or result["seq"]
+        number = daemon.submit(events)
     for warning in output_warnings(events):
         tell(f"warning: {warning}")
     if "parsable" in options or "quiet" not in options:

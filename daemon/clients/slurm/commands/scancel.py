@@ -35,7 +35,7 @@ def run(words: list[str]) -> int:
     records = lookup.named(daemon, ids, ended=False)
     if not ids:
         # Others' jobs would only be refused, one by one.
-        me, jobs = daemon.caller, daemon.items("jobs", details=True, active=True, **passes.query)
+        me, jobs = daemon.caller, daemon.jobs(active=True, **passes.query)
         if me["role"] != "admin":
             jobs = (job for job in jobs if job["identity"] == me["identity"])
         records = lookup.records(daemon, jobs, ended=False)

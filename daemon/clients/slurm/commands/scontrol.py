@@ -35,8 +35,8 @@ def run(words: list[str]) -> int:
             return int(not changing.update(Daemon(), rest))
         case "ping":
             daemon = Daemon()
-            daemon.get("whoami")
-            print(f"Slurmctld(primary) at {daemon.urls[0]} is UP")
+            _ = daemon.caller
+            print(f"Slurmctld(primary) at {daemon.transport.url} is UP")
         case "version":
             print(f"slurm {SLURM_VERSION}")
         case _:

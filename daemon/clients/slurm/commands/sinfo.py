@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from allotd.daemon.clients.slurm.api import Daemon, Json
+from allotd.daemon.clients.slurm.answers import Node
+from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.arguments import Command, layered
 from allotd.daemon.clients.slurm.display import listing, node_fields
 from allotd.daemon.clients.slurm.display.formats import Format
@@ -94,7 +95,7 @@ def _rows(
     return (row for row, _ in groups.values())
 
 
-def _chosen(options: Options, nodes: list[Json]) -> set[str]:
+def _chosen(options: Options, nodes: list[Node]) -> set[str]:
     default = ["down", "drain"] if "list-reasons" in options else ["all"]
     wanted = set[str]()
     for name in options.listed("states") or default:

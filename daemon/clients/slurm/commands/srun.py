@@ -85,7 +85,7 @@ def _in_job(daemon: Daemon, job: Job, found: Found, command: list[str]) -> int:
 
 
 def _exported(daemon: Daemon, options: Options) -> dict[str, str]:
-    return environment.exported(options.values.get("export", ""), daemon.token)
+    return environment.exported(options.values.get("export", ""), daemon.credentials.token)
 
 
 def _launch(
@@ -100,6 +100,6 @@ def _launch(
     # Imported late: many of these may wait for their turn in one job, and should be small.
     from allotd.daemon.clients.slurm.steps.launching import launch
 
-    first = daemon.get("nodes", step.job.hosts[0].name)
+    first = daemon.node(step.job.hosts[0].name)
     address = {"SLURM_LAUNCH_NODE_IPADDR": first["address"] or first["id"]}
     return launch(daemon, step, options, command, {**exported, **address}, holds=holds)

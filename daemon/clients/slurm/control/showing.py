@@ -69,7 +69,7 @@ def _jobs(daemon: Daemon, names: list[str]) -> Iterable[blocks.Block]:
     fields = squeue_fields(lambda record: record.user(daemon.aliases))
     if not names:
         since = times.to_api(time.time() - states.SHOWN_SECONDS)
-        found = lookup.records(daemon, daemon.items("jobs", details=True, since=since), ended=True)
+        found = lookup.records(daemon, daemon.jobs(since=since), ended=True)
         return (blocks.job_block(record, fields) for record in found)
     ids = lookup.read_ids(names)
     numbers = sorted({id.number for id in ids})

@@ -1,7 +1,7 @@
 """Jobs, nodes and partitions as `scontrol show` prints them: lines of `Name=value`."""
 
 from allotd.daemon.clients.slurm import times
-from allotd.daemon.clients.slurm.api import Json
+from allotd.daemon.clients.slurm.answers import Node
 from allotd.daemon.clients.slurm.display import amounts, job_fields, node_fields
 from allotd.daemon.clients.slurm.display.formats import Fields
 from allotd.daemon.clients.slurm.jobs.records import BATCH, Record
@@ -52,7 +52,7 @@ def job_block(record: Record, fields: Fields[Record]) -> Block:
     ]
 
 
-def node_block(node: Json, partitions: list[str]) -> Block:
+def node_block(node: Node, partitions: list[str]) -> Block:
     cpus, used, features = (
         node_fields.cpus_of(node),
         node_fields.used(node),

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from typing import Literal
 
 from allotd.daemon.clients.slurm import times
 from allotd.daemon.clients.slurm.arguments import CLUSTER
@@ -24,7 +25,7 @@ def node_list(record: Record) -> str:
     return hostlists.compress(record.nodes)
 
 
-def first_task(record: Record, field: str) -> list[str]:
+def first_task(record: Record, field: Literal["nodes", "exclude"]) -> list[str]:
     return list(record.job["tasks"][0].get(field) or ())
 
 
@@ -47,7 +48,7 @@ def memory(record: Record) -> str:
     return amounts.size(per_node(record, "memory") / (share or 1))
 
 
-def output_path(record: Record, field: str, user: str) -> str:
+def output_path(record: Record, field: Literal["output", "error"], user: str) -> str:
     task = record.job["tasks"][0]
     fields = {"j": record.job["id"], "u": user, "N": next(iter(record.nodes), "%N")}
     fields |= {"number": str(record.job["number"]), "task_number": str(record.number)}

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from allotd.daemon.clients.slurm import times
-from allotd.daemon.clients.slurm.api import Json
+from allotd.daemon.clients.slurm.answers import Node
 from allotd.daemon.clients.slurm.arguments import CLUSTER
 from allotd.daemon.clients.slurm.display import amounts
 from allotd.daemon.clients.slurm.display.amounts import MIB
@@ -23,29 +23,29 @@ class NodeLine(NamedTuple):
     """Nodes of a partition that share a line."""
 
     partition: Partition
-    nodes: list[Json]
+    nodes: list[Node]
 
 
-def cpus_of(node: Json) -> int:
+def cpus_of(node: Node) -> int:
     return int(node["capacity"].get("cpu", 0))
 
 
-def used(node: Json) -> dict[str, float]:
+def used(node: Node) -> dict[str, float]:
     return {name: amount - node["available"][name] for name, amount in node["capacity"].items()}
 
 
-def used_cpus(node: Json) -> int:
+def used_cpus(node: Node) -> int:
     return min(math.ceil(used(node).get("cpu", 0)), cpus_of(node))
 
 
-def load_of(node: Json) -> str:
+def load_of(node: Node) -> str:
     """As if it took work."""
     if not any(used(node).values()):
         return "idle"
     return "allocated" if used_cpus(node) == cpus_of(node) else "mixed"
 
 
-def state_of(node: Json) -> str:
+def state_of(node: Node) -> str:
     """A taint keeps Slurm's jobs off a node as a drain does."""
     if node["status"] == "lost":
         return "down*"
@@ -54,16 +54,16 @@ def state_of(node: Json) -> str:
     return "drained" if load_of(node) == "idle" else "draining"
 
 
-def reason_of(node: Json) -> str:
+def reason_of(node: Node) -> str:
     taints = node["taints"] and f"tainted {','.join(node['taints'])}"
     return "Not responding" if node["status"] == "lost" else node["reason"] or taints or "none"
 
 
-def features_of(node: Json) -> str:
+def features_of(node: Node) -> str:
     return ",".join(labelled(node, FEATURE)) or "(null)"
 
 
-def gres_of(node: Json, counts: dict[str, float] | None = None) -> str:
+def gres_of(node: Node, counts: dict[str, float] | None = None) -> str:
     model = node["labels"].get(GPU_MODEL_LABEL, "").replace(" ", "_")
     names = {name: f"gpu:{model}" if name == "gpu" and model else name for name in node["capacity"]}
     found = amounts.generic(node["capacity"])
@@ -76,17 +76,17 @@ def mebibytes(amount: float) -> int:
     return int(amount // MIB)
 
 
-def free_memory(node: Json) -> int:
+def free_memory(node: Node) -> int:
     """What is not in use, if its agent measures that, or else what is not allocated."""
     taken = node["usage"].get("memory", used(node).get("memory", 0))
     return mebibytes(max(node["capacity"].get("memory", 0) - taken, 0))
 
 
-def _alike(names: str, title: str, value: Callable[[Json], object]) -> Field[NodeLine]:
+def _alike(names: str, title: str, value: Callable[[Node], object]) -> Field[NodeLine]:
     return Field(names, title, lambda row: value(row.nodes[0]))
 
 
-def _least(names: str, title: str, value: Callable[[Json], float]) -> Field[NodeLine]:
+def _least(names: str, title: str, value: Callable[[Node], float]) -> Field[NodeLine]:
     def text(row: NodeLine) -> str:
         found = set(map(value, row.nodes))
         return f"{min(found)}{'+' * (len(found) > 1)}"
@@ -94,7 +94,7 @@ def _least(names: str, title: str, value: Callable[[Json], float]) -> Field[Node
     return Field(names, title, text, lambda row: min(map(value, row.nodes)))
 
 
-def _counted(row: NodeLine, size: Callable[[Json], int], busy: Callable[[Json], int]) -> list[int]:
+def _counted(row: NodeLine, size: Callable[[Node], int], busy: Callable[[Node], int]) -> list[int]:
     """Allocated, idle, other and total."""
     total, taken = sum(map(size, row.nodes)), sum(map(busy, row.nodes))
     usable = (node for node in row.nodes if state_of(node) in ("idle", "mixed", "allocated"))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import groupby
 
+from allotd.daemon.clients.slurm.answers import Job
 from allotd.daemon.clients.slurm.api import Daemon, Event, Json
 from allotd.daemon.clients.slurm.jobs.records import Record, is_array
 from allotd.daemon.clients.slurm.messages import tell, unsupported
@@ -35,7 +36,7 @@ def send(daemon: Daemon, records: Iterable[Record], type: str, data: Json) -> bo
     return _post(daemon, batch) and taken
 
 
-def _unfinished_tasks(job: Json) -> int:
+def _unfinished_tasks(job: Job) -> int:
     counts = job["counts"]
     return int(counts["total"] - counts["succeeded"] - counts["failed"] - counts["cancelled"])
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from allotd.daemon.clients.slurm import times
-from allotd.daemon.clients.slurm.api import Daemon, Json
+from allotd.daemon.clients.slurm.answers import Job
+from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.jobs import states
 from allotd.daemon.clients.slurm.jobs.records import NOTE, Record, is_array, records_of
 from allotd.daemon.clients.slurm.messages import Failure
@@ -40,7 +41,7 @@ def read_ids(words: Iterable[str]) -> list[JobId]:
     return ids
 
 
-def numbered(daemon: Daemon, numbers: Iterable[int]) -> Iterator[Json]:
+def numbered(daemon: Daemon, numbers: Iterable[int]) -> Iterator[Job]:
     """The jobs with these numbers, or with such a task. An array of gangs comes whole."""
     wanted, seen = sorted(set(numbers)), set[int]()
     for job in _fetch(daemon, wanted, seen):
@@ -52,19 +53,19 @@ def numbered(daemon: Daemon, numbers: Iterable[int]) -> Iterator[Json]:
             yield from _fetch(daemon, list(following), seen)
 
 
-def _fetch(daemon: Daemon, numbers: list[int], seen: set[int]) -> Iterator[Json]:
+def _fetch(daemon: Daemon, numbers: list[int], seen: set[int]) -> Iterator[Job]:
     for start in range(0, len(numbers), _NUMBERS_AT_ONCE):
         some = ",".join(map(str, numbers[start : start + _NUMBERS_AT_ONCE]))
-        for job in daemon.get("jobs", number=some, details=True)["items"]:
+        for job in daemon.jobs(number=some):
             if job["number"] not in seen:
                 seen.add(job["number"])
                 yield job
 
 
-def records(daemon: Daemon, jobs: Iterable[Json], *, ended: bool) -> Iterator[Record]:
+def records(daemon: Daemon, jobs: Iterable[Job], *, ended: bool) -> Iterator[Record]:
     """The tasks of arrays that have `ended` cost a request for each array."""
     for job in jobs:
-        attempts = daemon.items("allocations", job=job["id"]) if ended and is_array(job) else None
+        attempts = daemon.allocations(job["id"]) if ended and is_array(job) else None
         yield from records_of(job, attempts)
 
 
@@ -73,7 +74,7 @@ def named(daemon: Daemon, ids: list[JobId], *, ended: bool) -> Iterator[Record]:
 
 
 def named_among(
-    daemon: Daemon, jobs: Iterable[Json], ids: list[JobId], *, ended: bool
+    daemon: Daemon, jobs: Iterable[Job], ids: list[JobId], *, ended: bool
 ) -> Iterator[Record]:
     whole = {id.number for id in ids if id.indices is None}
     ranges: dict[int | None, list[range]] = {}
@@ -87,7 +88,7 @@ def named_among(
             yield part
 
 
-def recent(daemon: Daemon, number: int) -> list[Json]:
+def recent(daemon: Daemon, number: int) -> list[Job]:
     """Slurm's controller forgets a job soon after its end, and some scripts wait for that."""
     jobs = list(numbered(daemon, [number]))
     ends = (times.from_api(job["finished"]) or math.inf for job in jobs)

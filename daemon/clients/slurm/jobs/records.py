@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from allotd.daemon.clients.slurm import times
-from allotd.daemon.clients.slurm.api import Json
+from allotd.daemon.clients.slurm.answers import Allocation, Job, Task
 from allotd.daemon.clients.slurm.jobs import states
 from allotd.events.indices import Indices, first_indices, parse_indices
 from allotd.projections.state.lifecycles import ACTIVE
@@ -22,7 +22,7 @@ class Record:
     """`indices` are those of its array that it stands for, and `outcome` is its final state."""
 
     def __init__(
-        self, job: Json, tasks: list[Json], outcome: str | None, indices: Indices = _NONE
+        self, job: Job, tasks: list[Allocation], outcome: str | None, indices: Indices = _NONE
     ) -> None:
         self.job, self.outcome, self.indices = job, outcome, indices
         self.is_range = bool(indices) and not tasks and is_array(job)
@@ -82,7 +82,7 @@ class Record:
     @property
     def reason(self) -> str:
         if self.state == "PENDING":
-            return states.REASONS.get(self.job["details"]["reason"], "None")
+            return states.REASONS.get(self.job["details"]["reason"] or "", "None")
         if self.job["cause"] == "dependency":
             return "DependencyNeverSatisfied"
         return states.ENDINGS.get(self.outcome or "", "None")
@@ -190,11 +190,11 @@ class Record:
         return self.note("dependency") if self.reason == "Dependency" else ""
 
 
-def is_array(job: Json) -> bool:
+def is_array(job: Job) -> bool:
     return bool(job["on_failure"] == "continue")
 
 
-def records_of(job: Json, attempts: Iterable[Json] | None = None) -> Iterator[Record]:
+def records_of(job: Job, attempts: Iterable[Allocation] | None = None) -> Iterator[Record]:
     """An array's tasks that have ended are known only from its `attempts`."""
     if is_array(job):
         yield from _of_array(job, attempts)
@@ -213,8 +213,8 @@ def _is_member(notes: dict[str, str]) -> bool:
     return all(text.isascii() and text.isdecimal() and len(text) < 10 for text in texts)
 
 
-def _of_array(job: Json, attempts: Iterable[Json] | None) -> Iterator[Record]:
-    details, last = job["details"], dict[int, Json]()
+def _of_array(job: Job, attempts: Iterable[Allocation] | None) -> Iterator[Record]:
+    details, last = job["details"], dict[int, Allocation]()
     waiting = parse_indices(details["waiting"]) if details["waiting"] else _NONE
     cancelled = parse_indices(job["cancelled"]) if job["cancelled"] else _NONE
     for task in attempts or ():
@@ -234,7 +234,7 @@ def _of_array(job: Json, attempts: Iterable[Json] | None) -> Iterator[Record]:
             yield Record(job, [], "CANCELLED", never)
 
 
-def _indices(group: Json) -> Indices:
+def _indices(group: Task) -> Indices:
     given = group.get("indices")
     return parse_indices(given) if given else first_indices(group.get("count", 1))
 

@@ -1,6 +1,6 @@
 """Slurm's job states and reasons."""
 
-from allotd.daemon.clients.slurm.api import Json
+from allotd.daemon.clients.slurm.answers import Allocation, Job
 from allotd.events.errors import Invalid
 from allotd.events.quoting import quoted
 
@@ -45,18 +45,18 @@ def read_states(words: list[str]) -> frozenset[str]:
     return frozenset(CODES if "ALL" in given else (_NAMES[word] for word in given))
 
 
-def outcome_of_job(job: Json, tasks: list[Json]) -> str | None:
+def outcome_of_job(job: Job, tasks: list[Allocation]) -> str | None:
     if job["status"] != "failed":
         return {"succeeded": "COMPLETED", "cancelled": "CANCELLED"}.get(job["status"])
     causes = [job["cause"], *(task["cause"] for task in tasks if task["status"] == "failed")]
     return next((_BY_CAUSE[cause] for cause in causes if cause in _BY_CAUSE), "FAILED")
 
 
-def outcome_of_task(job: Json, task: Json, *, cancelled: bool) -> str | None:
+def outcome_of_task(job: Job, task: Allocation, *, cancelled: bool) -> str | None:
     """For a task of an array. It has none while it runs, or if it is to run again."""
     if task["status"] == "succeeded" and not task["cause"]:
         return "COMPLETED"
-    found = "NODE_FAIL" if task["status"] == "lost" else _BY_CAUSE.get(task["cause"])
+    found = "NODE_FAIL" if task["status"] == "lost" else _BY_CAUSE.get(task["cause"] or "")
     again = found == "REQUEUED" or (found == "PREEMPTED" and job["on_evicted"] == "requeue")
     again |= task["status"] == "lost" and job["on_lost"] != "fail"
     if found and not again:

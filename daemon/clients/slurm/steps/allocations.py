@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from allotd.daemon.clients.slurm.api import Daemon, Json
+from allotd.daemon.clients.slurm.answers import Allocation
+from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.arguments import CLUSTER
 from allotd.daemon.clients.slurm.jobs import lookup
 from allotd.daemon.clients.slurm.jobs.records import Record, is_array
@@ -58,10 +59,10 @@ def enclosing_job(daemon: Daemon, options: Options) -> Job | None:
 
 def _own_task(daemon: Daemon) -> Record | None:
     """This spares each task of a large array a listing of all the others."""
-    job = daemon.get("jobs", os.environ.get("ALLOTD_JOB", ""))
+    job = daemon.job(os.environ.get("ALLOTD_JOB", ""))
     if not is_array(job):
         return None
-    return Record(job, [daemon.get("allocations", os.environ.get("ALLOTD_ALLOCATION", ""))], None)
+    return Record(job, [daemon.allocation(os.environ.get("ALLOTD_ALLOCATION", ""))], None)
 
 
 def _running(daemon: Daemon, text: str) -> Record:
@@ -77,8 +78,8 @@ def _running(daemon: Daemon, text: str) -> Record:
 @contextmanager
 def new_job(daemon: Daemon, options: Options, name: str, *, held: bool = True) -> Iterator[Job]:
     """It is cancelled if this process fails, or is stopped. Unless `held`, it needs no client."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
     with refused_as("Unable to allocate resources"):
         request = Request(daemon, options, name)
     id, first = request.new_id(), _HOLDER if held else {"idle": True}
@@ -86,8 +87,7 @@ def new_job(daemon: Daemon, options: Options, name: str, *, held: bool = True) -
     try:
         with refused_as("Unable to allocate resources"):
             event = "job.submitted", id, spec | {"on_lost": "fail", "on_evicted": "fail"}
-            result = daemon.post([event])[0]
-            number = result.get("number") or result["seq"]
+            number = daemon.submit([event])
         record = _await_start(daemon, number, options)
         hosts = [_host(task) for task in record.tasks]
         yield Job(
@@ -130,7 +130,7 @@ def _is_ready(record: Record) -> bool:
     return record.state == "RUNNING" and all(task["status"] == "running" for task in record.tasks)
 
 
-def _host(task: Json) -> Host:
+def _host(task: Allocation) -> Host:
     cpus = max(int(task["resources"].get("cpu", 0)), 1)
     return Host(task["node"], task["id"], cpus, tuple(task["devices"]))
 

@@ -20,7 +20,8 @@ _RETRY_SECONDS = 0.5
 
 
 def client_of(daemon: Daemon) -> Client:
-    return Client(daemon.urls, daemon.token, ca_file=daemon.ca_file)
+    urls, token, ca_file = daemon.credentials
+    return Client(urls, token, ca_file=ca_file)
 
 
 class Link:

@@ -30,7 +30,7 @@ class Batch:
             raise unsupported("--kill-on-invalid-dep=no", "such a job is always cancelled")
 
     def events(self, daemon: Daemon, script: bytes) -> list[Event]:
-        variables = json.dumps(self._variables(daemon.token)).encode()
+        variables = json.dumps(self._variables(daemon.credentials.token)).encode()
         if len(variables) > limits.SMALL_ATTACHMENT_BYTES:
             raise Invalid(f"the environment is over {limits.SMALL_ATTACHMENT_BYTES:,} bytes")
         self._environment = daemon.upload(variables)

@@ -30,7 +30,9 @@ def dependencies(daemon: Daemon, text: str, name: str) -> dict[str, list[str]]:
 
 
 def _namesakes(daemon: Daemon, name: str) -> list[str]:
-    return [job["id"] for job in daemon.items("jobs", user=daemon.account, name=name, active=True)]
+    return [
+        job["id"] for job in daemon.jobs(details=False, user=daemon.account, name=name, active=True)
+    ]
 
 
 def _jobs(daemon: Daemon, ids: list[lookup.JobId], kind: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from allotd.daemon.clients.slurm.answers import NodeType
 from allotd.daemon.clients.slurm.api import Daemon, Json
 from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, leaves
 from allotd.daemon.clients.slurm.submitting.features import read_constraint
@@ -29,7 +30,7 @@ class Candidates:
         self._gpu_model = gpu_model
         named = {*self.required, *self.excluded}
         labels = f"{PARTITION},{FEATURE},{GPU_MODEL_LABEL}"
-        types: list[Json] = daemon.get("summary", "node-types", labels=labels, ids=bool(named))
+        types = daemon.node_types(labels, ids=bool(named))
         if unknown := named.difference(*(each["ids"] for each in types)):
             raise Invalid(f"Invalid node name specified: {min(unknown)}")
         if both := set(self.required).intersection(self.excluded):
@@ -53,7 +54,7 @@ class Candidates:
         }
         return {name: value for name, value in fields.items() if value}
 
-    def _suits(self, kind: Json) -> bool:
+    def _suits(self, kind: NodeType) -> bool:
         labels, model = kind["labels"], self._gpu_model
         if kind["taints"] or (
             model and not allows(GPU_MODEL_LABEL, model, labels.get(GPU_MODEL_LABEL))

@@ -4,14 +4,14 @@ import math
 from bisect import bisect_left
 from functools import cache
 
-from allotd.daemon.clients.slurm.api import Json
+from allotd.daemon.clients.slurm.answers import NodeType
 from allotd.daemon.clients.slurm.display.amounts import tres
 from allotd.events import limits
 from allotd.events.errors import Invalid
 from allotd.events.slurm.shape import Shape, Share
 
 
-def shares_for(shape: Shape, types: list[Json]) -> list[Share]:
+def shares_for(shape: Shape, types: list[NodeType]) -> list[Share]:
     """The fewest nodes that will do, as Slurm takes. The larger shares come first."""
 
     @cache
@@ -41,11 +41,11 @@ def shares_for(shape: Shape, types: list[Json]) -> list[Share]:
     raise Invalid(f"Requested node configuration is not available: it needs {cause}")
 
 
-def fits(share: Share, kind: Json) -> bool:
+def fits(share: Share, kind: NodeType) -> bool:
     return all(kind["capacity"].get(name, 0) >= amount for name, amount in share.amounts.items())
 
 
-def _by_size(shape: Shape, types: list[Json], least: int, most: int) -> list[Share]:
+def _by_size(shape: Shape, types: list[NodeType], least: int, most: int) -> list[Share]:
     """Fills the largest nodes, for tasks that fit only if they are spread unevenly."""
     left = shape.tasks or 0
     if shape.gpus and not shape.gpus_per_task:

@@ -49,6 +49,13 @@ def test_help_loads_no_command():
     )
 
 
+async def test_a_listing_loads_no_event_loop(cluster):
+    code, out, errors = await allotd("jobs", env=environment(cluster, PYTHONPROFILEIMPORTTIME="1"))
+    assert (code, out.split()[0]) == (0, "JOB")
+    assert "msgspec" in errors.split()
+    assert not {"asyncio", "aiohttp", "rich", "numpy"} & set(errors.split())
+
+
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_completion_knows_commands_and_flags(shell):
     script = app.generate_completion(shell=shell)
