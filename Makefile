@@ -57,7 +57,7 @@ bench: install
 
 # Every published ratio to another system.
 compare: install peers
-	$(BIN)/python -m tests.bench kubernetes speed running $(ARGS)
+	$(BIN)/python -m tests.bench kubernetes speed running slurm $(ARGS)
 
 # Slurm needs root, on Debian 12. Without it the others are still measured.
 peers: kubernetes $(ALLOTD_PEERS)/nomad/bin/nomad $(ALLOTD_PEERS)/hyperqueue/bin/python

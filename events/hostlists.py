@@ -34,7 +34,7 @@ def expand(text: str) -> list[str]:
 
 
 def compress(names: Iterable[str]) -> str:
-    """It keeps their order."""
+    """The names keep their order."""
     split = (match.groups() for match in map(_NUMBERED.fullmatch, names) if match)
     parts = []
     for (prefix, numbered), alike in groupby(split, lambda name: (name[0], bool(name[1]))):

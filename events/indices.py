@@ -4,7 +4,6 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import accumulate, chain, pairwise
 
@@ -77,7 +76,7 @@ class Indices:
         return Subset(self, 0)
 
     def subset(self, other: "Indices") -> "Subset":
-        """Those that are in `other` too."""
+        """The indices that are in `other` too."""
         runs = []
         for run in self._shared(other):
             first, last = self.index(run[0]), self.index(run[-1])
@@ -103,7 +102,6 @@ class Indices:
                 yield from filter(None, (_overlap(run, each) for each in many.ranges[first:end]))
 
 
-@dataclass(frozen=True)
 class Subset:
     """Some indices of `whole`, with a bit for each position.
 
@@ -111,8 +109,11 @@ class Subset:
     so a change takes microseconds whatever came before it.
     """
 
-    whole: Indices
-    bits: int
+    def __init__(self, whole: Indices, bits: int) -> None:
+        self.whole, self.bits = whole, bits
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Subset) and (self.whole, self.bits) == (other.whole, other.bits)
 
     def __len__(self) -> int:
         return self._size

@@ -11,9 +11,9 @@ JOB_TASKS = 100_000
 GANG_TASKS = 10_000
 GANG_GROUPS = 512
 TASK_RULES = 256
-"""Of each of `near`, `apart` and `spread`."""
+"""The most rules that a task has in each of `near`, `apart` and `spread`."""
 GANG_RULES = 4096
-"""Those of all of a gang's tasks together."""
+"""The most such rules that all of a gang's tasks have together."""
 QUANTITY_UNITS = 2**53
 RESOURCE_NAMES = 64
 RESOURCE_NAMES_IN_USE = 512
@@ -39,7 +39,7 @@ BATCH_INDICES = 200_000
 """How many tasks the `indices` of one batch's commands may name."""
 ATTACHMENT_BYTES = 256 * 2**20
 SMALL_ATTACHMENT_BYTES = 4 * 2**20
-"""For an environment or a script."""
+"""The most that an environment or a script may take."""
 ATTACHMENT_BYTES_PER_OWNER = 4 * 2**30
 UNPACKED_BYTES = 2 * 2**30
 UNPACKED_FILES = 100_000

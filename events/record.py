@@ -125,6 +125,7 @@ def decode_record(text: bytes) -> Record[Any]:
 def encode_record(
     record: Record[Data], verbatim: bytes | None = None, extensions: Extensions | None = None
 ) -> bytes:
+    recorded = to_datetime(record.recorded)
     text = codec.encode(
         Line(
             record.seq,
@@ -132,8 +133,8 @@ def encode_record(
             record.source,
             record.data.TYPE,
             record.subject,
-            to_datetime(record.time),
-            to_datetime(record.recorded),
+            recorded if record.time == record.recorded else to_datetime(record.time),
+            recorded,
             record.principal,
             msgspec.Raw(verbatim or codec.encode(record.data)),
             record.archived,

@@ -5,7 +5,6 @@ it is released: a change of behaviour is a new row, under the next edition.
 """
 
 from collections.abc import Callable
-from functools import cache
 from typing import TypeVar
 
 Audit = TypeVar("Audit", bound=Callable[..., object])
@@ -107,7 +106,6 @@ def audit_name(audit: Callable[..., object]) -> str:
     return f"{audit.__module__.rpartition('.')[2]}.{audit.__name__}"
 
 
-@cache
 def in_force(audits: tuple[Audit, ...], edition: int) -> tuple[Audit, ...]:
     """Those of the audits that a record of this edition is held to."""
     return tuple(audit for audit in audits if _AUDITED_SINCE[audit_name(audit)] <= edition)

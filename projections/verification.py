@@ -8,10 +8,12 @@ from typing import Any
 from allotd.events import decisions
 from allotd.events.data import DAEMON, Decision
 from allotd.events.record import Record
+from allotd.projections.audit.applying import applying
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.editions import in_force
 from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.state.cluster import State
+
+_NONE = frozenset[str]()
 
 
 def violations(state: State, record: Record[Any]) -> list[str]:
@@ -28,11 +30,15 @@ def violations_after(pending: PendingState, record: Record[Any]) -> list[str]:
             return []
     elif record.source != DAEMON:
         return [f"a decision has the source {record.source!r}"]
+    fields = _NONE
     if data.ABOUT == "job":
         job = pending.state.jobs.get(record.subject)
         if job is None:
             return [f"job {record.subject} is unknown"]
         if (outcome := pending.outcome(job)) and not isinstance(data, decisions.JobArchived):
             return [f"job {job.id} has already {outcome}"]
-    audits = in_force(audits, pending.edition)
-    return [violation for audit in audits for violation in audit(pending, record)]
+        fields = job.job_class.fields
+    found: list[str] = []
+    for audit in applying(audits, pending.edition, fields):
+        found += audit(pending, record)
+    return found

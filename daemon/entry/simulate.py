@@ -148,7 +148,7 @@ def _check_report(report: Path, inputs: Sequence[Path]) -> None:
 
 
 def _named(files: Sequence[Path]) -> dict[str, Path]:
-    """By their stems, unless two share one."""
+    """Files are named by their stems, unless two share one."""
     stems = {file.stem: file for file in files}
     return stems if len(stems) == len(set(files)) else {str(file): file for file in files}
 

@@ -1,10 +1,12 @@
 """One pass of the scheduler: its decisions so far, and scratch copies that already reflect them."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+
+import numpy as np
 
 from allotd.daemon.scheduling.attempts import AttemptNumbers
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
@@ -13,7 +15,7 @@ from allotd.daemon.scheduling.cache.invalidation import ClusterChanges
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.policies import Policy
 from allotd.events.data import Data
-from allotd.events.decisions import JobClaimed, JobPlaced, Slot
+from allotd.events.decisions import JobAdmitted, JobClaimed, JobPlaced, Slot
 from allotd.events.envelope import Event
 from allotd.projections.constraints.neighbours import NeighbourRules
 from allotd.projections.fit.feasibility import is_infeasible, waits_for_more_than_room
@@ -25,8 +27,7 @@ from allotd.projections.fit.waiting import reservers_in
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
-from allotd.projections.state.recent_use import share_of_new
-from allotd.projections.state.totals import total
+from allotd.projections.state.totals import Totals, total
 
 # Each step of a cycle stops after this much work, about 15 ms of it, so that requests are served
 # in between. It is counted, never timed, so the same input always gives the same decisions.
@@ -35,6 +36,7 @@ EFFORT_PER_STEP = 1000
 DECISIONS_PER_CYCLE = 5000
 # A costly search that fails is not repeated for a few times as long as it took.
 _REST_SECONDS_PER_EFFORT = 1e-4
+_ADMITTED = JobAdmitted()
 
 
 class Cycle:
@@ -48,16 +50,20 @@ class Cycle:
         self.decisions: list[Event] = []
         self.wake_at = math.inf
         self.effort = 0
-        self.placed: Counter[tuple[str, str]] = Counter()
+        self.placed: defaultdict[tuple[str, str], int] = defaultdict(int)
         self.nominations: dict[str, list[Binding]] = {}
         self.taken_up: dict[int, list[Binding]] = {}
         """The nominated slots that were placed in this cycle, by row."""
+        self.unhindered: ClassMask = np.zeros(0, np.bool_)
+        """The classes that `allocate` may admit by placing them. Newer classes have no entry."""
+        self._admitted: set[str] = set()
         self.stopping: dict[str, list[Allocation]] = {}
         self._halted = False
-        self._placed_by_job: Counter[str] = Counter()
+        self._placed_by_job: defaultdict[str, int] = defaultdict(int)
         self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
         self._attempts = AttemptNumbers(self.state)
         self._recent_use: dict[str, float] = {}
+        self._placed_for: defaultdict[str, list[Totals]] = defaultdict(list)
 
     @cached_property
     def table(self) -> ScratchTable:
@@ -97,6 +103,12 @@ class Cycle:
         """
         self.decisions.append(Event(subject, data))
         self._halted |= halt
+
+    def admit(self, job: Job) -> None:
+        """Decide on its admission, unless it has had one."""
+        if job.status == "pending" and job.id not in self._admitted:
+            self._admitted.add(job.id)
+            self.decisions.append(Event(job.id, _ADMITTED))
 
     def wake(self, at: float) -> None:
         self.wake_at = min(self.wake_at, at)
@@ -162,9 +174,12 @@ class Cycle:
         return bool(verdicts.unschedulable[index])
 
     def recent_use(self, account: str) -> float:
+        """The user's share of late, with what this cycle has placed for them."""
+        ledger, capacity = self.state.ledger, self.state.capacity
         if account not in self._recent_use:
-            use = self.state.recent_use.get(account)
-            self._recent_use[account] = use.share(self.state.capacity, self.now) if use else 0
+            self._recent_use[account] = ledger.share(ledger.users.get(account), capacity, self.now)
+        for demand in self._placed_for.pop(account, ()):
+            self._recent_use[account] += ledger.share_of_new(demand, capacity)
         return self._recent_use[account]
 
     @contextmanager
@@ -202,15 +217,17 @@ class Cycle:
             row = binding.location.row
             placements.append(self._attempts.placement(job, binding, self.table))
             self.placed[job.id, binding.group] += 1
-            self.table.surroundings.add(binding.task_class.neighbours, row)
+            if binding.task_class.neighbours:
+                self.table.surroundings.add(binding.task_class.neighbours, row)
             if request.follows_peers:
                 request.peers.add(binding.group, row)
         self.decide(job.id, JobPlaced(tuple(placements), lenders), halt=halt)
         self._placed_by_job[job.id] += len(bindings)
-        demand = total(placement.resources.units for placement in placements)
+        demand = placements[0].resources.units
+        if len(placements) > 1:
+            demand = total(placement.resources.units for placement in placements)
         self.queues[job.queue].charge(job, demand, 1)
-        used = self.recent_use(job.account)
-        self._recent_use[job.account] = used + share_of_new(demand, self.state.capacity)
+        self._placed_for[job.account].append(demand)
 
     def nominate(self, job: Job, bindings: list[Binding]) -> None:
         # A nomination ends the job's reservation, which the scratch copies still count.

@@ -35,7 +35,7 @@ class Series(NamedTuple):
 
 
 class Plot(NamedTuple):
-    """Its places are coordinates in `FRAME`."""
+    """A plot, whose positions are coordinates in `FRAME`."""
 
     title: str
     x_ticks: list[tuple[str, str]]

@@ -12,7 +12,7 @@ _LONGEST_FIRST_LINE = 255
 
 
 def link(folder: Path) -> list[Path]:
-    """It replaces only its own files."""
+    """Only files that allotd made are replaced."""
     # A job's PYTHONPATH is for its own Python. No shell runs first, as that would drop variables.
     first = f"#!{sys.executable} -EP\n".encode()
     if re.search(r"\s", sys.executable) or len(first) > _LONGEST_FIRST_LINE:

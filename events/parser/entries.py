@@ -84,7 +84,7 @@ class Reading:
     """Where one of Kudo's instances runs, which its messages do not say."""
     is_node: Callable[[str], bool] = lambda name: False
     latest_runs: dict[str, LatestRun] = field(default_factory=dict)
-    """By Slurm's id of the job."""
+    """Each job's latest run, by Slurm's id of the job."""
     node_labels: dict[str, dict[str, str]] = field(default_factory=dict)
     """By node, labels to add to those that it has."""
     passed_over: Counter[str] = field(default_factory=Counter)

@@ -20,7 +20,7 @@ class Topology(NamedTuple):
 
     levels: tuple[str, ...]
     labels: dict[str, dict[str, str]]
-    """By node."""
+    """The labels to add to each node."""
 
 
 class BadLine(Invalid):

@@ -106,7 +106,7 @@ def gpus(text: str) -> list[Gres]:
 
 
 def appends(text: str) -> bool:
-    """For `--open-mode`."""
+    """Whether a value of `--open-mode` means to append."""
     if not text or not any(mode.startswith(text.lower()) for mode in ("append", "truncate")):
         raise Invalid(f"{quoted(text)} is neither append nor truncate")
     return text[0] in "aA"

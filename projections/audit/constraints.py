@@ -4,7 +4,6 @@ Each reads the job's spec and the node, and none calls the scheduler's `constrai
 catches their bugs.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -15,8 +14,9 @@ from allotd.events.decisions import JobPlaced
 from allotd.events.facts import AGENT_VERSION_LABEL, ENGINE_LABEL, ONLY_USER_LABEL
 from allotd.events.record import Record
 from allotd.events.selectors import allows, tolerating
+from allotd.projections.audit.applying import applying, only_with
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.editions import Bounds, Since, in_force
+from allotd.projections.editions import Bounds, Since
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 
@@ -51,7 +51,9 @@ class Placed:
         live = sum(
             a.live and (a.node, a.job) == (node.id, job.id) and a.task in groups for a in among
         )
-        new = (self.counts.get(g, 0) + (use.tasks[job.id, g] if use else 0) for g in groups)
+        new = (
+            self.counts.get(g, 0) + (use.tasks.get((job.id, g), 0) if use else 0) for g in groups
+        )
         return live + sum(new)
 
     def other_nodes(self) -> Iterable[Node]:
@@ -66,9 +68,12 @@ class Placed:
 
 def of_placements(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     nodes, job = pending.state.nodes, pending.state.jobs[record.subject]
-    counts = Counter((e.node, e.task) for e in record.data.allocations if e.node in nodes)
-    audits = in_force(OF_NODES + OF_GANGS, pending.edition)
+    audits = applying(_OF_PLACEMENTS, pending.edition, job.job_class.fields)
     first = pending.placed_on.get(job.id)
+    counts: dict[tuple[str, str], int] = {}
+    for each in record.data.allocations:
+        if each.node in nodes:
+            counts[each.node, each.task] = counts.get((each.node, each.task), 0) + 1
     by_node: dict[str, dict[str, int]] = {}
     for (id, group), count in counts.items():
         by_node.setdefault(id, {})[group] = count
@@ -81,7 +86,7 @@ def of_placements(pending: PendingState, record: Record[JobPlaced]) -> Iterator[
 def of_slot(pending: PendingState, job: Job, group: str, node: Node) -> Iterator[str]:
     """The job's other tasks may move before the slot is used, so only the node is judged."""
     placed = Placed(pending, job, job.group(group).task, node, group, {group: 1}, None)
-    for audit in in_force(OF_NODES, pending.edition):
+    for audit in applying(OF_NODES, pending.edition, job.job_class.fields):
         yield from audit(placed)
 
 
@@ -97,17 +102,20 @@ def cluster(placed: Placed) -> Iterator[str]:
         yield f"node {placed.node.id} and job {placed.job.id} are of different clusters"
 
 
+@only_with("selector")
 def selector(placed: Placed) -> Iterator[str]:
     for label, values in (placed.task.selector or {}).items():
         if not allows(label, values, placed.node.labels.get(label)):
             yield f"node {placed.node.id} does not match the selector of {placed.name}"
 
 
+@only_with("affinity")
 def affinity(placed: Placed) -> Iterator[str]:
     if not meets(placed.node, placed.task.affinity):
         yield f"node {placed.node.id} does not meet the affinity of {placed.name}"
 
 
+@only_with("nodes", "exclude")
 def node_names(placed: Placed) -> Iterator[str]:
     task, id = placed.task, placed.node.id
     if id in task.exclude or (task.nodes and id not in task.nodes):
@@ -120,6 +128,7 @@ def taints(placed: Placed) -> Iterator[str]:
             yield f"{placed.name} does not tolerate the taint {taint} of node {placed.node.id}"
 
 
+@only_with("image")
 def container_engine(placed: Placed) -> Iterator[str]:
     if placed.task.image and placed.node.labels.get(ENGINE_LABEL) == "none":
         yield f"node {placed.node.id} has no container engine"
@@ -131,6 +140,7 @@ def runs_as(placed: Placed) -> Iterator[str]:
         yield f"node {placed.node.id} runs only the jobs of {user}"
 
 
+@only_with("within")
 def within(placed: Placed) -> Iterator[str]:
     """A node's label can change under running tasks, so it is enough to join one of them."""
     if not (label := placed.job.spec.within):
@@ -143,11 +153,13 @@ def within(placed: Placed) -> Iterator[str]:
         yield f"job {placed.job.id} would not be within one {label}"
 
 
+@only_with("max_per_node")
 def max_per_node(placed: Placed) -> Iterator[str]:
     if (most := placed.task.max_per_node) and placed.tasks_on_node() > most:
         yield f"node {placed.node.id} would pass the max_per_node of {most} of {placed.name}"
 
 
+@only_with("max_per_node")
 def job_max_per_node(placed: Placed) -> Iterator[str]:
     if (most := placed.job.spec.max_per_node) and placed.tasks_on_node(any_group=True) > most:
         yield f"node {placed.node.id} would pass the max_per_node of job {placed.job.id}"
@@ -178,3 +190,4 @@ OF_NODES: _Audits = (
     runs_as,
 )
 OF_GANGS: _Audits = (within, max_per_node, job_max_per_node)
+_OF_PLACEMENTS = OF_NODES + OF_GANGS

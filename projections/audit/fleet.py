@@ -8,6 +8,7 @@ from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.events.windows import WindowClosed
 from allotd.projections.audit import constraints
+from allotd.projections.audit.applying import only_with
 from allotd.projections.audit.jobs import is_eligible
 from allotd.projections.audit.pending import NodeUse, PendingState
 from allotd.projections.audit.placements import STAMPING_SECONDS, free_devices, node_has_room
@@ -35,8 +36,10 @@ def devices_are_grouped(pending: PendingState, record: Record[JobPlaced]) -> Ite
     """Reserved room can rule out the group that looks free, so then nothing is checked."""
     job, placements = pending.state.jobs[record.subject], record.data.allocations
     for each in placements:
+        if not each.devices[1:]:
+            continue
         node, own = pending.state.nodes.get(each.node), set(each.devices)
-        groups = node.device_groups if node and len(own) > 1 else ()
+        groups = node.device_groups if node else ()
         if node is None or len(groups) < 2 or any(own <= set(group) for group in groups):
             continue
         if pending.has_reserved_room or job.group(each.task).task.exclusive:
@@ -48,6 +51,7 @@ def devices_are_grouped(pending: PendingState, record: Record[JobPlaced]) -> Ite
             yield f"{each.id} has GPUs of several groups, though one had room"
 
 
+@only_with("count", "indices")
 def gang_is_close(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     """A gang of like tasks spans the narrowest domains only if none could hold it.
 

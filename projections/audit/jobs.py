@@ -38,7 +38,7 @@ def may_be_admitted(pending: PendingState, record: Record[decisions.JobAdmitted]
     if _is_kept_waiting(pending, job):
         yield f"job {job.id} is held, or waits for another"
     queue = state.queues.get(job.queue) if "enqueue" in state.config.actions else None
-    for quota in queue.quotas_on(job) if queue else ():
+    for quota in queue.quotas_on(job) if queue and queue.binds(job) else ():
         cost = quota.usage.cost(job, least_demand(job))
         if any(cost.get(name, 0) > most for name, most in quota.limit.items()):
             yield f"job {job.id} is larger than the {quota.KEY} of queue {quota.queue}"

@@ -7,6 +7,7 @@ from allotd.events.commands import Task
 from allotd.events.decisions import JobPlaced
 from allotd.events.record import Record
 from allotd.events.selectors import tolerating
+from allotd.projections.audit.applying import only_with
 from allotd.projections.audit.constraints import meets
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.audit.tallies import Nodes, domain_of
@@ -15,6 +16,7 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 
 
+@only_with("labels", "near", "apart", "spread")
 def of_placements(pending: PendingState, record: Record[JobPlaced]) -> list[str]:
     nodes, job = pending.state.nodes, pending.state.jobs[record.subject]
     faults, added = list[str](), list[tuple[Profile, str]]()

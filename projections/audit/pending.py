@@ -1,9 +1,10 @@
 """The state, with the decisions that are in a commit but not yet applied."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
 from typing import Any
+
+from msgspec import Struct
 
 from allotd.events import decisions
 from allotd.events.commands import NodeCordoned
@@ -24,14 +25,13 @@ _STOPS = (
 )
 
 
-@dataclass
-class NodeUse:
+class NodeUse(Struct, gc=False):
     """What placements take of one node."""
 
-    resources: Totals = field(default_factory=dict)
-    devices: Counter[int] = field(default_factory=Counter)
-    tasks: Counter[tuple[str, str]] = field(default_factory=Counter)
-    """By job and group."""
+    resources: Totals = {}
+    devices: dict[int, int] = {}
+    tasks: dict[tuple[str, str], int] = {}
+    """How many tasks are placed, by job and group."""
     count: int = 0
     exclusive: bool = False
 
@@ -123,14 +123,15 @@ class PendingState:
     def _use(self, job: str, placement: Placement) -> None:
         use, resources = self.nodes[placement.node], placement.resources
         add(use.resources, resources.units)
-        use.tasks[job, placement.task] += 1
+        use.tasks[job, placement.task] = use.tasks.get((job, placement.task), 0) + 1
         use.count += 1
         task = self.state.jobs[job].group(placement.task).task
         use.exclusive |= task.exclusive
         if profile := self.state.jobs[job].profile(task):
             self.tallies.add(profile, placement.node)
         for device in placement.devices:
-            use.devices[device] += resources.gpu // len(placement.devices)
+            share = resources.gpu // len(placement.devices)
+            use.devices[device] = use.devices.get(device, 0) + share
 
     def _charge(self, record: Record[Any]) -> None:
         data, state = record.data, self.state
@@ -141,7 +142,7 @@ class PendingState:
             return
         match data:
             case decisions.JobPlaced(allocations=placements):
-                demand = total(each.resources.units for each in placements)
+                demand = demand_of(placements)
                 self._queues[job.queue].charge(job, demand, 1)
                 nominated = self.nominated_for(job)
                 self._nominate(job, {n: min(u, demand.get(n, 0)) for n, u in nominated.items()}, -1)
@@ -166,6 +167,12 @@ class PendingState:
             if allocation.id not in self.stopping and job.queue in self._queues:
                 self._queues[job.queue].mark_leaving(job, allocation.resources.units)
             self.stopping.add(allocation.id)
+
+
+def demand_of(placements: Sequence[Placement]) -> Totals:
+    if len(placements) == 1:
+        return placements[0].resources.units
+    return total(each.resources.units for each in placements)
 
 
 def _demand(job: Job, slots: tuple[Slot, ...]) -> Totals:

@@ -9,9 +9,8 @@ from allotd.events.record import Record
 from allotd.events.times import TICK
 from allotd.projections.audit import constraints
 from allotd.projections.audit.jobs import is_eligible
-from allotd.projections.audit.pending import NodeUse, PendingState
+from allotd.projections.audit.pending import NodeUse, PendingState, demand_of
 from allotd.projections.state.nodes import Node
-from allotd.projections.state.totals import total
 
 _UNUSED = NodeUse()
 # A commit's records are stamped slightly later than the time that the scheduler decided at.
@@ -22,18 +21,22 @@ def tasks_wait(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str
     job, placements = pending.state.jobs[record.subject], record.data.allocations
     if not is_eligible(pending, job):
         yield f"job {job.id} is not admitted, is held, or waits for another"
-    counts = Counter(placement.task for placement in placements)
+    counts: dict[str, int] = {}
+    for placement in placements:
+        counts[placement.task] = counts.get(placement.task, 0) + 1
     for name, count in counts.items():
         if name not in job.groups or count > job.groups[name].waiting - pending.placed(job, name):
             yield f"job {job.id} has fewer than {count} waiting tasks in group {name}"
     # An earlier placement in this commit has made up the minimum.
-    named, others = ({}, 0) if job.id in pending.placed_on else job.shortfall()
-    if counts.total() < sum(named.values()) + others or any(counts[n] < named[n] for n in named):
-        yield f"{counts.total()} tasks leave job {job.id} below its minimum of {job.minimum}"
+    if (job.total > 1 or not placements) and job.id not in pending.placed_on:
+        named, others = job.shortfall()
+        is_short = any(counts.get(name, 0) < least for name, least in named.items())
+        if is_short or len(placements) < sum(named.values()) + others:
+            yield f"{len(placements)} tasks leave job {job.id} below its minimum of {job.minimum}"
     for placement in placements:
         task, given = job.group(placement.task).task, placement.resources
         enough = task.exclusive and all(given.get(n, 0) >= u for n, u in task.resources.items())
-        if not (enough or given == task.resources):
+        if not (enough or given is task.resources or given == task.resources):
             yield f"{placement.id} is not the size that its task asks for"
     if most := job.spec.max_running:
         earlier = sum(pending.placed(job, name) for name in job.groups)
@@ -58,20 +61,19 @@ def room(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
         used = pending.nodes.get(id, _UNUSED)
         yield from node_has_room(node, used, here)
         job, tasks = state.jobs[record.subject], node.tasks + used.count + len(here)
-        if tasks > 1 and (
-            node.exclusive_tasks
-            or used.exclusive
-            or any(job.group(each.task).task.exclusive for each in here)
-        ):
+        is_exclusive = "exclusive" in job.job_class.fields and any(
+            job.group(each.task).task.exclusive for each in here
+        )
+        if tasks > 1 and (node.exclusive_tasks or used.exclusive or is_exclusive):
             yield f"an exclusive task would share node {id}"
 
 
 def quotas(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
     state, job = pending.state, pending.state.jobs[record.subject]
     queue = state.queues.get(job.queue)
-    if queue is None or (job.spec.preemptible and not queue.is_limited):
+    if queue is None or not queue.binds(job):
         return
-    demand = total(each.resources.units for each in record.data.allocations)
+    demand = demand_of(record.data.allocations)
     for quota in pending.queues[job.queue].quotas_on(job):
         for name, units in quota.usage.cost(job, demand).items():
             most = quota.limit.get(name)
@@ -130,25 +132,26 @@ def slots(pending: PendingState, record: Record[JobReserved | JobClaimed]) -> It
 
 
 def node_has_room(node: Node, used: NodeUse, placements: list[Placement]) -> Iterator[str]:
-    for name, units in total(each.resources.units for each in placements).items():
-        taken = sum(
-            totals.get(name, 0) for totals in (node.allocated, node.occupied, used.resources)
-        )
-        if taken + units > node.capacity.get(name, 0):
+    demand, capacity, free = demand_of(placements), node.capacity.units, None
+    for name, units in demand.items():
+        taken = node.allocated.get(name, 0) + node.occupied.get(name, 0)
+        if units and taken + used.resources.get(name, 0) + units > capacity.get(name, 0):
             yield f"node {node.id} has less than {describe(name, units)} available"
     if used.count + len(placements) > node.free_tasks:
         yield f"node {node.id} takes at most {node.max_tasks} tasks"
-    if on_gpus := [each for each in placements if each.resources.gpu or each.devices]:
-        free = free_devices(node, used)
-        for each in on_gpus:
+    for each in placements:
+        if each.resources.gpu or each.devices:
+            free = free_devices(node, used) if free is None else free
             yield from _devices(each, free)
 
 
 def free_devices(node: Node, used: NodeUse) -> list[int]:
-    free = enumerate(node.layout.free)
-    return [
-        0 if each in node.unhealthy_devices else left - used.devices[each] for each, left in free
-    ]
+    free = node.layout.free.copy()
+    for device, taken in used.devices.items():
+        free[device] -= taken
+    if node.unhealthy_devices:
+        return [0 if each in node.unhealthy_devices else left for each, left in enumerate(free)]
+    return free
 
 
 def _devices(placement: Placement, free: list[int]) -> Iterator[str]:

@@ -31,7 +31,7 @@ def effects(state: State, subject: str, data: Data) -> int:
         case Config():
             return len(state.jobs)
         case NodeRegistered() | NodeRemoved() if node := state.nodes.get(subject):
-            return len(node.allocations)
+            return max(len(node.allocations), len(state.ledger.by_node.get(subject, ())))
         case JobCancelled() | JobWithdrawn():
             return len(state.attempts.get(subject, ())) + len(state.dependants.get(subject, ()))
         case TasksCommand():

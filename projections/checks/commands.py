@@ -14,7 +14,7 @@ from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.queues import Queue, build_queues, longest_time_limit
+from allotd.projections.state.queues import Queue, build_queues
 from allotd.projections.state.windows import Window, describe_window
 
 _QUEUES = ("queues", "")
@@ -239,7 +239,7 @@ class CommandChecker:
         self, queue: Queue, record: Record[commands.JobSubmitted | commands.JobUpdated]
     ) -> None:
         asked = record.data
-        if asked.time_limit and asked.time_limit > (longest := longest_time_limit(queue)):
+        if asked.time_limit and asked.time_limit > (longest := queue.longest_time_limit):
             most = describe_duration(longest)
             raise Unprocessable(f"`time_limit` is over the {most} that queue {queue.path} allows")
         of_pods = isinstance(asked, commands.JobSubmitted) and asked.pods

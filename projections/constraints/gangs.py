@@ -77,7 +77,7 @@ class MaxPerNode(GangConstraint, frozen=True):
 
 
 class JobMaxPerNode(MaxPerNode, frozen=True):
-    """The same, for the tasks of all groups together."""
+    """A limit on each node for the tasks of all groups together."""
 
     @classmethod
     def of(cls, job: Job, task: Task) -> Iterable[Self]:

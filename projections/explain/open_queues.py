@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued
 from allotd.events.record import Record
-from allotd.projections.state.queues import Queue, build_queues, longest_time_limit
+from allotd.projections.state.queues import Queue, build_queues
 
 Tokens = Mapping[str, Record[TokenIssued]]
 
@@ -54,7 +54,7 @@ def _shared(queues: dict[str, Queue], tokens: Tokens) -> Iterator[tuple[Queue, s
 def _is_open(queue: Queue) -> bool:
     specs = [ancestor.spec for ancestor in queue.lineage()]
     capped = any(spec.non_preemptible_max or spec.user_max for spec in specs)
-    return not capped and longest_time_limit(queue) == math.inf
+    return not capped and queue.longest_time_limit == math.inf
 
 
 def _describe(paths: list[str]) -> list[str]:

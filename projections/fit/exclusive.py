@@ -16,7 +16,7 @@ from allotd.projections.state.whole_nodes import whole_node
 
 
 def granted(table: NodeTable, binding: Binding) -> tuple[Resources, tuple[int, ...]]:
-    """Its resources and its devices."""
+    """The resources and the devices that the task is given."""
     asked = binding.task_class.resources
     if not asked.exclusive:
         return asked, binding.location.devices

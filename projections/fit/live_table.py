@@ -10,6 +10,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.devices import spread
 from allotd.projections.state.jobs import ReservedRoom
 from allotd.projections.state.nodes import Node
+from allotd.projections.state.totals import minus
 from allotd.projections.state.whole_nodes import whole_node
 
 # Reports can overcommit a node by more than an int64 holds.
@@ -147,12 +148,13 @@ class LiveTable(NodeTable):
         self._reduced.add(row)
 
     def _measure_whole(self, node: Node, row: int) -> None:
-        left = whole_node(node)[0]
-        whole = [left.get(name, 0) for name in self.columns]
+        is_reduced = node.occupied or row in self.unhealthy
+        has_all_gpus = not (node.occupied.get("gpu") or row in self.unhealthy)
+        left = minus(node.capacity.units, node.occupied) if has_all_gpus else whole_node(node)[0]
+        whole = [max(left.get(name, 0), 0) for name in self.columns]
         if whole != self.whole[GPU:, row].tolist():
             self.whole[GPU:, row] = whole
             self.grants += 1
-        is_reduced = node.occupied or row in self.unhealthy
         (self._reduced.add if is_reduced else self._reduced.discard)(row)
 
     def _recount(self, node: Node) -> bool:

@@ -13,7 +13,7 @@ def breach(queue: Queue, job: Job, demand: Totals, *, reserved: bool = True) -> 
 
     With `reserved`, room that is reserved for other jobs counts as used.
     """
-    for quota in queue.quotas_on(job):
+    for quota in queue.quotas_on(job) if queue.binds(job) else ():
         used = _used(quota, job) if reserved else quota.usage.allocated
         if found := quota.breach(used, job, demand):
             return found
@@ -39,8 +39,9 @@ def never_allowed(queue: Queue, job: Job, demand: Totals) -> Breach | None:
 
 def quota_key(queue: Queue | None, job: Job) -> Hashable:
     """Jobs of one queue with equal keys and equal demands are blocked by the same quotas."""
-    scopes = [kind.scope_of(job) for kind in SCOPED_QUOTAS]
-    return *scopes, queue is not None and has_fixed_cost(queue, job)
+    if queue is None or not queue.binds(job):
+        return job.spec.preemptible
+    return *(kind.scope_of(job) for kind in SCOPED_QUOTAS), has_fixed_cost(queue, job)
 
 
 def has_fixed_cost(queue: Queue, job: Job) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from allotd.projections.constraints.base import GangConstraint
 from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.peers import JobPeers
 from allotd.projections.fit.scratch_table import ScratchTable
@@ -61,11 +62,18 @@ class PlacementRequest:
                 self.parts.append(GroupRequest(name, task_class_of(job, each), required, spare))
             self.size = sum(named.values()) + self.others
             self.demand = job.demand(job.next_tasks())
-        self.gang_constraints = [
-            *{c: None for p in self.parts for c in p.task_class.gang_constraints}
-        ]
-        self.domain_label = next(
-            filter(None, (c.domain_label for c in self.gang_constraints)), None
+        self.gang_constraints: list[GangConstraint] = []
+        self.domain_label: str | None = None
+        if group is None or task_class.gang_constraints:
+            constraints = {c: None for p in self.parts for c in p.task_class.gang_constraints}
+            self.gang_constraints = [*constraints]
+            self.domain_label = next(filter(None, (c.domain_label for c in constraints)), None)
+        self.keeps_close = bool(table.state.config.topology) and job.is_gang
+        """Whether the config's `topology` bears on it: it is a gang, or a task that joins one."""
+        self.follows_peers = self.keeps_close or bool(self.gang_constraints)
+        """Whether it matters where the job's other tasks are."""
+        self.is_exclusive = "exclusive" in job.job_class.fields and any(
+            part.task_class.resources.exclusive for part in self.parts
         )
         self.wasted = 0
         """The effort of the tries that failed."""
@@ -73,20 +81,6 @@ class PlacementRequest:
         """A search ran out of effort, so its failure does not mean that there is no room."""
         self.kept_out = False
         """Windows or rules about other tasks had a part in a search, which may change with them."""
-
-    @property
-    def is_exclusive(self) -> bool:
-        return any(part.task_class.resources.exclusive for part in self.parts)
-
-    @property
-    def keeps_close(self) -> bool:
-        """Whether the config's `topology` bears on it: it is a gang, or a task that joins one."""
-        return bool(self.table.state.config.topology) and self.job.is_gang
-
-    @property
-    def follows_peers(self) -> bool:
-        """Whether it matters where the job's other tasks are."""
-        return bool(self.gang_constraints) or self.keeps_close
 
     @cached_property
     def peers(self) -> JobPeers:

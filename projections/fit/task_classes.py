@@ -43,13 +43,14 @@ class TaskClass(Struct, frozen=True, cache_hash=True, gc=False):
 
 
 def task_class_of(job: Job, group: Group) -> TaskClass:
-    task_class: TaskClass | None = group.cached_task_class
+    known: dict[str, TaskClass] = job.job_class.cached_task_classes
+    task_class = known.get(group.name)
     if task_class is None:
         constraints = [each for kind in CONSTRAINTS for each in kind.of(job, group.task)]
         task_class = _interned(group.footprint, *constraints)
         if neighbours := NeighbourRules.of(job, group.task):
             task_class = replace(task_class, neighbours=neighbours)
-        group.cached_task_class = task_class
+        known[group.name] = task_class
     return task_class
 
 

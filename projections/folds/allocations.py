@@ -24,6 +24,7 @@ from allotd.projections.folds import stops
 from allotd.projections.state.allocations import Allocation, Verdict
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
+from allotd.projections.state.ledger import note_report
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.stops import awaits_end
 
@@ -36,10 +37,15 @@ def reported(state: State, record: Record[AllocationReported]) -> Applied:
         return "superseded"
     node = state.nodes.get(report.node)
     if node is None:
+        if (moved := state.allocations.get(record.subject)) and moved.job:
+            note_report(moved, record)
+            state.book(moved)
         return state.parking.park(("node", report.node), record)
     allocation = find_or_add(state, record.subject)
-    if allocation.placed is None:
-        allocation.started = min(allocation.started, record.time)
+    if report.job or allocation.job:
+        note_report(allocation, record)
+    if allocation.placed is None and record.time < allocation.started:
+        allocation.started = record.time
     newest = record.newer_than(allocation.report)
     if newest:
         allocation.report = record
@@ -49,6 +55,8 @@ def reported(state: State, record: Record[AllocationReported]) -> Applied:
     if report.task and record.newer_than(allocation.named_task):
         allocation.named_task = record
     state.recompute_allocation(allocation)
+    if allocation.job:
+        state.book(allocation)
     if newest and allocation.active:
         return "applied"
     return "parked" if newest and node.parks(record) and not allocation.end else "superseded"
@@ -77,6 +85,9 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     if record.data.exit_code is not None and record.newer_than(allocation.exited):
         allocation.exited = record
     _merge_message(allocation, record)
+    if record.time < allocation.ended_at:
+        allocation.ended_at = record.time
+        state.book(allocation)
     if not record.newer_than(allocation.end):
         return "superseded"
     is_correction, allocation.end = allocation.end is not None, record

@@ -28,8 +28,7 @@ def stepped(state: State, record: Record[ClockStepped]) -> Applied:
         allocation.clock_steps += seconds if allocation.node else 0
     for node in state.nodes.values():
         node.drain_steps += seconds
-    for use in state.recent_use.values():
-        use.at += seconds
+    state.ledger.step_clock(seconds)
     if seconds < 0:
         _redate_facts(state, record.recorded, seconds)
     return "applied"

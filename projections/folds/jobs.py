@@ -44,8 +44,9 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
         queue.open_jobs += 1
     for kind, dependency in job.spec.dependencies():
         depend(state, job, kind, dependency)
-    add(state.attachments, dict.fromkeys(job.spec.attachments(), 1))
-    for allocation in state.attempts_of(job.id):
+    if attachments := job.spec.attachments():
+        add(state.attachments, dict.fromkeys(attachments, 1))
+    for allocation in state.attempts_of(job.id) if job.id in state.attempts else ():
         state.adopt(job, allocation)
     for group in job.groups.values():
         state.recompute_group(job, group)
@@ -105,7 +106,8 @@ def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
     job.launched_at = job.launched_at if job.launched else record.seq
     job.launched = job.admitted = True
     job.message, job.vain_nominations = None, (0, 0)
-    job.borrowed |= dict.fromkeys(record.data.lenders, record.time)
+    for lender in record.data.lenders:
+        job.borrowed[lender] = record.time
     for placement in record.data.allocations:
         if placement.node not in state.nodes:
             continue
@@ -126,6 +128,7 @@ def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
             group.pass_used_indexes()
         allocation.exclusive = group.task.exclusive
         state.recompute_allocation(allocation)
+        state.ledger.book(allocation, job)
         if placement.index not in group.taken:
             group.freed[placement.index] = None
     if job.reserved:
@@ -227,13 +230,24 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         if token
         else state.edition < Since.JOB_WITHOUT_TOKEN_IS_NO_ADMINS
     )
+    user, realm = user_in(identity), _realm(state, record, identity)
+    by_admin = is_admins and not record.job_token
+    host = state.nodes.get(_host_of(state, record.job_token)) if record.job_token else None
+    host_user = host.labels.get(ONLY_USER_LABEL) if host else None
     job = Job(
         id=record.subject,
         submission=record,
-        user=user_in(identity),
-        by_admin=is_admins and not record.job_token,
+        spec=spec,
+        queue=spec.queue,
+        seq=record.seq,
+        account=user or record.principal,
+        job_class=state.job_classes.of(spec, (user or host_user, by_admin, realm)),
+        user=user,
+        by_admin=by_admin,
+        host_node=host.id if host else None,
+        host_user=host_user,
         identity=identity,
-        realm=_realm(state, record, identity),
+        realm=realm,
         groups=groups,
         total=count,
         minimum=count if spec.min_available == "all" else max(spec.min_available, least),
@@ -247,7 +261,10 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         excess_bytes=excess_bytes(spec),
     )
     if record.job_token:
-        _inherit(state, job, record.job_token)
+        # Whoever controls a node can use its job tokens, so special rights hold only there.
+        parent = state.job_of(record.job_token)
+        if host and parent and parent.host_node in (None, host.id):
+            job.admin_token = parent.admin_token
     elif token and is_admins and job.user is None:
         job.admin_token = token.seq
     return job
@@ -259,13 +276,9 @@ def _realm(state: State, record: Record[JobSubmitted], identity: Identity) -> st
     return identity if state.edition >= Since.RULES_SEE_A_USERS_TASKS else record.principal
 
 
-def _inherit(state: State, job: Job, submitter: str) -> None:
-    """Whoever controls a node can use its job tokens, so special rights hold only there."""
-    allocation, parent = state.allocations.get(submitter), state.job_of(submitter)
-    if node := state.nodes.get(allocation.node or "") if allocation else None:
-        job.host_node, job.host_user = node.id, node.labels.get(ONLY_USER_LABEL)
-        if parent and parent.host_node in (None, node.id):
-            job.admin_token = parent.admin_token
+def _host_of(state: State, allocation: str) -> str:
+    found = state.allocations.get(allocation)
+    return (found.node if found else None) or ""
 
 
 def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, time: float) -> None:

@@ -19,6 +19,7 @@ _Closing = TypeVar("_Closing", NodeCordoned, NodeDrained)
 
 
 def registered(state: State, record: Record[NodeRegistered]) -> Applied:
+    state.ledger.note_outage(record, state.jobs)
     node = state.nodes.get(record.subject)
     if node is None:
         node = state.nodes[record.subject] = Node(record.subject, record)
@@ -48,6 +49,7 @@ def removed(state: State, record: Record[NodeRemoved]) -> Applied:
     node = state.nodes.get(record.subject)
     if node is None:
         return state.parking.park(("node", record.subject), record)
+    state.ledger.note_outage(record, state.jobs)
     if not record.newer_than(node.removal):
         return "superseded"
     node.removal = record
@@ -98,6 +100,7 @@ def uncordoned(state: State, record: Record[NodeUncordoned]) -> Applied:
 
 def lost(state: State, record: Record[NodeLost]) -> Applied:
     if node := state.nodes.get(record.subject):
+        state.ledger.note_outage(record, state.jobs)
         node.silent, node.fell_silent = True, record.time
         for allocation in node.allocations.values():
             if state.edition >= Since.LOSS_IS_A_DISRUPTION and allocation.live:
@@ -137,6 +140,7 @@ def restore_archived(state: State, id: str, last: Removal, fact: Record[Any]) ->
     node.removal = Record(
         fact.seq, last.id, last.source, id, time, fact.recorded, DAEMON, NodeRemoved()
     )
+    state.ledger.note_outage(node.removal, state.jobs)
     state.count_node(node, 1)
 
 

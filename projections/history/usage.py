@@ -1,27 +1,16 @@
 """Resource hours over a period, by the events' own times.
 
-A late event can correct any part of the past, so a single pass would have to keep every allocation
-that ever was. The log is folded twice instead. `Corrections` collects the few things that change
-the past: outages, and archived work that is mentioned again. `Meter` can then close each other
-allocation when it is archived, and keeps only the live ones with their reports.
-
 Sums are whole units times whole microseconds, so their order can't change them.
 """
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from allotd.events.commands import JobSubmitted
-from allotd.events.decisions import AllocationArchived, JobArchived, JobPlaced, TokenIssued
-from allotd.events.facts import AllocationEnded, AllocationReported
 from allotd.events.quantities import WHOLE_GPU, scale
-from allotd.events.record import Record
-from allotd.projections.history.outages import Outages
-from allotd.projections.history.stays import Timeline, allocations_in, microseconds
-from allotd.projections.state.totals import Totals, add
+from allotd.projections.state.stays import microseconds
 
 Grouping = Literal["queue", "user", "job"]
 
@@ -67,88 +56,6 @@ class UsageView(Question, frozen=True, kw_only=True):
     total: Hours
     foreign: Hours
     idle: Hours | UnsetType = UNSET
-
-
-class Corrections:
-    """The first pass, which finds the events that correct earlier usage."""
-
-    def __init__(self) -> None:
-        self.outages = Outages()
-        self.reopened_allocations: set[str] = set()
-        self.reopened_jobs: set[str] = set()
-
-    def apply(self, record: Record[Any]) -> None:
-        if isinstance(record.data, Outages.TYPES):
-            self.outages.apply(record)
-        elif record.archived and isinstance(record.data, AllocationReported | AllocationEnded):
-            self.reopened_jobs.update(record.archived.jobs)
-            if record.archived.allocation:
-                self.reopened_allocations.add(record.subject)
-
-
-class Meter:
-    """The second pass, over the same records."""
-
-    TYPES = (
-        *(AllocationReported, AllocationEnded, AllocationArchived),
-        *(JobSubmitted, JobPlaced, JobArchived, TokenIssued),
-    )
-
-    def __init__(self, question: Question, corrections: Corrections) -> None:
-        self.open: dict[str, Timeline] = {}
-        self.accounts: dict[str, tuple[str, str]] = {}
-        """The queue and user of each job."""
-        self._corrections, self._sums = corrections, Sums(question)
-        self._users: dict[str, str | None] = {}
-        self._open_by_job: Totals = {}
-
-    def apply(self, record: Record[Any]) -> None:
-        subject = record.subject
-        for position, id in enumerate(allocations_in(record)):
-            timeline = self.open.setdefault(id, Timeline())
-            self._count(timeline, -1)
-            timeline.apply(record, position)
-            self._count(timeline, 1)
-        match record.data:
-            case JobSubmitted() as job:
-                user = job.user or record.as_user or self._users.get(record.principal)
-                user = user or record.principal
-                self.accounts.setdefault(subject, (job.queue, user))
-            case AllocationArchived(final=True):
-                self._close_if_done(subject)
-            case JobArchived():
-                if not (subject in self._open_by_job or subject in self._corrections.reopened_jobs):
-                    self.accounts.pop(subject, None)
-            case TokenIssued() as token:
-                self._users[subject] = token.user
-
-    def finish(self) -> UsageView:
-        for id in list(self.open):
-            self._close(id)
-        return self._sums.view()
-
-    def _count(self, timeline: Timeline, sign: int) -> None:
-        if timeline.job:
-            add(self._open_by_job, {timeline.job: sign})
-
-    def _close_if_done(self, id: str) -> None:
-        timeline = self.open.get(id)
-        if timeline is None or id in self._corrections.reopened_allocations:
-            return
-        if timeline.job is None or timeline.job in self.accounts:
-            self._close(id)
-
-    def _close(self, id: str) -> None:
-        timeline, sums = self.open.pop(id), self._sums
-        self._count(timeline, -1)
-        queue, user = self.accounts.get(timeline.job or "", (None, None))
-        for stay, following in timeline.stays():
-            time = stay.rank[0]
-            stop = min(following, self._corrections.outages.holds_until(stay.node, time, stay.seq))
-            lasted = min(microseconds(stop), sums.until) - max(microseconds(time), sums.since)
-            if lasted > 0:
-                idle = [units * (lasted // 1000) for units in timeline.idle(stay.size)]
-                sums.add((queue, user, timeline.job), [u * lasted for u in stay.size], idle)
 
 
 class Sums:

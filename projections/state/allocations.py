@@ -27,6 +27,8 @@ from allotd.events.record import Record
 from allotd.events.signals import SignalOrder
 from allotd.projections.state.census import Profile
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
+from allotd.projections.state.stays import Stay
+from allotd.projections.state.totals import Totals
 
 AttemptState = Literal[
     "starting", "running", "leaving", "lost", "succeeded", "failed", "void", "retried", "given_up"
@@ -35,6 +37,8 @@ AttemptState = Literal[
 end. `void` no longer counts at all. In an array, a `failed` one becomes `retried` or `given_up`.
 """
 Verdict = Literal["retried", "given_up", "withdrawn"]
+Span = tuple[float, float, Totals]
+"""From when until when an allocation held these resources."""
 
 
 class Allocation(Struct, gc=False):
@@ -82,6 +86,12 @@ class Allocation(Struct, gc=False):
     job_token: str | None = None
     """The SHA-256 of its job token."""
     exclusive: bool = False
+    ended_at: float = math.inf
+    """The time of the earliest of its ends."""
+    stays: tuple[Stay, ...] = ()
+    """Its reports as the ledger needs them, from `settled_until` on."""
+    settled_until: float = -math.inf
+    booked: tuple[Span, ...] = ()
 
     # `State` derives these from the fields above, and its totals count exactly these values.
     node: str | None = None

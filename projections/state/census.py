@@ -51,7 +51,7 @@ class Census:
         self.nodes: dict[Profile, Totals] = {}
         """How many tasks with the profile each node has."""
         self.repelling: dict[tuple[str, Neighbours], Totals] = {}
-        """The same, by realm and `apart` rule."""
+        """How many tasks with each `apart` rule each node has, by realm and rule."""
         self._profiles: dict[_Key, dict[Profile, None]] = {}
         self._rules: dict[_Key, dict[Neighbours, None]] = {}
         # A cache of what `matching` was asked, which is kept up to date.

@@ -17,15 +17,16 @@ from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.census import Census, Profile, cluster_realm, profile_of
 from allotd.projections.state.footprints import Footprints
 from allotd.projections.state.identities import Identities
+from allotd.projections.state.job_classes import JobClasses
 from allotd.projections.state.job_order import JobOrder
 from allotd.projections.state.jobs import Group, Job, ReservedRoom
+from allotd.projections.state.ledger import Ledger
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStatus, NodeStatus
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.numbering import Numbering
 from allotd.projections.state.parking import Parking
 from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.queues import build_queues
-from allotd.projections.state.recent_use import RecentUse
 from allotd.projections.state.totals import Totals, add, minus
 from allotd.projections.state.windows import Window
 
@@ -73,6 +74,7 @@ class State:
         self.allocations: dict[str, Allocation] = {}
         self.jobs: dict[str, Job] = {}
         self.job_order = JobOrder()
+        self.job_classes = JobClasses()
         self.queues = build_queues(self.config)
         self.dropped_queues: set[str] = set()
         """Finished jobs may still name these, and be charged to them if they come back."""
@@ -81,7 +83,7 @@ class State:
         """The allocations of each job, whether or not that job is known yet."""
         self.dependants: dict[str, list[str]] = {}
         self.reserving: dict[str, Job] = {}
-        self.recent_use: dict[str, RecentUse] = {}
+        self.ledger = Ledger(half_life=86_400)
         self.footprints = Footprints()
         self.census = Census()
         self.windows: dict[str, Window] = {}
@@ -144,6 +146,7 @@ class State:
     def drop_node(self, node: Node) -> None:
         self.count_node(node, -1)
         del self.nodes[node.id], self.removed_nodes[node.id]
+        self.ledger.forget_node(node.id)
 
     def add_allocation(self, id: str) -> Allocation:
         allocation = self.allocations[id] = Allocation(id)
@@ -151,6 +154,7 @@ class State:
         return allocation
 
     def drop_allocation(self, allocation: Allocation) -> None:
+        self.ledger.settle(allocation, self.jobs.get(allocation.job or ""), self.recorded)
         self._charge(allocation, -1)
         self._link(allocation, None, None)
         del self.allocations[allocation.id]
@@ -192,6 +196,11 @@ class State:
             allocation.attempt_state = allocation.derive_attempt_state()
             self._charge(allocation, 1)
         self._recomputed(allocation, former_job)
+
+    def book(self, allocation: Allocation) -> None:
+        """Bring the ledger in step with a new placement, report or end."""
+        if allocation.job in self.jobs:
+            self.ledger.book(allocation, self.jobs[allocation.job])
 
     def recompute_job(self, job: Job) -> None:
         for group in job.groups.values() if job.waiting and job.is_spent else ():
@@ -309,15 +318,12 @@ class State:
                 queue.charge(job, units, sign)
                 if leaving:
                     queue.mark_leaving(job, units, sign)
-            use = self.recent_use.get(job.account)
-            if use is None:
-                use = self.recent_use[job.account] = RecentUse(self.recorded)
-            use.change(units, sign, self.recorded)
 
     def adopt(self, job: Job, allocation: Allocation) -> None:
         """Count an allocation that was reported before its job was known."""
         allocation.task = job.group(allocation.task).name
         self.count_attempt(job, allocation, 1)
+        self.ledger.book(allocation, job)
         if allocation.profile is None:
             allocation.profile = derive_profile(allocation, job, allocation.task)
             if allocation.profile and allocation.active and allocation.node:
@@ -335,6 +341,8 @@ class State:
             for counts in (job.counts, job.group(allocation.task).counts):
                 counts[former] -= 1
                 counts[allocation.attempt_state] += 1
+        elif not (allocation.job or allocation.resources.gpu):
+            return
         node.cached_layout = None
         for changes in self.watchers:
             changes.nodes[node.id] = None
@@ -383,6 +391,7 @@ class State:
 
     def _recomputed(self, allocation: Allocation, former_job: str | None) -> None:
         if former_job != allocation.job and former_job in self.jobs:
+            self.ledger.unbook(allocation, self.jobs[former_job])
             self.recompute_job(self.jobs[former_job])
         if allocation.job in self.jobs:
             self.recompute_job(self.jobs[allocation.job])

@@ -15,7 +15,7 @@ TaskKey = tuple[str, int] | None
 
 class Disruptions(Struct, gc=False):
     seen: dict[tuple[Disruption, TaskKey], tuple[int, int]] = {}
-    """How many there were, and the `seq` of the last."""
+    """How many disruptions each task has met, and the `seq` of the last."""
     exhausted: Disruption | None = None
     """The kind that has reached its bound, until the job is held for it."""
 

@@ -9,7 +9,7 @@ from allotd.projections.state.jobs import Job
 
 
 class JobOrder:
-    """It may still list jobs that have been archived."""
+    """Jobs in the order of their submission. The list may still hold archived ones."""
 
     def __init__(self) -> None:
         self._seqs, self._ids = array("q"), list[str]()

@@ -1,7 +1,7 @@
 """One job: its spec, the state of its tasks, and the room that is reserved for it."""
 
 import math
-from typing import Any, get_args
+from typing import get_args
 
 from msgspec import Struct, field
 
@@ -15,6 +15,7 @@ from allotd.projections.state.allocations import Allocation, AttemptState
 from allotd.projections.state.census import Profile, profile_of
 from allotd.projections.state.disruptions import Disruptions, TaskKey
 from allotd.projections.state.identities import Identity
+from allotd.projections.state.job_classes import JobClass
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.totals import Totals, add, total
@@ -33,8 +34,6 @@ class Group(Struct, gc=False):
     taken: dict[int, int] = {}
     """Task indexes that are not free to be placed, with how many attempts hold each."""
     lost: dict[str, Allocation] = {}
-    cached_task_class: Any = None
-    """For `fit/task_classes.py` alone."""
     launches: dict[int, int] = {}
     """How often each index has been placed."""
     numbers: dict[int, int] = {}
@@ -91,6 +90,12 @@ class ReservedRoom(Struct, frozen=True, gc=False):
 class Job(Struct, gc=False):
     id: str
     submission: Record[JobSubmitted]
+    spec: JobSubmitted
+    queue: str
+    seq: int
+    account: str
+    """Whom its use is counted against."""
+    job_class: JobClass
     user: str | None
     """The Unix user that the submitter's token names, or that an admin submitted it for."""
     by_admin: bool
@@ -154,7 +159,7 @@ class Job(Struct, gc=False):
     fatal_stops: dict[str, StopCause] = {}
     """The stops that fail it once its tasks have ended, unless those had ended by themselves."""
     retries_used: dict[TaskKey, int] = {}
-    """By each task of an array."""
+    """How many retries each task of an array has used."""
     timeouts: dict[TaskKey, int] = {}
     """How often each task was requeued at its time limit."""
     admin_token: int | None = None
@@ -169,39 +174,22 @@ class Job(Struct, gc=False):
     finished: float | None = None
 
     @property
-    def spec(self) -> JobSubmitted:
-        return self.submission.data
-
-    @property
-    def queue(self) -> str:
-        return self.submission.data.queue
-
-    @property
-    def seq(self) -> int:
-        return self.submission.seq
-
-    @property
     def owner(self) -> str:
         """The name of the token that submitted it."""
         return self.submission.principal
 
     @property
-    def account(self) -> str:
-        """Whom its use is counted against."""
-        return self.user or self.submission.principal
-
-    @property
     def cluster(self) -> str | None:
-        pods = self.submission.data.pods
+        pods = self.spec.pods
         return pods.cluster if pods else None
 
     @property
     def is_spent(self) -> bool:
         """A job of pods is placed once. Those left out come again in another."""
-        return self.launched and self.submission.data.pods is not None
+        return self.launched and self.spec.pods is not None
 
     def has_pod(self, path: str) -> bool:
-        pods, (namespace, _, name) = self.submission.data.pods, path.partition("/")
+        pods, (namespace, _, name) = self.spec.pods, path.partition("/")
         return bool(pods and pods.namespace == namespace and any(name in n for n in pods.names))
 
     def profile(self, task: Task) -> Profile | None:
@@ -224,12 +212,12 @@ class Job(Struct, gc=False):
 
     @property
     def is_movable(self) -> bool:
-        spec = self.submission.data
+        spec = self.spec
         return spec.preemptible and spec.on_evicted != "fail" and not (self.is_gang or spec.pods)
 
     @property
     def is_array(self) -> bool:
-        return self.submission.data.on_failure == "continue"
+        return self.spec.on_failure == "continue"
 
     @property
     def failures(self) -> int:
@@ -237,7 +225,7 @@ class Job(Struct, gc=False):
 
     @property
     def failed_tasks(self) -> int:
-        """Those that have failed for good."""
+        """How many of the job's tasks have failed for good."""
         if self.is_array:
             return self.counts["given_up"]
         return min(self.counts["failed"], self.total) if self.outcome == "failed" else 0
@@ -259,7 +247,7 @@ class Job(Struct, gc=False):
     @property
     def may_add(self) -> float:
         """How many more tasks its `max_running` allows."""
-        most = self.submission.data.max_running
+        most = self.spec.max_running
         return math.inf if most is None else max(most - self.active, 0)
 
     @property
@@ -301,7 +289,7 @@ class Job(Struct, gc=False):
 
     def present(self, counts: dict[AttemptState, int]) -> int:
         """The tasks among `counts` that need no new attempt."""
-        awaited = 0 if self.submission.data.on_lost == "retry" else counts["lost"]
+        awaited = 0 if self.spec.on_lost == "retry" else counts["lost"]
         return counts["starting"] + counts["running"] + counts["succeeded"] + awaited
 
     def derive_waiting(self, group: Group) -> int:
@@ -338,7 +326,8 @@ class Job(Struct, gc=False):
         if self.status != "admitted" or self.held:
             return None
         if self.total == 1:
-            return total([self.spec.tasks[0].resources.units])
+            units = self.spec.tasks[0].resources.units
+            return total([units]) if 0 in units.values() else units
         # An admitted job has no tasks yet, so the result is always the same and can be cached.
         if self.cached_minimum is None:
             self.cached_minimum = self.demand(self.next_tasks())

@@ -43,7 +43,7 @@ class Node(Struct, gc=False):
     """How far the daemon's clock has stepped since the drain."""
     silent: bool = False
     fell_silent: float = 0
-    """When it was last found to be."""
+    """When the node was last declared lost."""
     failed_starts: int = 0
     """How many tasks in a row could not start through this node's fault."""
     sources: dict[str, Record[NodeRegistered | NodeUpdated]] = {}
@@ -84,7 +84,7 @@ class Node(Struct, gc=False):
 
     @property
     def cluster(self) -> str | None:
-        """That of the bridge whose node it is."""
+        """The Kubernetes cluster whose bridge registered the node."""
         return self.labels.get(CLUSTER_LABEL)
 
     @property

@@ -46,7 +46,7 @@ class Numbering(Struct):
         return min([restore.seq + number - restore.number, *(each.seq - 1 for each in later)])
 
     def seq_of(self, number: int) -> int | None:
-        """None if a restore passed over it."""
+        """The `seq` with this number, or None if a restore skipped the number."""
         seq = self.seq_up_to(number)
         return seq if self.of(seq) == number else None
 

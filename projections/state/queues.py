@@ -1,5 +1,6 @@
 """The tree of queues, and what is charged to each."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
@@ -39,6 +40,10 @@ class Queue(Usage, Struct, eq=False):
     children: list["Queue"] = []
     scoped_quotas: tuple[type[Quota], ...] = ()
     """The kinds that its own config sets, besides `max`."""
+    under_quota: bool = False
+    """Whether its config, or that of a queue above it, sets a quota."""
+    longest_time_limit: float = math.inf
+    """The least `max_time_limit` of it and of those above it."""
     top_level: TopLevel | None = None
     """Set if there are guarantees, which non-preemptible work must leave room for."""
 
@@ -46,7 +51,7 @@ class Queue(Usage, Struct, eq=False):
     committed: Totals = {}
     """The minimums of jobs that are admitted and not yet placed."""
     by_scope: dict[tuple[str, str], ScopeUsage] = {}
-    """By a scoped quota's key and scope."""
+    """What counts against each scoped quota, by the quota's key and scope."""
     non_preemptible: ScopeUsage = field(default_factory=ScopeUsage)
     open_jobs: int = 0
     """Jobs that have not finished."""
@@ -61,6 +66,10 @@ class Queue(Usage, Struct, eq=False):
         """Whether it, or a queue above it, sets any quota."""
         return any(queue.has_quota for queue in self.lineage())
 
+    def binds(self, job: Job) -> bool:
+        """Whether any quota could bear on this job of its own."""
+        return self.under_quota or not (self.top_level is None or job.spec.preemptible)
+
     def lineage(self) -> Iterator["Queue"]:
         """This queue, then each one above it."""
         queue: Queue | None = self
@@ -74,7 +83,7 @@ class Queue(Usage, Struct, eq=False):
 
     def quotas_on(self, job: Job) -> Iterator[Quota]:
         """Each quota that binds a job of this queue, the nearest first."""
-        for queue in self.lineage():
+        for queue in self.lineage() if self.under_quota else ():
             if queue.spec.max.units:
                 yield queue.max
             for kind in queue.scoped_quotas:
@@ -229,6 +238,9 @@ def build_queues(config: Config) -> dict[str, Queue]:
         parent = queues.get(path.rpartition(".")[0])
         kinds = tuple(kind for kind in SCOPED_QUOTAS if kind.is_set(spec))
         queues[path] = Queue(path, spec, spec.promised(), parent, scoped_quotas=kinds)
+        queues[path].under_quota = bool(kinds or spec.max or (parent and parent.under_quota))
+        above = parent.longest_time_limit if parent else math.inf
+        queues[path].longest_time_limit = min(spec.max_time_limit or math.inf, above)
         if parent:
             parent.children.append(queues[path])
     return queues
@@ -252,10 +264,7 @@ def carry_totals(before: dict[str, Queue], after: dict[str, Queue]) -> None:
 
 def default_time_limit(queue: Queue) -> float:
     """The nearest queue's default, but no more than any `max_time_limit` allows."""
-    specs = [ancestor.spec for ancestor in queue.lineage()]
-    nearest = next((spec.default_time_limit for spec in specs if spec.default_time_limit), None)
-    return min(nearest or float("inf"), longest_time_limit(queue))
-
-
-def longest_time_limit(queue: Queue) -> float:
-    return min(ancestor.spec.max_time_limit or float("inf") for ancestor in queue.lineage())
+    for ancestor in queue.lineage():
+        if ancestor.spec.default_time_limit:
+            return min(ancestor.spec.default_time_limit, queue.longest_time_limit)
+    return queue.longest_time_limit

@@ -135,7 +135,7 @@ class Breach(NamedTuple):
 
 
 class QueueMax(Quota, eq=False):
-    """Its usage is the queue itself."""
+    """A queue's `max`. The queue's own totals are what counts against it."""
 
     KEY = "max"
     TITLE = "max"

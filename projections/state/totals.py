@@ -8,10 +8,13 @@ Totals = dict[str, int]
 
 def add(totals: Totals, amounts: Mapping[str, int], times: int = 1) -> None:
     for name, units in amounts.items():
-        if total := totals.get(name, 0) + units * times:
+        if name not in totals:
+            if units and times:
+                totals[name] = units * times
+        elif total := totals[name] + units * times:
             totals[name] = total
         else:
-            totals.pop(name, None)
+            del totals[name]
 
 
 def total(parts: Iterable[Mapping[str, int]]) -> Totals:

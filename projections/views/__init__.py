@@ -140,7 +140,7 @@ class AllocationView(Struct):
     gpu_seconds: float | None = None
     peak_gpu_memory: float | None = None
     pod: str | None = None
-    """Its namespace and name in Kubernetes."""
+    """The pod's namespace and name in Kubernetes."""
 
 
 class TaskCounts(Struct):

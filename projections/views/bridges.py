@@ -48,7 +48,7 @@ class BridgedPod(_Item, frozen=True):
     placed: int = 0
     """The number of its placement, while it has yet to be bound."""
     together: int = 0
-    """How many pods that placed."""
+    """How many pods the same decision placed."""
     broken: bool = False
     """It has yet to be bound, and its gang is no longer whole."""
     lost: bool = False

@@ -41,6 +41,7 @@ async def measure(folder, rounds, sizes):
         await server.post(node("n1", cpu=1))
         commands = {
             "allotd --help": [ALLOTD, "--help"],
+            "allotd jobs": [ALLOTD, "jobs"],
             "sbatch": [folder / "bin/sbatch", "--hold", "--wrap", "true"],
             "squeue": [folder / "bin/squeue"],
         }
@@ -49,8 +50,8 @@ async def measure(folder, rounds, sizes):
             for name, command in commands.items():
                 seconds[name].append((await asyncio.to_thread(run, command, env))[0])
         for name, taken in seconds.items():
-            ratio = median(taken) / median(seconds["allotd --help"])
-            show(name, median_ms=1000 * median(taken), of_help=ratio)
+            ratio = median(taken) / median(seconds["squeue"])
+            show(name, median_ms=1000 * median(taken), of_squeue=ratio)
         jobs = rounds
         for size in sizes:
             while jobs < size:

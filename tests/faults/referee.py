@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -9,10 +10,8 @@ from allotd.events.decisions import NodeLost
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import WHOLE_GPU
 from allotd.events.record import decode_record
-from allotd.projections.fit.task_classes import task_class_of
 from allotd.projections.projection import Projection
 from allotd.projections.state.devices import spread
-from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.totals import total
 from allotd.projections.state.validate import validate
@@ -26,7 +25,7 @@ _MOST_RECORDS = 3000
 _MOST_IDLE_CYCLES = 1000
 _RECOUNT_EVERY = 40
 _TOTALS = ("seq", "recorded", "capacity", "allocated", "occupied")
-_SELDOM_COMPARED = ("config", "dependants", "reserving", "recent_use", "has_archive", "trend")
+_SELDOM_COMPARED = ("config", "dependants", "reserving", "ledger.queues", "has_archive", "trend")
 
 
 class Referee:
@@ -103,7 +102,7 @@ class Referee:
                     _same(f"the caches of {id}", _cached(ours[id]), _cached(theirs[id]))
                 _same(id, ours.get(id), theirs.get(id))
         for name in _TOTALS + _SELDOM_COMPARED * whole:
-            _same(name, getattr(live, name), getattr(replayed, name))
+            _same(name, *map(attrgetter(name), (live, replayed)))
         if whole:
             validate(live)
 
@@ -138,12 +137,7 @@ class Referee:
 
 def _cached(item):
     """Asking fills the caches, which count when two items are compared."""
-    match item:
-        case Node():
-            return item.layout
-        case Job():
-            return [task_class_of(item, group) for group in item.groups.values()]
-    return None
+    return item.layout if isinstance(item, Node) else None
 
 
 def _same(what, live, replayed):

@@ -1,8 +1,6 @@
 import random
-import tempfile
 from contextlib import closing
 from itertools import permutations
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
@@ -10,8 +8,9 @@ from msgspec.structs import replace
 from allotd.api.queries.index.tables import Tables
 from allotd.api.queries.index.usage import sum_usage
 from allotd.events.times import to_datetime
-from allotd.projections.history.usage import Corrections, Hours, Meter, Question, UsageRow
+from allotd.projections.history.usage import Hours, Question, UsageRow
 from allotd.projections.projection import Projection
+from allotd.projections.state.ledger import REPORTS_KEPT
 from tests.support.records import (
     HOUR,
     MIDNIGHT,
@@ -31,26 +30,32 @@ def question_about(records, since=None, until=24, by=("job",), **filters):
     return Question(len(records), start, to_datetime(MIDNIGHT + until * HOUR), by, **filters)
 
 
-def meter_for(records, **question):
-    corrections = Corrections()
-    for record in records:
-        corrections.apply(record)
-    return Meter(question_about(records, **question), corrections)
+def measure(events, is_archived=False, **question):
+    """The report, which must be the same however the index is fed, and agree with the ledger."""
+    records, views = logged(events), []
+    for step in (len(records), 1 + len(records) % 3):
+        with closing(Tables(None)) as tables:
+            for start in range(0, len(records), step):
+                tables.apply(records[start : start + step], start + step, b"")
+            views.append(sum_usage(tables.select, question_about(records, **question)))
+            whole = sum_usage(tables.select, question_about(records, until=99, by=("queue",)))
+    assert views[0] == views[1]
+    if not is_archived:
+        reported = {row.queue: row.cpu_hours for row in whole.items if row.queue and row.cpu_hours}
+        assert booked(records, MIDNIGHT + 99 * HOUR) == pytest.approx(reported, abs=1e-6)
+    return views[0]
 
 
-def measure(events, **question):
-    """A scan's answer, which the index must give too, however it is fed."""
-    records = logged(events)
-    meter = meter_for(records, **question)
+def booked(records, now):
+    """CPU hours in the ledger, by each queue that has jobs of its own."""
+    state = Projection()
     for record in records:
-        meter.apply(record)
-    scanned = meter.finish()
-    with tempfile.TemporaryDirectory() as folder, closing(Tables(Path(folder, "index"))) as tables:
-        step = 1 + len(records) % 3
-        for start in range(0, len(records), step):
-            tables.apply(records[start : start + step], start + step, b"")
-        assert sum_usage(tables._db, question_about(records, **question)) == scanned
-    return scanned
+        state.apply(record)
+    used = {path: each.used(0, now).get("cpu", 0) for path, each in state.ledger.queues.items()}
+    for path in sorted(used):
+        if parent := path.rpartition(".")[0]:
+            used[parent] -= used[path]
+    return {path: units / 3.6e12 for path, units in used.items() if units}
 
 
 def in_every_order(before, facts, **question):
@@ -184,7 +189,7 @@ def test_archived_work_is_counted_and_still_corrected():
         reported(3, "b", "n1", "j", cpu=10),
     ]
     corrected = [UsageRow(2 * 1 + 4 * 3 + 10 * 2, 0, 0, "default", "admin", "j")]
-    assert in_every_order(done, facts).items == corrected
+    assert in_every_order(done, facts, is_archived=True).items == corrected
     assert measure([*RUNNING, *facts, *done[len(RUNNING) :]]).items == corrected
 
 
@@ -195,11 +200,20 @@ def test_archived_work_leaves_memory():
         events += [submitted(start, job), placed(start, job, {f"a{n}": "n1"}, cpu=1)]
         events += [ended(start + 0.05, f"a{n}"), *archived(start + 0.1, job, f"a{n}")]
     records = logged(events)
-    meter = meter_for(records, by=("queue",))
+    state = Projection()
     for record in records:
-        meter.apply(record)
-        assert max(len(meter.open), len(meter.accounts)) <= 1
-    assert meter.finish().total.cpu_hours == 5
+        state.apply(record)
+        assert len(state.ledger.by_node.get("n1", ())) <= 1
+    assert measure(events).total.cpu_hours == 5
+
+
+def test_the_ledger_keeps_few_of_a_services_reports():
+    reports = [reported(1 + n / 100, "a", "n1", cpu=1 + n % 3) for n in range(2 * REPORTS_KEPT)]
+    measure(events := [*RUNNING, *reports, ended(7, "a")])
+    state = Projection()
+    for record in logged(events):
+        state.apply(record)
+    assert len(state.allocations["a"].stays) <= REPORTS_KEPT
 
 
 @pytest.mark.parametrize("seed", range(30))

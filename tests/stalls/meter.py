@@ -24,8 +24,8 @@ _MOST_TURNS = 20_000
 class Meter:
     """Counts calls, of Python and C functions alike, by the function that runs or makes them."""
 
-    def __init__(self):
-        self.calls = Counter()
+    def __init__(self, counts_cells=True):
+        self.calls, self._counts_cells = Counter(), counts_cells
 
     def __enter__(self):
         sys.setprofile(self._count)
@@ -39,7 +39,7 @@ class Meter:
             self.calls[frame.f_code] += 1
         elif kind == "c_call":
             owner = getattr(function, "__self__", None)
-            cells = owner.size if isinstance(owner, np.ndarray) else 0
+            cells = owner.size if self._counts_cells and isinstance(owner, np.ndarray) else 0
             self.calls[frame.f_code] += 1 + cells // _CELLS_PER_CALL
 
 

@@ -13,14 +13,13 @@ import msgspec
 import structlog
 
 from allotd.api.backend import Backend
-from allotd.api.queries.index.tables import TYPES, Tables, digest_of
+from allotd.api.queries.index.tables import Tables, digest_of, records_in
 from allotd.events.errors import StoreError
-from allotd.events.log.reading import decode_stored, line_at, pages
+from allotd.events.log.reading import line_at, pages
 
 T = TypeVar("T")
 
 INDEX_FILE = "index.sqlite"
-_WANTED = frozenset(kind.TYPE for kind in TYPES)
 _LAG_RECORDS = 1024
 _LOOK_SECONDS = 1
 _RETRY_SECONDS = 60
@@ -29,13 +28,6 @@ _REST_WHILE_BUSY = 20
 _BUSY_RECORDS_PER_SECOND = 500
 
 log = structlog.get_logger()
-
-
-class _Outline(msgspec.Struct, gc=False):
-    type: str
-
-
-_outline = msgspec.json.Decoder(_Outline).decode
 
 
 class Index:
@@ -169,8 +161,4 @@ def _inode(path: str) -> int | None:
 
 
 def _applying(page: list[bytes], seq: int) -> Callable[[Tables], None]:
-    def apply(tables: Tables) -> None:
-        records = decode_stored([line for line in page if _outline(line).type in _WANTED])
-        tables.apply(records, seq, page[-1])
-
-    return apply
+    return lambda tables: tables.apply(records_in(page), seq, page[-1])

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from allotd.events.commands import JobSubmitted
 from allotd.events.data import Data
 from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
-from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
+from allotd.events.facts import AllocationEnded, AllocationReported
+from allotd.events.log.reading import decode_stored
 from allotd.events.record import Record
 from allotd.projections.history import node_histories
-from allotd.projections.history.outages import Life, Outages
-from allotd.projections.history.stays import Stay, Timeline, allocations_in, microseconds
+from allotd.projections.state.outages import Life, Outages
+from allotd.projections.state.stays import Stay, Timeline, allocations_in, measured, microseconds
 
 TYPES: tuple[type[Data], ...] = (
     *(JobSubmitted, JobPlaced, JobArchived, AllocationReported, AllocationEnded, TokenIssued),
@@ -26,7 +27,7 @@ TYPES: tuple[type[Data], ...] = (
 )
 
 # Raise it with any change to the tables or to what goes into them. The index is then rebuilt.
-_VERSION = 4
+_VERSION = 5
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -64,11 +65,24 @@ _PAIRS = """(SELECT json_extract(value, '$[0]') AS id, json_extract(value, '$[1]
     FROM json_each(?))"""
 _ALWAYS = -1
 
+_WANTED = frozenset(kind.TYPE for kind in TYPES)
+
+
+class _Outline(msgspec.Struct, gc=False):
+    type: str
+
+
+_outline = msgspec.json.Decoder(_Outline).decode
 _pack = msgspec.msgpack.Encoder().encode
 _unpack_timeline = msgspec.msgpack.Decoder(Timeline).decode
 _unpack_report = msgspec.msgpack.Decoder(Stay).decode
 _unpack_nodes = msgspec.msgpack.Decoder(dict[str, float]).decode
 _unpack_life = msgspec.msgpack.Decoder(Life).decode
+
+
+def records_in(lines: Iterable[bytes]) -> list[Record[Any]]:
+    """Those that the tables need. The others are passed over without being decoded."""
+    return decode_stored([line for line in lines if _outline(line).type in _WANTED])
 
 
 def digest_of(line: bytes) -> bytes:
@@ -90,9 +104,11 @@ def is_of_this_version(path: Path) -> bool:
 
 
 class Tables:
-    def __init__(self, path: Path) -> None:
-        path.touch(0o600)
-        self._db = sqlite3.connect(path, check_same_thread=False, cached_statements=16)
+    def __init__(self, path: Path | None) -> None:
+        """Without a path they are in a temporary file, which goes with the process."""
+        if path:
+            path.touch(0o600)
+        self._db = sqlite3.connect(path or "", check_same_thread=False, cached_statements=16)
         try:
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             if version not in (0, _VERSION):
@@ -118,9 +134,7 @@ class Tables:
         """In one transaction, which ends at the record with this `seq` and line."""
         with self._db:
             self._jobs(records)
-            for record in records:
-                if isinstance(record.data, Outages.TYPES):
-                    self._outage(record)
+            self._lives([record for record in records if isinstance(record.data, Outages.TYPES)])
             self._timelines(records)
             self._node_histories(records)
             self._db.execute("UPDATE position SET seq = ?, digest = ?", (seq, digest_of(line)))
@@ -153,26 +167,22 @@ class Tables:
             (_json(archived),),
         )
 
-    def _outage(self, record: Record[Any]) -> None:
-        """Cut short, or restore, the stays on the node that went on past the event."""
-        node, before = record.subject, self._outages.lives.get(record.subject, Life())
-        since, matters = record.time, True
-        if isinstance(record.data, NodeRegistered):
-            since = before.registered[0]
-            matters = bool(before.removals) or before.registered == Life().registered
-        self._outages.apply(record)
-        self._db.execute(
-            "REPLACE INTO lives VALUES (?, ?)", (node, _pack(self._outages.lives[node]))
-        )
-        select = "SELECT timeline, seq, time, following FROM stays WHERE node = ? AND following > ?"
+    def _lives(self, records: Sequence[Record[Any]]) -> None:
+        """Cut short, or restore, the stays on each node that went on past its events."""
+        since: dict[str, float] = {}
+        for record in records:
+            time = max(self._outages.apply(record), 0)
+            since[record.subject] = min(time, since.get(record.subject, 2**42))
+        self._insert("REPLACE INTO lives", [(id, _pack(self._outages.lives[id])) for id in since])
+        select = f"""SELECT node, timeline, seq, time, following FROM {_PAIRS}
+            CROSS JOIN stays INDEXED BY stays_by_node ON node = id AND following > since"""
+        stays = self.select(select, (_json(list(since.items())),))
         self._db.executemany(
             "UPDATE stays SET stop = ? WHERE timeline = ? AND start = ? AND seq = ?",
             [
                 (self._stop(node, time, seq, following), timeline, microseconds(time), seq)
-                for timeline, seq, time, following in self.select(select, (node, since))
-            ]
-            if matters
-            else [],
+                for node, timeline, seq, time, following in stays
+            ],
         )
 
     def _stop(self, node: str, time: float, seq: int, following: float) -> int:
@@ -230,7 +240,7 @@ class Tables:
                     *(id, stay.seq, stay.node, stay.rank[0], following, _start(stay)),
                     self._stop(stay.node, stay.rank[0], stay.seq, following),
                     *(timeline.job, *accounts.get(timeline.job, (None, None))),
-                    *(*stay.size, *timeline.idle(stay.size)),
+                    *(*measured(stay.size), *timeline.idle(measured(stay.size))),
                 )
                 for id, timeline in timelines.items()
                 for stay, following in timeline.stays()

@@ -1,6 +1,7 @@
 """Sums usage from the index's table of stays."""
 
-import sqlite3
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from allotd.projections.history.usage import Question, Sums, UsageView
 
@@ -17,10 +18,10 @@ GROUP BY 1, 2, 3, 4, 5, 6
 """
 
 
-def sum_usage(db: sqlite3.Connection, question: Question) -> UsageView:
+def sum_usage(select: Callable[[str, Any], Iterable[Any]], question: Question) -> UsageView:
     sums = Sums(question)
     sql = _SELECT.format(job="job" if "job" in question.by else "iif(job IS NULL, NULL, '')")
-    for row in db.execute(sql, {"since": sums.since, "until": sums.until}):
+    for row in select(sql, {"since": sums.since, "until": sums.until}):
         lasted = row[6] * 10**6 + row[7]
         sums.add(row[:3], [units * lasted for units in row[3:6]], map(int, row[8:]))
     return sums.view()

@@ -1,7 +1,7 @@
 """The child. It reads a question, and writes the answer.
 
 It is given the answer's media type. Given the index's path too, it sums from that.
-Otherwise the question is followed by the log, twice.
+Otherwise the question is followed by the log, from which it makes an index of its own.
 """
 
 import gc
@@ -10,37 +10,25 @@ import sqlite3
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 
 import msgspec
 
+from allotd.api.queries.index.tables import Tables, records_in
 from allotd.api.queries.index.usage import sum_usage
-from allotd.events.record import decode_record
-from allotd.projections.history.outages import Outages
-from allotd.projections.history.usage import Corrections, Meter, Question, UsageView
+from allotd.projections.history.usage import Question, UsageView
 from allotd.projections.views.usage import write_csv
 
-
-class _Outline(msgspec.Struct, gc=False):
-    """Enough of a record to pass over it, which is quicker than to decode it."""
-
-    type: str
-    archived: msgspec.Raw = msgspec.Raw()
+_PAGE_RECORDS = 10_000
 
 
 def answer(lines: Iterator[bytes]) -> UsageView:
     question = msgspec.json.decode(next(lines), type=Question)
-    outline = msgspec.json.Decoder(_Outline).decode
-    corrections, wanted = Corrections(), {kind.TYPE for kind in Outages.TYPES}
-    for line in islice(lines, question.seq):
-        if (seen := outline(line)).type in wanted or seen.archived:
-            corrections.apply(decode_record(line))
-    meter, wanted = Meter(question, corrections), {kind.TYPE for kind in Meter.TYPES}
-    for _ in range(question.seq):
-        if outline(line := next(lines)).type in wanted:
-            meter.apply(decode_record(line))
-    return meter.finish()
+    with closing(Tables(None)) as tables:
+        while left := question.seq - tables.seq:
+            page = [next(lines) for _ in range(min(left, _PAGE_RECORDS))]
+            tables.apply(records_in(page), tables.seq + len(page), page[-1])
+        return sum_usage(tables.select, question)
 
 
 def answer_from_index(path: str) -> UsageView:
@@ -50,7 +38,7 @@ def answer_from_index(path: str) -> UsageView:
         ((position,),) = db.execute("SELECT seq FROM position").fetchall()
         # It has its snapshot, so the index may move on.
         print(position, flush=True)
-        return sum_usage(db, msgspec.json.decode(next(sys.stdin.buffer), type=Question))
+        return sum_usage(db.execute, msgspec.json.decode(next(sys.stdin.buffer), type=Question))
 
 
 if __name__ == "__main__":

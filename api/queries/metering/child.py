@@ -79,8 +79,7 @@ async def _end(child: Process) -> None:
 
 
 async def _feed(pipe: asyncio.StreamWriter, store: Store, question: Question) -> None:
-    for _ in ("corrections", "meter"):
-        async with aclosing(pages(store, 0, question.seq)) as log:
-            async for page in log:
-                pipe.write(b"\n".join([*page, b""]))
-                await pipe.drain()
+    async with aclosing(pages(store, 0, question.seq)) as log:
+        async for page in log:
+            pipe.write(b"\n".join([*page, b""]))
+            await pipe.drain()

@@ -34,7 +34,7 @@ class Run(Struct):
     gpu_seconds: float | None = None
     peak_gpu_memory: int | None = None
     cpus: tuple[int, ...] = ()
-    """Those that it is pinned to."""
+    """The cores that the task is pinned to."""
 
 
 class Started(Struct):

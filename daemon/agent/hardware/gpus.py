@@ -38,7 +38,7 @@ class Device(NamedTuple):
     minor: int | None = None
     """Its file is /dev/nvidiaMINOR."""
     cpus: frozenset[int] = frozenset()
-    """Those of its NUMA node."""
+    """The cores of the GPU's NUMA node."""
 
 
 class Gpus:

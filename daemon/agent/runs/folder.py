@@ -81,12 +81,12 @@ class Plan(msgspec.Struct):
     """A folder to make for the task's own files, and to delete when it ends."""
     ca_file: str | None = None
     default_env: dict[str, str] = {}
-    """What all of those override."""
+    """The variables that the task gets unless its job, or a file of variables, sets them."""
     cpus: tuple[int, ...] = ()
     closed_gpus: tuple[int, ...] = ()
     """The minor numbers of the GPUs that it may not open."""
     spare_memory: int | None = None
-    """Its limit for now, if it names no `memory`."""
+    """The memory limit of a task that names no `memory`. It changes as others come and go."""
     paced: bool = False
     as_root: bool = False
 
@@ -126,7 +126,7 @@ def drop_inputs(folder: Path) -> None:
 
 
 def sync(path: Path) -> None:
-    """If it is gone, its agent has what it needs."""
+    """A folder that is gone needs no sync, as the agent has its result already."""
     for each in (path, path.parent):
         with suppress(OSError), ExitStack() as stack:
             stack.callback(os.close, descriptor := os.open(each, os.O_RDONLY))

@@ -129,7 +129,7 @@ class _Service:
         self._health_problem: str | None = None
         self._disk_problem: str | None = None
         self._spare_memory: int | None = None
-        """As it was last enforced."""
+        """The limit that was last set on the tasks that name no `memory`."""
         self._task_failed = asyncio.Event()
         self._cpus = discovery.find_cpus(settings.tasks.cgroup)
         self._agent = Agent(

@@ -42,7 +42,7 @@ def trim(homes: Sequence[Path], limit: int) -> None:
 
 
 def tails(homes: Mapping[str, Path]) -> list[Tail]:
-    """Of those allocations that wrote anything."""
+    """The end of the output of each of these allocations that wrote any."""
     found = []
     for id, home in homes.items():
         with suppress(OSError):

@@ -44,7 +44,7 @@ _LONGEST_KILL_PAUSE_SECONDS = 5
 
 
 class Tasks:
-    """What happens to them is passed to `tell`."""
+    """The node's running tasks. Each thing that happens to one is passed to `tell`."""
 
     def __init__(
         self,

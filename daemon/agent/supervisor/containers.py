@@ -168,7 +168,7 @@ def _is_passable(name: str, value: str) -> bool:
 
 
 def _ask(*command: str) -> bytes | None:
-    """None if it fails."""
+    """The engine's answer, or None if the command fails."""
     with suppress(OSError, subprocess.SubprocessError):
         done = subprocess.run(command, capture_output=True, check=True, timeout=_ENGINE_SECONDS)
         return done.stdout.strip()

@@ -203,7 +203,7 @@ class StepParent:
             processes.send(number, processes.below(os.getpid()), group)
 
     def _members(self) -> list[psutil.Process]:
-        """Those in its container."""
+        """The step's processes in the task's container."""
         if self._sandbox.plan.container is None:
             return []
         return processes.marked(folder.STEP_VARIABLE, self._mark)

@@ -44,7 +44,7 @@ class Supervisor:
     def __init__(
         self, sandbox: Sandbox, reporter: Reporter, stops: int, signals: int, held: ExitStack
     ) -> None:
-        """What it opens is closed with `held`."""
+        """The files that the supervisor opens here are closed with `held`."""
         self._sandbox, self._plan, self._held = sandbox, sandbox.plan, held
         self._reporter, self._stops, self._signals = reporter, stops, signals
         self._listener = held.enter_context(control.listen(sandbox.home, folder.SOCKET))

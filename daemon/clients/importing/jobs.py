@@ -8,13 +8,13 @@ from allotd.events.errors import NotFound
 from allotd.events.parser.entries import IN_SEQUENCE, Entry
 from allotd.events.quoting import quoted
 from allotd.events.times import describe_duration
-from allotd.projections.state.queues import Queue, longest_time_limit
+from allotd.projections.state.queues import Queue
 
 
 def objection(job: JobSubmitted, queues: dict[str, Queue]) -> str | None:
     if (queue := queues.get(job.queue)) is None:
         return f"there is no queue {quoted(job.queue)}; add it with `allotd config`"
-    if job.time_limit and job.time_limit > (longest := longest_time_limit(queue)):
+    if job.time_limit and job.time_limit > (longest := queue.longest_time_limit):
         most = describe_duration(longest)
         return f"`time_limit` is over the {most} that queue {queue.path} allows"
     return None

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from allotd.daemon.clients.kubernetes import objects, pods
 from allotd.daemon.clients.kubernetes.pods import GangKey, GangKind, Pod
 from allotd.events.facts import AllocationEnded
-from allotd.events.parser.dialects.kubernetes.objects import Metadata, Node
+from allotd.events.kubernetes.objects import Metadata, Node
 
 V = TypeVar("V")
 
@@ -160,7 +160,7 @@ def _path(about: Metadata) -> str:
 
 
 def _node(node: Node) -> Node:
-    """Without what changes at every heartbeat."""
+    """The node, without the fields that change at every heartbeat."""
     ready = tuple(replace(c, message="") for c in node.status.conditions or () if c.type == "Ready")
     about = Metadata(node.metadata.name, labels=node.metadata.labels)
     return Node(about, node.spec, replace(node.status, conditions=ready))

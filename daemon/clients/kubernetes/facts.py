@@ -9,12 +9,13 @@ from allotd.daemon.clients.kubernetes import mapping
 from allotd.daemon.clients.kubernetes.cluster import Cluster
 from allotd.daemon.clients.kubernetes.jobs import Jobs
 from allotd.daemon.clients.kubernetes.ledger import Ledger
-from allotd.daemon.clients.kubernetes.pods import DELETED, Pod
+from allotd.daemon.clients.kubernetes.pods import Pod
 from allotd.events.commands import NodeCordoned, NodeUncordoned
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid
 from allotd.events.facts import AllocationEnded, AllocationReported, AllocationStatus, NodeRemoved
-from allotd.events.parser.dialects.kubernetes.nodes import cordon_reason
+from allotd.events.kubernetes.nodes import cordon_reason
+from allotd.events.kubernetes.statuses import DELETED
 from allotd.events.pods import IN_KUBERNETES, PodReport, allocation_id
 from allotd.projections.views.bridges import BridgedPod, node_digest, pod_digest
 

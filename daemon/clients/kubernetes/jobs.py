@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from allotd.daemon.clients.kubernetes.cluster import Cluster
 from allotd.daemon.clients.kubernetes.mapping import task_of
 from allotd.daemon.clients.kubernetes.pods import GangKey, Pod
-from allotd.daemon.clients.kubernetes.selectors import CannotPlace
 from allotd.events import codec, limits
 from allotd.events.affinity import Neighbours
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.errors import Invalid
+from allotd.events.kubernetes.selectors import CannotPlace
 from allotd.events.parser.entries import digest
 from allotd.events.pods import NAMESPACE_PREFIX, Pods
 

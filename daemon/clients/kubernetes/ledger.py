@@ -16,7 +16,7 @@ class Ledger:
         self.nodes: dict[str, BridgedNode] = {}
         self.jobs: dict[str, WaitingPods] = {}
         self.job_of: dict[str, WaitingPods] = {}
-        """By the uid of each pod that waits."""
+        """The job of each waiting pod, by the pod's uid."""
         self.allocations: dict[str, BridgedPod] = {}
         self.by_uid: dict[str, tuple[BridgedPod, ...]] = {}
         self.by_job: dict[str, set[str]] = {}

@@ -6,9 +6,14 @@ from msgspec.structs import replace
 
 from allotd.daemon.clients.kubernetes import volumes
 from allotd.daemon.clients.kubernetes.cluster import Cluster
-from allotd.daemon.clients.kubernetes.objects import PodTerm
 from allotd.daemon.clients.kubernetes.pods import Pod
-from allotd.daemon.clients.kubernetes.selectors import (
+from allotd.events import limits
+from allotd.events.affinity import Neighbours, Requirement, Spread, Terms
+from allotd.events.commands import Task
+from allotd.events.facts import NodeRegistered
+from allotd.events.kubernetes.nodes import registration
+from allotd.events.kubernetes.objects import Node, PodTerm
+from allotd.events.kubernetes.selectors import (
     ANY_NODE,
     CannotPlace,
     both,
@@ -17,13 +22,7 @@ from allotd.daemon.clients.kubernetes.selectors import (
     requirements,
     tolerations,
 )
-from allotd.events import limits
-from allotd.events.affinity import Neighbours, Requirement, Spread, Terms
-from allotd.events.commands import Task
-from allotd.events.facts import NodeRegistered
-from allotd.events.parser.dialects.kubernetes.nodes import registration
-from allotd.events.parser.dialects.kubernetes.objects import Node
-from allotd.events.pods import CLUSTER_LABEL
+from allotd.events.pods import CLUSTER_LABEL, KUBERNETES_TAINT
 from allotd.events.quantities import Resources
 
 # No label of Kubernetes has a colon, so a pod can't forge these.
@@ -34,7 +33,7 @@ _NO_POD = (Requirement(_NAMESPACE, "absent"),)
 
 def node_of(cluster: Cluster, name: str, node: Node) -> NodeRegistered:
     """`name` is the cluster's."""
-    found = registration(node, effects=True)
+    found = registration(node)
     labels = {node_label(key): value for key, value in (node.metadata.labels or {}).items()}
     labels |= (found.labels or {}) | {CLUSTER_LABEL: name}
     capacity = found.capacity.numbers | volumes.attachable(cluster, node.metadata.name)
@@ -50,7 +49,10 @@ def resources_of(cluster: Cluster, pod: Pod) -> Resources:
 
 
 def looks_of(cluster: Cluster, pod: Pod) -> tuple[dict[str, str], tuple[Neighbours, ...]]:
-    """Its labels, and whom it keeps away. What only one pod may hold is a label that it shuns."""
+    """The pod's labels, and the rules that keep other pods away from it.
+
+    A host port or a single-pod claim becomes a label, with a rule against other pods that have it.
+    """
     labels = dict(pod.labels) | {_NAMESPACE: pod.namespace}
     if pod.status == "stopping":
         labels[_TERMINATING] = ""
@@ -82,7 +84,7 @@ def task_of(cluster: Cluster, pod: Pod) -> Task:
     labels, apart = looks_of(cluster, pod)
     return Task(
         resources_of(cluster, pod),
-        tolerations=tolerations(needs.tolerations),
+        tolerations=(KUBERNETES_TAINT, *tolerations(needs.tolerations)),
         affinity=() if affinity == ANY_NODE else affinity,
         labels=labels,
         near=tuple({Neighbours(match, node_label(term.topology_key)): None for term in terms}),

@@ -2,8 +2,15 @@
 
 from typing import Generic, TypeVar
 
-from allotd.events.parser.dialects.kubernetes import objects as imported
-from allotd.events.parser.dialects.kubernetes.objects import Object, PodStatus, Toleration
+from allotd.events.kubernetes import objects as imported
+from allotd.events.kubernetes.objects import (
+    Affinity,
+    LabelSelector,
+    NodeSelector,
+    Object,
+    PodStatus,
+    Toleration,
+)
 
 T = TypeVar("T")
 
@@ -34,50 +41,6 @@ class ListMetadata(Object, frozen=True, rename={"more": "continue", "version": "
 class Listing(Object, Generic[T], frozen=True):
     metadata: ListMetadata
     items: list[T] | None = None
-
-
-class Expression(Object, frozen=True):
-    key: str
-    operator: str
-    values: tuple[str, ...] = ()
-
-
-class NodeTerm(Object, frozen=True):
-    match_expressions: tuple[Expression, ...] = ()
-    match_fields: tuple[Expression, ...] = ()
-
-
-class NodeSelector(Object, frozen=True):
-    node_selector_terms: tuple[NodeTerm, ...] | None = None
-
-
-class LabelSelector(Object, frozen=True):
-    match_labels: dict[str, str] | None = None
-    match_expressions: tuple[Expression, ...] = ()
-
-
-class PodTerm(Object, frozen=True):
-    topology_key: str
-    label_selector: LabelSelector | None = None
-    namespaces: tuple[str, ...] = ()
-    namespace_selector: LabelSelector | None = None
-
-
-_REQUIRED = {"required": "requiredDuringSchedulingIgnoredDuringExecution"}
-
-
-class NodeAffinity(Object, frozen=True, rename=_REQUIRED):
-    required: NodeSelector | None = None
-
-
-class PodAffinity(Object, frozen=True, rename=_REQUIRED):
-    required: tuple[PodTerm, ...] = ()
-
-
-class Affinity(Object, frozen=True):
-    node_affinity: NodeAffinity = NodeAffinity()
-    pod_affinity: PodAffinity = PodAffinity()
-    pod_anti_affinity: PodAffinity = PodAffinity()
 
 
 class SpreadConstraint(Object, frozen=True):

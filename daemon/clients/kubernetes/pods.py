@@ -8,19 +8,18 @@ import msgspec
 from msgspec import Struct
 
 from allotd.daemon.clients.kubernetes import objects
-from allotd.daemon.clients.kubernetes.objects import Affinity, Port, SpreadConstraint
+from allotd.daemon.clients.kubernetes.objects import Port, SpreadConstraint
 from allotd.events.errors import Invalid
 from allotd.events.facts import AllocationEnded
+from allotd.events.kubernetes.objects import Affinity, Toleration
+from allotd.events.kubernetes.resources import pod_requests
+from allotd.events.kubernetes.statuses import DELETED, STATIC, end_of
 from allotd.events.parser.dialects.kubernetes.labels import labelled_queue
-from allotd.events.parser.dialects.kubernetes.mirror import STATIC, end_of
-from allotd.events.parser.dialects.kubernetes.objects import Toleration
-from allotd.events.parser.dialects.kubernetes.resources import pod_requests
 from allotd.events.quantities import NOTHING, Resources
 
 Labels = tuple[tuple[str, str], ...]
 GangKind = Literal["allotd", "volcano", "coscheduling"]
 
-DELETED = AllocationEnded("stopped", message="the pod was deleted")
 _GANG_KEYS: dict[str, GangKind] = {
     "allotd/gang": "allotd",
     "scheduling.k8s.io/group-name": "volcano",

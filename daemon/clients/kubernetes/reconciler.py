@@ -34,7 +34,7 @@ _PER_PASS = 1000
 class Plan:
     changes: list[Change] = field(default_factory=list)
     binds: dict[str, Targets] = field(default_factory=dict)
-    """By job."""
+    """The pods to bind and their nodes, by job."""
     evictions: dict[str, Targets] = field(default_factory=dict)
     """By the job that they make room for, or else by their own."""
 

@@ -8,9 +8,9 @@ from allotd.daemon.clients.kubernetes.facts import Change
 from allotd.daemon.clients.kubernetes.jobs import Jobs, Lack
 from allotd.daemon.clients.kubernetes.ledger import Ledger
 from allotd.daemon.clients.kubernetes.pods import GangKey, Pod
-from allotd.daemon.clients.kubernetes.selectors import CannotPlace
 from allotd.events.commands import JobSubmitted, JobWithdrawn, Task
 from allotd.events.envelope import Event
+from allotd.events.kubernetes.selectors import CannotPlace
 
 
 class Submitter:

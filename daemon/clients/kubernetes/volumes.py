@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from allotd.daemon.clients.kubernetes.cluster import Cluster
 from allotd.daemon.clients.kubernetes.objects import PersistentVolume
 from allotd.daemon.clients.kubernetes.pods import Pod
-from allotd.daemon.clients.kubernetes.selectors import ANY_NODE, CannotPlace, both, node_terms
 from allotd.events.affinity import Requirement, Terms
+from allotd.events.kubernetes.selectors import ANY_NODE, CannotPlace, both, node_terms
 
 _UNLIMITED = 1_000_000
 _ZONE_LABELS = {
@@ -48,7 +48,7 @@ def reachable_from(cluster: Cluster, pod: Pod) -> Terms:
 
 
 def sole_claims(cluster: Cluster, pod: Pod) -> Iterator[str]:
-    """Those that only one pod may use."""
+    """The pod's claims that only one pod may use."""
     for name, _ in pod.claims:
         claim = cluster.claims.items.get(f"{pod.namespace}/{name}")
         if claim and "ReadWriteOncePod" in claim.spec.access_modes:

@@ -18,7 +18,7 @@ from allotd.events.errors import Invalid
 Json = dict[str, Any]
 """An event's data, as it is built."""
 Event = tuple[str, str, Json]
-"""Its type, subject and data."""
+"""An event's type, subject and data."""
 
 _PATIENCE_SECONDS = 15
 _ANSWER_SECONDS = 60
@@ -65,7 +65,7 @@ class Daemon:
         return self._items("queues")
 
     def job(self, id: str) -> answers.Job:
-        """It has no `details`."""
+        """The answer has no `details`."""
         return cast(answers.Job, self._get("jobs", id))
 
     def allocation(self, id: str) -> answers.Allocation:
@@ -78,7 +78,7 @@ class Daemon:
         return list(self._get("summary", "node-types", labels=labels, ids=ids))
 
     def config(self) -> answers.QueueConfig:
-        """Its `queues` are those at the top."""
+        """The config's `queues` are the top-level ones."""
         return {"queues": self._get("config").get("queues", [])}
 
     def post(self, events: list[Event]) -> list[answers.Result]:

@@ -1,5 +1,7 @@
 """`allocate`: place admitted work in order, pass over what does not fit, and reserve for it."""
 
+from typing import Any
+
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.placement.order import in_order
@@ -10,6 +12,7 @@ def run(cycle: Cycle) -> None:
     backlog = cycle.backlog
     blocked, over_quota = cycle.verdicts.blocked, cycle.verdicts.over_quota
     wanted = cycle.waiting() & ~blocked & ~over_quota
+    wanted[: len(cycle.unhindered)] |= cycle.unhindered
     reservations = Reservations(cycle)
     reservations.make_next(untried=wanted)
     if cycle.halted:
@@ -19,9 +22,11 @@ def run(cycle: Cycle) -> None:
         request = cycle.request(eq_class)
         found = placing.find_bindings(cycle, request, placing.usable_reservations(cycle, request))
         if isinstance(found, list):
+            cycle.admit(request.job)
             placing.place_head(cycle, eq_class, request, found)
         elif request.unfinished:
             wanted[eq_class.index] = False
+            _turn_back(cycle, [eq_class.index])
         else:
             alone = found or request.kept_out
             stuck = (
@@ -29,6 +34,7 @@ def run(cycle: Cycle) -> None:
             )
             (over_quota if found else blocked)[stuck] = True
             wanted[stuck] = False
+            _turn_back(cycle, stuck)
             cycle.verdicts.tried_reserved_room[eq_class.index] = found is None
             if reservations.is_overdue(eq_class):
                 reservations.make_next(untried=wanted)
@@ -37,3 +43,10 @@ def run(cycle: Cycle) -> None:
             return
     reservations.make_next(untried=wanted)
     reservations.revise()
+
+
+def _turn_back(cycle: Cycle, classes: Any) -> None:
+    """Those that are not admitted go to the gate in the next cycle."""
+    if not cycle.backlog.facts.admitted[classes].all():
+        cycle.verdicts.turned_back[classes] = True
+        cycle.wake(cycle.now)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
+from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import headroom, placing
 from allotd.events.decisions import JobReleased, JobReserved
@@ -14,11 +15,13 @@ _CLASSES_EXAMINED_AT_ONCE = 200
 
 
 class Enqueuer:
-    def __init__(self, cycle: Cycle) -> None:
+    def __init__(self, cycle: Cycle, among: ClassMask) -> None:
         _discount_unschedulable(cycle)
         self._cycle, self.gate = cycle, Gate(cycle.state, cycle.queues)
         self._release_unschedulable()
-        pending = headroom.under_scoped_quotas(cycle, self.gate, cycle.waiting(admitted=False))
+        pending = headroom.under_scoped_quotas(
+            cycle, self.gate, among & cycle.waiting(admitted=False)
+        )
         overdue = pending & cycle.waiting(admitted=False, for_at_least=cycle.config.reserve_after)
         under_max, under_cluster = headroom.under_maxima(cycle, self.gate, pending)
         unreserved = cycle.backlog.by_queue(lambda path: path not in self.gate.reserved_for) > 0
@@ -28,7 +31,7 @@ class Enqueuer:
         self.wanted = sure | under_max & ~cycle.verdicts.blocked
         self._ordinary = placing.ordinary(cycle)
         self._has_tried_room = False
-        self._has_admitted = False
+        self._has_admitted = bool(cycle.unhindered.any())
         """The jobs just admitted may take the free room, so the next cycle looks at what is left.
         """
 

@@ -45,7 +45,7 @@ class ClassKey(NamedTuple):
 @dataclass
 class ClassFacts(Columns):
     waiting: ClassMask = column(np.bool_)
-    """It has members."""
+    """The class has jobs in it."""
     admitted: ClassMask = column(np.bool_)
     has_reserved_room: ClassMask = column(np.bool_)
     exclusive: ClassMask = column(np.bool_)
@@ -54,6 +54,7 @@ class ClassFacts(Columns):
     priority: Ints = column(np.int64)
     eviction_priority: Ints = column(np.int64)
     of_pods: ClassMask = column(np.bool_)
+    preemptible: ClassMask = column(np.bool_)
     time_limit: Floats = column(np.float64)
     may_evict_from: Floats = column(np.float64)
     family: NDArray[np.int32] = column(np.int32)
@@ -141,6 +142,8 @@ class Backlog:
 
     def refresh(self, job: Job, now: float, *, admitted: bool = False) -> None:
         """Put the job in the classes where it now belongs."""
+        if not job.waiting and job.id not in self._entries:
+            return
         groups = requests_of(job)
         if groups and job.not_before > now:
             self.backoffs.set(job.id, job.not_before)
@@ -249,6 +252,7 @@ class Backlog:
         facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
         facts.eviction_priority[index] = job.priorities.in_evictions
         facts.of_pods[index] = job.spec.pods is not None
+        facts.preemptible[index] = job.spec.preemptible
         facts.family[index] = self._family(job, group)
         groups = job.groups.values() if group is None else [job.groups[group]]
         facts.exclusive[index] = any(each.task.exclusive for each in groups)

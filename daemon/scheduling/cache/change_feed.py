@@ -45,7 +45,10 @@ class ChangeFeed:
         job = self._state.jobs.get(id)
         if job is None:
             return 1
-        return sum(_WORK_PER_GROUP + len(task.resources) // 4 for task in job.spec.tasks)
+        work = 0
+        for task in job.spec.tasks:
+            work += _WORK_PER_GROUP + len(task.resources.units) // 4
+        return work
 
     def _attempts(self, id: str) -> int:
         return 1 + len(self._state.attempts.get(id, ()))

@@ -51,8 +51,8 @@ class Invalidator:
         state, caches, backlog = self._state, self._caches, self._backlog
         ids = changes.jobs | dict.fromkeys(backlog.backoffs.expired(now))
         jobs = [state.jobs[id] for id in ids if id in state.jobs]
-        # A daemon that only records what others place never needs the table.
-        if state.jobs:
+        # The table waits while there is nothing to place, and only foreign work changes.
+        if jobs or backlog or state.reserving:
             self._sync_table()
         backlog.tidy()
         for id in ids if len(jobs) < len(ids) else ():
@@ -62,7 +62,8 @@ class Invalidator:
             del caches.searched[key]
         for job in jobs:
             backlog.refresh(job, now)
-            self._job_changed(job)
+            if job.total > 1:
+                self._job_changed(job)
         self._changed_reservers |= ids.keys() & state.reserving.keys()
         caches.running.note_changes(changes.allocations)
         updated = changes.updated | caches.running.follow_sparing(jobs, now)
@@ -131,7 +132,7 @@ class Invalidator:
         self._grown.update(grown)
 
     def _job_changed(self, job: Job) -> None:
-        for eq_class in self._backlog.classes_of(job.id) if job.total > 1 else ():
+        for eq_class in self._backlog.classes_of(job.id):
             # Such a class holds only this job, whose other tasks may have moved.
             if depends_on_peers(*eq_class.head()):
                 self._verdicts.clear(eq_class.index)

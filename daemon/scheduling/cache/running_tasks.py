@@ -25,7 +25,7 @@ class TaskFacts(Columns):
     row: NDArray[np.int32] = column(np.int32)
     queue: NDArray[np.int32] = column(np.int32)
     priority: Ints = column(np.int64)
-    """As it counts in evictions."""
+    """The job's priority, as it counts in evictions."""
     is_pod: TaskMask = column(np.bool_)
     job: Ints = column(np.int64)
     """Its job's `seq`."""

@@ -26,8 +26,17 @@ class JobReconciler:
         due = self._timers.due(cycle, changes)
         for id in changes.jobs | dict.fromkeys(due):
             job = cycle.state.jobs.get(id)
-            if job and not job.outcome:
+            if job and not job.outcome and (id in due or not _is_uneventful(job)):
                 _reconcile(cycle, job, due.get(id, []))
+
+
+def _is_uneventful(job: Job) -> bool:
+    """Whether its only task waits for its first attempt, or has that one under way."""
+    counts, group = job.counts, job.group(None)
+    under_way = counts["starting"] + counts["running"]
+    if job.total > 1 or not under_way == sum(counts.values()) <= 1:
+        return False
+    return not (job.reserved or job.failed_dependency or job.spec.pods or group.cancelled.bits)
 
 
 def _reconcile(cycle: Cycle, job: Job, due: list[Allocation]) -> None:

@@ -40,7 +40,7 @@ def overran(cycle: Cycle, job: Job, due: list[Allocation]) -> Iterator[Allocatio
 
 
 def decide_for_tasks(cycle: Cycle, job: Job, due: list[Allocation]) -> None:
-    """For a job that goes on."""
+    """Decide on each due task of a job that does not end with it."""
     over = {each.id for each in overran(cycle, job, due)}
     for allocation in due:
         if allocation.id in over:

@@ -16,7 +16,7 @@ Posted = tuple[str, Event]
 """An event, with who posts it."""
 
 SILENT_NODE = "l4-31"
-"""It promises heartbeats, and sends none."""
+"""This node promises heartbeats, and sends none."""
 
 _POOLS: dict[str, tuple[int, dict[str, Any]]] = {
     "h100": (32, {"gpu": 8, "cpu": 128, "memory": "1Ti"}),

@@ -51,7 +51,7 @@ class Lease:
     ) -> None:
         self.seconds = seconds
         self.epoch = -1
-        """That of this daemon's last term."""
+        """The epoch of this daemon's last term as the leader."""
         self._store = store
         self._url = url
         self._changed = changed

@@ -80,7 +80,7 @@ class _Postgres:
 async def open_database(
     beside: Store | Path, *, read_only: bool = False
 ) -> AsyncIterator[Database]:
-    """That of a store, or of a data folder's log."""
+    """The database beside a store, or beside a data folder's log."""
     if not isinstance(beside, SqliteStore | Path):
         yield _Postgres(cast("PostgresStore", beside))
         return

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from allotd.events.config import ActionName, Config, PolicyName
 from allotd.events.data import Strict
-from allotd.events.parser.dialects.kubernetes.resources import RESOURCE_NAMES
+from allotd.events.kubernetes.resources import RESOURCE_NAMES
 from allotd.events.parser.dialects.settings import (
     checked_config,
     name_the_rest,

@@ -39,7 +39,7 @@ async def test_a_job_that_fits_starts_and_is_admitted_once_under_any_actions(clu
 async def test_the_cluster_limit_does_not_stop_a_job_that_can_be_placed_now(cluster):
     await cluster.step(node("n1", cpu=10), job("running", {"cpu": 8}))
     await cluster.step(job("four", {"cpu": 4}), job("two", {"cpu": 2}))
-    assert [await status(cluster, name) for name in ("four", "two")] == ["admitted", "scheduled"]
+    assert [await status(cluster, name) for name in ("four", "two")] == ["pending", "scheduled"]
 
 
 async def test_the_cluster_limit_gives_way_after_reserve_after(cluster):

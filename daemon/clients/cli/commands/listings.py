@@ -253,7 +253,7 @@ def _node_fields(node: NodeView) -> dict[str, object]:
 
 
 def _print_fields(fields: Mapping[str, object]) -> None:
-    """Those that are empty are left out."""
+    """Fields that are empty are left out."""
     for name, value in fields.items():
         if value:
             shown = local_time(value) if isinstance(value, datetime) else value

@@ -39,7 +39,7 @@ def used_cpus(node: Node) -> int:
 
 
 def load_of(node: Node) -> str:
-    """As if it took work."""
+    """The node's state by its load alone, as if it were in service."""
     if not any(used(node).values()):
         return "idle"
     return "allocated" if used_cpus(node) == cpus_of(node) else "mixed"

@@ -40,7 +40,7 @@ def outside_any_job(variables: Mapping[str, str]) -> dict[str, str]:
 
 
 def per_node(counts: Iterable[int]) -> str:
-    """As `4(x2),3`."""
+    """Counts by node, in Slurm's short form: `4(x2),3`."""
     runs = ((count, len(list(alike))) for count, alike in groupby(counts))
     return ",".join(f"{count}(x{times})" if times > 1 else str(count) for count, times in runs)
 

@@ -23,7 +23,7 @@ class Scores(NamedTuple):
     step: Effect
     added: Floats
     versions: Ints
-    """Of each node, when it was scored."""
+    """The version that each node had when it was scored."""
 
 
 class Lookahead:

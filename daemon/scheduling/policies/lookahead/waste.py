@@ -30,7 +30,7 @@ class Effect(NamedTuple):
     on_whole: Floats
     """The same for devices that are not, by how many of them the node has."""
     uses: Floats
-    """Of each other resource, in GPUs' worth."""
+    """How much the task uses of each other resource, in GPUs' worth."""
 
 
 class Waste:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.data import Count
 from allotd.events.envelope import Event
+from allotd.events.kubernetes.nodes import GPU_PRODUCT_LABEL
+from allotd.events.kubernetes.objects import Condition, Metadata, Object, Template
+from allotd.events.kubernetes.resources import pod_requests
+from allotd.events.kubernetes.selectors import tolerations
 from allotd.events.parser.dialects.kubernetes.labels import KUEUE_QUEUE, queue_of, scheduling_labels
-from allotd.events.parser.dialects.kubernetes.nodes import GPU_PRODUCT_LABEL
-from allotd.events.parser.dialects.kubernetes.objects import Condition, Metadata, Object, Template
-from allotd.events.parser.dialects.kubernetes.resources import pod_requests
 from allotd.events.parser.dialects.kubernetes.variables import Environment
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
@@ -123,13 +124,8 @@ def task_of(template: Template, document: Document, reading: Reading, *path: str
     for variable in main.env:
         if variable.value_from:
             warn(f"`valueFrom` has no counterpart, so {variable.name} is not set or expanded")
-    tolerations = []
-    for toleration in spec.tolerations:
-        if not toleration.key or toleration.operator not in ("Equal", "Exists"):
-            warn("a toleration without a key, or that compares numbers, has no counterpart")
-        else:
-            value = f"={toleration.value}" if toleration.value else ""
-            tolerations.append(toleration.key + value)
+    if any(each.operator not in ("Equal", "Exists", "") for each in spec.tolerations):
+        warn("a toleration that compares numbers has no counterpart")
     selector: dict[str, str | tuple[str, ...]] = {
         GPU_MODEL_LABEL if label == GPU_PRODUCT_LABEL else label: value
         for label, value in (spec.node_selector or {}).items()
@@ -148,5 +144,5 @@ def task_of(template: Template, document: Document, reading: Reading, *path: str
         env=env.values or None,
         workdir=main.working_dir,
         selector=selector or None,
-        tolerations=tuple(tolerations),
+        tolerations=tolerations(spec.tolerations),
     )

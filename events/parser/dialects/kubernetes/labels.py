@@ -20,7 +20,7 @@ _QUEUES = (
     "runai/queue",
     *_YUNIKORN_QUEUES,
 )
-"""In order of precedence."""
+"""The labels that name a queue, in order of precedence."""
 _DOMAINS = (
     *("allotd", "kueue.x-k8s.io", "volcano.sh", "yunikorn.apache.org", "koordinator.sh"),
     *("scheduling.k8s.io", "scheduling.x-k8s.io", "scheduling.sigs.k8s.io", "kai.scheduler"),

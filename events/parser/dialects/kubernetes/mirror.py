@@ -6,19 +6,17 @@ from allotd.events.commands import NodeCordoned
 from allotd.events.data import Data
 from allotd.events.envelope import Event
 from allotd.events.facts import (
-    AllocationEnded,
     AllocationReported,
     AllocationStatus,
     NodeRemoved,
 )
-from allotd.events.parser.dialects.kubernetes.nodes import cordon_reason, registration
-from allotd.events.parser.dialects.kubernetes.objects import Metadata, Node, Pod, PodStatus
-from allotd.events.parser.dialects.kubernetes.resources import pod_requests
+from allotd.events.kubernetes.nodes import cordon_reason, registration
+from allotd.events.kubernetes.objects import Metadata, Node, Pod
+from allotd.events.kubernetes.resources import pod_requests
+from allotd.events.kubernetes.statuses import DELETED, STATIC, end_of
 from allotd.events.parser.entries import Entry, Reading, digest
 from allotd.events.parser.text.documents import Document
 from allotd.events.pods import allocation_id
-
-STATIC = "kubernetes.io/config.mirror"
 
 
 class Mirror:
@@ -47,7 +45,7 @@ class Mirror:
         if pod.status.phase in ("Succeeded", "Failed"):
             data.append(end_of(pod.status))
         elif change == "DELETED" or pod.metadata.is_deleted:
-            data.append(AllocationEnded("stopped", message="the pod was deleted"))
+            data.append(DELETED)
         elif pod.metadata.deletion_timestamp:
             data.append(AllocationStatus("stopping"))
         id = allocation_id(pod.metadata.namespace, pod.metadata.name, pod.metadata.uid)
@@ -92,12 +90,3 @@ class Mirror:
                 return
         events = [Event(subject, each) for each in data]
         yield Entry(events, document.file, document.line, version or None)
-
-
-def end_of(status: PodStatus) -> AllocationEnded:
-    if status.phase == "Succeeded":
-        return AllocationEnded("succeeded", exit_code=0)
-    ends = (container.state.terminated for container in status.containers)
-    cause = next((end for end in ends if end and end.exit_code), None)
-    message = status.reason or (cause and cause.reason) or None
-    return AllocationEnded("failed", cause.exit_code if cause else None, message)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from allotd.events import limits
 from allotd.events.errors import Invalid
-from allotd.events.parser.dialects.kubernetes.objects import Variable
+from allotd.events.kubernetes.objects import Variable
 
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]*)\)")
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
 from allotd.events.data import Count
 from allotd.events.envelope import Event
+from allotd.events.kubernetes.objects import Metadata, Object, Template
 from allotd.events.parser.dialects.kubernetes.jobs import job_id, task_of
 from allotd.events.parser.dialects.kubernetes.labels import queue_of, scheduling_labels
-from allotd.events.parser.dialects.kubernetes.objects import Metadata, Object, Template
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.documents import Document, Path

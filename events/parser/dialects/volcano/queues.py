@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import msgspec
 
 from allotd.events.data import Strict
+from allotd.events.kubernetes.objects import Metadata, Object, Quantities
+from allotd.events.kubernetes.resources import resources_of
 from allotd.events.parser.dialects.kubernetes.labels import name_the_labels, scheduling_labels
-from allotd.events.parser.dialects.kubernetes.objects import Metadata, Object, Quantities
-from allotd.events.parser.dialects.kubernetes.resources import resources_of
 from allotd.events.parser.dialects.settings import (
     checked_config,
     name_the_rest,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from allotd.events.config import ActionName
 from allotd.events.data import Strict
 from allotd.events.decisions import EvictionRule
-from allotd.events.parser.dialects.kubernetes.objects import Object
+from allotd.events.kubernetes.objects import Object
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.documents import Document

@@ -137,6 +137,50 @@ class Toleration(Object, frozen=True):
     effect: str = ""
 
 
+class Expression(Object, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+
+class NodeTerm(Object, frozen=True):
+    match_expressions: tuple[Expression, ...] = ()
+    match_fields: tuple[Expression, ...] = ()
+
+
+class NodeSelector(Object, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+class LabelSelector(Object, frozen=True):
+    match_labels: dict[str, str] | None = None
+    match_expressions: tuple[Expression, ...] = ()
+
+
+class PodTerm(Object, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+_REQUIRED = {"required": "requiredDuringSchedulingIgnoredDuringExecution"}
+
+
+class NodeAffinity(Object, frozen=True, rename=_REQUIRED):
+    required: NodeSelector | None = None
+
+
+class PodAffinity(Object, frozen=True, rename=_REQUIRED):
+    required: tuple[PodTerm, ...] = ()
+
+
+class Affinity(Object, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
 class TemplateSpec(PodSpec, frozen=True):
     containers: tuple[Program, ...]
     node_selector: dict[str, str] | None = None

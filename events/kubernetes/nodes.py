@@ -1,8 +1,8 @@
 """A Kubernetes node as allotd's."""
 
 from allotd.events.facts import NodeRegistered
-from allotd.events.parser.dialects.kubernetes.objects import Node
-from allotd.events.parser.dialects.kubernetes.resources import resources_of
+from allotd.events.kubernetes.objects import Node
+from allotd.events.kubernetes.resources import resources_of
 from allotd.events.pods import IN_KUBERNETES, KUBERNETES_TAINT
 from allotd.events.quantities import parse_quantity
 from allotd.events.selectors import GPU_MODEL_LABEL
@@ -10,8 +10,8 @@ from allotd.events.selectors import GPU_MODEL_LABEL
 GPU_PRODUCT_LABEL = "nvidia.com/gpu.product"
 
 
-def registration(node: Node, *, effects: bool = False) -> NodeRegistered:
-    """With `effects`, a `NoExecute` taint says so, as pods' tolerations tell them apart."""
+def registration(node: Node) -> NodeRegistered:
+    """A `NoExecute` taint says so, as pods' tolerations tell them apart."""
     amounts = dict(node.status.allocatable or node.status.capacity or {})
     pods = int(parse_quantity(amounts.pop("pods"))) if "pods" in amounts else None
     labels = dict(node.metadata.labels or {})
@@ -20,7 +20,7 @@ def registration(node: Node, *, effects: bool = False) -> NodeRegistered:
     taints = (
         taint.key
         + (f"={taint.value}" if taint.value else "")
-        + (":NoExecute" if effects and taint.effect == "NoExecute" else "")
+        + (":NoExecute" if taint.effect == "NoExecute" else "")
         for taint in node.spec.taints or ()
         if taint.effect != "PreferNoSchedule"
     )

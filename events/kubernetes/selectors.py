@@ -1,13 +1,11 @@
 """Kubernetes' selectors and tolerations as allotd's, with the same meaning."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from allotd.daemon.clients.kubernetes.objects import Expression, LabelSelector, NodeSelector
 from allotd.events.affinity import Requirement, Terms
 from allotd.events.errors import Invalid
-from allotd.events.parser.dialects.kubernetes.objects import Toleration
-from allotd.events.pods import CLUSTER_LABEL, KUBERNETES_TAINT
+from allotd.events.kubernetes.objects import Expression, LabelSelector, NodeSelector, Toleration
+from allotd.events.pods import CLUSTER_LABEL
 from allotd.events.selectors import GPU_MODEL_LABEL
 
 ANY_NODE: Terms = ((),)
@@ -63,14 +61,13 @@ def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:
 
 
 def tolerations(given: tuple[Toleration, ...]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys((KUBERNETES_TAINT, *_tolerations(given))))
-
-
-def _tolerations(given: tuple[Toleration, ...]) -> Iterator[str]:
+    """One that compares numbers is left out, and so is one for a taint that keeps nothing out."""
+    names = []
     for each in given:
         if each.operator in ("Exists", "Equal", "") and each.effect != "PreferNoSchedule":
             name = each.key or "*" if each.operator == "Exists" else f"{each.key}={each.value}"
-            yield f"{name}:{each.effect}" if each.effect else name
+            names.append(f"{name}:{each.effect}" if each.effect else name)
+    return tuple(dict.fromkeys(names))
 
 
 def _requirement(label: str | None, expression: Expression) -> Requirement:

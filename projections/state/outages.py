@@ -2,20 +2,13 @@
 
 import math
 from bisect import bisect_left, insort
-from typing import Any
 
 from msgspec import Struct
 
 from allotd.events.decisions import NodeLost
 from allotd.events.facts import NodeRegistered, NodeRemoved
 from allotd.events.record import Record
-
-Rank = tuple[float, str, str]
-
-
-def rank(record: Record[Any]) -> Rank:
-    """The order of `Record.newer_than`, as a key."""
-    return record.time, record.source, record.id
+from allotd.projections.state.stays import Rank, Stay, rank
 
 
 class Life(Struct, gc=False):
@@ -31,15 +24,24 @@ class Outages:
     def __init__(self) -> None:
         self.lives: dict[str, Life] = {}
 
-    def apply(self, record: Record[NodeRegistered | NodeRemoved | NodeLost]) -> None:
-        life = self.lives.setdefault(record.subject, Life())
+    def apply(self, record: Record[NodeRegistered | NodeRemoved | NodeLost]) -> float:
+        """Returns the time from which it can change the stays on its node."""
+        life = self.lives.get(record.subject) or self.lives.setdefault(record.subject, Life())
         if isinstance(record.data, NodeRegistered):
-            life.registered = max(life.registered, rank(record))
-        elif isinstance(record.data, NodeRemoved):
+            former, life.registered = life.registered, max(life.registered, rank(record))
+            if former[0] == -math.inf:
+                return -math.inf
+            return next((removal[0] for removal in life.removals if removal > former), math.inf)
+        if isinstance(record.data, NodeRemoved):
             insort(life.removals, rank(record))
         else:
             life.loss_times.append(record.time)
             life.loss_seqs.append(record.seq)
+        return record.time
+
+    def cut(self, stay: Stay, following: float) -> float:
+        """When a stay ended: as the next one began, or at its node's outage."""
+        return min(following, self.holds_until(stay.node, stay.rank[0], stay.seq))
 
     def holds_until(self, node: str, time: float, seq: int) -> float:
         """When the node lost an allocation that this record put there. A fact that stays parked
@@ -48,6 +50,8 @@ class Outages:
         life = self.lives.get(node)
         if life is None or life.registered[0] == -math.inf:
             return time
+        if not (life.removals or life.loss_times):
+            return math.inf
         removal = bisect_left(life.removals, (time,))
         if removal and life.registered < life.removals[removal - 1]:
             return time

@@ -8,13 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from allotd.events.errors import Invalid
-from allotd.events.parser.dialects.kubernetes.objects import (
-    Container,
-    PodSpec,
-    PodStatus,
-    Quantities,
-    Requirements,
-)
+from allotd.events.kubernetes.objects import Container, PodSpec, PodStatus, Quantities, Requirements
 from allotd.events.quantities import Resources, parse_quantity
 
 RESOURCE_NAMES = {"nvidia.com/gpu": "gpu", "ephemeral-storage": "disk"}

@@ -10,10 +10,12 @@ from allotd.events.decisions import JobPlaced
 from allotd.events.facts import AllocationEnded, AllocationReported
 from allotd.events.quantities import GPU, WHOLE_GPU, Resources
 from allotd.events.record import Record
-from allotd.projections.history.outages import Rank, rank
+from allotd.projections.state.totals import Totals
 
 Size = tuple[int, int, int]
 """CPU, memory and GPU, in internal units."""
+
+Rank = tuple[float, str, str]
 
 _FIRST: Rank = (-math.inf, "", "")
 _BY_PLACEMENT: Rank = (math.inf, "", "")
@@ -25,7 +27,7 @@ class Stay(NamedTuple):
     rank: Rank
     seq: int
     node: str
-    size: Size
+    size: Totals
 
 
 class Timeline(Struct, array_like=True, gc=False):
@@ -50,12 +52,12 @@ class Timeline(Struct, array_like=True, gc=False):
                 used = end.cpu_seconds, end.peak_memory, end.gpu_seconds
                 self.used = self.used or (None if used == (None, None, None) else used)
             case AllocationReported() as report:
-                self.reports.append(_stay(record, report.node, report.resources))
+                self.reports.append(stay_of(record, report.node, report.resources))
                 if report.job and rank(record) > self.tied_by:
                     self.job, self.tied_by = report.job, rank(record)
             case JobPlaced(allocations=placements):
                 placement = placements[position]
-                self.placement = _stay(record, placement.node, placement.resources)
+                self.placement = stay_of(record, placement.node, placement.resources)
                 if self.tied_by < _BY_PLACEMENT:
                     self.job, self.tied_by = record.subject, _BY_PLACEMENT
 
@@ -83,6 +85,11 @@ class Timeline(Struct, array_like=True, gc=False):
         return round(left[0]), round(left[1] / 2**20), round(left[2])
 
 
+def rank(record: Record[Any]) -> Rank:
+    """The order of `Record.newer_than`, as a key."""
+    return record.time, record.source, record.id
+
+
 def allocations_in(record: Record[Any]) -> list[str]:
     """The allocations whose timelines the record belongs to."""
     if isinstance(record.data, JobPlaced):
@@ -94,7 +101,10 @@ def microseconds(time: float) -> int:
     return round(min(time, 2**42) * 1_000_000)
 
 
-def _stay(record: Record[Any], node: str, resources: Resources) -> Stay:
-    units = resources.units
-    size = units.get("cpu", 0), units.get("memory", 0), units.get(GPU, 0)
-    return Stay(rank(record), record.seq, node, size)
+def stay_of(record: Record[Any], node: str, resources: Resources) -> Stay:
+    return Stay((record.time, record.source, record.id), record.seq, node, resources.units)
+
+
+def measured(size: Totals) -> Size:
+    """The resources that usage is reported in."""
+    return size.get("cpu", 0), size.get("memory", 0), size.get(GPU, 0)
