@@ -9,7 +9,7 @@ import urllib.request
 from tests.release.wheel import CHECKOUT, UV, build, run
 from tests.support.agents import QUIET_NODE, environment, kill_tasks
 
-LOAD_EVERY_COMMAND = "from allotd.daemon.cli.main import app; [app[name] for name in app]"
+LOAD_EVERY_COMMAND = "from allotd.daemon.entry.main import app; [app[name] for name in app]"
 
 
 @contextlib.contextmanager

@@ -17,7 +17,7 @@ from tests.support.waits import until
 # The agent's command, in which a function raises while a file exists.
 FAULTY = """
 import inspect, os, pkgutil, sys
-from allotd.daemon.cli.main import main
+from allotd.daemon.entry.main import main
 owner, name, trigger = pkgutil.resolve_name(sys.argv.pop(1)), sys.argv.pop(1), sys.argv.pop(1)
 real = getattr(owner, name)
 def faulty(*arguments, **options):

@@ -133,7 +133,7 @@ async def test_an_error_names_its_cause(cli, words, cause):
 async def test_an_error_says_what_to_do_next_and_has_no_traceback(tmp_path):
     code, out, errors = await allotd("jobs", env=environment(ALLOTD_DATA=str(tmp_path)))
     assert (code, out) == (1, "")
-    assert errors.startswith(f"allotd: found no daemon's files in {tmp_path}\nStart one with")
+    assert errors.startswith(f"allotd: found no daemon's files in {tmp_path}. Start one with")
 
 
 async def test_a_token_file_is_read_as_editors_save_it(cluster, tmp_path):
