@@ -11,7 +11,7 @@ from aiohttp.typedefs import Handler
 
 from allotd.api import dashboard
 from allotd.api.auth.callers import authenticate, caller_of
-from allotd.api.call import Call, Services
+from allotd.api.call import STRANGER, Call, Services
 from allotd.api.http import openapi
 from allotd.api.http.problems import problem
 from allotd.api.http.routing import JSON, Route
@@ -20,6 +20,7 @@ from allotd.api.routes import TABLE
 from allotd.events import codec, limits
 from allotd.events.data import check_name
 from allotd.events.errors import Forbidden, Invalid, Refusal, StoreError, Unavailable
+from allotd.projections.state.identities import Identities
 
 log = structlog.get_logger()
 
@@ -95,9 +96,11 @@ class Api:
     def _admit(self, route: Route, request: web.Request) -> Call:
         if self._services is None:
             raise Unavailable(_NOT_READY)
+        if not route.roles:
+            return Call(request, STRANGER, caller_of(Identities(), STRANGER), self._services)
         header = request.headers.get(hdrs.AUTHORIZATION)
         state = self._services.backend.state
-        token = authenticate(state, header)
+        token = authenticate(state, header, self._services.backend.now())
         caller = caller_of(state.identities, token)
         if caller.role not in route.roles:
             may = ", ".join(sorted(route.roles))

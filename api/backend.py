@@ -48,11 +48,11 @@ class Backend(Protocol):
         """Each is given a commit's records and their lines, once it is applied."""
 
     async def submit(
-        self, events: Sequence[Event], principal: str, size: int, token: Record[TokenIssued]
+        self, events: Sequence[Event], principal: str, size: int, token: Record[TokenIssued] | None
     ) -> Receipt:
         """Log all of them durably, if `token` still allows it, or raise a `Refusal`.
 
-        `size` is their size in bytes.
+        `size` is their size in bytes. Only the daemon's own events come with no token.
         """
 
     def now(self) -> float:

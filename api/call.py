@@ -9,6 +9,7 @@ from aiohttp import web
 from allotd.api.agents.polls import Agents
 from allotd.api.attachments import Sidecar
 from allotd.api.auth.callers import Caller
+from allotd.api.auth.provider import ProviderClient
 from allotd.api.backend import Backend, Past
 from allotd.api.http.bodies import BodyReader
 from allotd.api.http.response_cache import ResponseCache
@@ -26,6 +27,9 @@ from allotd.events.errors import Forbidden, Unauthenticated
 from allotd.events.log.sidecar import Database
 from allotd.events.record import Receipt, Record
 from allotd.projections.checks.permissions import is_valid
+
+STRANGER = Record(0, "", "", "/", 0, 0, "", TokenIssued("viewer", ""))
+"""It stands for the caller of a route that needs no token. No token can have its name."""
 
 
 class Services:
@@ -47,6 +51,7 @@ class Services:
         self.metrics = Metrics(backend)
         self.answers = ResponseCache()
         self.explainers = Explainers(backend)
+        self.provider = ProviderClient()
 
     def close(self) -> None:
         self.sidecar.close()
@@ -87,7 +92,11 @@ class Call:
 
     def still_authorised(self) -> bool:
         """A token may be revoked, and its name issued again, whenever a request waits."""
-        return is_valid(self.backend.state, self.token)
+        token, expires = self.token, self.token.data.expires
+        # What began in a session, such as a shell, outlasts it. The next request needs a new one.
+        if expires and not token.session and expires.timestamp() <= self.backend.now():
+            return False
+        return token is STRANGER or is_valid(self.backend.state, token)
 
     def confirm_token(self) -> None:
         if not self.still_authorised():

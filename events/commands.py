@@ -26,7 +26,10 @@ Signal = Literal["stop", "kill"]
 Digest = Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$", max_length=64)]
 Dependency = Literal["after", "after_any", "after_failed", "after_started"]
 
-DEFAULT_QUEUE = "default"
+Notice = Literal["started", "succeeded", "failed", "cancelled", "requeued"]
+
+DEFAULT_QUEUE = "DEFAULT".lower()
+"""This very object stands for no queue at all. An equal string names the default queue."""
 
 _OF_PODS = {"tasks", "queue", "priority", "min_available", "user", "name", "preempts", "pods"}
 _OF_A_POD = {"resources", "name", "count", "min_available", "tolerations", "affinity"} | {
@@ -200,6 +203,17 @@ class JobSubmitted(Command, frozen=True):
     preempts: bool = True
     pods: Pods | None = None
     nice: Priority = 0
+    pool: Name | None = None
+    notify: tuple[Notice, ...] | None = None
+
+    @property
+    def names_queue(self) -> bool:
+        return self.queue is not DEFAULT_QUEUE
+
+    @property
+    def pools(self) -> list[str]:
+        """With commas, `pool` names several, of which any will do."""
+        return self.pool.split(",") if self.pool else []
 
     def dependencies(self) -> list[tuple[Dependency, str]]:
         if not (self.after or self.after_any or self.after_failed or self.after_started):

@@ -1,5 +1,6 @@
 """The scheduler's config, which lives in the log as `config.changed`."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -7,20 +8,74 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from allotd.events import limits
+from allotd.events import hostlists, limits, pins
+from allotd.events.commands import DEFAULT_QUEUE
 from allotd.events.data import Command, Count, Name, Priority, Strict
 from allotd.events.decisions import EvictionRule
 from allotd.events.errors import Invalid
-from allotd.events.quantities import NOTHING, Resources, describe
+from allotd.events.quantities import FEW_BYTES, NOTHING, Resources, describe, to_units
 from allotd.events.times import Duration
+from allotd.events.users import GROUP
 
 ActionName = Literal["enqueue", "allocate", "preempt", "reclaim", "backfill", "consolidate"]
 PolicyName = Literal["lookahead", "binpack", "spread"]
 
 CLUSTER = "cluster"
+_POOL_NAME = re.compile(r"[\w.:-]{1,64}")
 _QUEUE_NAME = re.compile(r"[\w:#/@-]{1,64}")
 # Each level of queues is an object in an array, below the event, its data and a resource map.
 _QUEUE_LEVELS = (limits.NESTING - 3) // 2
+
+
+Hours = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+
+
+class Budget(Strict, frozen=True):
+    """What a queue may use in each calendar period, by UTC, or else once and for all."""
+
+    gpu_hours: Hours | None = None
+    cpu_hours: Hours | None = None
+    per: Literal["month", "quarter", "year"] | None = None
+
+    @property
+    def hours(self) -> dict[str, float]:
+        named = {"gpu": self.gpu_hours, "cpu": self.cpu_hours}
+        return {name: hours for name, hours in named.items() if hours is not None}
+
+
+class DefaultMemory(Strict, frozen=True):
+    """So much for each core, and so much more for each GPU."""
+
+    cpu: str | int = 0
+    gpu: str | int = 0
+
+    def for_task(self, resources: Resources) -> int:
+        each = {"cpu": to_units("memory", self.cpu), "gpu": to_units("memory", self.gpu)}
+        return sum(size * resources.get(name, 0) for name, size in each.items()) // 1000
+
+
+class PoolConfig(Strict, frozen=True):
+    """Hardware with a name. It has these nodes, and any with the label `partition.NAME=true`."""
+
+    name: Name
+    selector: dict[Name, str | tuple[str, ...]] | None = None
+    nodes: tuple[Name, ...] | None = None
+    dedicated: bool = False
+    queues: tuple[str, ...] | None = None
+    max_time_limit: Duration | None = None
+
+    def is_open_to(self, queue: str) -> bool:
+        return self.queues is None or any(f"{queue}.".startswith(f"{q}.") for q in self.queues)
+
+
+class Provider(Strict, frozen=True):
+    """An OpenID provider, and the claims that give someone's Unix user and groups."""
+
+    issuer: str
+    client_id: Name
+    user_claim: Name
+    groups_claim: Name | None = None
+    scopes: tuple[Name, ...] = ("openid", "profile")
 
 
 class QueueConfig(Strict, frozen=True):
@@ -41,6 +96,9 @@ class QueueConfig(Strict, frozen=True):
     user_max_jobs: Count | None = None
     max_grace: Duration | None = None
     namespaces: tuple[Name, ...] | None = None
+    budget: Budget | None = None
+    default_memory: DefaultMemory | None = None
+    user_max_waiting: Count | None = None
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""
@@ -66,6 +124,11 @@ class Config(Command, frozen=True):
     queues: tuple[QueueConfig, ...] = ()
     topology: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.TOPOLOGY_LEVELS)] = ()
     evict_for: tuple[EvictionRule, ...] = ("guarantee",)
+    half_life: Duration = Duration(7 * 86_400)
+    pools: Annotated[tuple[PoolConfig, ...], msgspec.Meta(max_length=limits.POOLS)] = ()
+    groups: dict[Name, tuple[Name, ...]] | None = None
+    admins: tuple[Name, ...] = ()
+    oidc: Provider | None = None
 
     def walk(self) -> Iterator[tuple[str, QueueConfig]]:
         """Every configured queue with its dotted path, parents first."""
@@ -80,7 +143,44 @@ class Config(Command, frozen=True):
             raise Invalid("`topology` names a label twice")
         if self.node_timeout == 0.0:
             raise Invalid("`node_timeout` must be longer than 0")
+        if not 1 <= self.half_life < math.inf:
+            raise Invalid("`half_life` must be at least 1s, and not never")
         _check_queues(self.queues, [])
+        _check_pools(self.pools, {DEFAULT_QUEUE, *(path for path, _ in self.walk())})
+        for name, members in (self.groups or {}).items():
+            if name.startswith(GROUP) or any(each.startswith(GROUP) for each in members):
+                raise Invalid(f"the group {name}: under `groups`, names have no {GROUP}")
+        if "*" in self.admins:
+            raise Invalid("`admins` takes users and @groups, and not *")
+        if self.oidc:
+            _check_provider(self.oidc)
+
+
+def _check_pools(pools: tuple[PoolConfig, ...], queues: set[str]) -> None:
+    names, listed = Counter(pool.name for pool in pools), 0
+    for pool in pools:
+        what = f"pool {pool.name[:80]}"
+        if not _POOL_NAME.fullmatch(pool.name):
+            raise Invalid(f"{what!r}: a `name` is 1 to 64 letters, digits and _ - . :")
+        if names[pool.name] > 1:
+            raise Invalid(f"{what} is defined twice")
+        if pool.selector is not None and pool.nodes is not None:
+            raise Invalid(f"{what} takes a `selector` or `nodes`, and not both")
+        if pool.max_time_limit == 0.0:
+            raise Invalid(f"{what}: a time limit must be longer than 0")
+        if unknown := set(pool.queues or ()) - queues:
+            raise Invalid(f"{what}: `queues` names the unknown queue {min(unknown)[:80]!r}")
+        for hosts in pool.nodes or ():
+            if (listed := listed + len(hostlists.expand(hosts))) > limits.POOL_NODES:
+                raise Invalid(f"the `nodes` of all pools name over {limits.POOL_NODES} nodes")
+
+
+def _check_provider(provider: Provider) -> None:
+    """Whoever could answer for the provider could be anyone."""
+    if not pins.is_private(provider.issuer):
+        raise Invalid(f"`oidc.issuer` must be an https URL, not {provider.issuer[:200]!r}")
+    if "openid" not in provider.scopes:
+        raise Invalid("`oidc.scopes` must have openid")
 
 
 def _walk(queues: tuple[QueueConfig, ...], prefix: str) -> Iterator[tuple[str, QueueConfig]]:
@@ -116,6 +216,11 @@ def _contradictions(queue: QueueConfig, lineage: list[QueueConfig]) -> Iterator[
     yield from over("the sum of its children's guarantees", below, "its guarantee", queue.guarantee)
     if 0.0 in (queue.default_time_limit, queue.max_time_limit):
         yield "a time limit must be longer than 0"
+    if queue.budget and not queue.budget.hours:
+        yield "its `budget` needs `gpu_hours` or `cpu_hours`"
+    for size in msgspec.structs.astuple(queue.default_memory or DefaultMemory()):
+        if 0 < to_units("memory", size) < FEW_BYTES:
+            yield f"its `default_memory` of {size} is in bytes; write a unit, as in 2Gi"
     for member in lineage:
         whose = "its" if member is queue else f"{member.name}'s"
         yield from over("its guarantee", queue.promised(), f"{whose} max", member.max)

@@ -35,7 +35,7 @@ class Strict(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, fro
 class Data(Strict, frozen=True):
     TYPE: ClassVar[str]
     ABOUT: ClassVar[str]
-    """What the subject names: a `node`, `allocation`, `job`, `window`, `token` or the `cluster`."""
+    """The subject's kind: `node`, `allocation`, `job`, `window`, `token`, `user` or `cluster`."""
 
     def check(self) -> None:
         """Raise `Invalid` for what the types can't express.

@@ -1,5 +1,6 @@
 """Decisions. Whatever is policy is logged as one, so that replay only has to apply them."""
 
+from datetime import datetime
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -12,7 +13,7 @@ JobOutcome = Literal["succeeded", "failed", "cancelled"]
 EvictionRule = Literal["priority", "guarantee", "fair_share"]
 Disruption = Literal["lost", "node_fault"]
 StopCause = Literal["failed", "time_limit", "lost", "evicted", "dependency"]
-Role = Literal["admin", "viewer", "submitter", "auditor", "agent", "bridge"]
+Role = Literal["admin", "viewer", "submitter", "auditor", "agent", "bridge", "login"]
 
 EDITION = 3
 """The edition of the folds and checks that this version writes by. A log starts under edition 1."""
@@ -279,6 +280,7 @@ class TokenIssued(Decision, frozen=True):
     node: str | None = None
     user: str | None = None
     cluster: str | None = None
+    expires: datetime | None = None
 
 
 class TokenRevoked(Decision, frozen=True):

@@ -63,7 +63,7 @@ _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 # These are ignored, so that an exported record can be posted again.
-_SET_BY_DAEMON = {"seq", "recorded", "principal", "archived", "job_token", "as_user"}
+_SET_BY_DAEMON = {"seq", "recorded", "principal", "archived", "job_token", "as_user", "session"}
 _NOT_EXTENSIONS = {*_ExtendedEnvelope.__struct_fields__, *_SET_BY_DAEMON}
 _EXTENSION_NAME = re.compile(r"[a-z0-9]{1,64}")
 _LINE = re.compile(rb"\S[^\n]*")

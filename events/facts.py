@@ -125,7 +125,10 @@ class AllocationStatus(Fact, frozen=True):
 
 
 class AllocationEnded(Fact, frozen=True):
-    """An allocation is over, for good. `gpu_seconds` is the time that its GPUs were busy."""
+    """An allocation is over, for good. `gpu_seconds` is the time that its GPUs were busy.
+
+    A `node_problem`, such as a failed epilog, has the daemon cordon the node.
+    """
 
     TYPE = "allocation.ended"
     ABOUT = "allocation"
@@ -138,6 +141,7 @@ class AllocationEnded(Fact, frozen=True):
     peak_memory: Measure | None = None
     gpu_seconds: Measure | None = None
     peak_gpu_memory: Measure | None = None
+    node_problem: str | None = None
 
 
 class EvictionRefused(Fact, frozen=True):

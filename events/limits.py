@@ -21,6 +21,10 @@ RESOURCE_NAMES_IN_USE = 512
 NODE_GPUS = 128
 NODE_TASKS = 1_000
 WINDOWS = 256
+POOLS = 256
+POOL_NODES = 200_000
+"""How many nodes all pools together may list by name."""
+GROUPS_PER_USER = 1024
 TOPOLOGY_LEVELS = 8
 PARKED_PER_TOKEN = 1_000_000
 UNFINISHED_JOBS_PER_TOKEN = 1_000_000
@@ -33,6 +37,8 @@ PAGE_BYTES = 16 * 2**20
 FUTURE_SECONDS = 300
 DURATION_SECONDS = 100 * 365 * 86_400
 RETRY_BACKOFF_SECONDS = 300
+USUAL_GRACE_SECONDS = 10
+"""An agent's default, which budgets count for a job that names no `grace`."""
 GRACE_SECONDS = 3600
 """The longest `grace` in a queue that sets no `max_grace`."""
 BATCH_INDICES = 200_000

@@ -45,6 +45,15 @@ def check_encrypted(url: str, token: str) -> None:
         raise Invalid(f"this token crosses the network only over TLS: use https://{parts.netloc}")
 
 
+def is_private(url: str) -> bool:
+    """Whether nobody on the network could read what is sent there, or answer in its place."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_local = parts.scheme == "http" and _is_this_machine(parts.hostname or "")
+        return bool(parts.hostname) and (parts.scheme == "https" or is_local)
+    return False
+
+
 def trust(pin: str | None, offered: bytes | None, ca_file: Path | str | None) -> ssl.SSLContext:
     """What to check a daemon by, given the authority that it `offered` at AUTHORITY_PATH.
 

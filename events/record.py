@@ -50,7 +50,9 @@ class Record(msgspec.Struct, Generic[D], frozen=True, gc=False):
     job_token: str | None = None
     """The allocation whose job token posted it, in the name of the job's owner."""
     as_user: str | None = None
-    """That job's user, since its owner's name may have been issued to another."""
+    """That job's user, since its owner's name may have been issued to another; or who signed in."""
+    session: int | None = None
+    """The `seq` of the `user.signed_in` behind it."""
 
     @property
     def type(self) -> str:
@@ -96,6 +98,7 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     archived: Archived | None = None
     job_token: str | None = None
     as_user: str | None = None
+    session: int | None = None
 
 
 decode_line = msgspec.json.Decoder(Line).decode
@@ -119,6 +122,7 @@ def decode_record(text: bytes) -> Record[Any]:
         line.archived,
         line.job_token,
         line.as_user,
+        line.session,
     )
 
 
@@ -140,6 +144,7 @@ def encode_record(
             record.archived,
             record.job_token,
             record.as_user,
+            record.session,
         )
     )
     return b"%b,%b" % (text[:-1], codec.encode(extensions)[1:]) if extensions else text

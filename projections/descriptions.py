@@ -8,6 +8,7 @@ from allotd.events import commands, decisions, facts
 from allotd.events.quantities import describe
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
+from allotd.events.users import UserDisabled, UserSignedIn
 from allotd.events.windows import WindowOpened
 from allotd.projections.state.disruptions import describe_disruptions
 from allotd.projections.state.windows import Window, describe_window
@@ -200,6 +201,16 @@ def token_issued(record: Record[decisions.TokenIssued]) -> str:
     )
 
 
+def user_signed_in(record: Record[UserSignedIn]) -> str:
+    data = record.data
+    groups = data.groups and f"in the groups {_some(data.groups)}"
+    return _join(f"signed in through {data.issuer or record.principal}", groups)
+
+
+def user_disabled(record: Record[UserDisabled]) -> str:
+    return _because(f"disabled by {record.principal}", record.data.reason)
+
+
 def clock_stepped(record: Record[decisions.ClockStepped]) -> str:
     seconds = record.data.seconds
     return f"clock stepped {describe_duration(abs(seconds))} {'ahead' if seconds > 0 else 'back'}"
@@ -240,6 +251,7 @@ def _spec(job: commands.JobSubmitted) -> str:
         job.on_failure == "continue" and "as an array",
         job.max_running and f"at most {job.max_running} running",
         job.min_available != 1 and f"{job.min_available} at once",
+        job.pool and f"in the pool {job.pool}",
         job.within and f"within one {job.within}",
         job.priority and f"priority {job.priority}",
         job.nice and f"nice {job.nice}",

@@ -66,7 +66,13 @@ AUDITS_BY_EDITION: dict[int, tuple[str, ...]] = {
         "tasks.has_no_retry",
         "tasks.warning_is_due",
     ),
-    3: ("cluster.numbers_rise",),
+    3: (
+        "cluster.numbers_rise",
+        "constraints.pool",
+        "people.may_submit",
+        "people.was_vouched_for",
+        "people.within_budget",
+    ),
 }
 """Each audit is named by its module in `audit/` and its function."""
 

@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 from allotd.events import commands, decisions, facts, windows
 from allotd.events.config import Config
 from allotd.events.record import Record
+from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn
 from allotd.projections import descriptions as say
 from allotd.projections.audit import cluster as cluster_audit
-from allotd.projections.audit import constraints, evictions, fleet, neighbours, placements
+from allotd.projections.audit import constraints, evictions, fleet, neighbours, people, placements
 from allotd.projections.audit import jobs as job_audit
 from allotd.projections.audit import tasks as task_audit
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.checks import permissions as may
 from allotd.projections.checks.commands import CommandChecker as Checker
-from allotd.projections.folds import allocations, clock, cluster, jobs, nodes, tasks
+from allotd.projections.folds import allocations, clock, cluster, jobs, nodes, tasks, users
 
 Check = Callable[[Checker, Record[Any]], None]
 Audit = Callable[[PendingState, Record[Any]], Iterable[str]]
@@ -75,7 +76,11 @@ EVENT_TYPES: dict[type, EventType] = {
         Checker.always_valid,
     ),
     commands.JobSubmitted: EventType(
-        jobs.submitted, say.job_submitted, may.SUBMITTER.or_bridge, Checker.job_submitted
+        jobs.submitted,
+        say.job_submitted,
+        may.SUBMITTER.or_bridge,
+        Checker.job_submitted,
+        (people.may_submit,),
     ),
     commands.JobUpdated: EventType(
         jobs.while_open(jobs.updated), say.job_updated, may.JOBS_OWNER, Checker.job_updated
@@ -150,6 +155,17 @@ EVENT_TYPES: dict[type, EventType] = {
         Checker.token_revoked,
         (cluster_audit.token_may_change,),
     ),
+    UserSignedIn: EventType(
+        users.signed_in,
+        say.user_signed_in,
+        may.LOGIN,
+        Checker.user_signed_in,
+        (people.was_vouched_for,),
+    ),
+    UserDisabled: EventType(users.disabled, say.user_disabled, may.ADMIN, Checker.user_disabled),
+    UserEnabled: EventType(
+        users.enabled, say.fixed("enabled by {}"), may.ADMIN, Checker.user_enabled
+    ),
     decisions.JobAdmitted: _decision(
         jobs.while_open(jobs.admitted),
         say.fixed("admitted"),
@@ -162,6 +178,7 @@ EVENT_TYPES: dict[type, EventType] = {
         placements.tasks_wait,
         placements.room,
         placements.quotas,
+        people.within_budget,
         placements.retry_is_due,
         placements.indexes,
         constraints.of_placements,

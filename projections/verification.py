@@ -6,8 +6,10 @@
 from typing import Any
 
 from allotd.events import decisions
+from allotd.events.commands import JobSubmitted
 from allotd.events.data import DAEMON, Decision
 from allotd.events.record import Record
+from allotd.projections.audit import people
 from allotd.projections.audit.applying import applying
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.event_types import EVENT_TYPES
@@ -26,6 +28,8 @@ def violations_after(pending: PendingState, record: Record[Any]) -> list[str]:
     data = record.data
     audits = EVENT_TYPES[type(data)].audits
     if not isinstance(data, Decision):
+        if isinstance(data, JobSubmitted):
+            return list(people.may_submit(pending, record)) if record.session else []
         if record.principal != DAEMON or not audits:
             return []
     elif record.source != DAEMON:

@@ -58,10 +58,10 @@ class BlockingTransport(Transport):
         wait: float = 0,
         headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        headers = {**self.headers(body), **(headers or {})}
         while True:
+            sent = {**self.headers(body), **(headers or {})}
             try:
-                return attempts.body_of(self._exchange(attempts, method, body, wait, headers))
+                return attempts.body_of(self._exchange(attempts, method, body, wait, sent))
             except Attempts.ERRORS as error:
                 time.sleep(attempts.pause_after(error))
 

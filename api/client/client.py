@@ -12,6 +12,7 @@ import msgspec
 import msgspec.inspect
 
 from allotd.api.client.credentials import DEFAULT_URL, Credentials
+from allotd.api.client.sessions import find_session
 from allotd.api.client.tolerance import known_part
 from allotd.api.client.transport import Transport, Unreachable, route
 from allotd.events import codec, facts, limits
@@ -67,9 +68,10 @@ class NotEntered(Unprocessable):
 class Client:
     """A connection to a cluster, to be used with `async with`.
 
-    Arguments left out come from ALLOTD_URL, ALLOTD_TOKEN and ALLOTD_CA_FILE. A daemon that fails,
-    or is silent for `timeout` seconds, is left for the next of `urls`, and a request is tried again
-    for `patience` seconds. Methods raise a `Refusal`, or `Unreachable`.
+    Arguments left out come from ALLOTD_URL, ALLOTD_TOKEN and ALLOTD_CA_FILE. With no token, it
+    signs in as the commands do. A daemon that fails, or is silent for `timeout` seconds, is left
+    for the next of `urls`, and a request is tried again for `patience` seconds.
+    Methods raise a `Refusal`, or `Unreachable`.
     """
 
     def __init__(
@@ -83,11 +85,10 @@ class Client:
     ) -> None:
         from allotd.api.client.concurrent import ConcurrentTransport
 
-        credentials = Credentials.of(
-            urls or os.environ.get("ALLOTD_URL") or DEFAULT_URL,
-            token or os.environ.get("ALLOTD_TOKEN", ""),
-            ca_file or os.environ.get("ALLOTD_CA_FILE"),
-        )
+        urls, token = urls or os.environ.get("ALLOTD_URL"), token or os.environ.get("ALLOTD_TOKEN")
+        ca_file = ca_file or os.environ.get("ALLOTD_CA_FILE")
+        session = None if token else find_session(urls, ca_file)
+        credentials = session or Credentials.of(urls or DEFAULT_URL, token or "", ca_file)
         self.transport: Transport = ConcurrentTransport(credentials, timeout, patience)
 
     @classmethod
@@ -241,6 +242,12 @@ class Client:
     def queues(self, *, at: At = None) -> AsyncIterator[views.QueueView]:
         return self.items(views.QueueView, route("queues"), at=at)
 
+    def users(self, *, at: At = None) -> AsyncIterator[views.UserView]:
+        return self.items(views.UserView, route("users"), at=at)
+
+    def pools(self, *, at: At = None) -> AsyncIterator[views.PoolView]:
+        return self.items(views.PoolView, route("pools"), at=at)
+
     def parked(self, *, at: At = None) -> AsyncIterator[views.ParkedView]:
         return self.items(views.ParkedView, route("parked"), at=at)
 
@@ -332,10 +339,12 @@ class Client:
         node: str | None = None,
         user: str | None = None,
         cluster: str | None = None,
+        expires: datetime | str | float | None = None,
         on_warning: Callable[[str], None] = lambda warning: None,
     ) -> str:
         """The secret, which is shown only this once."""
-        fields = {"name": name, "role": role, "node": node, "user": user, "cluster": cluster}
+        fields: dict[str, object] = {"name": name, "role": role, "node": node, "user": user}
+        fields |= {"cluster": cluster, "expires": expires}
         body = codec.encode({field: value for field, value in fields.items() if value is not None})
         answer = await self.transport.request("POST", route("tokens"), body=body, repeatable=False)
         issued = self._decode(answer, _Secret)

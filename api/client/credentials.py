@@ -16,6 +16,10 @@ class Credentials(NamedTuple):
     urls: list[str]
     token: str
     ca_file: Path | str | None
+    socket: str | None = None
+    """The login service that gave the token, and that gives another once it has expired."""
+    seq: int = 0
+    """A daemon knows the token once it has read the log this far."""
 
     @classmethod
     def of(cls, urls: str | Sequence[str], token: str, ca_file: Path | str | None) -> Self:

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, urlencode
 
+from allotd.api.client import sessions
 from allotd.api.client.credentials import Credentials
-from allotd.events.errors import Overloaded, Unavailable, refusal_for
+from allotd.events.errors import Overloaded, Unauthenticated, Unavailable, refusal_for
 from allotd.events.headers import WRITTEN
 
 if TYPE_CHECKING:
@@ -58,7 +59,7 @@ class Transport(ABC):
     def __init__(self, credentials: Credentials, timeout: float, patience: float) -> None:
         self.credentials, self.timeout, self.patience = credentials, timeout, patience
         self.url = credentials.urls[0]
-        self.written = 0
+        self.written = credentials.seq
 
     @abstractmethod
     async def request(
@@ -77,6 +78,14 @@ class Transport(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    def renew(self) -> bool:
+        """Get a new session, if the last came from a login service."""
+        if path := self.credentials.socket:
+            renewed = sessions.ask(path, sessions.RENEW)
+            self.credentials = self.credentials._replace(token=renewed.token)
+            self.written = max(self.written, renewed.seq)
+        return bool(path)
+
     async def connect(self, path: str) -> "Socket":
         raise NotImplementedError("a WebSocket needs an event loop")
 
@@ -92,7 +101,7 @@ class Transport(ABC):
 class Attempts:
     """One request's attempts. It has no I/O but the clock, so both transports can follow it."""
 
-    ERRORS = Unreachable, Unavailable, Overloaded
+    ERRORS = Unreachable, Unavailable, Overloaded, Unauthenticated
 
     def __init__(
         self, transport: Transport, path: str, query: Mapping[str, object] | None, repeatable: bool
@@ -106,6 +115,7 @@ class Attempts:
         """Whether a daemon that has frozen is left before the request's time is up."""
         self._deadline = time.monotonic() + transport.patience
         self._failures = self._asked_pause = 0
+        self._has_renewed = False
 
     def body_of(self, answer: Answer) -> bytes:
         if answer.status < 300:
@@ -122,6 +132,11 @@ class Attempts:
 
     def pause_after(self, error: Exception) -> float:
         """The seconds until the next attempt. If there is to be none, it raises the error."""
+        if isinstance(error, Unauthenticated):
+            if self._has_renewed or not self._transport.renew():
+                raise error
+            self._has_renewed = True
+            return 0
         self._failures += 1
         if not isinstance(error, Overloaded):
             self._transport.url = self._urls[(self._urls.index(self.url) + 1) % len(self._urls)]

@@ -132,10 +132,12 @@ def _operation(route: Route, schemas: _Schemas) -> Schema:
     operation = {
         "operationId": route.handler.__name__,
         "summary": summary,
-        "description": f"{more}\n\nRoles: {', '.join(sorted(route.roles))}.".strip(),
+        "description": f"{more}\n\nRoles: {', '.join(sorted(route.roles)) or 'anyone'}.".strip(),
         "parameters": parameters,
         "responses": _responses(schemas.of(route.answer), route.media),
     }
+    if not route.roles:
+        operation["security"] = []
     if accepts := {JSON: route.body} if route.body else route.accepts:
         content = {media: {"schema": schemas.of(kind)} for media, kind in accepts.items()}
         operation["requestBody"] = {"required": True, "content": content}

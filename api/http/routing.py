@@ -35,6 +35,7 @@ class Route:
     method: str
     path: str
     roles: Collection[Role]
+    """With none, the route needs no token."""
     handler: Handler
     query: type[Query] | None
     body: Any

@@ -1,4 +1,4 @@
-"""Every route that needs a token. A module adds its own to the table here."""
+"""Every route under /v1. A module adds its own to the table here."""
 
 from allotd.api.routes import (
     assignments,
@@ -10,6 +10,7 @@ from allotd.api.routes import (
     history,
     jobs,
     metrics,
+    people,
     state,
     streams,
     summaries,
@@ -24,6 +25,7 @@ TABLE = (
     *metrics.routes,
     *events.routes,
     *tokens.routes,
+    *people.routes,
     *assignments.routes,
     *streams.routes,
     *bridges.routes,

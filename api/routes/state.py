@@ -17,7 +17,7 @@ from allotd.api.queries.archive import (
     attempts_of,
     job_meant,
 )
-from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for
+from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for, time_of
 from allotd.events.config import Config
 from allotd.events.data import Name
 from allotd.events.errors import NotFound
@@ -134,14 +134,16 @@ async def find_allocation(call: Call, state: Projection, id: str) -> views.Alloc
 @routes.get("/v1/queues", READERS)
 async def list_queues(call: Call, query: QueuesQuery) -> Page[views.QueueView]:
     """Queues by path."""
-    queues = {view.name: view for view in queue_views(await state_for(call, query))}
+    state = await state_for(call, query)
+    queues = {view.name: view for view in queue_views(state, time_of(call, query, state))}
     return page_by_id(queues, query.after, query.limit, lambda view: view)
 
 
 @routes.get("/v1/queues/{path}", READERS)
 async def get_queue(call: Call, path: str, query: AtQuery) -> views.QueueView:
     """One queue, by its dotted path."""
-    for view in queue_views(await state_for(call, query)):
+    state = await state_for(call, query)
+    for view in queue_views(state, time_of(call, query, state)):
         if view.name == path:
             return view
     raise NotFound(f"there is no queue {path}")

@@ -1,6 +1,6 @@
 """Tokens. They are issued and revoked by events, so the log shows who could do what, and when."""
 
-import re
+import math
 
 import structlog
 from aiohttp import web
@@ -16,6 +16,8 @@ from allotd.events.decisions import Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
 from allotd.events.pods import DEFAULT_CLUSTER
+from allotd.events.times import Deadline, to_datetime
+from allotd.events.users import GROUP, PRINCIPAL, check_user
 from allotd.projections.explain.open_queues import warnings_on_joining
 from allotd.projections.views import Page, RevokedToken, TokenView, entities
 
@@ -25,12 +27,10 @@ routes = Routes()
 PIN = web.AppKey("pin", str)
 """It is set while the daemon serves under the cluster's own authority."""
 
-_UNIX_USER = re.compile(r"\w[\w.@-]{0,63}\$?", re.ASCII)
-
 
 class TokenRequest(Strict, frozen=True):
     """`node` binds an agent to one node, and `cluster` names a bridge's. `user` is the Unix user
-    whose jobs it submits.
+    whose jobs it submits. It `expires` at a time, or after a duration.
     """
 
     name: Name
@@ -38,11 +38,14 @@ class TokenRequest(Strict, frozen=True):
     node: Name | None = None
     user: Name | None = None
     cluster: Name | None = None
+    expires: Deadline | None = None
 
     def check(self) -> None:
         check_name("name", self.name)
         if "/" in self.name or self.name == DAEMON:
             raise Invalid(f"a token's `name` has no / and is never {DAEMON}")
+        if self.name.startswith((PRINCIPAL, GROUP)):
+            raise Invalid(f"a token's `name` can't start with {PRINCIPAL} or {GROUP}")
         if self.node is not None:
             check_name("node", self.node)
             if self.role != "agent":
@@ -52,8 +55,7 @@ class TokenRequest(Strict, frozen=True):
             if self.role != "bridge":
                 raise Invalid(f"`cluster` is for a bridge, and the role is {self.role}")
         if self.user is not None:
-            if not _UNIX_USER.fullmatch(self.user):
-                raise Invalid(f"`user` {self.user!r} is not a Unix user's name")
+            check_user("user", self.user)
             if self.role not in ("submitter", "admin"):
                 raise Invalid(f"`user` is for a role that submits jobs, not for {self.role}")
 
@@ -80,7 +82,11 @@ async def issue_token(call: Call, body: TokenRequest) -> NewToken:
     body.check()
     secret = new_secret()
     cluster = body.cluster or DEFAULT_CLUSTER if body.role == "bridge" else None
-    issued = TokenIssued(body.role, digest(secret), body.node, body.user, cluster)
+    ends = body.expires.instant(call.backend.now()) if body.expires else math.inf
+    if ends <= call.backend.now():
+        raise Invalid("`expires` is in the past")
+    expires = to_datetime(ends) if ends < math.inf else None
+    issued = TokenIssued(body.role, digest(secret), body.node, body.user, cluster, expires)
     await _log(call, body.name, issued)
     state = call.backend.state
     joined = body.role == "submitter"

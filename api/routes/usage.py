@@ -23,12 +23,13 @@ routes = Routes()
 
 _CSV = "text/csv"
 _GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
+_LISTED = f"{', '.join(_GROUPINGS[:-1])} and {_GROUPINGS[-1]}"
 # A record is stamped before its commit, so the one before it stays the head a little longer.
 _COMMIT_SECONDS = 2
 
 
 class UsageQuery(EffectiveQuery, frozen=True):
-    by: Annotated[str, Meta(description="Any of queue, user and job, with commas")] = "queue,user"
+    by: Annotated[str, Meta(description=f"Any of {_LISTED}, with commas")] = "queue,user"
     since: Annotated[str, Meta(description="An RFC 3339 time")] | None = None
     until: Annotated[str, Meta(description="An RFC 3339 time, or `now`")] | None = None
     queue: Annotated[str, Meta(description="Only this queue and those below it")] | None = None
@@ -64,7 +65,7 @@ async def _answer(call: Call, query: UsageQuery, media: str) -> web.StreamRespon
 async def _question(call: Call, query: UsageQuery, head: int) -> Question:
     names = {name.strip().lower() for name in query.by.split(",")}
     if not names.issubset(_GROUPINGS):
-        raise Invalid(f"`by` takes queue, user and job, with commas, not {query.by[:60]!r}")
+        raise Invalid(f"`by` takes {_LISTED}, with commas, not {query.by[:60]!r}")
     now = call.backend.now()
     since = None if query.since is None else parse_instant("since", query.since)
     until = now if query.until == "now" else None

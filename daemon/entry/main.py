@@ -20,6 +20,8 @@ RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"} |
     *("--export-env", "--export"),
 }
 
+SSH_SWITCHES = {"--proxy", "--config", "--tty", "--help"}
+
 _HERE = ("agent", "demo", "log", "serve", "simulate", "slurm", "up")
 _OF_CLIENTS = "allotd.daemon.clients.cli.commands"
 
@@ -63,7 +65,13 @@ _command(LOOK, "top", "top:top", "Watch the cluster.")
 _command(LOOK, "history", "history:history", "Show the history of a job, node or allocation.")
 _command(OPERATE, "agent", "agent:agent", "Make this machine a node, and run its tasks.")
 _command(OPERATE, "kubernetes", "kubernetes:kubernetes", "Schedule a Kubernetes cluster's pods.")
-_command(OPERATE, "token", "tokens:token", "Make a token for a machine or a person.")
+_command(OPERATE, "token", "tokens:token", "Make a token for a machine or a program.")
+_command(OPERATE, "user", "users:user", "List people, or disable or enable one.")
+_command(OPERATE, "login-service", "login_service:login_service", "Sign in this machine's users.")
+_command(WORK, "login", "login:login", "Sign in through a browser.")
+_command(WORK, "logout", "login:logout", "Forget that sign-in.")
+_command(WORK, "ssh", "ssh:ssh", "Reach a running job with ssh, scp, rsync or an editor.")
+_command(LOOK, "pools", "users:pools", "List pools and their nodes.")
 _command(OPERATE, "config", "operate:config", "Show or replace the queues and scheduling config.")
 _command(OPERATE, "cordon", "operate:cordon", "Place nothing new on nodes.")
 _command(OPERATE, "drain", "operate:drain", "Cordon nodes, and empty them.")
@@ -79,6 +87,8 @@ _command(
 
 def mark_command(words: list[str]) -> list[str]:
     """`run`'s flags end where its command begins, so that it never takes one of the command's."""
+    if words[:1] == ["ssh"]:
+        return _mark_ssh_command(words)
     if words[:1] != ["run"]:
         return words
     at = 1
@@ -87,6 +97,17 @@ def mark_command(words: list[str]) -> list[str]:
             return [*words[:at], "--", *words[at:]]
         has_its_value = "=" in word if word.startswith("--") else len(word) > 2
         at += 1 if has_its_value or word in RUN_SWITCHES else 2
+    return words
+
+
+def _mark_ssh_command(words: list[str]) -> list[str]:
+    """As for ssh itself, the command starts with the second word that is no flag."""
+    at, has_job = 1, False
+    while at < len(words) and (word := words[at]) != "--":
+        if not word.startswith("-") and has_job:
+            return [*words[:at], "--", *words[at:]]
+        has_job |= not word.startswith("-")
+        at += 2 if word.startswith("--") and "=" not in word and word not in SSH_SWITCHES else 1
     return words
 
 

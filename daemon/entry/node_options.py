@@ -1,6 +1,8 @@
 """The flags that describe a node, and the agent's settings that follow from them."""
 
+import os
 import socket
+import stat
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +70,7 @@ class NodeOptions:
     allow_mount
         A folder that containers may mount, with all below it. FOLDER:ro allows only reading.
     scratch
-        Where tasks' scripts and uploaded code are unpacked. By default, TMPDIR.
+        Where each task gets a folder for its TMPDIR, script and uploaded code. By default, TMPDIR.
     grace
         The time from SIGTERM to SIGKILL, for jobs that give none.
     heartbeat
@@ -79,6 +81,13 @@ class NodeOptions:
         A shell command. While it fails, the node gets no work, and its last line is the reason.
     health_interval
         The time between health checks. One also follows each task that fails.
+    prolog
+        A shell command to run before each task, as the agent's user. If it fails, the node is
+        cordoned, and the task goes elsewhere.
+    epilog
+        The same after each task. If it fails, the node is cordoned, and the task's result stands.
+    hook_timeout
+        How long either may take.
     topology
         Slurm's topology.conf, from which the node takes its labels.
     open_gpus
@@ -112,6 +121,9 @@ class NodeOptions:
     survey: str = "10s"
     health_check: str | None = None
     health_interval: str = "1m"
+    prolog: str | None = None
+    epilog: str | None = None
+    hook_timeout: str = "5m"
     topology: Path | None = None
     open_gpus: bool = False
     ignore_foreign: bool = False
@@ -177,8 +189,11 @@ def settings_of(
         cgroup,
         bool(cgroup and not options.open_gpus and device_filter.works_below(cgroup)),
         tuple(map(_allowed_mount, options.allow_mount)),
-        _folder("--scratch", options.scratch or Path(tempfile.gettempdir())),
+        _folder("--scratch", options.scratch or _temporary_folder()),
         Path(transport.credentials.ca_file).absolute() if transport.credentials.ca_file else None,
+        options.prolog,
+        options.epilog,
+        float(_interval("--hook-timeout", options.hook_timeout)),
     )
     survey = _interval("--survey", options.survey)
     kept_output = to_units("bytes", arguments.size(options.kept_output))
@@ -192,6 +207,12 @@ def _place_in(topology: Path, node: str) -> dict[str, str]:
     if found := labels.get(node) or labels.get(node.partition(".")[0]):
         return found
     raise Failure(f"{topology} does not name the node {node}", "Give another --node.")
+
+
+def _temporary_folder() -> Path:
+    """Root's own TMPDIR may be closed to the users that its tasks run as."""
+    own = Path(tempfile.gettempdir())
+    return own if os.getuid() or own.stat().st_mode & stat.S_IWOTH else Path("/tmp")
 
 
 def _allowed_mount(text: str) -> Mount:

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,8 +18,11 @@ from allotd.events.data import Data
 from allotd.events.decisions import JobAdmitted, JobClaimed, JobPlaced, Slot
 from allotd.events.envelope import Event
 from allotd.projections.constraints.neighbours import NeighbourRules
+from allotd.projections.fit.exclusive import granted_demand
 from allotd.projections.fit.feasibility import is_infeasible, waits_for_more_than_room
+from allotd.projections.fit.funds import Funds
 from allotd.projections.fit.gangs import Binding, demand_of, in_order_of_nodes
+from allotd.projections.fit.node_table import CPU, GPU
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import task_class_of
@@ -45,7 +48,7 @@ class Cycle:
         self.config = self.state.config
         self.caches, self.policy, self.now = caches, policy, now
         self.backlog, self.verdicts = caches.backlog, caches.backlog.verdicts
-        self.running = caches.running
+        self.running, self.funds = caches.running, Funds(self.state, now)
         self.changes = ClusterChanges()
         self.decisions: list[Event] = []
         self.wake_at = math.inf
@@ -59,6 +62,7 @@ class Cycle:
         self._admitted: set[str] = set()
         self.stopping: dict[str, list[Allocation]] = {}
         self._halted = False
+        self._unaffordable, self._judged = self.unhindered, -1
         self._placed_by_job: defaultdict[str, int] = defaultdict(int)
         self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
         self._attempts = AttemptNumbers(self.state)
@@ -121,15 +125,38 @@ class Cycle:
             return False
         return True
 
-    def waiting(self, *, admitted: bool = True, for_at_least: float = 0) -> ClassMask:
-        """The classes that have work, and are not known to be infeasible."""
+    def waiting(self, *, admitted: bool | None = True, for_at_least: float = 0) -> ClassMask:
+        """The classes that have work, and are not known to be infeasible or over a budget."""
         facts = self.backlog.facts
         classes = facts.waiting & ~self.verdicts.infeasible
-        classes &= facts.admitted == admitted
+        if admitted is not None:
+            classes &= facts.admitted == admitted
         classes &= facts.rests_until <= self.now
+        if self.state.purses:
+            classes &= ~self.unaffordable()
         if for_at_least:
             classes &= facts.since + for_at_least <= self.now
         return classes
+
+    def unaffordable(self) -> ClassMask:
+        """The classes whose next request does not fit in a budget. Funds change with the time, so
+        this is no verdict.
+        """
+        backlog, facts = self.backlog, self.backlog.facts
+        if self._judged != backlog.opened:
+            self._unaffordable, self._judged = np.zeros(len(facts), np.bool_), backlog.opened
+            microseconds = np.minimum(facts.time_limit + facts.grace, 2**42) * 1e6
+            for name, column in ("gpu", GPU), ("cpu", CPU):
+                spare = backlog.by_queue(partial(self.funds.spare, resource=name)).clip(min=0)
+                self._unaffordable |= backlog.demand[column] * microseconds > spare
+        return self._unaffordable
+
+    def affords(self, request: PlacementRequest, bindings: list[Binding]) -> bool:
+        if not self.state.queues[request.job.queue].purses:
+            return True
+        granted = granted_demand(self.table, bindings)
+        request.unaffordable = self.funds.shortfall(request.job, granted) is not None
+        return not request.unaffordable
 
     def note_searches(self) -> None:
         """Note which searches other tasks had a part in. Delay a gang's next one after a long one
@@ -228,6 +255,8 @@ class Cycle:
             demand = total(placement.resources.units for placement in placements)
         self.queues[job.queue].charge(job, demand, 1)
         self._placed_for[job.account].append(demand)
+        if self.state.purses:
+            self.funds.spend(job, demand)
 
     def nominate(self, job: Job, bindings: list[Binding]) -> None:
         # A nomination ends the job's reservation, which the scratch copies still count.

@@ -11,6 +11,7 @@ from allotd.daemon.scheduling.cache.invalidation import Invalidator
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import nominations
 from allotd.daemon.scheduling.policies import POLICIES
+from allotd.daemon.scheduling.reconcile.budgets import follow_budgets
 from allotd.daemon.scheduling.reconcile.config import release_disallowed_room
 from allotd.daemon.scheduling.reconcile.jobs import JobReconciler
 from allotd.daemon.scheduling.reconcile.nodes import NodeReconciler
@@ -76,6 +77,9 @@ class Scheduler:
         if self._config_is_new:
             self._config_is_new = False
             release_disallowed_room(cycle)
+        if cycle.backlog and not cycle.halted:
+            follow_budgets(cycle)
+        self.caches.shares.follow(cycle.backlog, cycle.waiting(admitted=None), now)
         if cycle.backlog and not cycle.halted:
             self._place(cycle)
         cycle.wake(min(cycle.backlog.backoffs.next_at, cycle.running.spared.next_at))

@@ -8,6 +8,7 @@ from allotd.events.commands import NodeCordoned
 from allotd.events.record import Record
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.editions import Bounds
+from allotd.projections.state.posters import is_admins
 
 _ROUNDING_SECONDS = 0.001
 
@@ -49,7 +50,7 @@ def node_is_gone(pending: PendingState, record: Record[decisions.NodeArchived]) 
 
 def node_is_faulty(pending: PendingState, record: Record[NodeCordoned]) -> Iterator[str]:
     node = pending.state.nodes.get(record.subject)
-    if node is None or node.failed_starts < Bounds.FAILED_STARTS:
+    if node is None or not (node.problem or node.failed_starts >= Bounds.FAILED_STARTS):
         yield f"fewer than {Bounds.FAILED_STARTS} starts in a row failed on node {record.subject}"
 
 
@@ -57,7 +58,7 @@ def token_may_change(
     pending: PendingState, record: Record[decisions.TokenIssued | decisions.TokenRevoked]
 ) -> Iterator[str]:
     tokens = pending.state.tokens
-    if (author := tokens.get(record.principal)) and author.data.role != "admin":
+    if (record.session or record.principal in tokens) and not is_admins(pending.state, record):
         yield f"{record.principal} is not an admin"
     if isinstance(record.data, decisions.TokenRevoked):
         if record.subject not in tokens:

@@ -122,6 +122,21 @@ def node_names(placed: Placed) -> Iterator[str]:
         yield f"the `nodes` or `exclude` of {placed.name} rule out node {id}"
 
 
+def pool(placed: Placed) -> Iterator[str]:
+    pools, job, node = placed.pending.state.pools, placed.job, placed.node
+    if not (pools.specs or job.spec.pool):
+        return
+    names, asked = pools.of_node(node.id, node.labels), job.spec.pools
+    specs = [pools.specs[name] for name in names if name in pools.specs]
+    closed = {spec.name for spec in specs if not spec.is_open_to(job.queue)}
+    if dedicated := [spec.name for spec in specs if spec.dedicated]:
+        is_allowed = any(name in asked and name not in closed for name in dedicated)
+    else:
+        is_allowed = any(n in asked and n not in closed for n in names) if asked else not closed
+    if not is_allowed:
+        yield f"the pools of node {node.id} are not open to job {job.id}"
+
+
 def taints(placed: Placed) -> Iterator[str]:
     for taint in placed.node.taints:
         if tolerating(taint).isdisjoint(placed.task.tolerations):
@@ -184,6 +199,7 @@ OF_NODES: _Audits = (
     selector,
     affinity,
     node_names,
+    pool,
     taints,
     container_engine,
     agent_version,

@@ -53,6 +53,8 @@ class PendingState:
         self.placed_on: dict[str, str] = {}
         """A node that each job was placed on."""
         self.nodes: defaultdict[str, NodeUse] = defaultdict(NodeUse)
+        self.promised: defaultdict[str, dict[str, float]] = defaultdict(dict)
+        """By budget: the unit seconds that the placed tasks may take."""
         self.has_reserved_room = bool(state.reserving)
         self.tallies = Tallies(state)
         self.worked_out: dict[Hashable, Any] = {}
@@ -95,6 +97,8 @@ class PendingState:
             case decisions.JobPlaced(allocations=placements):
                 for placement in placements:
                     self._place(subject, placement)
+                if self.state.purses:
+                    self._promise(self.state.jobs[subject], demand_of(placements))
             case decisions.AllocationMoved(to=slot):
                 job = self.state.jobs[self.state.allocations[subject].job or ""]
                 self._use(job.id, self.placement_in(job, slot))
@@ -119,6 +123,13 @@ class PendingState:
         self.indexes[job, placement.task].add(placement.index)
         self.placed_on[job] = placement.node
         self._use(job, placement)
+
+    def _promise(self, job: Job, demand: Totals) -> None:
+        for purse in self.state.queues[job.queue].purses:
+            promised = self.promised[purse.path]
+            for name in purse.granted.keys() & demand.keys():
+                seconds = demand[name] and demand[name] * (job.time_limit + job.grace)
+                promised[name] = promised.get(name, 0) + seconds
 
     def _use(self, job: str, placement: Placement) -> None:
         use, resources = self.nodes[placement.node], placement.resources

@@ -10,14 +10,20 @@ from allotd.events.decisions import JobPlaced, TokenIssued, TokenRevoked
 from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unprocessable
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
+from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn, check_user
 from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.checks.lookups import Lookups
+from allotd.projections.checks.submissions import Admission
+from allotd.projections.state.budgets import most_cost
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.queues import Queue, build_queues
+from allotd.projections.state.posters import user_of
+from allotd.projections.state.queues import Queue
+from allotd.projections.state.stays import microseconds
+from allotd.projections.state.totals import add, total
 from allotd.projections.state.windows import Window, describe_window
 
-_QUEUES = ("queues", "")
+_ADMISSION = ("admission", "")
 _WINDOWS = ("windows", "")
 _INDICES = ("indices", "")
 
@@ -30,20 +36,31 @@ class CommandChecker:
         self._accepted: dict[tuple[str, str], Any] = {}
         self._batch: dict[tuple[str, str], Any] = {}
         self._ahead = ChainMap(self._batch, self._accepted)
-        self._queues = state.queues
+        self._admission = self._accepted[_ADMISSION] = Admission(state)
 
     def begin_batch(self) -> None:
         """Forget the last batch, unless it was accepted."""
         self._batch.clear()
-        self._queues = self._accepted.get(_QUEUES, self._state.queues)
+        self._admission = self._accepted[_ADMISSION]
 
     def accept_batch(self) -> None:
         self._accepted.update(self._batch)
 
+    def completed(self, record: Record[commands.JobSubmitted]) -> commands.JobSubmitted:
+        return self._admission.completed(record)
+
     def note_decision(self, record: Record[Any]) -> None:
+        if self._state.purses and isinstance(record.data, JobPlaced):
+            self._note_promise(self._state.jobs[record.subject], record.data)
         if isinstance(record.data, JobPlaced) and record.data.lenders:
             loans = self._accepted.setdefault(("loans", record.subject), {})
             loans |= dict.fromkeys(record.data.lenders, record.time)
+
+    def _note_promise(self, job: Job, placed: JobPlaced) -> None:
+        demand = total(each.resources for each in placed.allocations)
+        for purse in self._state.queues[job.queue].purses:
+            add(self._accepted.setdefault(("promised", purse.path), {}), most_cost(job, demand))
+        add(self._accepted.setdefault(("placed", job.id), {}), demand)
 
     def always_valid(self, record: Record[Any]) -> None:
         """A fact about something unknown is parked, never refused."""
@@ -71,33 +88,30 @@ class CommandChecker:
             raise Unprocessable(f"unknown allocation {id!r}")
 
     def job_submitted(self, record: Record[commands.JobSubmitted]) -> None:
-        id, spec, principal = record.subject, record.data, record.principal
+        id, spec = record.subject, record.data
         if self._job_exists(id):
             raise Conflict(f"the job id {id!r} is in use")
-        queue = self._queues.get(spec.queue)
+        queue = self._admission.queues.get(spec.queue)
         if queue is None:
-            known = ", ".join(islice(self._queues, 20))
+            known = ", ".join(islice(self._admission.queues, 20))
             raise Unprocessable(f"unknown `queue` {spec.queue[:300]!r}; there are {known}")
         for kind, dependency in spec.dependencies():
             if not self._job_exists(dependency):
                 raise Unprocessable(f"`{kind}` names the unknown job {dependency!r}")
-        if spec.pods:
-            _check_namespace(queue, spec.pods.namespace)
-        elif names := self._bound_names(record):
-            for ancestor in queue.lineage():
-                allowed = ancestor.spec.submitters
-                if allowed is not None and "*" not in allowed and names.isdisjoint(allowed):
-                    raise Forbidden(f"{principal} is not among the submitters of {ancestor.path}")
-        self._check_limits(queue, record)
+        self._admission.check(record, queue)
+        if queue.counts_waiting:
+            self._check_waiting(record, queue)
         self._batch["job", id], self._batch["spec", id] = spec.queue, spec
         self._count_open(spec.queue, 1)
 
     def job_updated(self, record: Record[commands.JobUpdated]) -> None:
-        if queue := self._queues.get(self._queue_of(record.subject)):
-            self._check_limits(queue, record)
+        if queue := self._admission.queues.get(self._queue_of(record.subject)):
+            self._admission.check_limits(record, self._spec(record.subject), queue)
         if record.data.time_limit and (job := self._state.jobs.get(record.subject)):
             self._check_loans(job, record.data.time_limit)
             self._check_windows(job, record.data.time_limit)
+            if job.queue in self._state.queues:
+                self._check_budgets(job, record)
 
     def requeue_requested(self, record: Record[commands.RequeueRequested]) -> None:
         self._refuse_pods(record, "delete them, and their controller makes new ones")
@@ -161,15 +175,15 @@ class CommandChecker:
         self._batch["cancelled", record.subject] = True
 
     def config_changed(self, record: Record[Config]) -> None:
-        queues = build_queues(record.data)
-        for path in sorted(self._queues.keys() - queues.keys()):
+        admission = Admission(self._state, record.data)
+        for path in sorted(self._admission.queues.keys() - admission.queues.keys()):
             live = self._state.queues.get(path)
             if (live.open_jobs if live else 0) + self._ahead.get(("open", path), 0):
                 id = self._an_open_job(path)
                 raise Unprocessable(f"queue {path} can't be dropped: job {id!r} is unfinished")
             if live and live.allocated:
                 raise Unprocessable(f"queue {path} can't be dropped: it still runs tasks")
-        self._queues = self._batch[_QUEUES] = queues
+        self._admission = self._batch[_ADMISSION] = admission
 
     def window_opened(self, record: Record[WindowOpened]) -> None:
         window = Window.of(record)
@@ -177,7 +191,7 @@ class CommandChecker:
             raise Invalid(f"the window would end before it starts: {describe_window(window)}")
         if window.end <= record.recorded:
             raise Invalid(f"the window would be over already: {describe_window(window)}")
-        if window.spec.queue is not None and window.spec.queue not in self._queues:
+        if window.spec.queue is not None and window.spec.queue not in self._admission.queues:
             raise Unprocessable(f"unknown `queue` {window.spec.queue[:300]!r}")
         for node in window.spec.nodes or ():
             if self._last_coming_or_going(node) is None:
@@ -203,6 +217,32 @@ class CommandChecker:
         if not self._token_exists(record.subject):
             raise NotFound(f"unknown token {record.subject!r}")
         self._batch["token", record.subject] = False
+
+    def user_signed_in(self, record: Record[UserSignedIn]) -> None:
+        name, data, provider = record.subject, record.data, self._admission.config.oidc
+        if self._ahead.get(("disabled", name), self._state.users.is_disabled(name)):
+            raise Forbidden(f"the user {name} is disabled")
+        if data.issuer is None:
+            return
+        if provider is None or provider.issuer != data.issuer:
+            raise Forbidden(f"{data.issuer} is no longer the cluster's provider")
+        user = self._state.users.by_name.get(name)
+        known = self._ahead.get(("known as", name), user and user.known_as)
+        if known and known[0] == data.issuer and known[1] != data.subject:
+            raise Forbidden(
+                f"someone else has signed in as {name} before. If the name has changed hands, an "
+                "admin disables and enables it"
+            )
+        self._batch["known as", name] = data.issuer, data.subject
+
+    def user_disabled(self, record: Record[UserDisabled]) -> None:
+        check_user("subject", record.subject)
+        if record.subject == user_of(self._state, record):
+            raise Unprocessable("an admin can't disable their own user")
+        self._batch["disabled", record.subject] = True
+
+    def user_enabled(self, record: Record[UserEnabled]) -> None:
+        self._batch["disabled", record.subject] = False
 
     def _token_exists(self, name: str) -> bool:
         return bool(self._ahead.get(("token", name), name in self._state.tokens))
@@ -235,21 +275,6 @@ class CommandChecker:
         job = self._state.jobs.get(id)
         return job.queue if job else str(self._ahead.get(("job", id), ""))
 
-    def _check_limits(
-        self, queue: Queue, record: Record[commands.JobSubmitted | commands.JobUpdated]
-    ) -> None:
-        asked = record.data
-        if asked.time_limit and asked.time_limit > (longest := queue.longest_time_limit):
-            most = describe_duration(longest)
-            raise Unprocessable(f"`time_limit` is over the {most} that queue {queue.path} allows")
-        of_pods = isinstance(asked, commands.JobSubmitted) and asked.pods
-        if (asked.priority is not None or asked.nice) and (of_pods or self._bound_names(record)):
-            wanted = (asked.priority or 0) - min(asked.nice or 0, 0)
-            for ancestor in queue.lineage():
-                highest = ancestor.spec.max_priority
-                if highest is not None and wanted > highest:
-                    raise Forbidden(f"`priority` is over the {highest} that {ancestor.path} allows")
-
     def _check_loans(self, job: Job, time_limit: float) -> None:
         """A backfilled job must still end before the reservation whose room it uses starts."""
         loans = (job.borrowed if job.allocated else {}) | self._ahead.get(("loans", job.id), {})
@@ -278,23 +303,39 @@ class CommandChecker:
                             f"then starts on node {node.id}"
                         )
 
-    def _bound_names(self, record: Record[Any]) -> set[str]:
-        """The names that a queue's lists of users can match for this caller. An admin is exempt."""
-        principal = record.principal
-        token = self._state.tokens.get(principal)
-        if job := self._state.job_of(record.job_token or ""):
-            is_reissued = token and self._state.identities.of_token(token) != job.identity
-            return {job.account} if is_reissued else {principal, job.account}
-        if token is None:
-            return {principal}
-        return set() if token.data.role == "admin" else {principal, token.data.user or principal}
+    def _check_waiting(self, record: Record[commands.JobSubmitted], queue: Queue) -> None:
+        account, tasks = self._admission.account_of(record), sum(t.count for t in record.data.tasks)
+        for ancestor in queue.lineage() if account else ():
+            if (most := ancestor.spec.user_max_waiting) is not None:
+                live, key = (
+                    self._state.queues.get(ancestor.path),
+                    (f"waiting {account}", ancestor.path),
+                )
+                before = (
+                    live.waiting_by_user.get(account or "", 0) if live else 0
+                ) + self._ahead.get(key, 0)
+                if before + tasks > most:
+                    raise Unprocessable(
+                        f"{account} would have {before + tasks} tasks waiting in queue "
+                        f"{ancestor.path}, whose `user_max_waiting` is {most}"
+                    )
+                self._batch[key] = self._ahead.get(key, 0) + tasks
 
-
-def _check_namespace(queue: Queue, namespace: str) -> None:
-    """A queue that names its submitters is closed to pods, unless it names namespaces too."""
-    for ancestor in queue.lineage():
-        allowed, submitters = ancestor.spec.namespaces, ancestor.spec.submitters
-        if allowed is None:
-            allowed = ("*",) if submitters is None or "*" in submitters else ()
-        if "*" not in allowed and namespace not in allowed:
-            raise Forbidden(f"{namespace} is not among the `namespaces` of queue {ancestor.path}")
+    def _check_budgets(self, job: Job, record: Record[commands.JobUpdated]) -> None:
+        """A longer time limit is promised to each task that runs, as a start would be."""
+        former = self._ahead.get(("limit", job.id), job.time_limit)
+        longer = microseconds(record.data.time_limit or 0) - microseconds(former)
+        running = total([job.allocated, self._ahead.get(("placed", job.id), {})])
+        for purse in self._state.queues[job.queue].purses if longer > 0 and running else ():
+            promised = self._ahead.get(("promised", purse.path), {})
+            for name, spare in purse.spare(record.recorded).items():
+                left, units = spare - promised.get(name, 0), running.get(name, 0)
+                if units * longer > max(left, 0):
+                    most = describe_duration(int(former + max(left, 0) / units / 1e6))
+                    raise Unprocessable(
+                        f"`time_limit` can be at most {most}: more would overdraw the budget of "
+                        f"queue {purse.path}"
+                    )
+            more = {name: units * longer for name, units in running.items()}
+            self._batch["promised", purse.path] = total([promised, more])
+        self._batch["limit", job.id] = max(former, record.data.time_limit or 0)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from allotd.events.commands import JobSubmitted
+from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.decisions import JobPlaced, Role, TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
@@ -14,18 +15,22 @@ from allotd.events.errors import Forbidden, Unauthenticated, Unprocessable
 from allotd.events.facts import AllocationEnded, AllocationReported
 from allotd.events.pods import CLUSTER_LABEL
 from allotd.events.record import Record
+from allotd.events.users import PRINCIPAL, UserDisabled
 from allotd.projections.checks import bridges
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.state.cluster import State
 from allotd.projections.state.identities import Identity, name_of
 from allotd.projections.state.jobs import Job
+from allotd.projections.state.users import Directory
 
 Token = Record[TokenIssued]
 """The record that issued a token. A name can be issued again, so the name alone is not enough.
 
 A job token stands where its job was submitted, with a submitter's role and `job_token` set.
+A session stands where its user signed in, with `session` set.
 """
 
+_DIRECTORY = ("directory", "")
 _WRONG_ROLE = {
     "agent": "may post facts, and {} is a command",
     "bridge": "may post about nodes and pods, but not {}",
@@ -34,10 +39,44 @@ _WRONG_ROLE = {
 
 
 def is_valid(state: State, token: Token) -> bool:
+    """Expiry is left to the caller, who has a clock."""
     if token.job_token:
         return _job_served(state, token.job_token) is not None
+    if token.session:
+        return _session_stands(state, token)
     current = state.tokens.get(token.subject)
-    return current is not None and current.seq == token.seq
+    is_current = current is not None and current.seq == token.seq
+    return is_current and not state.users.is_disabled(token.data.user)
+
+
+def find_session(state: State, sha256: str) -> Token | None:
+    if (session := state.users.sessions_by_hash.get(sha256)) is None:
+        return None
+    name, data = session.subject, session.data
+    role: Role = "admin" if state.directory.is_admin(name, data.groups) else "submitter"
+    issued = TokenIssued(role, sha256, user=name, expires=data.expires)
+    record: Record[Any] = session
+    return replace(record, subject=PRINCIPAL + name, data=issued, session=session.seq)
+
+
+def _session_stands(state: State, token: Token) -> bool:
+    """It ends with whatever vouched for it, and when its user is disabled or no longer an admin."""
+    name, session = token.data.user or "", state.users.sessions.get(token.seq)
+    if token.principal == DAEMON:
+        provider = state.config.oidc
+        is_vouched = provider is not None and (
+            not session or session.data.issuer == provider.issuer
+        )
+    else:
+        voucher = state.tokens.get(token.principal)
+        is_vouched = voucher is not None and voucher.seq < token.seq
+    if token.data.role == "admin" and not state.directory.is_admin(name, _groups(state, token)):
+        return False
+    return is_vouched and not state.users.has_ended(name, token.seq)
+
+
+def _groups(state: State, token: Token) -> tuple[str, ...]:
+    return state.users.groups_in(token.session)
 
 
 def find_job_token(state: State, sha256: str) -> Token | None:
@@ -50,12 +89,16 @@ def find_job_token(state: State, sha256: str) -> Token | None:
 
 
 def _job_served(state: State, allocation: str) -> Job | None:
-    """A job token ends with its task, and for good once its owner has been without a token."""
+    """A job token ends with its task, and for good once its user is disabled or, unless they had
+    signed in, has been without a token.
+    """
     job = state.job_of(allocation)
-    is_live = job and state.allocations[allocation].active
-    return (
-        job if job and is_live and state.identities.has_held_since(job.identity, job.seq) else None
-    )
+    if not (job and state.allocations[allocation].active) or state.users.has_ended(
+        job.user, job.seq
+    ):
+        return None
+    is_held = job.submission.session or state.identities.has_held_since(job.identity, job.seq)
+    return job if is_held else None
 
 
 class _Ownership(NamedTuple):
@@ -84,8 +127,17 @@ class Permissions:
             raise Unauthenticated("the token has been revoked")
 
     def _ends_ahead(self, token: Token) -> bool:
+        if ("disabled", token.data.user or "") in self._ahead:
+            return True
+        if token.job_token is None and token.session:
+            directory = self._ahead.get(_DIRECTORY) if token.data.role == "admin" else None
+            groups = _groups(self._state, token)
+            is_demoted = directory and not directory.is_admin(token.data.user, groups)
+            return bool(is_demoted) or ("revoked", token.principal) in self._ahead
         if token.job_token is None:
             return ("revoked", token.subject) in self._ahead
+        if token.session:
+            return ("ended", token.job_token) in self._ahead
         identities = self._state.identities
         identity = identities.of_token(token)
         lost: int = self._ahead.get(("tokens lost", identity), 0)
@@ -108,6 +160,10 @@ class Permissions:
                 )
         elif isinstance(data, AllocationEnded):
             self._batch["ended", subject] = True
+        elif isinstance(data, UserDisabled):
+            self._batch["disabled", subject] = True
+        elif isinstance(data, Config) and self._state.config.admins:
+            self._batch[_DIRECTORY] = Directory(data)
         elif isinstance(data, TokenRevoked):
             self._batch["revoked", subject] = True
             if revoked := self._state.tokens.get(subject):
@@ -118,6 +174,8 @@ class Permissions:
         name, role = token.subject, token.data.role
         if permission.role is None:
             raise Forbidden(f"{event.type} is a decision, which only the daemon makes")
+        if role == permission.role == "login":
+            return
         if role == "admin":
             if event.source == DAEMON and event.data.ABOUT != "token":
                 raise Forbidden(f"the `source` {DAEMON} is the daemon's own")
@@ -229,6 +287,7 @@ class Permission(NamedTuple):
 
 DAEMON_ONLY = Permission(None)
 ADMIN = Permission("admin")
+LOGIN = Permission("login")
 NODES_AGENT = Permission("agent", Permissions.is_own_node)
 ALLOCATIONS_AGENT = Permission("agent", Permissions.is_on_own_node)
 SUBMITTER = Permission("submitter", Permissions.is_for_own_user)

@@ -11,6 +11,7 @@ from allotd.projections.constraints.nodes import (
     AgentVersion,
     Cluster,
     ContainerEngine,
+    InPools,
     NodeNames,
     RunsAs,
     Selector,
@@ -20,6 +21,7 @@ from allotd.projections.constraints.nodes import (
 # `why` blames the first of these that a node fails.
 CONSTRAINTS: tuple[type[Constraint], ...] = (
     Cluster,
+    InPools,
     Selector,
     Affinity,
     NodeNames,

@@ -1,7 +1,9 @@
 """Constraints that depend only on a node's labels and taints."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from itertools import chain
+from operator import and_
 from typing import Self
 
 from allotd.events.affinity import Terms
@@ -18,6 +20,7 @@ from allotd.projections.constraints.base import NodeConstraint, Obstacle
 from allotd.projections.constraints.labels import LabelIndex, NodeMask
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.nodes import Node
+from allotd.projections.state.pools import Pool
 from allotd.projections.wording import some
 
 
@@ -139,6 +142,36 @@ class NodeNames(NodeConstraint, frozen=True):
         return Obstacle(problem, change, {"filter": self.NAME})
 
 
+class InPools(NodeConstraint, frozen=True):
+    """A job's `pool`, and the pools that are kept for others."""
+
+    NAME = "pool"
+
+    named: tuple[Pool, ...]
+    barred: tuple[Pool, ...]
+
+    @classmethod
+    def of(cls, job: Job, task: Task) -> Iterable[Self]:
+        return (cls(*job.pools),) if any(job.pools) else ()
+
+    def filter(self, labels: LabelIndex) -> NodeMask:
+        passing = ~nodes_in(self.barred, labels)
+        if self.named:
+            own = (pool for pool in self.named if pool.dedicated and pool not in self.barred)
+            passing = passing & nodes_in(self.named, labels) | nodes_in(own, labels)
+        return passing
+
+    def explain(self, nodes: list[Node], which: str) -> Obstacle:
+        wanted, kept = (some([pool.name for pool in each]) for each in (self.named, self.barred))
+        if self.named:
+            problem = f"it asks for the pool {wanted}, and no {which} is open to it there"
+            change = "such a node joins, or the job is submitted with another `pool`"
+        else:
+            problem = f"every {which} is in a pool that is kept for other work: {kept}"
+            change = "another node joins, or the job is submitted with a `pool`"
+        return Obstacle(problem, change, {"filter": self.NAME})
+
+
 class Tolerations(NodeConstraint, frozen=True):
     """Every task has this one, since a taint keeps out all that do not tolerate it."""
 
@@ -229,6 +262,17 @@ class RunsAs(NodeConstraint, frozen=True):
             "an agent runs as root, with `--shared`, or as the job's user",
             {"filter": self.NAME, "label": ONLY_USER_LABEL, "values": users},
         )
+
+
+def nodes_in(pools: Iterable[Pool], labels: LabelIndex) -> NodeMask:
+    members = labels.mask(())
+    for pool in pools:
+        members |= labels.mask([labels.rows_by_value(pool.label).get("true", ())])
+        members |= NodeNames(pool.nodes, frozenset()).filter(labels) if pool.nodes else False
+        if pool.selector is not None:
+            terms = (each.filter(labels) for each in Selector.all_of(dict(pool.selector)))
+            members |= reduce(and_, terms, ~labels.mask(()))
+    return members
 
 
 def describe_labels(nodes: Iterable[Node]) -> str:

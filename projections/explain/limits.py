@@ -7,6 +7,7 @@ from allotd.events.quantities import to_number
 from allotd.projections.explain.cause import Cause
 from allotd.projections.fit import quotas
 from allotd.projections.fit.feasibility import is_infeasible, waits_for_more_than_room
+from allotd.projections.fit.funds import Funds
 from allotd.projections.fit.gate import Gate
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
@@ -27,6 +28,7 @@ class Limits:
 
     def __init__(self, table: ScratchTable, now: float) -> None:
         self._table, self._state, self._now = table, table.state, now
+        self.funds = Funds(table.state, now)
 
     def in_the_way(self, job: Job, demand: Totals, usable: list[Job]) -> Cause | None:
         """The quota that blocks `demand`, for a job that may use the reservations of `usable`."""
@@ -60,7 +62,7 @@ class Limits:
                 kind = _kind(job)
                 if kind not in unschedulable and len(unschedulable) < _KINDS_EXAMINED:
                     unschedulable[kind] = self._is_unschedulable(job)
-                if unschedulable.get(kind):
+                if unschedulable.get(kind) or self.funds.shortfall(job, job.committed):
                     queues[job.queue].commit(job, job.committed, -1)
         return Gate(self._state, queues)
 

@@ -95,7 +95,7 @@ def _kind(state: State, job: Job) -> Hashable:
     key.
     """
     if job.held or job.blockers:
-        return job.held
+        return job.held, job.held_with_user
     if job.reserved or job.not_before or any(job.counts.values()):
         return job.id
     return job.status, request_key(state, job, None)

@@ -3,11 +3,12 @@
 from allotd.events.config import Config
 from allotd.events.times import describe_duration, to_datetime
 from allotd.projections.explain import room
+from allotd.projections.explain.budgets import over_budget
 from allotd.projections.explain.cause import Cause
 from allotd.projections.explain.limits import Limits
 from allotd.projections.explain.never import never_starts
 from allotd.projections.fit.best_fit import best_fit
-from allotd.projections.fit.exclusive import granted_demand
+from allotd.projections.fit.exclusive import granted_demand, least_demand
 from allotd.projections.fit.feasibility import needs_unready_node
 from allotd.projections.fit.gangs import Binding, bind_now
 from allotd.projections.fit.node_table import NodeTable
@@ -110,6 +111,8 @@ class _Diagnosis:
             problem = f"It is on hold, as {describe_disruptions(job.held_for)}"
             message = f"{problem}, and it may be the cause. It runs again if someone releases it"
             return Cause("held", message, {"cause": job.held_for})
+        if job.held_with_user:
+            return Cause("held", f"It is on hold while the user {job.user} is disabled")
         if job.held:
             return Cause("held", "It is on hold until someone releases it")
         if job.blockers:
@@ -168,6 +171,8 @@ class _Diagnosis:
         if job.nomination:
             nodes = some({slot.node for slot in job.nomination.slots})
             return Cause("preempting", f"Room is being freed for it on {nodes}")
+        if short := self._limits.funds.shortfall(job, least_demand(request)):
+            return over_budget(job, short, self._now)
         if needs_unready_node(request):
             return room.out_of_service(request)
         reservers = reservers_in(self._state).values()
@@ -181,8 +186,11 @@ class _Diagnosis:
                 found = self._in_windows(request) or self._reserved(request, usable)
                 found = found or room.kept_out(request)
                 return found or room.short_of_room(request)
-            if limited := self._limits.in_the_way(job, granted_demand(table, bindings), usable):
+            granted = granted_demand(table, bindings)
+            if limited := self._limits.in_the_way(job, granted, usable):
                 return limited
+            if short := self._limits.funds.shortfall(job, granted):
+                return over_budget(job, short, self._now)
         finally:
             table.rollback(savepoint)
         if "allocate" in self._state.config.actions:

@@ -79,6 +79,8 @@ class PlacementRequest:
         """The effort of the tries that failed."""
         self.unfinished = False
         """A search ran out of effort, so its failure does not mean that there is no room."""
+        self.unaffordable = False
+        """The room that was found for it would overdraw a budget."""
         self.kept_out = False
         """Windows or rules about other tasks had a part in a search, which may change with them."""
 

@@ -47,6 +47,7 @@ class RequestKey(NamedTuple):
     priorities: Priorities
     account: str
     time_limit: float
+    grace: float
     may_evict_from: float
     only_for: Hashable
     """Set for a job that is like no other: it has reserved room, or tasks that it must join."""
@@ -74,6 +75,7 @@ def request_key(state: State, job: Job, group: str | None) -> RequestKey:
         job.priorities,
         job.account,
         job.time_limit,
+        job.grace,
         may_evict_from(job),
         (job.id, job.reserved and job.reserved.is_nomination) if is_unique else None,
     )

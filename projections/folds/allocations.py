@@ -82,6 +82,8 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
     is_first = allocation.end is None
     if is_first and record.data.reason == NODE_FAULT and (node := _placed_on(state, allocation)):
         node.failed_starts += 1
+    if is_first and record.data.node_problem and (node := _placed_on(state, allocation)):
+        node.problem = record.data.node_problem
     if record.data.exit_code is not None and record.newer_than(allocation.exited):
         allocation.exited = record
     _merge_message(allocation, record)

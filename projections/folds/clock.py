@@ -29,6 +29,7 @@ def stepped(state: State, record: Record[ClockStepped]) -> Applied:
     for node in state.nodes.values():
         node.drain_steps += seconds
     state.ledger.step_clock(seconds)
+    state.open_purses()
     if seconds < 0:
         _redate_facts(state, record.recorded, seconds)
     return "applied"

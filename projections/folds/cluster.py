@@ -6,14 +6,17 @@ from allotd.events.decisions import LogRestored, RulesAdopted, TokenIssued, Toke
 from allotd.events.record import Applied, Record
 from allotd.events.windows import WindowClosed, WindowOpened
 from allotd.projections.editions import Since
+from allotd.projections.folds.jobs import follow_pools
 from allotd.projections.state.cluster import State
 from allotd.projections.state.numbering import Restore
+from allotd.projections.state.pools import Pools
 from allotd.projections.state.queues import (
     build_queues,
     carry_totals,
     keep_guarantees,
     keeps_totals,
 )
+from allotd.projections.state.users import Directory
 from allotd.projections.state.windows import Window
 
 
@@ -29,7 +32,12 @@ def config_changed(state: State, record: Record[Config]) -> Applied:
                     state.recompute_job(job)
         state.dropped_queues |= former.keys() - state.queues.keys()
         _keep_guarantees(state)
-    state.config = record.data
+        state.open_purses()
+    if record.data.pools != state.config.pools:
+        state.pools = Pools(record.data)
+        follow_pools(state)
+    state.config, state.directory = record.data, Directory(record.data)
+    state.ledger.half_life = record.data.half_life
     if record.source == DAEMON:
         state.file_config = record.data
     return "applied"

@@ -16,6 +16,7 @@ from allotd.events.commands import (
 from allotd.events.data import Data
 from allotd.events.decisions import JobOutcome, Placement, Slot
 from allotd.events.facts import ONLY_USER_LABEL
+from allotd.events.limits import USUAL_GRACE_SECONDS
 from allotd.events.record import Applied, Record
 from allotd.projections.editions import Since
 from allotd.projections.folds import tasks
@@ -28,6 +29,7 @@ from allotd.projections.state.disruptions import Disruptions
 from allotd.projections.state.footprints import excess_bytes
 from allotd.projections.state.identities import Identity, user_in
 from allotd.projections.state.jobs import NO_TASKS, Group, Job, ReservedRoom
+from allotd.projections.state.posters import groups_of, is_admins
 from allotd.projections.state.queues import default_time_limit
 from allotd.projections.state.totals import add, total
 
@@ -56,6 +58,8 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
 
 def updated(state: State, job: Job, record: Record[JobUpdated]) -> None:
     change = record.data
+    if change.held is not None:
+        job.held_with_user = False
     if change.held is False:
         job.held_for = None
     state.update_job(
@@ -225,13 +229,14 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
     queue, identity = state.queues.get(spec.queue), state.identities.of_job(record)
     priorities = first_priorities(state, record)
     not_before = spec.not_before.instant(record.recorded) if spec.not_before else 0
-    is_admins = (
-        token.data.role == "admin"
-        if token
-        else state.edition < Since.JOB_WITHOUT_TOKEN_IS_NO_ADMINS
-    )
+    by_admin = is_admins(state, record)
+    if token is None and state.edition < Since.JOB_WITHOUT_TOKEN_IS_NO_ADMINS:
+        by_admin = not record.job_token
     user, realm = user_in(identity), _realm(state, record, identity)
-    by_admin = is_admins and not record.job_token
+    pools, is_disabled = state.pools.choice_of(spec), state.users.is_disabled(user)
+    time_limit = spec.time_limit or (default_time_limit(queue) if queue else math.inf)
+    if spec.pool:
+        time_limit = min(time_limit, state.pools.longest_time_limit(spec))
     host = state.nodes.get(_host_of(state, record.job_token)) if record.job_token else None
     host_user = host.labels.get(ONLY_USER_LABEL) if host else None
     job = Job(
@@ -241,7 +246,7 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         queue=spec.queue,
         seq=record.seq,
         account=user or record.principal,
-        job_class=state.job_classes.of(spec, (user or host_user, by_admin, realm)),
+        job_class=state.job_classes.of(spec, (user or host_user, by_admin, realm, pools)),
         user=user,
         by_admin=by_admin,
         host_node=host.id if host else None,
@@ -253,8 +258,14 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         minimum=count if spec.min_available == "all" else max(spec.min_available, least),
         priorities=priorities,
         priority=priorities.shared,
-        time_limit=float(spec.time_limit or (default_time_limit(queue) if queue else math.inf)),
-        held=spec.held,
+        time_limit=float(time_limit),
+        grace=USUAL_GRACE_SECONDS
+        if spec.grace is None
+        else min(spec.grace, queue.longest_grace if queue else math.inf),
+        pools=pools,
+        member_of=groups_of(state, record) if record.session else (),
+        held=spec.held or is_disabled,
+        held_with_user=is_disabled and not spec.held,
         counts=NO_TASKS.copy(),
         queued_at=max(record.recorded, not_before),
         not_before=not_before,
@@ -265,9 +276,18 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         parent = state.job_of(record.job_token)
         if host and parent and parent.host_node in (None, host.id):
             job.admin_token = parent.admin_token
-    elif token and is_admins and job.user is None:
+    elif token and by_admin and job.user is None:
         job.admin_token = token.seq
     return job
+
+
+def follow_pools(state: State) -> None:
+    """Give each unfinished job the class that a change of the config's pools puts it in."""
+    for job in state.jobs.values():
+        if not job.outcome and (pools := state.pools.choice_of(job.spec)) != job.pools:
+            owner = job.user or job.host_user, job.by_admin, job.realm, pools
+            job.pools, job.job_class = pools, state.job_classes.of(job.spec, owner)
+            state.recompute_job(job)
 
 
 def _realm(state: State, record: Record[JobSubmitted], identity: Identity) -> str:

@@ -55,7 +55,7 @@ def removed(state: State, record: Record[NodeRemoved]) -> Applied:
     node.removal = record
     recompute(state, node)
     if not node.exists:
-        node.failed_starts = 0
+        node.problem, node.failed_starts = None, 0
     lost = recompute_allocations(state, node)
     return "applied" if lost or not node.exists else "superseded"
 
@@ -93,7 +93,7 @@ def _keeping_reason(
 
 def uncordoned(state: State, record: Record[NodeUncordoned]) -> Applied:
     if node := state.nodes.get(record.subject):
-        node.cordon, node.drain, node.failed_starts = None, None, 0
+        node.cordon, node.drain, node.problem, node.failed_starts = None, None, None, 0
         recompute(state, node)
     return "applied"
 

@@ -7,6 +7,7 @@ from allotd.events.record import Record
 from allotd.projections.editions import Since
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
+from allotd.projections.state.posters import is_admins
 from allotd.projections.state.priorities import Priorities
 
 _ORDINARY = Priorities(0, 0, 0)
@@ -47,5 +48,5 @@ def _granting(
 
 def _is_admin(state: State, record: Record[Any]) -> bool:
     """Only a simulation's jobs come with no token, and their priorities are meant."""
-    token = state.tokens.get(record.principal)
-    return not record.job_token and (token is None or token.data.role == "admin")
+    is_simulated = not (record.job_token or record.session or record.principal in state.tokens)
+    return is_simulated or is_admins(state, record)

@@ -5,18 +5,19 @@ Sums are whole units times whole microseconds, so their order can't change them.
 
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal
+from typing import Literal, get_args
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, field
 
 from allotd.events.quantities import WHOLE_GPU, scale
 from allotd.projections.state.stays import microseconds
 
-Grouping = Literal["queue", "user", "job"]
+Grouping = Literal["queue", "user", "job", "pool", "gpu.model", "day", "month"]
 
-Key = tuple[str | None, str | None, str | None]
-"""A queue, a user and a job."""
+Key = tuple[str | None, ...]
+"""A name for each `Grouping`, in that order."""
 
+_GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _UNITS = scale("cpu"), 2**30, WHOLE_GPU
 
 
@@ -44,6 +45,13 @@ class UsageRow(Hours, frozen=True):
     user: str | None
     job: str | None
     idle: Hours | UnsetType = UNSET
+    pool: str | UnsetType | None = UNSET
+    gpu_model: str | UnsetType | None = field(default=UNSET, name="gpu.model")
+    day: str | UnsetType | None = UNSET
+    month: str | UnsetType | None = UNSET
+
+    def name(self, grouping: str) -> str | None:
+        return getattr(self, grouping.replace(".", "_")) or None
 
 
 class UsageView(Question, frozen=True, kw_only=True):
@@ -70,7 +78,7 @@ class Sums:
 
     def add(self, key: Key, allocated: Iterable[int], idle: Iterable[int]) -> None:
         """`allocated` is in unit microseconds, and `idle` in unit milliseconds with MiB."""
-        if (sums := self._sums_of(*key)) is not None:
+        if (sums := self._sums_of(key)) is not None:
             for column, amount in enumerate((*allocated, *idle)):
                 sums[column] += amount
 
@@ -79,14 +87,21 @@ class Sums:
         total = [sum(sums[column] for _, sums in rows) for column in range(6)]
         return UsageView(
             **{name: getattr(self._question, name) for name in Question.__struct_fields__},
-            items=[UsageRow(*_hours(sums), *key, _idle(sums)) for key, sums in rows],
+            items=[self._row(key, sums) for key, sums in rows],
             total=Hours(*_hours(total)),
             foreign=Hours(*_hours(self._foreign)),
             idle=_idle(total),
         )
 
-    def _sums_of(self, queue: str | None, user: str | None, job: str | None) -> list[int] | None:
+    def _row(self, key: Key, sums: list[int]) -> UsageRow:
+        (queue, user, job, *more), by = key, self._question.by
+        asked = zip(_GROUPINGS[3:], more, strict=True)
+        pool, model, day, month = (name if kind in by else UNSET for kind, name in asked)
+        return UsageRow(*_hours(sums), queue, user, job, _idle(sums), pool, model, day, month)
+
+    def _sums_of(self, key: Key) -> list[int] | None:
         """None for a job that the question leaves out."""
+        queue, user, job, *more = key
         if job is None:
             return self._foreign
         asked, by = self._question, self._question.by
@@ -94,9 +109,8 @@ class Sums:
             return None
         if asked.queue is not None and not (queue and f"{queue}.".startswith(f"{asked.queue}.")):
             return None
-        key: Key = (queue, user, job)
         if "job" not in by:
-            key = (queue if "queue" in by else None, user if "user" in by else None, None)
+            key = (queue if "queue" in by else None, user if "user" in by else None, None, *more)
         return self._rows.setdefault(key, [0] * 6)
 
 

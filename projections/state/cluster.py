@@ -6,6 +6,7 @@ what is known, never on the order in which it was learned.
 """
 
 import math
+from operator import attrgetter
 from typing import Any, get_args
 
 from msgspec import Struct
@@ -14,6 +15,7 @@ from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued
 from allotd.events.record import Record
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.budgets import Purse
 from allotd.projections.state.census import Census, Profile, cluster_realm, profile_of
 from allotd.projections.state.footprints import Footprints
 from allotd.projections.state.identities import Identities
@@ -25,9 +27,11 @@ from allotd.projections.state.lifecycles import ACTIVE, AllocationState, JobStat
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.numbering import Numbering
 from allotd.projections.state.parking import Parking
+from allotd.projections.state.pools import Pools
 from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.queues import build_queues
 from allotd.projections.state.totals import Totals, add, minus
+from allotd.projections.state.users import Directory, Users
 from allotd.projections.state.windows import Window
 
 _UNDER_WAY = ACTIVE - {"stopping"}
@@ -63,6 +67,8 @@ class State:
         self.tokens: dict[str, Record[TokenIssued]] = {}
         self.tokens_by_hash: dict[str, Record[TokenIssued]] = {}
         self.identities = Identities()
+        self.users = Users()
+        self.directory, self.pools = Directory(self.config), Pools(self.config)
 
         self.job_tokens: dict[str, str] = {}
         """The allocation of each job token, by its SHA-256."""
@@ -83,7 +89,8 @@ class State:
         """The allocations of each job, whether or not that job is known yet."""
         self.dependants: dict[str, list[str]] = {}
         self.reserving: dict[str, Job] = {}
-        self.ledger = Ledger(half_life=86_400)
+        self.ledger = Ledger(self.config.half_life)
+        self.purses: dict[str, Purse] = {}
         self.footprints = Footprints()
         self.census = Census()
         self.windows: dict[str, Window] = {}
@@ -228,6 +235,8 @@ class State:
             group.waiting += change
             job.waiting += change
             queue = self.queues.get(job.queue)
+            if queue and queue.counts_waiting:
+                queue.count_waiting(job, change)
             while queue:
                 add(queue.pending, group.task.resources.units, change)
                 queue = queue.parent
@@ -243,7 +252,7 @@ class State:
         self.recompute_job(job)
 
     def update_job(self, job: Job, priorities: Priorities, time_limit: float, held: bool) -> None:
-        """This costs the same however many tasks the job has."""
+        """Without a budget, this costs the same however many tasks the job has."""
         if job.id in self.attempts and (priorities, time_limit) != (job.priorities, job.time_limit):
             for changes in self._work_watchers:
                 changes.updated[job.id] = None
@@ -252,11 +261,30 @@ class State:
         if queue and job.active:
             queue.charge(job, job.allocated, -1)
         job.priorities, job.priority = priorities, priorities.shared
-        job.time_limit, job.held = time_limit, held
+        has_new_limit, job.time_limit, job.held = time_limit != job.time_limit, time_limit, held
+        for purse in queue.purses if queue and has_new_limit else ():
+            for allocation in filter(attrgetter("active"), self.attempts_of(job.id)):
+                purse.count(job, allocation, -1)
+                purse.count(job, allocation, 1)
         job.committed = job.derive_commitment()
         self._commit(job, 1)
         if queue and job.active:
             queue.charge(job, job.allocated, 1)
+
+    def open_purses(self) -> None:
+        """Give the queues their budgets, and count what runs against those."""
+        self.purses = {}
+        for path, queue in self.queues.items():
+            queue.purses = queue.parent.purses if queue.parent else ()
+            if queue.spec.budget:
+                self.purses[path] = Purse(path, queue.spec.budget, self.ledger)
+                queue.purses += (self.purses[path],)
+        for job in self.jobs.values() if self.purses else ():
+            for purse in (
+                self.queues[job.queue].purses if job.active and job.queue in self.queues else ()
+            ):
+                for allocation in filter(attrgetter("active"), self.attempts_of(job.id)):
+                    purse.count(job, allocation, 1)
 
     def stop_attempts(self, job: Job) -> None:
         """Mark all of a finished job's tasks as stopping. They keep their room, so only counts
@@ -282,6 +310,7 @@ class State:
         self._commit(job, sign)
         self._count_reserved(job, sign)
         if job.waiting:
+            queue.count_waiting(job, sign * job.waiting)
             pending = job.demand({name: group.waiting for name, group in job.groups.items()})
             for ancestor in queue.lineage():
                 add(ancestor.pending, pending, sign)
@@ -316,6 +345,8 @@ class State:
                 add(job.leaving, units, sign)
             if queue := self.queues.get(job.queue):
                 queue.charge(job, units, sign)
+                for purse in queue.purses:
+                    purse.count(job, allocation, sign)
                 if leaving:
                     queue.mark_leaving(job, units, sign)
 

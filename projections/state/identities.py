@@ -26,7 +26,7 @@ class Identities:
 
     def issued(self, token: Record[TokenIssued]) -> None:
         issue, bearers = token.data, self._bearers.setdefault(token.subject, [])
-        identity = _of_user(issue.user) if issue.user else Identity(f"{issue.role}/{token.subject}")
+        identity = of_user(issue.user) if issue.user else Identity(f"{issue.role}/{token.subject}")
         if not bearers or bearers[-1][1] != identity:
             bearers.append((token.seq, identity))
         self._tokens[identity] = self._tokens.get(identity, 0) + 1
@@ -48,7 +48,7 @@ class Identities:
     def of(self, name: str, seq: int, user: str | None = None) -> Identity:
         """Whom the token of this name stood for at `seq`, unless the `user` is known."""
         if user:
-            return _of_user(user)
+            return of_user(user)
         bearers = self._bearers.get(name, ())
         if earlier := bisect_right(bearers, seq, key=lambda bearer: bearer[0]):
             return bearers[earlier - 1][1]
@@ -58,6 +58,11 @@ class Identities:
         """An attachment of 0.2.0 has a token's name, which is nobody's once two have had it."""
         bearers = self._bearers.get(owner, ())
         return bearers[0][1] if len(bearers) == 1 else owner
+
+    def is_anothers(self, name: str) -> bool:
+        """Whether the last token of this name did not stand for the user of this name."""
+        bearers = self._bearers.get(name)
+        return bool(bearers and bearers[-1][1] != of_user(name))
 
     def tokens_of(self, identity: Identity) -> int:
         return self._tokens.get(identity, 0)
@@ -76,5 +81,5 @@ def name_of(identity: str) -> str:
     return identity.partition("/")[2]
 
 
-def _of_user(user: str) -> Identity:
+def of_user(user: str) -> Identity:
     return Identity(f"user/{user}")

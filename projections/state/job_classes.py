@@ -20,7 +20,7 @@ _INERT = frozenset(
         *("resources", "name", "count", "indices", "command", "entrypoint", "env", "env_file"),
         *("workdir", "output", "error", "environment", "script", "upload", "tasks", "queue"),
         *("annotations", "time_limit", "priority", "nice", "not_before", "held", "after"),
-        *("after_any", "after_failed", "after_started", "pods"),
+        *("after_any", "after_failed", "after_started", "pods", "pool", "notify", "user"),
     }
 )
 _DEFAULTS = {Task: astuple(Task(NOTHING)), JobSubmitted: astuple(JobSubmitted(()))}

@@ -17,6 +17,7 @@ from allotd.projections.state.disruptions import Disruptions, TaskKey
 from allotd.projections.state.identities import Identity
 from allotd.projections.state.job_classes import JobClass
 from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.state.pools import PoolChoice
 from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.totals import Totals, add, total
 
@@ -109,6 +110,9 @@ class Job(Struct, gc=False):
     priority: int
     """The one of its `priorities` that counts against other users' jobs."""
     time_limit: float
+    grace: float
+    """How long its tasks are taken to need, once they are told to stop."""
+    pools: PoolChoice
     held: bool
     counts: dict[AttemptState, int]
     queued_at: float
@@ -140,6 +144,10 @@ class Job(Struct, gc=False):
     failed_on: dict[str, None] = {}
     """The nodes where a task of it failed or could not start. Its next tasks prefer others."""
     disruptions: Disruptions = field(default_factory=Disruptions)
+    member_of: tuple[str, ...] = ()
+    """The groups that its user was vouched to be in."""
+    held_with_user: bool = False
+    """It was put on hold because its user was disabled."""
     held_for: Disruption | None = None
     """Why it is on hold, if the daemon put it there."""
     reserved: ReservedRoom | None = None

@@ -46,6 +46,8 @@ class Node(Struct, gc=False):
     """When the node was last declared lost."""
     failed_starts: int = 0
     """How many tasks in a row could not start through this node's fault."""
+    problem: str | None = None
+    """What a task's end has reported to be wrong with the node, since it was last uncordoned."""
     sources: dict[str, Record[NodeRegistered | NodeUpdated]] = {}
     """The record that each of `FIELDS` comes from."""
 

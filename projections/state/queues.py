@@ -6,8 +6,10 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct, field
 
+from allotd.events import limits
 from allotd.events.commands import DEFAULT_QUEUE
 from allotd.events.config import Config, QueueConfig
+from allotd.projections.state.budgets import Purse
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.quotas import (
     SCOPED_QUOTAS,
@@ -42,6 +44,10 @@ class Queue(Usage, Struct, eq=False):
     """The kinds that its own config sets, besides `max`."""
     under_quota: bool = False
     """Whether its config, or that of a queue above it, sets a quota."""
+    purses: tuple[Purse, ...] = ()
+    """Those of its own budget, and of the budgets above it."""
+    counts_waiting: bool = False
+    """Whether it, or a queue above it, sets a `user_max_waiting`."""
     longest_time_limit: float = math.inf
     """The least `max_time_limit` of it and of those above it."""
     top_level: TopLevel | None = None
@@ -53,6 +59,8 @@ class Queue(Usage, Struct, eq=False):
     by_scope: dict[tuple[str, str], ScopeUsage] = {}
     """What counts against each scoped quota, by the quota's key and scope."""
     non_preemptible: ScopeUsage = field(default_factory=ScopeUsage)
+    waiting_by_user: Totals = {}
+    """Tasks, counted only where a `user_max_waiting` is set."""
     open_jobs: int = 0
     """Jobs that have not finished."""
 
@@ -137,6 +145,17 @@ class Queue(Usage, Struct, eq=False):
                 for usage in queue._scopes_of(job):
                     usage.nominate(job, units, sign)
 
+    @property
+    def longest_grace(self) -> float:
+        bounds = (each.spec.max_grace for each in self.lineage())
+        most = min((each for each in bounds if each is not None), default=limits.GRACE_SECONDS)
+        return float(min(most, limits.DURATION_SECONDS))
+
+    def count_waiting(self, job: Job, tasks: int) -> None:
+        for queue in self.lineage():
+            if queue.spec.user_max_waiting is not None:
+                add(queue.waiting_by_user, {job.account: tasks})
+
     def copy(self) -> Self:
         """It has no place in a tree. `copy_queues` gives it one."""
         twin = super().copy()
@@ -206,6 +225,7 @@ _TOTALS = (
     "by_scope",
     "non_preemptible",
     "open_jobs",
+    "waiting_by_user",
 )
 
 
@@ -237,12 +257,15 @@ def build_queues(config: Config) -> dict[str, Queue]:
     for path, spec in specs.items():
         parent = queues.get(path.rpartition(".")[0])
         kinds = tuple(kind for kind in SCOPED_QUOTAS if kind.is_set(spec))
-        queues[path] = Queue(path, spec, spec.promised(), parent, scoped_quotas=kinds)
-        queues[path].under_quota = bool(kinds or spec.max or (parent and parent.under_quota))
-        above = parent.longest_time_limit if parent else math.inf
-        queues[path].longest_time_limit = min(spec.max_time_limit or math.inf, above)
+        queue = queues[path] = Queue(path, spec, spec.promised(), parent, scoped_quotas=kinds)
+        queue.under_quota = bool(kinds or spec.max)
+        queue.counts_waiting = spec.user_max_waiting is not None
+        queue.longest_time_limit = spec.max_time_limit or math.inf
         if parent:
-            parent.children.append(queues[path])
+            parent.children.append(queue)
+            queue.under_quota |= parent.under_quota
+            queue.counts_waiting |= parent.counts_waiting
+            queue.longest_time_limit = min(queue.longest_time_limit, parent.longest_time_limit)
     return queues
 
 
@@ -250,10 +273,14 @@ def keeps_totals(before: dict[str, Queue], after: dict[str, Queue], dropped: set
     """Whether the old tree's totals hold for the new one, so that no job need be counted again."""
     kept, removed = before.keys() & after.keys(), before.keys() - after.keys()
     return (
-        all(before[path].scoped_quotas == after[path].scoped_quotas for path in kept)
+        all(_counted(before[path]) == _counted(after[path]) for path in kept)
         and not any(before[path].allocated or before[path].open_jobs for path in removed)
         and dropped.isdisjoint(after.keys() - before.keys())
     )
+
+
+def _counted(queue: Queue) -> object:
+    return queue.scoped_quotas, queue.spec.user_max_waiting is None
 
 
 def carry_totals(before: dict[str, Queue], after: dict[str, Queue]) -> None:

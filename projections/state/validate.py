@@ -72,6 +72,9 @@ def validate(state: State) -> None:
             by_queue[queue.path].append(job)
     for path, jobs in by_queue.items():
         _validate_queue(state.queues[path], jobs)
+        if purse := state.purses.get(path):
+            running = {a.id for job in jobs for a in by_job.get(job.id, ()) if a.active}
+            _same(f"running on the budget of {path}", set(purse.running), running)
 
 
 def _validate_census(state: State, active: list[Allocation]) -> None:
@@ -133,6 +136,7 @@ def _validate_queue(queue: Queue, jobs: list[Job]) -> None:
     for job in own:
         add_under(by_priority, job.priority, total([job.allocated, job.committed or {}]), 1)
     waiting = (job.demand({g.name: g.waiting for g in job.groups.values()}) for job in jobs)
+    counts_waiting = queue.spec.user_max_waiting is not None
     recounted = {
         "allocated": total(job.allocated for job in jobs),
         "leaving": total(job.leaving for job in jobs),
@@ -141,6 +145,7 @@ def _validate_queue(queue: Queue, jobs: list[Job]) -> None:
         "reserved": total(job.reserved.demand for job in jobs if job.reserved),
         "nominated": total(job.nomination.demand for job in jobs if job.nomination),
         "by_priority": by_priority,
+        "waiting_by_user": total({j.account: j.waiting} for j in jobs if counts_waiting),
         "open_jobs": sum(not job.outcome for job in own),
     }
     for field, expected in recounted.items():

@@ -27,6 +27,7 @@ Reason = Literal[
     "not_before",
     "neighbours",
     "window",
+    "budget",
     "retrying",
     "lost",
 ]
@@ -216,7 +217,63 @@ class JobView(Struct):
     identity: str = ""
     nice: int = 0
     """It has been taken off the `priority` that is shown."""
+    pool: str | None = None
+    notify: tuple[str, ...] | None = None
     details: JobDetails | UnsetType = UNSET
+
+
+class Balance(Struct):
+    """Hours of one resource. Of what is `left`, running tasks may take what is `promised`."""
+
+    hours: float
+    used: float
+    left: float
+    promised: float
+
+
+class BudgetView(Struct):
+    since: datetime | None
+    renews: datetime | None
+    gpu: Balance | None = None
+    cpu: Balance | None = None
+
+
+class UserView(Struct):
+    """`groups` are from the config and the last sign-in. `running` and `waiting` are jobs."""
+
+    name: str
+    disabled: bool
+    admin: bool
+    groups: list[str]
+    queues: list[str]
+    signed_in: datetime | None
+    running: list[str]
+    waiting: int
+    past_use: float
+
+
+class SessionView(Struct):
+    """`token` is shown only this once. It works for `seconds`, and from `seq` on."""
+
+    token: str
+    user: str
+    expires: datetime
+    seconds: float
+    seq: int
+
+
+class SignInView(Struct):
+    authorization_endpoint: str
+    client_id: str
+    scope: str
+
+
+class PoolView(Struct):
+    name: str
+    nodes: list[str]
+    dedicated: bool = False
+    queues: tuple[str, ...] | None = None
+    max_time_limit: float | None = None
 
 
 class QueueView(Struct):
@@ -239,6 +296,9 @@ class QueueView(Struct):
     fair_share: float
     fair: Amounts = {}
     standing: dict[str, list[Standing]] = {}
+    past_use: float = 0
+    """Its dominant share of late, which fades by the config's `half_life`."""
+    budget: BudgetView | None = None
 
 
 class ParkedView(Struct):
@@ -261,6 +321,7 @@ class TokenView(Struct):
     user: str | None
     issued: datetime
     cluster: str | None = None
+    expires: datetime | None = None
 
 
 class RevokedToken(TokenView):

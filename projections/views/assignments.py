@@ -81,6 +81,8 @@ class Assignment(Struct, frozen=True):
     signals: tuple[SignalOrder, ...] = ()
     admin_token: int | None = None
     """The `seq` that issued that admin's token, if it names no user."""
+    signed_in: bool = False
+    """Its `user` was vouched for, and so may not be a system account of the node."""
 
 
 class OutputRead(Struct, frozen=True):
@@ -224,6 +226,7 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         stopping=_stopping(state, job, allocation) if job else None,
         signals=allocation.signals,
         admin_token=job.admin_token if job and job.host_node in (None, allocation.node) else None,
+        signed_in=bool(job and job.submission.session and not job.spec.user),
     )
 
 
@@ -236,13 +239,11 @@ def _is_at_home(state: "State", job: "Job", allocation: "Allocation") -> bool:
 
 def _stopping(state: "State", job: "Job", allocation: "Allocation") -> Stopping | None:
     spec, queue = job.spec, state.queues.get(job.queue)
-    bounds = [each.spec.max_grace for each in queue.lineage()] if queue else []
-    most = min((each for each in bounds if each is not None), default=limits.GRACE_SECONDS)
-    most = min(most, limits.DURATION_SECONDS)
+    most = queue.longest_grace if queue else float(limits.GRACE_SECONDS)
     grace = None if spec.grace is None else float(min(spec.grace, most))
     # The rest of a gang is stopped because one of its tasks was evicted.
     evicted = allocation.is_evicted or _follows_eviction(job, allocation)
-    found = Stopping(str(spec.stop_signal or "TERM"), grace, float(most), spec.warning, evicted)
+    found = Stopping(str(spec.stop_signal or "TERM"), grace, most, spec.warning, evicted)
     return None if found == Stopping(warned=evicted) else found
 
 

@@ -29,7 +29,7 @@ from allotd.projections.state.windows import Window
 _EXAMPLES = 5
 _AS_SUBMITTED = (
     *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
-    *("max_per_node", "preempts", "pods"),
+    *("max_per_node", "preempts", "pods", "pool", "notify"),
     *("retries", "on_failure", "on_lost", "on_timeout", "max_restarts", "on_evicted", "warning"),
     *get_args(Dependency),
 )
@@ -225,6 +225,7 @@ def token_view(token: Record[TokenIssued]) -> views.TokenView:
         issued.user,
         to_datetime(token.time),
         issued.cluster,
+        issued.expires,
     )
 
 

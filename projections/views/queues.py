@@ -3,14 +3,17 @@
 import math
 
 from allotd.events.quantities import to_numbers
+from allotd.events.times import to_datetime
 from allotd.projections import views
+from allotd.projections.state.budgets import UNIT_HOUR, Purse, period_of
 from allotd.projections.state.cluster import State
 from allotd.projections.state.queues import Queue
 from allotd.projections.state.totals import dominant_share
 
 
-def queue_views(state: State) -> list[views.QueueView]:
-    """Every queue, parents first."""
+def queue_views(state: State, now: float | None = None) -> list[views.QueueView]:
+    """Every queue, parents first. Use is counted until `now`, or else until the last record."""
+    now, ledger = now or state.recorded, state.ledger
     busy_weight: dict[Queue | None, float] = {}
     for queue in state.queues.values():
         busy = queue.spec.weight if queue.allocated or queue.pending else 0
@@ -37,8 +40,27 @@ def queue_views(state: State) -> list[views.QueueView]:
             fair_share=above * weight / rivals,
             fair={name: round(each, 3) for name, each in fair.items()},
             standing={name: found for name in names if (found := _standing(queue, name))},
+            past_use=round(ledger.share(ledger.queues.get(path), state.capacity, now), 6),
+            budget=_budget(state.purses[path], now) if path in state.purses else None,
         )
     return list(made.values())
+
+
+def _budget(purse: Purse, now: float) -> views.BudgetView:
+    used, promised = purse.used(now), purse.promised(now)
+    since, renews = (
+        to_datetime(t) if math.isfinite(t) else None for t in period_of(purse.budget, now)
+    )
+    balances = {
+        name: views.Balance(
+            *(
+                round(n / UNIT_HOUR, 6)
+                for n in (most, used[name], most - used[name], promised[name])
+            )
+        )
+        for name, most in purse.granted.items()
+    }
+    return views.BudgetView(since, renews, **balances)
 
 
 def _standing(queue: Queue, resource: str) -> list[views.Standing]:

@@ -22,7 +22,7 @@ def write_csv(view: UsageView, file: TextIO) -> None:
     rows = writer(file, quoting=QUOTE_NONNUMERIC, lineterminator="\n")
     rows.writerow([*names, *_FIELDS, "since", "until", "seq", *(f"idle_{f}" for f in _FIELDS)])
     for row in view.items:
-        texts = (as_text(getattr(row, name)) for name in names)
+        texts = (as_text(row.name(name)) for name in names)
         rows.writerow([*texts, *numbers(row), *period, *numbers(row.idle)])
 
 
@@ -32,7 +32,7 @@ def as_text(name: str | None) -> str:
 
 
 def names_in(view: UsageView) -> Sequence[str]:
-    return ("queue", "user", "job") if "job" in view.by else view.by
+    return [*dict.fromkeys(("queue", "user", *view.by))] if "job" in view.by else view.by
 
 
 def numbers(hours: Hours | UnsetType) -> list[float]:

@@ -102,3 +102,18 @@ async def test_a_bad_file_is_refused_without_its_passwords(lab, tmp_path, text, 
     (tmp_path / "bad.yaml").write_text(text)
     code, _, errors = await lab.attempt("notify", tmp_path / "bad.yaml")
     assert (code, cause in errors, "sesame" in errors) == (1, True, False)
+
+
+async def test_a_job_says_what_its_owner_is_told_of(lab, inboxes):
+    cluster = lab.cluster
+    async with notifying(lab, inboxes.file):
+        asked = job("j", {}, 2, user="bob", notify=["started", "requeued"])
+        asked["data"]["name"] = "train"
+        await cluster.step(node("n1", cpu=9), job("quiet", {}, user="bob", notify=[]), asked)
+        await cluster.step(event("job.requeue_requested", "j"), event("job.cancelled", "j"))
+        await cluster.step(event("job.cancelled", "quiet"), job("last", {}, user="bob"))
+        await finish(cluster, "last")
+        await until(lambda: len(inboxes.hooks) == 3)
+    called = f"allotd: job {cluster.state.jobs['j'].seq} (train)"
+    expected = [f"{called} started", f"{called} was requeued", "allotd: job last succeeded"]
+    assert [hook["title"] for hook in inboxes.hooks] == expected

@@ -187,6 +187,12 @@ def restore(number):
     return (at(1, "log.restored", "cluster", number=number),)
 
 
+def sign_in(user):
+    provider = {"issuer": "https://id.example", "client_id": "allotd", "user_claim": "name"}
+    session = {"sha256": "0", "expires": "2030-01-01T00:00:00Z", "issuer": provider["issuer"]}
+    return configured(oidc=provider), at(1, "user.signed_in", user, **session)
+
+
 def clock_step(seconds):
     return (at(1, "clock.stepped", "cluster", seconds=seconds),)
 
@@ -514,6 +520,7 @@ OF_PODS_AND_FLEETS = [
 ]
 THIRD_EDITION = [
     (restore, 1000, 1, "has been given out"),
+    (sign_in, "ada", "root", "may not sign in"),
     (asked_for, ["priority"], ["guarantee"], "`evict_for` does not list priority"),
 ]
 RULES = FIRST_EDITION + SECOND_EDITION + ONLY_SECOND_EDITION + OF_PODS_AND_FLEETS
@@ -546,7 +553,24 @@ def test_a_rule_of_the_third_edition_holds_only_from_there(scene, legal, illegal
 def test_every_type_of_decision_has_a_check_and_an_illegal_example():
     decisions = {kind for kind in TYPES.values() if issubclass(kind, Decision)}
     planted = {type(scene(illegal)[-1][2]) for scene, _, illegal, _ in RULES + THIRD_EDITION}
+    planted.add(TYPES["job.submitted"])  # The next test plants one.
     assert decisions <= {kind for kind, row in EVENT_TYPES.items() if row.audits} == planted
+
+
+@pytest.mark.parametrize(("group", "count"), [("seeing", 0), ("hearing", 1)])
+def test_a_submission_is_held_to_the_groups_of_its_session(group, count):
+    session = {"sha256": "0", "expires": "2030-01-01T00:00:00Z", "groups": [group]}
+    lab, state = configured({"name": "lab", "submitters": ["@seeing"]}), Projection()
+    events = (
+        EDITION_3,
+        lab,
+        at(0, "user.signed_in", "ada", **session),
+        submitted(0, "j", queue="lab"),
+    )
+    *earlier, last = logged(events)
+    for record in earlier:
+        state.apply(record)
+    assert len(violations(state, replace(last, as_user="ada", session=3))) == count
 
 
 @pytest.mark.parametrize(("scene", "legal", "illegal", "cause"), RULES)

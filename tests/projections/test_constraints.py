@@ -28,6 +28,10 @@ def racks():
 
 RULED_OUT = {
     nodes.Cluster: [machine(labels={"bridge.cluster": "k"}), work({"tolerations": ["*"]})],
+    nodes.InPools: [
+        config(actions=["allocate"], pools=[{"name": "p", "selector": {}, "dedicated": True}]),
+        *(machine(), work()),
+    ],
     nodes.Selector: [machine(), work({"selector": {"zone": "a"}})],
     nodes.Affinity: [machine(), work({"affinity": [[{"label": "a", "operator": "exists"}]]})],
     gangs.JobMaxPerNode: [

@@ -10,6 +10,8 @@ from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.log.memory import MemoryStore
 from allotd.events.log.trace import Loss, Mark
+from allotd.events.times import to_datetime
+from allotd.events.users import UserSignedIn
 from tests.support.builders import (
     bridged,
     config,
@@ -101,7 +103,7 @@ class Life:
 async def sample_log():
     life = Life()
     chapters = _setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _sweeping
-    for chapter in (*chapters, _bridging, _tidying, _mishaps):
+    for chapter in (*chapters, _bridging, _tidying, _signing_in, _mishaps):
         await chapter(life)
     return life.writer.store
 
@@ -212,6 +214,13 @@ async def _tidying(life):
     await life.step(after=60)
     await life.step(event("window.opened", "repairs", {"start": 0, "end": 5, "nodes": ["t1"]}))
     await life.step(config(**before), after=10)
+
+
+async def _signing_in(life):
+    await life.token("door", TokenIssued("login", "3" * 64))
+    session = Event("bo", UserSignedIn("4" * 64, to_datetime(START), ("seeing",)), source=DAEMON)
+    await asyncio.gather(life.writer.submit([session], "door"), life.writer.turn())
+    await life.step(event("user.disabled", "bo", {"reason": "left"}), event("user.enabled", "bo"))
 
 
 async def _mishaps(life):

@@ -49,7 +49,7 @@ class Allotd(Site):
         self.start_daemon()
         stack.callback(kill_tasks, data)
         user = "nobody" if IS_ROOT else pwd.getpwuid(os.getuid()).pw_name
-        run(_installed_for_all(public), "slurm", "link", public / "bin")
+        run(installed_for_all(public), "slurm", "link", public / "bin")
         become = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] * IS_ROOT
         variables = {"ALLOTD_URL": f"http://{self._listen}", "ALLOTD_TOKEN": self.token(user)}
         super().__init__(public / "bin", user, self._network + become, **variables)
@@ -97,7 +97,7 @@ def _private_network(stack):
     return ["nsenter", "-t", str(holder.pid), "-n"]
 
 
-def _installed_for_all(public):
+def installed_for_all(public):
     """Root's own Python and checkout may be closed to other users."""
     if not IS_ROOT:
         return ALLOTD

@@ -20,7 +20,7 @@ export function showFrame({ me, connected, doubt, updated, signOut }) {
     h("a.brand", { href: "#/overview" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 18 }), "allotd"),
     me && h("nav", TABS.map(tab)),
     h("div.account",
-      me && [status, h("span.muted", me.name === me.role ? me.name : `${me.name} (${me.role})`)],
+      me && [status, h("span.muted", me.name === me.role ? me.name : `${me.name.replace(/^user:/, "")} (${me.role})`)],
       h("button.quiet", { onclick: switchTheme, "aria-label": "Theme" }, "◐ ", h("span.roomy", "Theme")),
       me && h("button.quiet", { onclick: () => signOut() }, "Sign out")));
   patch(notice,
@@ -29,18 +29,20 @@ export function showFrame({ me, connected, doubt, updated, signOut }) {
   document.title = [place.id, capital(place.view), "allotd"].filter(Boolean).join(" · ");
 }
 
-export function signInForm(problem, signIn) {
+/** `atProvider` is given if the cluster has an OpenID provider. */
+export function signInForm(problem, signIn, atProvider) {
   const onsubmit = (event) => {
     event.preventDefault();
     signIn(event.target.elements.token.value);
   };
   return h("section.card.welcome", { key: "sign-in" },
     h("h2", "Sign in"),
-    h("p.muted", "Paste a token, or open the link that ", h("code", "allotd up"), " printed. ",
+    h("div", atProvider && h("p", h("button.primary", { onclick: atProvider }, "Sign in"))),
+    h("p.muted", atProvider ? "Or paste a token," : "Paste a token,", " or open the link that ", h("code", "allotd up"), " printed. ",
       "The first token is in ", h("code", "admin.token"), ", in the daemon's data folder."),
     h("form", { onsubmit },
       h("input", { name: "token", type: "password", required: true, "aria-label": "Token", autocomplete: "off" }),
-      h("button.primary", "Sign in")),
+      h("button", { class: atProvider ? "" : "primary" }, atProvider ? "Use token" : "Sign in")),
     problem && h("p.bad", { role: "alert" }, capital(problem)));
 }
 

@@ -8,6 +8,7 @@ import { nextStep } from "./parts.js";
 import { here } from "./place.js";
 import { forgetSlowParts } from "./slow.js";
 import { showTime } from "./timebar.js";
+import { finishSigningIn, hasProvider, isBackFromProvider, leaveForProvider } from "./provider.js";
 import { token } from "./token.js";
 import { allocation } from "./views/allocation.js";
 import { event, events } from "./views/events.js";
@@ -72,6 +73,8 @@ function signOut(cause) {
   reset();
   patch(main, signInForm(cause, signIn));
   main.querySelector("input").focus();
+  const atProvider = () => leaveForProvider().catch((error) => signOut(error.message));
+  hasProvider().then((has) => has && !session && patch(main, signInForm(cause, signIn, atProvider)));
 }
 
 function reset() {
@@ -192,4 +195,5 @@ setInterval(() => {
 for (const event of ["pointerdown", "keydown"]) addEventListener(event, () => me && token.remember());
 
 token.onForgotten(signOut);
-open();
+if (isBackFromProvider()) finishSigningIn().then(signIn, (error) => signOut(error.message));
+else open();

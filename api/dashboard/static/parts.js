@@ -24,6 +24,7 @@ export const REASONS = {
   neighbours: "Rules about other tasks stop it",
   window: "A window keeps its nodes",
   gang: "The whole gang does not fit",
+  budget: "A budget stops it",
   queue_max: "A queue's max stops it",
   reserved: "Room is reserved for others",
   preempting: "Evicting to make room",

@@ -10,10 +10,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from allotd.events import codec
 from allotd.events.commands import JobSubmitted
+from allotd.events.config import Config
 from allotd.events.data import Data
 from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
-from allotd.events.facts import AllocationEnded, AllocationReported
+from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeUpdated
 from allotd.events.log.reading import decode_stored
 from allotd.events.record import Record
 from allotd.projections.history import node_histories
@@ -22,7 +24,7 @@ from allotd.projections.state.stays import Stay, Timeline, allocations_in, measu
 
 TYPES: tuple[type[Data], ...] = (
     *(JobSubmitted, JobPlaced, JobArchived, AllocationReported, AllocationEnded, TokenIssued),
-    *Outages.TYPES,
+    *(NodeUpdated, Config, *Outages.TYPES),
     *node_histories.TYPES,
 )
 
@@ -37,8 +39,10 @@ CREATE TABLE tokens (name PRIMARY KEY, user) WITHOUT ROWID;
 CREATE TABLE lives (node PRIMARY KEY, life) WITHOUT ROWID;
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY, id UNIQUE, name, words, owner, user, queue, submitted,
-    status, finished, archived
+    status, finished, archived, pool
 );
+CREATE TABLE looks (node, time, labels, PRIMARY KEY (node, time)) WITHOUT ROWID;
+CREATE TABLE configs (seq INTEGER PRIMARY KEY, config);
 CREATE INDEX jobs_by_user ON jobs (user);
 CREATE INDEX jobs_by_name ON jobs (name);
 -- A timeline's reports are rows of their own, since a service may have sent millions.
@@ -135,6 +139,7 @@ class Tables:
         with self._db:
             self._jobs(records)
             self._lives([record for record in records if isinstance(record.data, Outages.TYPES)])
+            self._hardware(records)
             self._timelines(records)
             self._node_histories(records)
             self._db.execute("UPDATE position SET seq = ?, digest = ?", (seq, digest_of(line)))
@@ -147,13 +152,18 @@ class Tables:
             if isinstance(data, JobSubmitted):
                 names = id, data.name or id, words_of(id, data)
                 user = data.user or record.as_user or self._users.get(owner) or owner
-                submitted.append((record.seq, *names, owner, user, data.queue, record.time))
+                submitted.append(
+                    (record.seq, *names, owner, user, data.queue, record.time, data.pool)
+                )
             elif isinstance(data, JobArchived):
                 archived.append((data.status, data.finished.timestamp(), record.seq, id))
             elif isinstance(data, TokenIssued):
                 self._users[id] = data.user
                 self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (id, data.user))
-        self._insert("INSERT OR IGNORE INTO jobs", [(*row, None, None, None) for row in submitted])
+        self._insert(
+            "INSERT OR IGNORE INTO jobs",
+            [(*row[:-1], None, None, None, row[-1]) for row in submitted],
+        )
         self._db.execute(
             f"""UPDATE stays INDEXED BY stays_without_owner
             SET (queue, user) = (SELECT queue, user FROM jobs WHERE id = job)
@@ -166,6 +176,18 @@ class Tables:
             FROM json_each(?) WHERE jobs.id = json_extract(value, '$[3]')""",
             (_json(archived),),
         )
+
+    def _hardware(self, records: Iterable[Record[Any]]) -> None:
+        """What a node's pools and GPU model were at any time follows from these."""
+        looks, configs = [], []
+        for record in records:
+            data = record.data
+            if isinstance(data, Config):
+                configs.append((record.seq, codec.encode(Config(pools=data.pools))))
+            elif isinstance(data, NodeRegistered | NodeUpdated) and data.labels is not None:
+                looks.append((record.subject, record.time, _json(data.labels)))
+        self._insert("REPLACE INTO looks", looks)
+        self._insert("INSERT INTO configs", configs)
 
     def _lives(self, records: Sequence[Record[Any]]) -> None:
         """Cut short, or restore, the stays on each node that went on past its events."""

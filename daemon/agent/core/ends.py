@@ -31,6 +31,7 @@ def after_exit(run: Run, exited: Exited, *, rebooted: bool) -> AllocationEnded:
     """The kernel's peak is that of one process, and the agent's samples can miss a short one."""
     return replace(
         _how(run, exited, rebooted),
+        node_problem=exited.node_problem,
         cpu_seconds=exited.cpu_seconds,
         peak_memory=max(exited.peak_memory or 0, run.peak_memory) or None,
         gpu_seconds=None if run.gpu_seconds is None else round(run.gpu_seconds, 1),

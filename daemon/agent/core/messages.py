@@ -60,6 +60,7 @@ class Exited(Struct):
     node_fault: bool = False
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    node_problem: str | None = None
 
 
 class Vanished(Struct):

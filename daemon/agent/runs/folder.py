@@ -78,7 +78,7 @@ class Plan(msgspec.Struct):
     attachments: dict[str, str] = {}
     """The files that the agent has fetched, by the task's field."""
     scratch: str | None = None
-    """A folder to make for the task's own files, and to delete when it ends."""
+    """A folder to make for the task's own files, and to delete when it ends. TMPDIR is in it."""
     ca_file: str | None = None
     default_env: dict[str, str] = {}
     """The variables that the task gets unless its job, or a file of variables, sets them."""
@@ -89,6 +89,10 @@ class Plan(msgspec.Struct):
     """The memory limit of a task that names no `memory`. It changes as others come and go."""
     paced: bool = False
     as_root: bool = False
+    signed_in: bool = False
+    prolog: str | None = None
+    epilog: str | None = None
+    hook_seconds: float = 300
 
 
 class Start(msgspec.Struct):
@@ -107,6 +111,7 @@ class Result(msgspec.Struct):
     node_fault: bool = False
     cpu_seconds: float | None = None
     peak_memory: int | None = None
+    node_problem: str | None = None
 
 
 def write(path: Path, value: object) -> None:

@@ -9,7 +9,7 @@ from allotd.daemon.agent.core.messages import Run, Start
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.runs.folder import RUN_VARIABLE, Container, Plan
 from allotd.daemon.agent.supervisor import containers
-from allotd.daemon.agent.supervisor.scratch import CA_FILE
+from allotd.daemon.agent.supervisor.scratch import CA_FILE, PREFIX
 from allotd.events import hostlists
 from allotd.events.commands import Mount, Task
 from allotd.events.file_patterns import expand
@@ -31,10 +31,13 @@ class TaskSettings(Struct, frozen=True):
     allowed_mounts: tuple[Mount, ...] = ()
     scratch: Path = Path("/tmp")
     ca_file: Path | None = None
+    prolog: str | None = None
+    epilog: str | None = None
+    hook_seconds: float = 300
 
 
 def scratch_of(run: Run, settings: TaskSettings) -> Path:
-    return settings.scratch / f"allotd-{run.key}"
+    return settings.scratch / f"{PREFIX}{run.key}"
 
 
 def make_plan(
@@ -114,7 +117,7 @@ def make_plan(
         idle=spec.idle,
         overwrite=spec.overwrite,
         attachments=attachments or {},
-        scratch=str(scratch) if spec.script or spec.upload or ca_file else None,
+        scratch=str(scratch) if spec.script or spec.upload or ca_file or not container else None,
         ca_file=str(ca_file) if ca_file else None,
         default_env=_default_env(start, spec),
         cpus=run.cpus,
@@ -122,6 +125,10 @@ def make_plan(
         spare_memory=start.spare_memory,
         paced=spec.paced,
         as_root=start.as_root,
+        signed_in=assignment.signed_in,
+        prolog=settings.prolog,
+        epilog=settings.epilog,
+        hook_seconds=settings.hook_seconds,
     )
 
 

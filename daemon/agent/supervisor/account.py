@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from allotd.events.users import is_system_account
+
 _ENV_FILE_BYTES = 2**20
 
 
@@ -20,7 +22,7 @@ class CannotStart(Exception):
 
 
 class Account:
-    def __init__(self, name: str, *, as_root: bool) -> None:
+    def __init__(self, name: str, *, as_root: bool, signed_in: bool = False) -> None:
         self._switches = os.getuid() == 0
         try:
             entry = pwd.getpwnam(name) if self._switches else pwd.getpwuid(os.getuid())
@@ -30,6 +32,8 @@ class Account:
             entry = pwd.struct_passwd((name, "", os.getuid(), os.getgid(), "", "/", ""))
         if entry.pw_uid == 0 and not as_root:
             raise CannotStart("tasks never run as root; use a token that names another `user`")
+        if signed_in and self._switches and is_system_account(name, entry.pw_uid):
+            raise CannotStart(f"{name} is a system account on this node, for which nothing vouches")
         self.name, self.home = entry.pw_name, entry.pw_dir
         self.uid, self.gid = entry.pw_uid, entry.pw_gid
         if self._switches:

@@ -25,9 +25,11 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 class Sandbox:
     def __init__(self, plan: Plan, home: Path) -> None:
         self.plan, self.home = plan, home
-        self.account = Account(plan.user, as_root=plan.as_root)
+        self.account = Account(plan.user, as_root=plan.as_root, signed_in=plan.signed_in)
         self.cgroup = Path(plan.cgroup) if plan.cgroup else None
         self._scratch = Path(plan.scratch) if plan.scratch else None
+        self._temporary = "/tmp" if plan.container else f"{plan.scratch}/{scratch.TEMPORARY}"
+        """A container's /tmp is its own already."""
         self._env: dict[str, str] = {}
         self._command, self._workdir = plan.command, plan.workdir
 
@@ -45,6 +47,7 @@ class Sandbox:
         secrets = account.read_env_file(plan.env_file) if plan.env_file else {}
         if plan.container:
             exported = containers.passable(exported)
+        exported |= {"TMPDIR": self._temporary}
         self._env = {**plan.default_env, **exported, **plan.env, **secrets, **plan.fixed_env}
         if self.cgroup:
             cgroups.create(self.cgroup, plan.cores, plan.memory, plan.cpus)
@@ -71,6 +74,9 @@ class Sandbox:
         """A step may have variables of its own, but no devices beyond the task's."""
         command, workdir, terminal = request.command or (), request.workdir, bool(request.terminal)
         env = {**(self._env if request.inherit else {}), **env, **self.plan.fixed_env}
+        # A step's variables may come from a task on another node, whose folder is not here.
+        if scratch.is_temporary(env.get("TMPDIR")):
+            env["TMPDIR"] = self._temporary
         if request.devices is not None:
             own = enumerate(env[_DEVICES].split(","))
             env[_DEVICES] = ",".join(each for position, each in own if position in request.devices)

@@ -1,4 +1,4 @@
-"""A task's own folder, with its script and its uploaded code. It is deleted when the task ends."""
+"""A task's own folder, with its script, its uploaded code and its TMPDIR. It goes with the task."""
 
 import os
 import shutil
@@ -10,7 +10,8 @@ from allotd.daemon.agent.runs.folder import Plan
 from allotd.daemon.agent.supervisor import uploads
 from allotd.daemon.agent.supervisor.account import Account
 
-SCRIPT, WORK, CA_FILE = "script", "work", "ca.pem"
+PREFIX = "allotd-"
+SCRIPT, WORK, CA_FILE, TEMPORARY = "script", "work", "ca.pem", "tmp"
 
 
 def fill(scratch: Path, plan: Plan, account: Account, stops: int) -> None:
@@ -19,11 +20,17 @@ def fill(scratch: Path, plan: Plan, account: Account, stops: int) -> None:
     contents = {name: Path(path).read_bytes() for name, path in sources.items() if path}
     with account.acting():
         scratch.mkdir(0o700)
+        (scratch / TEMPORARY).mkdir(0o700)
         for name, content in contents.items():
             (scratch / name).write_bytes(content)
             (scratch / name).chmod(0o700)
     if upload := plan.attachments.get("upload"):
         uploads.unpack(Path(upload), scratch / WORK, account, stops)
+
+
+def is_temporary(folder: str | None) -> bool:
+    """Whether this value of TMPDIR is missing, or is that of some task."""
+    return not folder or Path(folder).match(f"{PREFIX}*/{TEMPORARY}")
 
 
 def remove(scratch: Path) -> None:

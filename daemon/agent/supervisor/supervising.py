@@ -24,6 +24,7 @@ from allotd.daemon.agent.runs.reports import Reporter
 from allotd.daemon.agent.supervisor import containers
 from allotd.daemon.agent.supervisor.account import CannotStart
 from allotd.daemon.agent.supervisor.capture import Capture
+from allotd.daemon.agent.supervisor.hooks import run_hook
 from allotd.daemon.agent.supervisor.sandbox import Sandbox
 from allotd.daemon.agent.supervisor.steps import StepParent
 from allotd.daemon.agent.supervisor.uploads import Withdrawn
@@ -257,6 +258,10 @@ def supervise(plan: Plan, home: Path, alive: int, stops: int, signals: int) -> N
         with ExitStack() as held:
             held.callback(folder.drop_inputs, home)
             result = _run(plan, home, reporter, stops, signals, held)
+        if plan.epilog:
+            code = {} if result.code is None else {"ALLOTD_EXIT_CODE": str(result.code)}
+            problem = run_hook("epilog", plan.epilog, plan, code)
+            result.node_problem = result.node_problem or problem
     finally:
         # A failure to clean up must not lose it.
         if result:
@@ -268,6 +273,8 @@ def _run(
 ) -> Result:
     try:
         (home / folder.BEGAN).touch()
+        if plan.prolog and (problem := run_hook("prolog", plan.prolog, plan, {})):
+            return Result(time.time(), None, message=problem, node_fault=True, node_problem=problem)
         sandbox = Sandbox(plan, home)
         held.callback(sandbox.clean_up)
         supervisor = Supervisor(sandbox, reporter, stops, signals, held)

@@ -3,8 +3,8 @@
 from allotd.events.errors import Refusal, StoreError
 
 _HINTS = {
-    401: "Set ALLOTD_TOKEN to a token that is not revoked. An admin makes one with `allotd token`, "
-    "or gets a new admin.token by starting the daemon with --new-admin-token.",
+    401: "Run `allotd login`, or set ALLOTD_TOKEN to a token that works. An admin makes one with "
+    "`allotd token`, or gets a new admin.token by starting the daemon with --new-admin-token.",
     403: "Ask an admin for a token that may do this.",
     404: "`allotd jobs`, `allotd nodes` and `allotd queues` list what exists.",
     413: "Send it in smaller parts.",

@@ -11,8 +11,14 @@ import structlog
 from allotd.api.client import Client, route
 from allotd.daemon.clients.notifying.destinations import Destinations
 from allotd.daemon.clients.notifying.outbox import Message, Outbox
-from allotd.events.commands import JobCancelled
-from allotd.events.decisions import JobFinished, NodeLost
+from allotd.events.commands import JobCancelled, RequeueRequested
+from allotd.events.decisions import (
+    AllocationPreempted,
+    JobFinished,
+    JobPlaced,
+    JobRequeued,
+    NodeLost,
+)
 from allotd.events.errors import Invalid, Overloaded, Unavailable
 from allotd.events.log.folder import write_whole
 from allotd.events.record import Line
@@ -20,6 +26,12 @@ from allotd.events.times import describe_duration
 from allotd.projections.views import JobView, Page
 
 _POLL_SECONDS = 1
+_NOTICES = {
+    JobPlaced.TYPE: "started",
+    **{kind.TYPE: "requeued" for kind in (JobRequeued, RequeueRequested, AllocationPreempted)},
+    **{kind.TYPE: "" for kind in (JobFinished, JobCancelled)},
+}
+"""What each type of event tells of. An empty notice stands for the job's outcome."""
 
 log = structlog.get_logger()
 
@@ -35,6 +47,7 @@ class Notifier:
         self._client, self._destinations, self._file = client, destinations, file
         self._outboxes: dict[tuple[str | None, int], Outbox] = {}
         self._senders = asyncio.TaskGroup()
+        self._last_eviction: object = None
 
     async def run(self) -> None:
         """On its first start it begins at the present."""
@@ -83,15 +96,34 @@ class Notifier:
             title = f"allotd: node {line.subject} is lost"
             body = f"Its heartbeats stopped before {line.time:%F %T} UTC."
             return [Message(None, n, title, body) for n in range(len(self._urls(None)))]
-        if line.type not in (JobFinished.TYPE, JobCancelled.TYPE):
+        if (notice := _NOTICES.get(line.type)) is None:
             return []
         # A cancellation may be of some tasks only, or of a job that had ended.
         if line.type == JobCancelled.TYPE and not await self._is_the_end(line):
             return []
-        job = await self._client.job(line.subject)
-        user = job.user or job.owner
-        count = len(self._urls(user)) if job.status in self._destinations.outcomes else 0
-        return [Message(user, n, *_describe(job)) for n in range(count)]
+        job = await self._job_of(line)
+        if job is None:
+            return []
+        notice, user = notice or job.status, job.user or job.owner
+        wanted = self._destinations.outcomes if job.notify is None else job.notify
+        count = len(self._urls(user)) if notice in wanted else 0
+        if count and notice == "started" and not await self._is_the_first(line):
+            return []
+        return [Message(user, n, *_describe(job, notice)) for n in range(count)]
+
+    async def _job_of(self, line: Line) -> JobView | None:
+        if line.type == AllocationPreempted.TYPE:
+            id = (await self._client.allocation(line.subject)).job
+            # A job that loses many tasks at once is told so once.
+            last, self._last_eviction = self._last_eviction, (id, bytes(line.data))
+            return await self._client.job(id) if id and last != self._last_eviction else None
+        return await self._client.job(line.subject)
+
+    async def _is_the_first(self, line: Line) -> bool:
+        query = {"subject": line.subject, "type": line.type, "limit": 1}
+        return (await self._client.get(Page[Line], route("events"), **query)).items[
+            0
+        ].seq == line.seq
 
     async def _is_the_end(self, line: Line) -> bool:
         earlier = {"subject": line.subject, "order": "newest", "after": line.seq + 1, "limit": 1000}
@@ -121,13 +153,17 @@ def _ends(line: Line) -> bool:
     return line.type == JobFinished.TYPE
 
 
-def _describe(job: JobView) -> tuple[str, str]:
-    outcome = "was cancelled" if job.status == "cancelled" else job.status
+def _describe(job: JobView, notice: str) -> tuple[str, str]:
+    """A job is named as its owner knows it: by its name, or else its id, and by its number."""
+    outcome = f"was {notice}" if notice in ("cancelled", "requeued") else notice
+    called = f"{job.number} ({job.name})" if job.name else job.id
+    if notice in ("started", "requeued"):
+        return f"allotd: job {called} {outcome}", f"For more: allotd jobs {job.number}"
     ran = job.started and job.finished and max((job.finished - job.started).total_seconds(), 0)
     lines = (
-        f"Job {job.id}{f' ({job.name})' if job.name else ''} {outcome}.",
+        f"Job {called} {outcome}.",
         job.message and f"{job.message[:1].upper()}{job.message[1:]}.",
         ran and f"It ran for {describe_duration(round(ran))} in queue {job.queue}.",
         f"For more: allotd jobs {job.number}",
     )
-    return f"allotd: job {job.id} {outcome}", "\n".join(str(line) for line in lines if line)
+    return f"allotd: job {called} {outcome}", "\n".join(str(line) for line in lines if line)

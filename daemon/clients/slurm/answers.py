@@ -76,6 +76,7 @@ class Job(TypedDict):
     number: int
     name: str | None
     queue: str
+    pool: str | None
     status: str
     message: str | None
     cause: str | None
@@ -129,3 +130,12 @@ class QueueConfig(TypedDict, total=False):
     queues: list["QueueConfig"]
     default_time_limit: float | str | None
     max_time_limit: float | str | None
+    submitters: list[str] | None
+
+
+class Pool(TypedDict):
+    name: str
+    nodes: list[str]
+    dedicated: bool
+    queues: list[str] | None
+    max_time_limit: float | None

@@ -32,8 +32,12 @@ class Daemon:
         given = (
             os.environ.get(f"ALLOTD_{name}") for name in ("URL", "TOKEN", "TOKEN_FILE", "CA_FILE")
         )
-        self.credentials = credentials or find_credentials(*given)
-        self.transport = BlockingTransport(self.credentials, _ANSWER_SECONDS, _PATIENCE_SECONDS)
+        found = credentials or find_credentials(*given)
+        self.transport = BlockingTransport(found, _ANSWER_SECONDS, _PATIENCE_SECONDS)
+
+    @property
+    def credentials(self) -> Credentials:
+        return self.transport.credentials
 
     @cached_property
     def caller(self) -> answers.Caller:
@@ -64,6 +68,9 @@ class Daemon:
     def queues(self) -> Iterator[answers.Queue]:
         return self._items("queues")
 
+    def pools(self) -> Iterator[answers.Pool]:
+        return self._items("pools")
+
     def job(self, id: str) -> answers.Job:
         """The answer has no `details`."""
         return cast(answers.Job, self._get("jobs", id))
@@ -77,9 +84,16 @@ class Daemon:
     def node_types(self, labels: str, *, ids: bool) -> list[answers.NodeType]:
         return list(self._get("summary", "node-types", labels=labels, ids=ids))
 
+    @cached_property
+    def _config(self) -> Any:
+        return self._get("config")
+
     def config(self) -> answers.QueueConfig:
         """The config's `queues` are the top-level ones."""
-        return {"queues": self._get("config").get("queues", [])}
+        return {"queues": self._config.get("queues", [])}
+
+    def has_configured_pools(self) -> bool:
+        return bool(self._config.get("pools"))
 
     def post(self, events: list[Event]) -> list[answers.Result]:
         """All or none."""

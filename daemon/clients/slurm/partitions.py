@@ -1,12 +1,12 @@
-"""A partition is a queue, which has all the nodes, or else the nodes that have its label."""
+"""A partition is a pool, or else a queue, which has all the nodes that are not dedicated."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from allotd.daemon.clients.slurm.answers import Node, QueueConfig
 from allotd.daemon.clients.slurm.api import Daemon
 from allotd.events import hostlists
-from allotd.events.slurm.labels import PARTITION
 
 DEFAULT_PARTITION = "default"
 
@@ -16,6 +16,7 @@ class Partition(NamedTuple):
     nodes: list[Node]
     default_time: float | None
     max_time: float
+    accounts: list[str] | None = None
 
 
 def leaves(daemon: Daemon) -> list[str]:
@@ -35,17 +36,23 @@ def labelled(node: Node, start: str) -> list[str]:
 
 
 def all_partitions(daemon: Daemon, nodes: list[Node]) -> list[Partition]:
-    members: dict[str, list[Node]] = {}
-    for node in nodes:
-        for name in labelled(node, PARTITION):
-            members.setdefault(name, []).append(node)
-    queues, config = dict.fromkeys(leaves(daemon), nodes), daemon.config()
-    return [
-        Partition(name, some, *_time_limits(config, name if name in queues else DEFAULT_PARTITION))
-        for name, some in sorted(
-            (members | queues).items(), key=lambda each: (each[0] != DEFAULT_PARTITION, each[0])
-        )
-    ]
+    pools, queues, config = list(daemon.pools()), leaves(daemon), daemon.config()
+    dedicated = {id for pool in pools if pool["dedicated"] for id in pool["nodes"]}
+    shared = [node for node in nodes if node["id"] not in dedicated]
+    found = {name: Partition(name, shared, *_time_limits(config, name)) for name in queues}
+    for pool in pools:
+        name, ids = pool["name"], set(pool["nodes"])
+        default, most = _time_limits(config, name if name in queues else DEFAULT_PARTITION)
+        members = [node for node in (nodes if pool["dedicated"] else shared) if node["id"] in ids]
+        most = min(most, pool["max_time_limit"] or math.inf)
+        found[name] = Partition(name, members, default, most, pool["queues"])
+    return sorted(found.values(), key=lambda each: (each.name != DEFAULT_PARTITION, each.name))
+
+
+def walk(config: QueueConfig, above: str = "") -> Iterator[tuple[str, QueueConfig]]:
+    for queue in config.get("queues", ()):
+        yield above + queue["name"], queue
+        yield from walk(queue, f"{above}{queue['name']}.")
 
 
 def _time_limits(config: QueueConfig, path: str) -> tuple[float | None, float]:

@@ -24,7 +24,7 @@ def run(cycle: Cycle) -> None:
         if isinstance(found, list):
             cycle.admit(request.job)
             placing.place_head(cycle, eq_class, request, found)
-        elif request.unfinished:
+        elif request.unfinished or request.unaffordable:
             wanted[eq_class.index] = False
             _turn_back(cycle, [eq_class.index])
         else:

@@ -38,7 +38,8 @@ def run(cycle: Cycle) -> None:
             placing.place_head(cycle, eq_class, request, found, used)
         else:
             cycle.table.rollback(savepoint)
-            tried[eq_class.index], wanted[eq_class.index] = not request.unfinished, False
+            tried[eq_class.index] = not (request.unfinished or request.unaffordable)
+            wanted[eq_class.index] = False
         if not cycle.spend(placing.EFFORT_PER_TASK * (request.size + len(lenders))):
             return
 

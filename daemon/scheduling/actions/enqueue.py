@@ -98,6 +98,8 @@ def _discount_unschedulable(cycle: Cycle) -> None:
         cycle.is_unschedulable(backlog.classes[index])
     if len(unknown) > _CLASSES_EXAMINED_AT_ONCE:
         cycle.wake(cycle.now)
+    if cycle.state.purses:
+        unschedulable = unschedulable | cycle.unaffordable()
     classes = (
         backlog.classes[index] for index in np.flatnonzero(admitted & unschedulable).tolist()
     )

@@ -112,7 +112,7 @@ def _needs_room(cycle: Cycle, eq_class: EquivalenceClass) -> bool:
     found = placing.find_bindings(cycle, request, placing.usable_reservations(cycle, request))
     cycle.table.rollback(savepoint)
     cycle.spend(request.size - 1 if isinstance(found, list) else request.wasted)
-    return not (isinstance(found, list) or request.unfinished)
+    return not (isinstance(found, list) or request.unfinished or request.unaffordable)
 
 
 def evict_for(cycle: Cycle, request: PlacementRequest, right: EvictionRight | None) -> bool:
@@ -140,6 +140,8 @@ def plan_for(
     ):
         plan = plan_preemption(cycle, request, _keeping_neighbours(request, victims))
     if plan is None or (request.others and demand_of(plan.bindings) != request.demand):
+        return None
+    if not cycle.affords(request, plan.bindings):
         return None
     # It must not depend on those nominees.
     return plan if surroundings_allow(cycle.table, job, plan.bindings) else None

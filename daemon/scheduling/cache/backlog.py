@@ -56,6 +56,7 @@ class ClassFacts(Columns):
     of_pods: ClassMask = column(np.bool_)
     preemptible: ClassMask = column(np.bool_)
     time_limit: Floats = column(np.float64)
+    grace: Floats = column(np.float64)
     may_evict_from: Floats = column(np.float64)
     family: NDArray[np.int32] = column(np.int32)
     """Classes of one family have the same constraints, and differ only in size."""
@@ -112,6 +113,8 @@ class Backlog:
         self.demand: Floats = self.need.copy()
         """By table column: all that the head of the class asks for at once."""
         self.queue_numbers: dict[str, int] = {}
+        self.opened = 0
+        """How many classes have ever been opened."""
         self.backoffs = Timers()
         self._by_key: dict[ClassKey, EquivalenceClass] = {}
         self._families: dict[Hashable, int] = {}
@@ -242,7 +245,7 @@ class Backlog:
     def _open_class(self, key: ClassKey, job: Job, group: str | None) -> EquivalenceClass:
         index = self._spare.pop() if self._spare else len(self.classes)
         eq_class = self._by_key[key] = EquivalenceClass(key, index, job)
-        self.classes[index : index + 1] = [eq_class]
+        self.classes[index : index + 1], self.opened = [eq_class], self.opened + 1
         if index >= len(self.facts):
             self._grow(len(self.facts) // 2 + 16)
         facts = self.facts
@@ -252,7 +255,7 @@ class Backlog:
         facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
         facts.eviction_priority[index] = job.priorities.in_evictions
         facts.of_pods[index] = job.spec.pods is not None
-        facts.preemptible[index] = job.spec.preemptible
+        facts.preemptible[index], facts.grace[index] = job.spec.preemptible, job.grace
         facts.family[index] = self._family(job, group)
         groups = job.groups.values() if group is None else [job.groups[group]]
         facts.exclusive[index] = any(each.task.exclusive for each in groups)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from allotd.daemon.scheduling.cache.backlog import Backlog
 from allotd.daemon.scheduling.cache.running_tasks import RunningTasks
+from allotd.daemon.scheduling.cache.shares import Shares
 from allotd.projections.fit.gangs import DeadEnds
 from allotd.projections.fit.live_table import LiveTable
 from allotd.projections.state.cluster import State
@@ -26,6 +27,7 @@ class Caches:
         self.table = LiveTable(state)
         self.backlog = Backlog(self.table)
         self.running = RunningTasks(self.table, self.backlog.queue_number)
+        self.shares = Shares(state)
         self.dead_ends: DeadEnds = {}
         self.preempt_sweep, self.reclaim_sweep = Sweep(), Sweep()
         self.consolidate_sweep = Sweep()

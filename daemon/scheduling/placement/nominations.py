@@ -22,7 +22,7 @@ def take_up(cycle: Cycle) -> None:
     state, table, due = cycle.state, cycle.table, cycle.caches.due_nominations
     for job in state.reserving.values() if cycle.changes else ():
         if job.nomination and job.queue in state.queues:
-            limited = any(state.queues[job.queue].quotas_on(job))
+            limited = state.queues[job.queue].purses or any(state.queues[job.queue].quotas_on(job))
             if limited or not cycle.changes.rows.isdisjoint(table.reserved_rows(job)):
                 due[job.id] = None
     work = 0
@@ -61,7 +61,7 @@ def _place(cycle: Cycle, job: Job, bindings: list[Binding], whole: bool) -> bool
         return False
     if breach(queue, job, granted_demand(cycle.table, bindings), reserved=False):
         return False
-    if not _still_allowed(cycle, job, bindings):
+    if not (_still_allowed(cycle, job, bindings) and cycle.affords(request, bindings)):
         return False
     savepoint = cycle.table.savepoint()
     _ignore_reserved_room(cycle, bindings, nominations_too=True)
@@ -106,6 +106,8 @@ def _still_allowed(cycle: Cycle, job: Job, bindings: list[Binding]) -> bool:
 def _is_still_possible(cycle: Cycle, job: Job, bindings: list[Binding], whole: bool) -> bool:
     """Whether the slots will be free once all that is stopping has ended."""
     if whole and len(bindings) != cycle.request_for(job, None).size:
+        return False
+    if not cycle.affords(cycle.request_for(job, None if whole else bindings[0].group), bindings):
         return False
     if not all(
         _still_allowed(cycle, job, each)

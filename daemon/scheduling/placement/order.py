@@ -1,7 +1,7 @@
 """The order in which waiting work is served.
 
-Queues go by weighted dominant share at every level. Within a queue, jobs go by priority, then by
-the user who has used least lately, then by age.
+Queues go by their weighted use, past and present, at every level. Within a queue, jobs go by
+priority, then by the user who has used least lately, then by age.
 """
 
 import heapq
@@ -120,4 +120,4 @@ class _Siblings:
         return None
 
     def _share(self, branch: Branch) -> float:
-        return branch.share(self._usage, self._cycle.state.capacity)
+        return self._cycle.caches.shares.rank(branch, self._usage)

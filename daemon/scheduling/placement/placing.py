@@ -30,14 +30,19 @@ def find_bindings(
     cycle: Cycle, request: PlacementRequest, reservers: list[Job]
 ) -> list[Binding] | Breach | None:
     """The request's bindings, taken from the table. Otherwise the quota that blocks it, or None if
-    there is no room.
+    there is no room or the request is `unaffordable`.
     """
-    if not reservers:
-        return _find_bindings(cycle, request)
-    with cycle.released(reservers):
+    savepoint = cycle.table.savepoint()
+    if reservers:
+        with cycle.released(reservers):
+            found = _find_bindings(cycle, request)
+        if isinstance(found, list):
+            cycle.take(found)
+    else:
         found = _find_bindings(cycle, request)
-    if isinstance(found, list):
-        cycle.take(found)
+    if cycle.state.purses and isinstance(found, list) and not cycle.affords(request, found):
+        cycle.table.rollback(savepoint)
+        return None
     return found
 
 

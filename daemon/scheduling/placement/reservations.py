@@ -13,12 +13,13 @@ from allotd.daemon.scheduling.preemption.search import VictimFilter, plan_preemp
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
 from allotd.projections.fit.exclusive import granted_demand
+from allotd.projections.fit.fair_share import Branch
 from allotd.projections.fit.feasibility import waits_for_more_than_room
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
-from allotd.projections.state.totals import Totals, dominant_share, total
+from allotd.projections.state.totals import Totals, total
 
 # A reservation that has lasted this long no longer keeps other queues from making theirs.
 _PATIENCE_SECONDS = 300
@@ -126,14 +127,8 @@ class Reservations:
         return True
 
     def _shares(self, queue: Queue) -> list[tuple[Queue, float]]:
-        capacity = self._cycle.state.capacity
-        return [
-            (
-                ancestor,
-                dominant_share(_allocated_or_reserved(ancestor), capacity) / ancestor.spec.weight,
-            )
-            for ancestor in reversed(list(queue.lineage()))
-        ]
+        rank, lineage = self._cycle.caches.shares.rank, reversed(list(queue.lineage()))
+        return [(each, rank(Branch(each), _allocated_or_reserved)) for each in lineage]
 
     def _reserve(self, request: PlacementRequest) -> bool:
         cycle, job = self._cycle, request.job
@@ -173,6 +168,8 @@ class Reservations:
         if found is None or breach(
             cycle.queues[job.queue], job, granted_demand(table, found.bindings), reserved=False
         ):
+            return None
+        if not cycle.affords(request, found.bindings):
             return None
         positions = [cycle.running.positions[each.id] for each in found.victims]
         starts = running.ends[positions].max() if positions else math.inf

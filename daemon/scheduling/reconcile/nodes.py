@@ -20,8 +20,8 @@ class NodeReconciler:
         cycle.wake(self._drains.next_at)
 
     def _reconcile(self, cycle: Cycle, node: Node) -> None:
-        if node.status == "ready" and node.failed_starts >= limits.FAILED_STARTS:
-            reason = f"{node.failed_starts} tasks in a row failed to start here"
+        if node.status == "ready" and (node.problem or node.failed_starts >= limits.FAILED_STARTS):
+            reason = node.problem or f"{node.failed_starts} tasks in a row failed to start here"
             cycle.decide(node.id, NodeCordoned(reason), halt=True)
         if node.drain_deadline > cycle.now or cycle.is_full:
             self._drains.set(node.id, node.drain_deadline)

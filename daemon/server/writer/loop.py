@@ -21,7 +21,7 @@ from allotd.events.errors import Refusal, StoreError, Unavailable
 from allotd.events.log.store import Store
 from allotd.events.log.trace import Loss
 from allotd.events.record import Receipt, Record, Result, decode_record
-from allotd.projections.checks.budgets import effects
+from allotd.projections.checks.allowances import effects
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.permissions import Token
 from allotd.projections.projection import Projection

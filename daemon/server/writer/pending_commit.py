@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.config import CLUSTER
-from allotd.events.data import DAEMON
+from allotd.events.data import DAEMON, Data
 from allotd.events.decisions import EDITION, ClockStepped, LogRestored, RulesAdopted, TokenRevoked
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Invalid, Refusal
@@ -16,10 +16,11 @@ from allotd.events.log.store import Entry
 from allotd.events.log.trace import Loss
 from allotd.events.record import Record, Result, encode_record
 from allotd.projections.audit.pending import PendingState
-from allotd.projections.checks.budgets import Budgets
+from allotd.projections.checks.allowances import Allowances
 from allotd.projections.checks.commands import CommandChecker
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.permissions import Permissions, Token
+from allotd.projections.checks.submissions import is_same_request
 from allotd.projections.event_types import EVENT_TYPES
 from allotd.projections.state.cluster import State
 from allotd.projections.state.numbering import number_beyond
@@ -37,7 +38,7 @@ class PendingCommit:
         self._state, self._now, self._lookups = state, now, lookups
         self._checker = CommandChecker(state, lookups)
         self._permissions = Permissions(state, lookups)
-        self._budgets = Budgets(state)
+        self._allowances = Allowances(state)
         # Each record is stamped a microsecond after the last, even if the clock steps back.
         self._stamp = max(round(now * _MICROSECONDS), round(state.recorded * _MICROSECONDS) + 1)
 
@@ -89,7 +90,7 @@ class PendingCommit:
                 results.append(self._add(event, principal, token))
                 self._note_number(event, results[-1])
             own = [each for each in self.records[start:] if each.principal == principal]
-            self._budgets.charge(own, principal)
+            self._allowances.charge(own, principal)
         except Refusal as refusal:
             refusal.index = len(results) if len(results) < len(events) else None
             for record in self.records[start:]:
@@ -124,8 +125,12 @@ class PendingCommit:
     ) -> Record[Any]:
         self._adopt_rules()
         record = self._record(event, source, principal)
-        if token and token.job_token:
-            record = replace(record, job_token=token.job_token, as_user=token.data.user)
+        if token and (token.job_token or token.session):
+            behind = {"job_token": token.job_token, "session": token.session}
+            record = replace(record, as_user=token.data.user, **behind)
+        data = self._checker.completed(record) if type(event.data) is JobSubmitted else event.data
+        if data is not event.data:
+            record, event = replace(record, data=data), replace(event, verbatim=None)
         self._push(record, event)
         return record
 
@@ -160,7 +165,7 @@ def _check_repeat(event: Event, original: Record[Any]) -> None:
         "type": event.type != original.type,
         "subject": event.subject != original.subject,
         "time": event.time is not None and event.time.timestamp() != original.time,
-        "data": event.data != original.data,
+        "data": not _is_same(event.data, original.data),
     }
     for field, differs in differences.items():
         if differs:
@@ -168,3 +173,9 @@ def _check_repeat(event: Event, original: Record[Any]) -> None:
                 f"the `id` {original.id!r} of source {original.source!r} is logged at seq "
                 f"{original.seq} with another `{field}`"
             )
+
+
+def _is_same(given: Data, logged: Data) -> bool:
+    if isinstance(given, JobSubmitted) and isinstance(logged, JobSubmitted):
+        return is_same_request(given, logged)
+    return given == logged

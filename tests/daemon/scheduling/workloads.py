@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from itertools import count
 
 from allotd.daemon.scheduling.scheduler import Scheduler
-from allotd.events.errors import Unprocessable
+from allotd.events.errors import Forbidden, Unprocessable
 from allotd.projections.fit.waiting import requests_of
 from tests.daemon.scheduling.free_room import assert_nothing_waits_while_its_room_is_free
 from tests.support.builders import EVERY_RULE, config, ended, event, job, node, report
@@ -16,6 +16,7 @@ EITHER = {
     "affinity": [[{"label": "rack", "operator": "not_in", "values": ["p"]}], [{"values": ["n0"]}]]
 }
 WINDOWS = ({"start": 0, "end": 20}, {"start": 40, "end": 50}, {"start": 0, "end": 30, "queue": "r"})
+POOLS = ({}, {}, {"dedicated": True}, {"queues": ["r", "default"]})
 QUEUES = ("default", "a", "r", "r.x", "r.y")
 
 
@@ -42,6 +43,7 @@ def some_config(random, actions):
         placement=random.choice(["lookahead", "binpack", "spread"]),
         preemption_delay=random.choice([0, 0, 10]),
         reserve_after=random.choice([0, 20, "never"]),
+        pools=[{"name": "p", "nodes": ["n1"], **random.choice(POOLS)}],
         queues=[queue("a", 4), queue("r", 0, queues=[queue("x", 3), queue("y", 3)])],
     )
 
@@ -95,6 +97,7 @@ def some_job(random, name):
                 {"not_before": 4},
                 {"max_per_node": 2},
                 {"preempts": False},
+                {"pool": "p"},
             ]
         )
     return event("job.submitted", name, spec)
@@ -188,7 +191,7 @@ def fragmenting_steps(random, rig, actions, rounds, upsets):
 
 def play(rig, step):
     if "post" in step:
-        with contextlib.suppress(Unprocessable):
+        with contextlib.suppress(Forbidden, Unprocessable):
             rig.post(*step["post"])
     elif "cycle" in step:
         rig.cycle()

@@ -21,6 +21,7 @@ from allotd.daemon.clients.cli.options.arguments import At, Effective, instant, 
 from allotd.daemon.clients.cli.options.connection import LOCAL, Connection
 from allotd.daemon.clients.cli.options.naming import job_id
 from allotd.events.times import describe_duration
+from allotd.events.users import PRINCIPAL
 from allotd.projections.state.lifecycles import FINISHED, JobStatus
 from allotd.projections.views import JobView, NodeView
 
@@ -209,7 +210,10 @@ def _job_fields(job: JobView) -> dict[str, object]:
         "name": job.name,
         "status": f"{job.status}: {job.message}" if job.message else job.status,
         "queue": job.queue,
-        "owner": f"{job.owner}, as {job.user}" if job.user else job.owner,
+        "pool": job.pool,
+        "owner": f"{job.owner}, as {job.user}"
+        if job.user and job.owner != PRINCIPAL + job.user
+        else job.user or job.owner,
         "priority": job.priority,
         "held": job.held and "yes",
         "time limit": job.time_limit and describe_duration(job.time_limit),

@@ -37,7 +37,7 @@ async def run(
     count: int | None = None,
     detach: Annotated[bool, Parameter(alias="-d")] = False,
     name: str | None = None,
-    queue: str = DEFAULT_QUEUE,
+    queue: str | None = None,
     priority: int = 0,
     time_limit: str | None = None,
     retries: int = 0,
@@ -78,7 +78,7 @@ async def run(
     name
         The job's id. By default, the program's name and a random ending.
     queue
-        The queue's path.
+        The queue's path. By default, the first that lists you, or else `default`.
     priority
         Higher goes first within its queue.
     time_limit
@@ -130,7 +130,7 @@ async def run(
     }
     fields = {
         "tasks": [task],
-        "queue": queue,
+        "queue": queue or DEFAULT_QUEUE,
         "priority": priority,
         "min_available": "all" if nodes else 1,
         "preemptible": not no_preempt,

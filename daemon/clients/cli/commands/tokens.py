@@ -10,6 +10,7 @@ from yarl import URL
 from allotd.daemon.clients.cli.brief import brief
 from allotd.daemon.clients.cli.display.output import Json, note, print_json, print_table, say, warn
 from allotd.daemon.clients.cli.errors import Failure
+from allotd.daemon.clients.cli.options.arguments import coming
 from allotd.daemon.clients.cli.options.connection import LOCAL, Connection
 from allotd.daemon.common.addresses import LOOPBACK_OF
 from allotd.daemon.common.local import listens_on
@@ -20,7 +21,7 @@ from allotd.events.errors import Conflict
 
 _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 
-token = App(name="token", help="Make a token for a machine or a person, or list or revoke them.")
+token = App(name="token", help="Make a token for a machine or a program, or list or revoke them.")
 
 
 @token.default
@@ -34,6 +35,7 @@ async def create(
     node: str | None = None,
     user: str | None = None,
     cluster: str | None = None,
+    expires: str | None = None,
     json: Json = False,
     connection: Connection = LOCAL,
 ) -> None:
@@ -51,6 +53,8 @@ async def create(
         The Unix user that its jobs run as.
     cluster
         For the role `bridge`, a name for its Kubernetes cluster. By default `kubernetes`.
+    expires
+        When it stops working: a time, or a while from now such as 90d. By default, never.
     """
     if user == "root":
         raise Failure("tasks never run as root", "Give another --user.")
@@ -59,7 +63,13 @@ async def create(
     async with connection.open() as client:
         try:
             secret = await client.issue_token(
-                name, role, node=node, user=user, cluster=cluster, on_warning=warn
+                name,
+                role,
+                node=node,
+                user=user,
+                cluster=cluster,
+                expires=coming(expires),
+                on_warning=warn,
             )
         except Conflict as error:
             revoking = shlex.join(["allotd", "token", "revoke", name])
@@ -70,7 +80,11 @@ async def create(
         ]
     variables = f"ALLOTD_URL={shlex.quote(','.join(urls))} ALLOTD_TOKEN={secret}"
     joining = shlex.join(["allotd", "agent", *(["--node", node] if node else [])])
-    program = {"agent": joining, "bridge": "allotd kubernetes"}.get(role)
+    program = {
+        "agent": joining,
+        "bridge": "allotd kubernetes",
+        "login": "allotd login-service",
+    }.get(role)
     command = f"{variables} {program}" if program else f"export {variables}"
     if json:
         fields = {"name": name, "role": role, "node": node, "user": user}
@@ -116,8 +130,11 @@ async def list_tokens(*, json: Json = False, connection: Connection = LOCAL) -> 
     if json:
         print_json(tokens)
     else:
-        rows = [(each.name, each.role, each.node, each.user, each.issued) for each in tokens]
-        print_table(("NAME", "ROLE", "NODE", "USER", "ISSUED"), rows)
+        rows = [
+            (each.name, each.role, each.node, each.user, each.issued, each.expires)
+            for each in tokens
+        ]
+        print_table(("NAME", "ROLE", "NODE", "USER", "ISSUED", "EXPIRES"), rows)
 
 
 @token.command

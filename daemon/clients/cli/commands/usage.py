@@ -48,7 +48,8 @@ async def usage(
     Parameters
     ----------
     by
-        Any of queue, user and job, with commas. By default, queue,user.
+        Any of queue, user, job, pool, gpu.model, day and month, with commas. Dates are in UTC.
+        By default, queue,user.
     since
         The period's start: a date, a time, or a while ago such as 30d.
     until
@@ -95,9 +96,7 @@ def _print_table(view: UsageView) -> None:
         return [f"{number:{len(heading)},.3f}" for number, heading in pairs]
 
     names = names_in(view)
-    rows = [
-        [*(getattr(row, name) for name in names), *figures(row, row.idle)] for row in view.items
-    ]
+    rows = [[*(row.name(name) for name in names), *figures(row, row.idle)] for row in view.items]
     total = ["total", *[" "] * (len(names) - 1), *figures(view.total, view.idle)]
     print_table([*map(str.upper, names), *headings], [*rows, total])
     say("")

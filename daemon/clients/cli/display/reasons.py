@@ -14,6 +14,7 @@ _RULED_OUT = {
     "node_name": "not among those that it names",
     "exclusive": "that it can't share, or have to itself",
     "selector": "without the selected labels",
+    "pool": "outside its pool, or in one that is kept for other work",
     "affinity": "that do not meet its affinity",
     "taint": "with a taint that it does not tolerate",
     "no_container_engine": "without podman or docker",

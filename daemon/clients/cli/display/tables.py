@@ -7,7 +7,8 @@ from typing import Any
 from allotd.daemon.clients.cli.display.output import amounts, status
 from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.times import describe_duration
-from allotd.projections.views import AllocationView, JobView, NodeView, QueueView
+from allotd.events.users import PRINCIPAL
+from allotd.projections.views import AllocationView, BudgetView, JobView, NodeView, QueueView
 
 Listing = tuple[Sequence[str], list[Sequence[object]]]
 
@@ -53,7 +54,7 @@ def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:
             job.id,
             status(job.status, " (held)" if job.held and not job.finished else ""),
             job.queue,
-            job.owner,
+            job.owner.removeprefix(PRINCIPAL),
             progress(job),
             amounts(job.allocated),
             job.submitted,
@@ -102,19 +103,26 @@ def _used(task: AllocationView) -> str:
 
 
 def queues(views: Iterable[QueueView]) -> Listing:
-    return ("QUEUE", "WEIGHT", "USES", "FAIR SHARE", "HOLDS", "WAITS FOR", "GUARANTEE", "MAX"), [
+    shares = "QUEUE", "WEIGHT", "USES", "PAST USE", "FAIR SHARE"
+    return (*shares, "HOLDS", "WAITS FOR", "GUARANTEE", "MAX", "BUDGET LEFT"), [
         (
             queue.name,
             f"{queue.weight:g}",
-            f"{queue.dominant_share:.0%}",
-            f"{queue.fair_share:.0%}",
+            *(f"{share:.0%}" for share in (queue.dominant_share, queue.past_use, queue.fair_share)),
             amounts(queue.allocated),
             amounts(queue.pending),
             amounts(queue.guarantee),
             amounts(queue.max, zeros=True),
+            queue.budget and _balance(queue.budget),
         )
         for queue in views
     ]
+
+
+def _balance(budget: BudgetView) -> str:
+    balances = {"GPU": budget.gpu, "CPU": budget.cpu}
+    left = [f"{b.left:,.1f} of {b.hours:,g} {name} hours" for name, b in balances.items() if b]
+    return ", ".join([*left, *([f"until {budget.renews:%F}"] if budget.renews else [])])
 
 
 def counted(counts: Mapping[Any, int]) -> str:

@@ -46,8 +46,10 @@ class Connection:
             patience = _PATIENCE_SECONDS if len(found.urls) == 1 else _FAILOVER_SECONDS
         if brief.is_running():
             return Client.over(BlockingTransport(found, _ANSWER_SECONDS, patience))
+        from allotd.api.client.concurrent import ConcurrentTransport
+
         try:
-            return Client(found.urls, found.token, ca_file=found.ca_file, patience=patience)
+            return Client.over(ConcurrentTransport(found, _ANSWER_SECONDS, patience))
         except OSError as error:
             raise Failure(f"can't use the CA file {self.ca_file}: {error.strerror}") from None
 

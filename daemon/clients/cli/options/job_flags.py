@@ -18,7 +18,7 @@ from allotd.events.commands import JobSubmitted, Task
 
 _AS_GIVEN = (
     *("on_failure", "max_running", "stop_signal", "grace"),
-    *("on_timeout", "max_restarts", "on_evicted"),
+    *("on_timeout", "max_restarts", "on_evicted", "pool"),
 )
 _DEPENDENCIES = "after", "after_any", "after_failed", "after_started"
 
@@ -59,6 +59,10 @@ class JobFlags:
         How often it may do so. By default, 100 times.
     on_evicted
         With `fail`, it does not run again after an eviction.
+    pool
+        Only on the nodes of this pool.
+    notify
+        What to be told of, with commas: started, succeeded, failed, cancelled, requeued or none.
     node
         Only on this node. Repeat it for more.
     exclude
@@ -96,6 +100,8 @@ class JobFlags:
     on_timeout: Literal["fail", "requeue"] | None = None
     max_restarts: int | None = None
     on_evicted: Literal["requeue", "fail"] | None = None
+    pool: str | None = None
+    notify: str | None = None
     node: Repeated = ()
     exclude: Repeated = ()
     exclusive: bool = False
@@ -145,6 +151,7 @@ class JobFlags:
     def _job_fields(self) -> dict[str, object]:
         given = {name: getattr(self, name) for name in _AS_GIVEN} | {
             "name": self.job_name,
+            "notify": self.notify and [n for n in _names((self.notify.lower(),)) if n != "none"],
             "not_before": arguments.coming(self.not_before),
             "warning": self.warning and _warning(self.warning),
         }

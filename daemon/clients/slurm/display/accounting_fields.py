@@ -102,7 +102,7 @@ _FIELDS: dict[str, tuple[int, Value]] = {
     "UID": (6, lambda row: "" if row.is_step else users.uid_of(row.user)),
     "Group": (9, lambda row: "" if row.is_step else users.group_of(row.user)[0]),
     "GID": (6, lambda row: "" if row.is_step else users.group_of(row.user)[1]),
-    "Account": (10, _of_both(job_fields.noted("account", ""))),
+    "Account": (10, _of_both(lambda record: record.account)),
     "Cluster": (10, lambda _: CLUSTER),
     "Partition": (10, _of_job(lambda record: record.partition)),
     "QOS": (10, _of_job(job_fields.noted("qos", "normal"))),

@@ -87,14 +87,14 @@ def node_block(node: Node, partitions: list[str]) -> Block:
 
 
 def partition_block(partition: Partition) -> Block:
-    name, nodes, default, most = partition
+    name, nodes, default, most, accounts = partition
     total = {
         resource: sum(node["capacity"].get(resource, 0) for node in nodes)
         for resource in {resource for node in nodes for resource in node["capacity"]}
     }
     return [
         {"PartitionName": name},
-        {"AllowGroups": "ALL", "AllowAccounts": "ALL", "AllowQos": "ALL"},
+        {"AllowGroups": "ALL", "AllowAccounts": ",".join(accounts or ["ALL"]), "AllowQos": "ALL"},
         {"AllocNodes": "ALL", "Default": "YES" if name == DEFAULT_PARTITION else "NO"},
         {"DefaultTime": times.duration(default) if default else "NONE"},
         {"MaxNodes": "UNLIMITED", "MaxTime": times.duration(most), "MaxCPUsPerNode": "UNLIMITED"},

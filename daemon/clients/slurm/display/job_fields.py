@@ -87,7 +87,7 @@ def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
         Field("U userid", "UID", lambda r: users.uid_of(user(r))),
         Field("g groupname", "GROUP", lambda r: users.group_of(user(r))[0] or NULL),
         Field("G groupid", "GROUP", lambda r: users.group_of(user(r))[1]),
-        Field("a account", "ACCOUNT", noted("account")),
+        Field("a account", "ACCOUNT", lambda r: r.account or NULL),
         Field("q qos", "QOS", noted("qos", "normal")),
         Field("w wckey", "WCKEY", noted("wckey")),
         Field("k comment", "COMMENT", noted("comment")),

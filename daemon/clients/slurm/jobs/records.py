@@ -99,7 +99,12 @@ class Record:
 
     @property
     def partition(self) -> str:
-        return self.note("partition") or self.job["queue"]
+        return self.note("partition") or self.job["pool"] or self.job["queue"]
+
+    @property
+    def account(self) -> str:
+        queue = self.job["queue"]
+        return self.note("account") or ("" if queue in ("default", self.partition) else queue)
 
     def user(self, aliases: dict[str, str]) -> str:
         return str(self.job["user"] or aliases.get(self.job["owner"], self.job["owner"]))

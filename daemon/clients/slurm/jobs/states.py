@@ -20,7 +20,7 @@ REASONS = {
     **{"held": "JobHeldUser", "dependency": "Dependency", "not_before": "BeginTime"},
     **{"max_running": "JobArrayTaskLimit", "queue_max": "QOSResourceLimit"},
     **{"no_node_fits": "ReqNodeNotAvail", "reserved": "Priority", "window": "ReqNodeNotAvail"},
-    **{"retrying": "BeginTime", "lost": "NodeDown"},
+    **{"retrying": "BeginTime", "lost": "NodeDown", "budget": "AssocGrpBillingMinutes"},
     **dict.fromkeys(
         ("resources", "fragmentation", "gang", "preempting", "neighbours"), "Resources"
     ),

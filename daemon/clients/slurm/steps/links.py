@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from allotd.api.client import Client
 from allotd.api.client.client import NotEntered
+from allotd.api.client.concurrent import ConcurrentTransport
 from allotd.api.client.streams import DATA, ERROR, Broken, Stream
 from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.messages import tell
@@ -20,8 +21,7 @@ _RETRY_SECONDS = 0.5
 
 
 def client_of(daemon: Daemon) -> Client:
-    urls, token, ca_file = daemon.credentials
-    return Client(urls, token, ca_file=ca_file)
+    return Client.over(ConcurrentTransport(daemon.credentials, timeout=10, patience=30))
 
 
 class Link:

@@ -82,9 +82,7 @@ class Batch:
     def _variables(self, token: str) -> dict[str, str]:
         given, indices = self._options.values, self._indices
         export = given.get("export", "")
-        found = {"TMPDIR": "/tmp"} | environment.outside_any_job(
-            environment.exported(export, token)
-        )
+        found = environment.outside_any_job(environment.exported(export, token))
         found |= self._request.variables()
         found |= {f"SLURM_{name}": "0" for name in ("PROCID", "LOCALID", "NODEID", "GTIDS")}
         found |= {"ENVIRONMENT": "BATCH", "PWD": str(self._request.folder)}

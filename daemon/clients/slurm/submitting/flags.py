@@ -7,10 +7,10 @@ JOB_FLAGS = flags(
     c,cpus-per-task= d,dependency= m,distribution= x,exclude= exclusive? gpu-bind= G,gpus=
     gpus-per-node= gpus-per-task= gres= H,hold J,job-name= mem= mem-per-cpu= mem-per-gpu= mincpus=
     nice? F,nodefile= w,nodelist= N,nodes= n,ntasks= ntasks-per-gpu= tasks-per-node,ntasks-per-node=
-    O,overcommit p,partition= priority= q,qos= Q,quiet signal= t,time= tmp= wckey=""",
+    mail-type= O,overcommit p,partition= priority= q,qos= Q,quiet signal= t,time= tmp= wckey=""",
     # These tune where a job's CPUs are, or what else is recorded of it.
     ignored="""acctg-freq= contiguous S,core-spec= cores-per-socket= cpu-freq= delay-boot= extra=
-    B,extra-node-info= gpu-freq= gres-flags= hint= mail-type= mail-user= mcs-label= mem-bind=
+    B,extra-node-info= gpu-freq= gres-flags= hint= mail-user= mcs-label= mem-bind=
     network= ntasks-per-core= ntasks-per-socket= s,share,oversubscribe power= prefer= profile=
     propagate? sockets-per-node= spread-job switches= thread-spec= threads-per-core= time-min=
     use-min-nodes wait-all-nodes=""",

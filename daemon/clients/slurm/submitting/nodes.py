@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from allotd.daemon.clients.slurm.answers import NodeType
+from allotd.daemon.clients.slurm.answers import NodeType, Pool, QueueConfig
 from allotd.daemon.clients.slurm.api import Daemon, Json
-from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, leaves
+from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, leaves, walk
 from allotd.daemon.clients.slurm.submitting.features import read_constraint
 from allotd.events import hostlists
 from allotd.events.errors import Invalid
 from allotd.events.quoting import quoted
 from allotd.events.selectors import GPU_MODEL_LABEL, allows
-from allotd.events.slurm.labels import FEATURE, PARTITION
+from allotd.events.slurm.labels import FEATURE
 from allotd.events.slurm.options import Options
+
+INVALID_ACCOUNT = "Invalid account or account/partition combination specified"
 
 
 def read_hosts(text: str) -> list[str]:
@@ -28,20 +30,25 @@ class Candidates:
         self.required = options.get("nodelist", read_hosts) or []
         self.excluded = options.get("exclude", read_hosts) or []
         self._gpu_model = gpu_model
-        named = {*self.required, *self.excluded}
-        labels = f"{PARTITION},{FEATURE},{GPU_MODEL_LABEL}"
-        types = daemon.node_types(labels, ids=bool(named))
+        named, partitions = {*self.required, *self.excluded}, options.values.get("partition", "")
+        pools = list(daemon.pools()) if partitions or daemon.has_configured_pools() else []
+        types = daemon.node_types(f"{FEATURE},{GPU_MODEL_LABEL}", ids=bool(named or pools))
         if unknown := named.difference(*(each["ids"] for each in types)):
             raise Invalid(f"Invalid node name specified: {min(unknown)}")
         if both := set(self.required).intersection(self.excluded):
             raise Invalid(f"{min(both)} is in both --nodelist and --exclude")
+        self.queue, chosen = _destination(daemon, options, pools)
+        self.pool = ",".join(pool["name"] for pool in chosen) or None
+        self.partition = self.pool or (partitions and partitions.split(",")[0]) or DEFAULT_PARTITION
         known = {k for each in types for k, value in each["labels"].items() if value == "true"}
-        self.queue, self.partition, partitions = _partition(daemon, options, known)
-        features = _features(options, known)
-        self._terms = [term for a in partitions for b in features if (term := a | b)]
+        self._terms = [term for term in _features(options, known) if term]
         self.types = [each for each in types if self._suits(each)]
-        for each in self.types:
-            each["count"] -= len(set(self.excluded).intersection(each["ids"]))
+        barred = {id for p in pools if p["dedicated"] and p not in chosen for id in p["nodes"]}
+        members = {id for pool in chosen for id in pool["nodes"]}
+        for each in self.types if named or pools else ():
+            ids = (id for id in each["ids"] if id not in barred and (id in members or not chosen))
+            each["ids"] = list(ids)
+            each["count"] = len(set(each["ids"]).difference(self.excluded))
 
     def fields(self, *, required: bool) -> Json:
         """For a task that is on one of the `required` nodes, or on another."""
@@ -64,20 +71,37 @@ class Candidates:
         return not self._terms or any(met)
 
 
-def _partition(
-    daemon: Daemon, options: Options, known: set[str]
-) -> tuple[str, str, list[frozenset[str]]]:
-    """The queue, the name to show, and the labels of which a node must have one."""
-    names = options.values.get("partition", "").split(",")
-    if names == [""]:
-        return DEFAULT_PARTITION, DEFAULT_PARTITION, [frozenset()]
-    queues = leaves(daemon)
+def _destination(
+    daemon: Daemon, options: Options, pools: list[Pool]
+) -> tuple[str | None, list[Pool]]:
+    """The queue, unless the daemon is to choose it, and the pools of which any will do."""
+    names = [name for name in options.values.get("partition", "").split(",") if name]
+    queue = _account(daemon, options.values.get("account", ""))
+    by_name, queues = {pool["name"]: pool for pool in pools}, leaves(daemon) if names else []
     for name in names:
-        if name not in queues and PARTITION + name not in known:
+        if name not in queues and name not in by_name and name != DEFAULT_PARTITION:
             raise Invalid(f"Invalid partition name specified: {quoted(name)}")
-    if queue := next((name for name in names if name in queues), None):
-        return queue, queue, [frozenset()]
-    return DEFAULT_PARTITION, ",".join(names), [frozenset({PARTITION + name}) for name in names]
+    # `sinfo` shows the default partition to all, and to name it is to name none.
+    own = (name for name in names if name in queues and name != DEFAULT_PARTITION)
+    is_narrowed = all(name in by_name for name in names)
+    return queue or next(own, None), [by_name[name] for name in names] if is_narrowed else []
+
+
+def _account(daemon: Daemon, account: str) -> str | None:
+    """The queue with this path, or else the only one with this name, in any letter case."""
+    if not account:
+        return None
+    queues = {DEFAULT_PARTITION: QueueConfig(), **dict(walk(daemon.config()))}
+    wanted = account.casefold()
+    alike = [p for p in queues if wanted in (p.casefold(), p.rpartition(".")[2].casefold())]
+    if account in queues or len(alike) == 1:
+        return account if account in queues else alike[0]
+    if alike or any(queue.get("submitters") is not None for queue in queues.values()):
+        cause = (
+            f"it could be {' or '.join(alike)}" if alike else f"there is no queue {quoted(account)}"
+        )
+        raise Invalid(f"{INVALID_ACCOUNT}: {cause}")
+    return None
 
 
 def _features(options: Options, known: set[str]) -> list[frozenset[str]]:

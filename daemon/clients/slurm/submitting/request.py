@@ -15,10 +15,10 @@ from allotd.daemon.clients.slurm.jobs.records import NOTE
 from allotd.daemon.clients.slurm.messages import Failure
 from allotd.daemon.clients.slurm.submitting import environment
 from allotd.daemon.clients.slurm.submitting.dependencies import dependencies
-from allotd.daemon.clients.slurm.submitting.nodes import Candidates, read_hosts
+from allotd.daemon.clients.slurm.submitting.nodes import INVALID_ACCOUNT, Candidates, read_hosts
 from allotd.daemon.clients.slurm.submitting.sizing import fits, shares_for
 from allotd.events import hostlists
-from allotd.events.errors import Invalid, Refusal
+from allotd.events.errors import Forbidden, Invalid, Refusal
 from allotd.events.signal_names import SignalName
 from allotd.events.slurm import values
 from allotd.events.slurm.options import BadOption, Options
@@ -26,6 +26,13 @@ from allotd.events.slurm.shape import Shape
 
 GRACE_SECONDS = 30
 """Slurm's KillWait."""
+_MAIL_TYPES = {
+    **{"BEGIN": "started", "END": "succeeded failed cancelled", "REQUEUE": "requeued"},
+    **dict.fromkeys(("FAIL", "TIME_LIMIT"), "failed"),
+    **{"ALL": "started succeeded failed cancelled requeued", "INVALID_DEPEND": "cancelled"},
+    **dict.fromkeys(("NONE", "STAGE_OUT", "ARRAY_TASKS"), ""),
+    **dict.fromkeys(("TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50"), ""),
+}
 _NOTED = """account comment constraint cpus-per-task dependency gres gpus-per-node mem mem-per-cpu
     qos wckey"""
 
@@ -37,6 +44,9 @@ def refused_as(what: str) -> Iterator[None]:
         yield
     except BadOption:
         raise
+    except Forbidden as error:
+        is_about_queue = "submitters of" in error.detail or "not open to queue" in error.detail
+        raise Failure(f"{what}: {f'{INVALID_ACCOUNT}: ' * is_about_queue}{error}") from None
     except Refusal as error:
         raise Failure(f"{what}: {error}") from None
 
@@ -94,7 +104,8 @@ class Request:
         notes["tasks"] = str(sum(share.tasks for share in self.shares))
         gang = {"min_available": "all", "max_per_node": 1} if len(kinds) > 1 else {}
         return {
-            **{"tasks": tasks, "name": self.name, "queue": self._nodes.queue},
+            **{"tasks": tasks, "name": self.name},
+            **{field: name for field in ("queue", "pool") if (name := getattr(self._nodes, field))},
             **{"annotations": {NOTE + name: text for name, text in notes.items() if text}},
             **gang,
             **self._fields,
@@ -112,7 +123,9 @@ class Request:
             "grace": GRACE_SECONDS,
             "warning": options.get("signal", _warning),
         }
-        return {name: value for name, value in fields.items() if value}
+        notify = options.get("mail-type", _notices)
+        given = {name: value for name, value in fields.items() if value}
+        return given if notify is None else given | {"notify": notify}
 
     def _check_required_nodes(self) -> None:
         required, types = self._nodes.required, self._nodes.types
@@ -128,3 +141,12 @@ def _warning(text: str) -> Json:
         raise Invalid("write it as USR1@90, or as B:USR1@90 for the script alone")
     to = "main" if "B" in (match[1] or "").upper() else "steps"
     return {"signal": SignalName.of(match[2]), "before": int(match[3] or 60), "to": to}
+
+
+def _notices(text: str) -> list[str]:
+    notices: list[str] = []
+    for kind in text.upper().split(","):
+        if kind not in _MAIL_TYPES:
+            raise Invalid(f"use any of {', '.join(_MAIL_TYPES)}")
+        notices += _MAIL_TYPES[kind].split()
+    return list(dict.fromkeys(notices))

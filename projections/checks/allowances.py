@@ -18,17 +18,18 @@ from allotd.events.facts import (
     NodeUpdated,
 )
 from allotd.events.record import Record
+from allotd.events.users import UserDisabled, UserEnabled
 from allotd.projections.state.cluster import State
 from allotd.projections.state.footprints import excess_bytes
 
 _MIB = 2**20
-_COSTLY = Config, NodeRemoved, TasksCommand
+_COSTLY = Config, UserDisabled, UserEnabled, NodeRemoved, TasksCommand
 
 
 def effects(state: State, subject: str, data: Data) -> int:
     """At most how many jobs and allocations the event's fold visits, besides its subject."""
     match data:
-        case Config():
+        case Config() | UserDisabled() | UserEnabled():
             return len(state.jobs)
         case NodeRegistered() | NodeRemoved() if node := state.nodes.get(subject):
             return max(len(node.allocations), len(state.ledger.by_node.get(subject, ())))
@@ -39,7 +40,7 @@ def effects(state: State, subject: str, data: Data) -> int:
     return 0
 
 
-class Budgets:
+class Allowances:
     """Serves one commit, and counts the batches ahead in it, which are not applied yet."""
 
     def __init__(self, state: State) -> None:
@@ -90,7 +91,8 @@ class Budgets:
                 reported[record.data.node] += 1
             # A job that is cancelled whole is passed over the next time.
             if isinstance(record.data, _COSTLY) and record.data != JobCancelled():
-                key = type(record.data), record.subject
+                # Each user's jobs are looked for among all jobs.
+                key = type(record.data), "" if record.data.ABOUT == "user" else record.subject
                 if key in seen:
                     own = added if isinstance(record.data, Config) else reported[record.subject]
                     repeated += own + effects(self._state, record.subject, record.data)
