@@ -37,12 +37,14 @@ def reported(state: State, record: Record[AllocationReported]) -> Applied:
         return "superseded"
     node = state.nodes.get(report.node)
     if node is None:
-        if (moved := state.allocations.get(record.subject)) and moved.job:
+        if (moved := state.allocations.get(record.subject)) and (moved.job or moved.report):
             note_report(moved, record)
             state.book(moved)
         return state.parking.park(("node", report.node), record)
     allocation = find_or_add(state, record.subject)
-    if report.job or allocation.job:
+    for parked in () if allocation.report else state.parking.reports_of(record.subject):
+        note_report(allocation, parked)
+    if report.job or allocation.job or allocation.report or allocation.stays:
         note_report(allocation, record)
     if allocation.placed is None and record.time < allocation.started:
         allocation.started = record.time

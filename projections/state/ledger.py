@@ -24,6 +24,7 @@ from allotd.projections.state.totals import Totals, dominant_share
 _HEAD_START_SECONDS = 60
 # Earlier reports of one allocation are settled, and a late event no longer corrects them.
 REPORTS_KEPT = 256
+_FOREIGN_REPORTS_KEPT = 8
 _DAY = 86_400
 
 
@@ -169,15 +170,18 @@ class Ledger:
 
 
 def note_report(allocation: Allocation, report: Record[Any]) -> None:
-    """Keep a report of a task. Foreign work has no account, so its reports are not kept. If a later
-    one names a job, the work counts from its start, at the size that was last reported.
+    """Keep a report that is not yet the allocation's own. Foreign work has no account, but a later
+    report may name a job. Its first report needs no keeping, and of many it keeps a few.
     """
-    data, former = report.data, allocation.report
-    if former and not (allocation.stays or allocation.placed):
-        last = stay_of(former, former.data.node, former.data.resources)
-        allocation.stays = (last._replace(rank=(allocation.started, "", "")), last)
+    stays, former = allocation.stays, allocation.report
+    if former and not (stays or allocation.placed or allocation.job):
+        stays = (stay_of(former, former.data.node, former.data.resources),)
     if report.time >= allocation.settled_until:
-        allocation.stays += (stay_of(report, data.node, data.resources),)
+        stays += (stay_of(report, report.data.node, report.data.resources),)
+    if len(stays) > _FOREIGN_REPORTS_KEPT and not (allocation.job or report.data.job):
+        first, _, *later = sorted(stays)
+        stays = (first, *later)
+    allocation.stays = stays
 
 
 @lru_cache(maxsize=1024)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
 
+from collections.abc import Iterable
 from allotd.events.facts import AllocationReported
 from allotd.events.record import Record
 
@@ -14,7 +15,7 @@ class Parking:
     def __init__(self) -> None:
         self._facts: dict[Awaited, list[Record[Any]]] = {}
         self.by_principal: Counter[str] = Counter()
-        self._reports: Counter[str] = Counter()
+        self._reports: dict[str, dict[int, Record[Any]]] = {}
         self._void: set[str] = set()
         """Allocations that ended and were archived while reports of them were parked here."""
 
@@ -22,8 +23,11 @@ class Parking:
         self._facts.setdefault(awaited, []).append(record)
         self.by_principal[record.principal] += 1
         if isinstance(record.data, AllocationReported):
-            self._reports[record.subject] += 1
+            self._reports.setdefault(record.subject, {})[record.seq] = record
         return "parked"
+
+    def reports_of(self, allocation: str) -> Iterable[Record[Any]]:
+        return self._reports[allocation].values() if allocation in self._reports else ()
 
     def void_reports(self, allocation: str) -> None:
         if allocation in self._reports:
@@ -35,7 +39,7 @@ class Parking:
         for record in self._facts.pop(awaited, ()):
             self.by_principal[record.principal] -= 1
             is_report = isinstance(record.data, AllocationReported)
-            if not is_report or self._release_report(record.subject):
+            if not is_report or self._release_report(record.subject, record.seq):
                 released.append(record)
         return released
 
@@ -44,9 +48,9 @@ class Parking:
             for record in records:
                 yield awaited, record
 
-    def _release_report(self, allocation: str) -> bool:
+    def _release_report(self, allocation: str, seq: int) -> bool:
         counts = allocation not in self._void
-        self._reports[allocation] -= 1
+        del self._reports[allocation][seq]
         if not self._reports[allocation]:
             del self._reports[allocation]
             self._void.discard(allocation)

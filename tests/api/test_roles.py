@@ -8,7 +8,7 @@ from allotd.api.routes import TABLE
 from tests.api.test_stream import STREAM, receive
 from tests.support.builders import config, event, job, node, path, report
 
-ROLES = ("admin", "viewer", "submitter", "auditor", "agent", "bridge")
+ROLES = ("admin", "viewer", "submitter", "auditor", "agent", "bridge", "login")
 READERS = {"admin", "viewer", "submitter", "auditor"}
 
 # Written out apart from the route table, so that a wrong role there fails here.
@@ -32,7 +32,10 @@ MAY = {
     "GET /v1/tokens": {"admin", "auditor"},
     "GET /v1/export": {"admin", "auditor"},
     "GET /v1/whoami": set(ROLES),
+    "POST /v1/sessions": {"login"},
+    "POST /v1/forecast": {"admin", "submitter"},
 }
+OPEN = {"GET /v1/sign-in", "POST /v1/sign-in"}
 
 
 async def statuses(cluster, token, *events):
@@ -45,13 +48,16 @@ async def test_every_route_against_every_role(cluster):
     await cluster.request("DELETE", "/v1/tokens/gone")
     for route in TABLE:
         name = f"{route.method} {route.path}"
-        assert route.method == "GET" or name in MAY
+        assert route.method == "GET" or name in MAY or name in OPEN
 
         async def status(token, route=route):
             # An unknown parameter stops every route just after its check of the role.
             url = route.path.replace("{", "").replace("}", "") + "?unheard_of=1"
             return (await cluster.request(route.method, url, token=token)).status
 
+        if name in OPEN:
+            assert await status("") == 400, name
+            continue
         allowed = MAY.get(name, READERS)
         found = {role: await status(token) for role, token in tokens.items()}
         assert found == {role: 400 if role in allowed else 403 for role in ROLES}, name
@@ -188,7 +194,7 @@ async def test_tokens_are_listed_checked_and_revoked(cluster):
         ({"name": "x", "role": "king"}, 400, "role"),
         ({"name": "x", "role": "viewer", "node": "n1"}, 400, "node"),
         ({"name": "x", "role": "submitter", "user": "-rf"}, 400, "user"),
-        ({"name": "x", "role": "viewer", "expires": 1}, 400, "expires"),
+        ({"name": "x", "role": "viewer", "expires": "soon"}, 400, "expires"),
     ]:
         answer = await cluster.request("POST", "/v1/tokens", json=body)
         assert (answer.status, cause in answer.json["detail"]) == (status, True)

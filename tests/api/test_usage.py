@@ -64,7 +64,7 @@ async def test_until_now_counts_a_quiet_spell(cluster, start):
 @pytest.mark.parametrize(
     ("query", "status", "cause"),
     [
-        ({"by": "node"}, 400, "`by` takes queue, user and job"),
+        ({"by": "node"}, 400, "`by` takes queue, user,"),
         ({"since": "May"}, 400, "`since` must be a time"),
         ({"since": stamp(9), "until": stamp(1)}, 400, "`since` is after `until`"),
         ({"at": "999"}, 422, "the log ends at seq"),

@@ -9,8 +9,8 @@ from tests.faults.simulation import FAULTS, Simulation
 from tests.faults.world import RATES
 
 SEEDS = range(100)
-ELSEWHERE = "allocation.restored", "allocation.moved"
-"""The random workloads of the scheduler's tests call for these."""
+ELSEWHERE = "allocation.restored", "allocation.moved", "user.signed_in"
+"""The random workloads of the scheduler's tests, and the tests of people, call for these."""
 
 
 def test_no_fault_breaks_a_guarantee():

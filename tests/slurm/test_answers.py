@@ -19,6 +19,7 @@ VIEWS = {
     answers.Job: views.JobView,
     answers.Node: views.NodeView,
     answers.NodeType: NodeType,
+    answers.Pool: views.PoolView,
     answers.Queue: views.QueueView,
     answers.QueueConfig: config.QueueConfig,
 }

@@ -50,7 +50,8 @@ def _take_up(cycle: Cycle, job: Job) -> None:
     if len(left) < len(requests):
         cycle.backlog.drop(job.id)
     elif not _is_still_possible(cycle, job, bindings, whole):
-        cycle.decide(job.id, JobReleased("the room that it was nominated for is no longer enough"))
+        cause = "the room that it was nominated for is no longer enough"
+        cycle.decide(job.id, JobReleased(cause), halt=True)
         cycle.backlog.drop(job.id)
 
 

@@ -131,7 +131,18 @@ def _devices(gpu, free):
 def _is_open(state, id, job, now):
     windows = (window for window in state.windows.values() if id in window.nodes)
     barred = any(window.bars(job.queue, now + job.time_limit) for window in windows)
-    return state.nodes[id].status == "ready" and not barred
+    return state.nodes[id].status == "ready" and not barred and _pools_allow(state, id, job)
+
+
+def _pools_allow(state, id, job):
+    pools = [pool for pool in state.config.pools if id in pool.nodes]
+    if job.spec.pool and all(pool.name != job.spec.pool for pool in pools):
+        return False
+    return all(
+        (pool.name == job.spec.pool or not pool.dedicated)
+        and (pool.queues is None or any(_is_under(job, path) for path in pool.queues))
+        for pool in pools
+    )
 
 
 def _room(state, node, job):

@@ -25,7 +25,8 @@ async def allotd(server, *arguments):
 async def reads(server):
     cluster = await server.settle(timeout=120)
     kinds = ("nodes", "jobs", "allocations", "queues")
-    return {"cluster": cluster} | {kind: await server.items(f"/v1/{kind}") for kind in kinds}
+    at = cluster["seq"]  # A queue's past use fades as time passes.
+    return {"cluster": cluster} | {kind: await server.items(f"/v1/{kind}", at=at) for kind in kinds}
 
 
 def overfull(nodes, allocations):
