@@ -2,17 +2,21 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
-from contextlib import aclosing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
 from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
 from rich.text import Text
 
 from allotd.daemon.clients.cli.display.output import (
     Json,
+    note,
     print_json,
     print_table,
     printable,
@@ -26,7 +30,8 @@ from allotd.daemon.simulation.comparison import Section, compare, compare_queues
 from allotd.daemon.simulation.engine import STOP_SECONDS, Simulation
 from allotd.daemon.simulation.from_log import LogReader
 from allotd.daemon.simulation.from_trace import from_trace
-from allotd.daemon.simulation.report import render
+from allotd.daemon.simulation.measures import Result
+from allotd.daemon.simulation.report import render, write_jobs
 from allotd.daemon.simulation.scenarios import scenarios
 from allotd.daemon.simulation.workload import Workload
 from allotd.events.errors import Invalid
@@ -39,6 +44,7 @@ from allotd.events.times import Duration, describe_duration
 Files = Annotated[tuple[Path, ...], Parameter(show_default=False)]
 
 _LOG_STARTS = (b'{"seq":', SQLITE_MAGIC)
+_PROGRESS_SECONDS = 5
 _VERDICT_STYLES = {0: "", 1: "green", -1: "red"}
 
 
@@ -49,6 +55,7 @@ def simulate(
     add_nodes: Repeated = (),
     stop_time: str = f"{STOP_SECONDS:g}s",
     report: Path = Path("simulation.html"),
+    jobs: Path | None = None,
     json: Json = False,
     format: From = None,
     hints: Hints = NO_HINTS,
@@ -71,10 +78,14 @@ def simulate(
         How long a task takes to end once it is told to stop.
     report
         Where to write the HTML report.
+    jobs
+        Where to write a CSV of each job's times and forecast, in the first scenario.
     """
     if (stop_seconds := Duration.of(stop_time)) == math.inf:
         raise Failure("--stop-time can't be never")
-    _check_report(report, [*files, *config, *nodes])
+    _check_output("--report", report, [*files, *config, *nodes])
+    if jobs:
+        _check_output("--jobs", jobs, [*files, *config, *nodes, report])
     configs = {name: read_config(path, warn) for name, path in _named(config).items()}
     node_lists = {name: read_trace([p], hints.reading()).nodes for name, p in _named(nodes).items()}
     reading = hints.reading()
@@ -87,11 +98,15 @@ def simulate(
         "progress when they are evicted.",
     ]
     tried = (record.data for scenario in planned for _, record in scenario.configs)
-    results, topology = [], next((each.topology for each in tried if each.topology), ())
-    with Console(stderr=True).status("") as status:
-        for scenario in planned:
-            status.update(Text(printable(f"Simulating {scenario.name}")))
-            results.append(Simulation(workload, scenario, stop_seconds, topology).run())
+    results, topology = list[Result](), next((each.topology for each in tried if each.topology), ())
+    for scenario in planned:
+        forecasts = jobs is not None and not results
+        simulation = Simulation(workload, scenario, stop_seconds, topology, forecasts=forecasts)
+        with _progress(printable(scenario.name), len(workload.scripts)) as advance:
+            results.append(simulation.run(advance))
+    if jobs:
+        with jobs.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            write_jobs(results[0].jobs, file)
     title = ", ".join(printable(file.name or str(file)) for file in files)
     report.write_text(render(title, results, notes), "utf-8", errors="replace")
 
@@ -139,12 +154,30 @@ async def _read_log(file: Path) -> Workload:
     return reader.workload()
 
 
-def _check_report(report: Path, inputs: Sequence[Path]) -> None:
+def _check_output(flag: str, output: Path, others: Sequence[Path]) -> None:
     """Before the work, not after it."""
-    if report.is_dir() or not report.parent.is_dir():
-        raise Failure(f"--report: {report} is a folder, or is in one that does not exist")
-    if report.resolve() in [file.resolve() for file in inputs]:
-        raise Failure(f"--report would overwrite the input {report}")
+    if output.is_dir() or not output.parent.is_dir():
+        raise Failure(f"{flag}: {output} is a folder, or is in one that does not exist")
+    if output.resolve() in [file.resolve() for file in others]:
+        raise Failure(f"{flag} would overwrite the input {output}")
+
+
+@contextmanager
+def _progress(name: str, jobs: int) -> Iterator[Callable[[int], None]]:
+    """A bar on a terminal, and elsewhere a line now and then."""
+    console, shown = Console(stderr=True), time.monotonic()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(escape(f"Simulating {name}"), total=jobs)
+
+        def advance(finished: int) -> None:
+            nonlocal shown
+            if console.is_terminal:
+                bar.update(task, completed=finished)
+            elif time.monotonic() > shown + _PROGRESS_SECONDS:
+                shown = time.monotonic()
+                note(f"Simulating {name}: {finished / jobs:.0%} of {jobs:,} jobs have finished")
+
+        yield advance
 
 
 def _named(files: Sequence[Path]) -> dict[str, Path]:

@@ -11,6 +11,7 @@ import numpy as np
 from allotd.daemon.scheduling.attempts import AttemptNumbers
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.caches import Caches
+from allotd.daemon.scheduling.cache.columns import Floats
 from allotd.daemon.scheduling.cache.invalidation import ClusterChanges
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.policies import Policy
@@ -26,11 +27,12 @@ from allotd.projections.fit.node_table import CPU, GPU
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.fit.urgency import AHEAD_HOURS, hours_used
 from allotd.projections.fit.waiting import reservers_in
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue, copy_queues
-from allotd.projections.state.totals import Totals, total
+from allotd.projections.state.totals import Totals, dominant_share, total
 
 # Each step of a cycle stops after this much work, about 15 ms of it, so that requests are served
 # in between. It is counted, never timed, so the same input always gives the same decisions.
@@ -39,6 +41,8 @@ EFFORT_PER_STEP = 1000
 DECISIONS_PER_CYCLE = 5000
 # A costly search that fails is not repeated for a few times as long as it took.
 _REST_SECONDS_PER_EFFORT = 1e-4
+# Jobs that were submitted together reach their delays together, so one wake-up serves many.
+_WAKE_SPACING_SECONDS = 0.25
 _ADMITTED = JobAdmitted()
 
 
@@ -66,7 +70,7 @@ class Cycle:
         self._placed_by_job: defaultdict[str, int] = defaultdict(int)
         self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
         self._attempts = AttemptNumbers(self.state)
-        self._recent_use: dict[str, float] = {}
+        self._hours_used: dict[str, float] = {}
         self._placed_for: defaultdict[str, list[Totals]] = defaultdict(list)
 
     @cached_property
@@ -115,7 +119,13 @@ class Cycle:
             self.decisions.append(Event(job.id, _ADMITTED))
 
     def wake(self, at: float) -> None:
-        self.wake_at = min(self.wake_at, at)
+        self.wake_at = min(self.wake_at, float(at))
+
+    def wake_after_wait(self, delay: float | Floats, among: ClassMask) -> None:
+        """Wake when the head of another of these classes will have waited this long."""
+        times = (self.backlog.facts.since + delay)[among]
+        if len(times := times[times > self.now]):
+            self.wake(max(times.min(), self.now + _WAKE_SPACING_SECONDS))
 
     def spend(self, effort: float) -> bool:
         """Count work done. False means that this step must stop, and go on in the next cycle."""
@@ -125,7 +135,9 @@ class Cycle:
             return False
         return True
 
-    def waiting(self, *, admitted: bool | None = True, for_at_least: float = 0) -> ClassMask:
+    def waiting(
+        self, *, admitted: bool | None = True, for_at_least: float | Floats | None = None
+    ) -> ClassMask:
         """The classes that have work, and are not known to be infeasible or over a budget."""
         facts = self.backlog.facts
         classes = facts.waiting & ~self.verdicts.infeasible
@@ -134,7 +146,7 @@ class Cycle:
         classes &= facts.rests_until <= self.now
         if self.state.purses:
             classes &= ~self.unaffordable()
-        if for_at_least:
+        if for_at_least is not None:
             classes &= facts.since + for_at_least <= self.now
         return classes
 
@@ -200,14 +212,13 @@ class Cycle:
             (verdicts.unschedulable if stuck else verdicts.schedulable)[index] = True
         return bool(verdicts.unschedulable[index])
 
-    def recent_use(self, account: str) -> float:
-        """The user's share of late, with what this cycle has placed for them."""
-        ledger, capacity = self.state.ledger, self.state.capacity
-        if account not in self._recent_use:
-            self._recent_use[account] = ledger.share(ledger.users.get(account), capacity, self.now)
+    def hours_used(self, account: str) -> float:
+        """The user's use of late, with what this cycle has placed for them."""
+        if account not in self._hours_used:
+            self._hours_used[account] = hours_used(self.state, account, self.now)
         for demand in self._placed_for.pop(account, ()):
-            self._recent_use[account] += ledger.share_of_new(demand, capacity)
-        return self._recent_use[account]
+            self._hours_used[account] += AHEAD_HOURS * dominant_share(demand, self.state.capacity)
+        return self._hours_used[account]
 
     @contextmanager
     def released(self, jobs: Iterable[Job]) -> Iterator[None]:

@@ -23,8 +23,6 @@ from allotd.projections.fit.task_classes import task_class_of
 from allotd.projections.state.cluster import Changes, State
 from allotd.projections.state.jobs import Job
 
-# Jobs that were submitted together reach their delays together, so one wake-up serves many.
-_WAKE_SPACING_SECONDS = 0.25
 # A new policy learns from this many of the latest jobs.
 _JOBS_OBSERVED_ANEW = 10_000
 
@@ -122,6 +120,4 @@ class Scheduler:
         self._invalidator.after_placing(cycle.table)
         if cycle.halted:
             self._invalidator.carry_over(cycle.changes)
-        for delay in (cycle.config.preemption_delay, cycle.config.reserve_after):
-            passes_at = cycle.backlog.next_to_have_waited(delay, cycle.now)
-            cycle.wake(max(passes_at, cycle.now + _WAKE_SPACING_SECONDS))
+        cycle.wake_after_wait(cycle.config.reserve_after, cycle.waiting(admitted=False))

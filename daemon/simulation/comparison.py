@@ -1,6 +1,7 @@
 """Scenarios side by side, as the terminal and the report both show them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from allotd.daemon.simulation.measures import RESOURCES, QueueSummary, Summary
@@ -44,6 +45,14 @@ def compare(summaries: Sequence[Summary]) -> list[Section]:
             largest.append(_row(f"Mean wait of {gpus}-GPU jobs", means, describe_duration, LESS))
     if any(each.gangs_that_fit_one_domain for each in summaries):
         closeness.append(row("Gangs in one domain, of those that fit", _closeness, percent, MORE))
+    forecasts = [
+        row(label, attrgetter(figure), percent, NEITHER)
+        for label, figure in (
+            ("Starts within 10m of their forecast", "forecasts_within_ten_minutes"),
+            ("Waits that ended by `latest`", "forecasts_in_time"),
+        )
+        if getattr(summaries[0], figure) is not None
+    ]
     return [
         Section(
             "Work",
@@ -61,7 +70,9 @@ def compare(summaries: Sequence[Summary]) -> list[Section]:
                 row("Median wait", lambda each: each.waits.median, describe_duration, LESS),
                 row("95th percentile wait", lambda each: each.waits.p95, describe_duration, LESS),
                 row("Longest wait", lambda each: each.waits.longest, describe_duration, LESS),
+                row("Mean slowdown", lambda each: each.mean_slowdown, "{:,.2f}".format, LESS),
                 *largest,
+                *forecasts,
             ],
         ),
         Section("Utilisation", utilisation + closeness),

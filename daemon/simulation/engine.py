@@ -3,12 +3,14 @@
 import heapq
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from itertools import chain, count
 from typing import Any
 
 from msgspec.structs import replace
 
 from allotd.daemon.scheduling.scheduler import Scheduler
+from allotd.daemon.simulation.forecasting import Forecaster
 from allotd.daemon.simulation.measures import Recorder, Result
 from allotd.daemon.simulation.scenarios import Scenario
 from allotd.daemon.simulation.workload import SOURCE, Workload
@@ -33,6 +35,8 @@ class Simulation:
         scenario: Scenario,
         stop_seconds: float = STOP_SECONDS,
         topology: tuple[str, ...] = (),
+        *,
+        forecasts: bool = False,
     ) -> None:
         """Gangs are measured by `topology`, whatever the scenario's config has."""
         steps = chain(scenario.configs, scenario.cluster, workload.work)
@@ -48,6 +52,7 @@ class Simulation:
         self._scheduler = Scheduler(self.state)
         self._changes = self.state.watch()
         self._recorder = Recorder(self.state, self._now, topology)
+        self._forecaster = Forecaster(self.state) if forecasts else None
         self._ends: list[tuple[float, int, str, Outcome]] = []
         self._order = count()
         self._stopping: set[str] = set()
@@ -57,20 +62,29 @@ class Simulation:
         self._progressed = self._now
         self._patience = _patience(workload, scenario) + stop_seconds
 
-    def run(self) -> Result:
-        """Go on until nothing more can happen, or nothing but evictions."""
+    def run(self, on_progress: Callable[[int], None] = lambda jobs: None) -> Result:
+        """Go on until nothing more can happen, or nothing but evictions.
+
+        `on_progress` is told how many jobs have finished.
+        """
         while True:
             self._take_inputs()
             self._end_tasks()
             wake_at = self._schedule()
             self._recorder.sample(self._now)
+            if self._forecaster:
+                self._forecaster.look(self._now)
+            counts = self.state.job_counts
+            on_progress(counts["succeeded"] + counts["failed"] + counts["cancelled"])
             next_end = self._next_end()
             if self._inputs:
                 self._now = min(wake_at, next_end, self._inputs[0].at)
             elif min(wake_at, next_end) <= self._progressed + self._patience:
                 self._now = min(wake_at, next_end)
             else:
-                return self._recorder.result(self._name)
+                return self._recorder.result(
+                    self._name, self._forecaster.forecasts if self._forecaster else {}
+                )
 
     def _take_inputs(self) -> None:
         while self._inputs and self._inputs[0].at <= self._now:
@@ -149,6 +163,8 @@ class Simulation:
         self._recorder.before(record)
         self.state.apply(record)
         self._recorder.note(record)
+        if self._forecaster:
+            self._forecaster.note(record)
 
 
 def _patience(workload: Workload, scenario: Scenario) -> float:

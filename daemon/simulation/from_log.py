@@ -19,6 +19,7 @@ from allotd.events.config import Config
 from allotd.events.data import DAEMON
 from allotd.events.pods import NO_AGENT
 from allotd.events.record import Record
+from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn
 from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
@@ -29,6 +30,9 @@ _WORK = (
     commands.TasksCommand,
     commands.JobWithdrawn,
     decisions.TokenIssued,
+    UserSignedIn,
+    UserDisabled,
+    UserEnabled,
 )
 _OCCUPANCY = (facts.AllocationReported, facts.AllocationEnded)
 _ARCHIVING = (decisions.JobArchived, decisions.AllocationArchived)

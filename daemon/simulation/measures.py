@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -14,6 +14,7 @@ from allotd.events.decisions import AllocationMoved, AllocationPreempted, JobPla
 from allotd.events.facts import AllocationEnded
 from allotd.events.quantities import GPU, WHOLE_GPU, scale
 from allotd.events.record import Record
+from allotd.projections.forecast.track_record import CLOSE_SECONDS, Times
 from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
@@ -81,6 +82,20 @@ class Summary(Struct):
     gangs_that_fit_one_domain: int = 0
     gangs_in_one_domain: int = 0
     """Of those that did when they were placed, in the narrowest domains of the topology."""
+    mean_slowdown: float | None = None
+    """Of the jobs that ran and ended: wait and run over run, which counts as 10 s at least."""
+    forecasts_within_ten_minutes: float | None = None
+    forecasts_in_time: float | None = None
+    """The part of the jobs that waited which started by `latest`."""
+
+
+class JobTimes(NamedTuple):
+    job: str
+    submitted: float
+    started: float | None
+    ended: float | None
+    forecast: float | None
+    forecast_latest: float | None
 
 
 class Result(Struct):
@@ -90,6 +105,7 @@ class Result(Struct):
     waiting: Curve
     evictions: Curve
     shares: dict[str, Curve]
+    jobs: list[JobTimes]
 
 
 class Recorder:
@@ -147,8 +163,9 @@ class Recorder:
         self._contended.set(time, evenness is not None)
         self._evenness.set(time, evenness or 0)
 
-    def result(self, name: str) -> Result:
+    def result(self, name: str, forecasts: Mapping[str, Times]) -> Result:
         jobs = list(self._state.jobs.values())
+        times = [self._times(job, forecasts.get(job.id)) for job in jobs]
         duration = self._last_change - self._start
         by_queue: dict[str, list[Job]] = {}
         by_gpus: dict[int, list[float]] = {}
@@ -180,10 +197,18 @@ class Recorder:
             },
             gangs_that_fit_one_domain=self._closeness.could,
             gangs_in_one_domain=self._closeness.did,
+            mean_slowdown=_mean(map(_slowdown, times)),
+            forecasts_within_ten_minutes=_mean(map(_is_foreseen, times if forecasts else ())),
+            forecasts_in_time=_mean(map(_is_in_time, times if forecasts else ())),
         )
         return Result(
-            summary, waits, self._utilisation, self._waiting, self._evictions, self._shares
+            summary, waits, self._utilisation, self._waiting, self._evictions, self._shares, times
         )
+
+    def _times(self, job: Job, forecast: Times | None) -> JobTimes:
+        later = self._first_placed.get(job.id), job.finished, *(forecast or (None, None))
+        rounded = (None if time is None else round(time - self._start, 3) for time in later)
+        return JobTimes(job.id, round(job.submission.recorded - self._start, 3), *rounded)
 
     def _mean_utilisation(self, until: float) -> dict[str, float]:
         return {
@@ -217,6 +242,29 @@ class Recorder:
         """The part of its stay that it did not wait."""
         stay = self._stay(job)
         return 1 - self._wait(job) / stay if stay else float(job.id in self._first_placed)
+
+
+def _slowdown(job: JobTimes) -> float | None:
+    if job.started is None or job.ended is None:
+        return None
+    return max((job.ended - job.submitted) / max(job.ended - job.started, 10), 1)
+
+
+def _is_foreseen(job: JobTimes) -> bool | None:
+    if job.started is None:
+        return None
+    return job.forecast is not None and abs(job.started - job.forecast) <= CLOSE_SECONDS
+
+
+def _is_in_time(job: JobTimes) -> bool | None:
+    if job.started is None or job.started == job.submitted:
+        return None
+    return job.forecast_latest is not None and job.started <= job.forecast_latest
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return round(math.fsum(known) / len(known), 6) if known else None
 
 
 def _ratio(part: Curve, whole: Curve, duration: float) -> float | None:

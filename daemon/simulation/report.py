@@ -1,13 +1,17 @@
-"""The HTML report: one file, with no script and nothing to fetch."""
+"""The files that a simulation writes. The HTML report has no script, and nothing to fetch."""
 
+import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
+from typing import TextIO
 
 from jinja2 import Environment, StrictUndefined
 
 from allotd.daemon.simulation.comparison import RESOURCE_NAMES, compare, compare_queues
-from allotd.daemon.simulation.measures import Curve, Result
+from allotd.daemon.simulation.measures import Curve, JobTimes, Result
 from allotd.daemon.simulation.plots import FRAME, Plot, over_time, time_plot, wait_plot
+from allotd.projections.views.usage import as_text
 
 _PLOTTED_QUEUES = 8
 
@@ -60,3 +64,11 @@ def _share_plot(result: Result, queues: Sequence[str], span: float) -> Plot:
         for colour, path in enumerate(queues)
     ]
     return time_plot(f"Dominant shares: {summary.name}", lines, span, 1, True)
+
+
+def write_jobs(jobs: Iterable[JobTimes], file: TextIO) -> None:
+    """As CSV. An id that is a plain number, as in a site's log, comes through a spreadsheet."""
+    rows = csv.writer(file, lineterminator="\n")
+    rows.writerow(JobTimes._fields)
+    for id, *times in jobs:
+        rows.writerow([id if re.fullmatch("0|[1-9][0-9]{0,10}", id) else as_text(id), *times])

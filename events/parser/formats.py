@@ -8,7 +8,7 @@ from allotd.events import codec
 from allotd.events.commands import JobSubmitted
 from allotd.events.envelope import decode_event
 from allotd.events.errors import Refusal
-from allotd.events.parser.dialects import alibaba, native, tables, volcano, yunikorn
+from allotd.events.parser.dialects import alibaba, native, swf, tables, volcano, yunikorn
 from allotd.events.parser.dialects.kudo import DIALECTS
 from allotd.events.parser.dialects.kudo.reader import KudoReader, dialects_of
 from allotd.events.parser.dialects.manifests import Manifests, is_manifest
@@ -32,6 +32,7 @@ Format = Literal[
     "slurm",
     "alibaba",
     "csv",
+    "swf",
 ]
 
 _HEAD_CHARACTERS = 2**16
@@ -94,6 +95,8 @@ def _head(source: Source) -> str:
 
 
 def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entry]:
+    if format == "swf" or (not format and source.name.lower().endswith(".swf")):
+        return swf.read_log(source, reading)
     is_text = format in ("slurm", "alibaba", "csv")
     if not is_text and (format or is_json(source) or _YAML_OBJECT.match(next(source.peek(), ""))):
         return _Documents(reading, format).read(source)
@@ -116,6 +119,8 @@ def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entr
         return rows.read_rows(source, header, reading)
     if format in (None, "slurm") and nodes.START.search(head):
         return nodes.read_nodes(source, nodes.records(source))
+    if not format and swf.START.search(head):
+        return swf.read_log(source, reading)
     if is_yaml:
         return _Documents(reading, None).read(source)
     if format in (None, "slurm") and sinfo.START.search(head) and "jobid" not in head.lower():

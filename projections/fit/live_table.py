@@ -84,6 +84,7 @@ class LiveTable(NodeTable):
         current = {id: job.reserved for id, job in self.state.reserving.items() if job.reserved}
         for id, reserved in self._reserved_by.items():
             if current.get(id) is not reserved:
+                self.reserved_amounts.pop(id, None)
                 for node in dict.fromkeys(slot.node for slot in reserved.slots):
                     self._stale[node] = None
                     row = self.rows[node]

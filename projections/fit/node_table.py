@@ -60,6 +60,8 @@ class NodeTable:
         self.unhealthy: dict[int, int] = {}
         """How many GPUs are unhealthy, by the row of each node that has any."""
         self.reserved: dict[int, list[ReservedSlot]] = {}
+        self.reserved_amounts: dict[str, tuple[object, int, tuple[Ints, Ints, Ints]]] = {}
+        """By job, a cache for `ScratchTable.release`."""
         self.layout = 0
         """Rises whenever a node's capacity, labels, taints or status change."""
         self.versions: Ints = np.zeros(0, np.int64)
@@ -150,4 +152,4 @@ class NodeTable:
                 shares = (self.devices.clip(min=0) // task_class.per_device).sum(axis=1)
             np.minimum(room, shares, out=room)
         room *= self.allowed(task_class.node_constraints, ever=empty)
-        return room.clip(0, task_class.max_per_node)
+        return np.minimum(np.maximum(room, 0), task_class.max_per_node or ALL_SHARES)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from allotd.projections.constraints.nodes import NodeNames, Selector
 from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location, NodeTable
 from allotd.projections.fit.task_classes import NodeConstraints
 from allotd.projections.state.devices import spread
-from allotd.projections.state.jobs import Job
+from allotd.projections.state.jobs import Job, ReservedRoom
 from allotd.projections.state.windows import Window
 
 
@@ -27,7 +28,8 @@ class ScratchTable(NodeTable):
         self.free, self.devices = table.free.copy(), table.devices.copy()
         self.versions = table.versions.copy()
         self.surroundings = Surroundings(table.state.census, table.labels, table.ids, table.exists)
-        self._journal: list[tuple[int, Ints, Ints]] = []
+        self._journal: list[tuple[Any, Ints, Ints]] = []
+        """A row or some rows, with what they held before."""
 
     def windows_against(self, job: Job) -> list[Window]:
         ends = self.now + job.time_limit
@@ -59,9 +61,33 @@ class ScratchTable(NodeTable):
     def release(self, jobs: Iterable[str]) -> None:
         """Give back the room that is reserved for these jobs."""
         for job in map(self.state.jobs.__getitem__, jobs):
-            for slot in job.reserved.slots if job.reserved else ():
-                location = Location(self.rows[slot.node], slot.devices)
-                self.take(job.groups[slot.task].footprint, location, -1)
+            if job.reserved and job.reserved.slots:
+                rows, amounts, shares = self._room_of(job, job.reserved)
+                free, devices = self.free[:, rows], self.devices[rows]
+                self._journal.append((rows, free, devices))
+                free, devices = free + amounts, devices + shares
+                if shares.any():
+                    free[WHOLE] = (devices == WHOLE_GPU).sum(axis=1)
+                    free[LARGEST] = devices.max(axis=1).clip(min=0)
+                self.free[:, rows], self.devices[rows] = free, devices
+                self.versions[rows] = self._next_version()
+
+    def _room_of(self, job: Job, reserved: ReservedRoom) -> tuple[Ints, Ints, Ints]:
+        """The reserved nodes, and what it takes there of each column and each device."""
+        known = self.reserved_amounts.get(job.id)
+        if known is None or known[0] is not reserved or known[1] != self.layout:
+            rows, at = np.unique([self.rows[s.node] for s in reserved.slots], return_inverse=True)
+            amounts = np.zeros((len(self.free), len(rows)), np.int64)
+            shares = np.zeros((len(rows), self.devices.shape[1]), np.int64)
+            for slot, position in zip(reserved.slots, at.tolist(), strict=True):
+                resources = job.groups[slot.task].footprint
+                for column, units in self.need(resources):
+                    if column == TASKS or column >= SHARES:
+                        amounts[column, position] += units
+                for device, size in spread(resources.gpu, slot.devices) if slot.devices else ():
+                    shares[position, device : device + 1] += size
+            known = self.reserved_amounts[job.id] = reserved, self.layout, (rows, amounts, shares)
+        return known[2]
 
     @contextmanager
     def without(self, rows: list[int]) -> Iterator[None]:
@@ -75,7 +101,7 @@ class ScratchTable(NodeTable):
             self.versions[rows] = self._next_version()
 
     def changed_rows(self) -> list[int]:
-        return [*{row: None for row, _, _ in self._journal}]
+        return [*{row: None for row, _, _ in self._journal if isinstance(row, int)}]
 
     def savepoint(self) -> int:
         return len(self._journal)

@@ -1,5 +1,6 @@
 """Folds of events about allocations."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -110,7 +111,16 @@ def ended(state: State, record: Record[AllocationEnded]) -> Applied:
         job.failed_on[allocation.node] = None
     if allocation.node_fault and not allocation.dismissal:
         disrupt(state, allocation, "node_fault")
+    if job and is_first and _shows_run_time(job, allocation):
+        state.learn(job, record.time - allocation.timed_from)
     return "applied"
+
+
+def _shows_run_time(job: Job, ended: Allocation) -> bool:
+    """A gang counts once, with its last task. A run that the cluster cut short says nothing."""
+    if (job.minimum > 1 and job.active) or ended.started == math.inf or ended.node_fault:
+        return False
+    return not (ended.lost_on or (ended.dismissal and ended.cause != "time_limit"))
 
 
 def _count_task_once(state: State, job: Job, corrected: Allocation, cause: Record[Any]) -> None:

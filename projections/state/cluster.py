@@ -30,6 +30,7 @@ from allotd.projections.state.parking import Parking
 from allotd.projections.state.pools import Pools
 from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.queues import build_queues
+from allotd.projections.state.run_times import RunTimes
 from allotd.projections.state.totals import Totals, add, minus
 from allotd.projections.state.users import Directory, Users
 from allotd.projections.state.windows import Window
@@ -47,10 +48,12 @@ class Changes(Struct):
     allocations: dict[str, None] = {}
     updated: dict[str, None] = {}
     """Jobs with a new priority or time limit, which holds for each of their allocations."""
+    learned: dict[str, None] = {}
+    """Accounts with a new run time."""
 
     def take(self) -> "Changes":
-        taken = Changes(self.nodes, self.jobs, self.allocations, self.updated)
-        self.nodes, self.jobs, self.allocations, self.updated = {}, {}, {}, {}
+        taken = Changes(self.nodes, self.jobs, self.allocations, self.updated, self.learned)
+        self.nodes, self.jobs, self.allocations, self.updated, self.learned = {}, {}, {}, {}, {}
         return taken
 
 
@@ -91,6 +94,7 @@ class State:
         self.reserving: dict[str, Job] = {}
         self.ledger = Ledger(self.config.half_life)
         self.purses: dict[str, Purse] = {}
+        self.run_times = RunTimes()
         self.footprints = Footprints()
         self.census = Census()
         self.windows: dict[str, Window] = {}
@@ -208,6 +212,11 @@ class State:
         """Bring the ledger in step with a new placement, report or end."""
         if allocation.job in self.jobs:
             self.ledger.book(allocation, self.jobs[allocation.job])
+
+    def learn(self, job: Job, seconds: float) -> None:
+        self.run_times.learn(job, seconds)
+        for changes in self._work_watchers:
+            changes.learned[job.account] = None
 
     def recompute_job(self, job: Job) -> None:
         for group in job.groups.values() if job.waiting and job.is_spent else ():

@@ -20,8 +20,6 @@ from allotd.projections.state.outages import Outages
 from allotd.projections.state.stays import Timeline, microseconds, stay_of
 from allotd.projections.state.totals import Totals, dominant_share
 
-# A running task counts as if it had run this much longer, so that equals take turns in one cycle.
-_HEAD_START_SECONDS = 60
 # Earlier reports of one allocation are settled, and a late event no longer corrects them.
 REPORTS_KEPT = 256
 _FOREIGN_REPORTS_KEPT = 8
@@ -89,12 +87,7 @@ class Ledger:
         """The largest part of any resource that the account has held lately."""
         if account is None:
             return 0
-        return dominant_share(account.average(now + _HEAD_START_SECONDS, self.half_life), capacity)
-
-    def share_of_new(self, amounts: Mapping[str, int], capacity: Mapping[str, int]) -> float:
-        """What taking `amounts` now adds to `share`."""
-        kept: float = 0.5 ** (_HEAD_START_SECONDS / self.half_life)
-        return dominant_share(amounts, capacity) * (1 - kept)
+        return dominant_share(account.average(now, self.half_life), capacity)
 
     def book(self, allocation: Allocation, job: Job) -> None:
         """Bring the job's accounts in step with all that is known of the allocation."""

@@ -1,10 +1,9 @@
 """Facts that wait for a node or an allocation that is not known yet."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
-from collections.abc import Iterable
 from allotd.events.facts import AllocationReported
 from allotd.events.record import Record
 

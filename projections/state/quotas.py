@@ -162,7 +162,7 @@ class UserMax(Quota, eq=False):
 
 
 _JOBS = "jobs"
-_ONE_JOB = {_JOBS: scale(_JOBS)}
+ONE_JOB = {_JOBS: scale(_JOBS)}
 
 
 class JobCount(ScopeUsage, eq=False):
@@ -177,7 +177,7 @@ class JobCount(ScopeUsage, eq=False):
         return not (self.by_priority or self.nominees)
 
     def cost(self, job: Job, demand: Amounts) -> Amounts:
-        return {} if job.id in self.running else _ONE_JOB
+        return {} if job.id in self.running else ONE_JOB
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -193,7 +193,7 @@ class JobCount(ScopeUsage, eq=False):
         self._count(job, 1)
 
     def commit(self, job: Job, units: Amounts, sign: int) -> None:
-        super().commit(job, _ONE_JOB, sign)
+        super().commit(job, ONE_JOB, sign)
 
     def mark_leaving(self, job: Job, units: Amounts, sign: int) -> None:
         """A job keeps its place until its last task has ended."""
@@ -205,10 +205,10 @@ class JobCount(ScopeUsage, eq=False):
 
     def _count(self, job: Job, sign: int) -> None:
         if job.id in self.running:
-            add(self.allocated, _ONE_JOB, sign)
-            add_under(self.by_priority, self.running[job.id], _ONE_JOB, sign)
+            add(self.allocated, ONE_JOB, sign)
+            add_under(self.by_priority, self.running[job.id], ONE_JOB, sign)
         elif job.id in self.nominees:
-            super().nominate(job, _ONE_JOB, sign)
+            super().nominate(job, ONE_JOB, sign)
 
 
 class UserMaxJobs(Quota, eq=False):

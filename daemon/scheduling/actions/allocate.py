@@ -14,6 +14,7 @@ def run(cycle: Cycle) -> None:
     wanted = cycle.waiting() & ~blocked & ~over_quota
     wanted[: len(cycle.unhindered)] |= cycle.unhindered
     reservations = Reservations(cycle)
+    reservations.revise(by_search=False)
     reservations.make_next(untried=wanted)
     if cycle.halted:
         return
@@ -42,7 +43,7 @@ def run(cycle: Cycle) -> None:
         if not cycle.spend(placing.EFFORT_PER_TASK * tasks + request.wasted):
             return
     reservations.make_next(untried=wanted)
-    reservations.revise()
+    reservations.revise(by_search=True)
 
 
 def _turn_back(cycle: Cycle, classes: Any) -> None:

@@ -1,34 +1,16 @@
 """`backfill`: lend reserved room to work whose `time_limit` ends before the reservation starts."""
 
-import math
-
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.placement.order import in_order
-from allotd.projections.state.jobs import Job
 
 
 def run(cycle: Cycle) -> None:
-    starts = {
-        job.id: job.reserved.starts
-        for job in cycle.reservers.values()
-        if job.reserved and job.reserved.starts
-    }
-    if not starts:
-        return
-    backlog = cycle.backlog
+    wanted = placing.might_backfill(cycle, cycle.waiting())
     tried = cycle.verdicts.tried_backfill
-    reserved = [
-        row for row, slots in cycle.table.reserved.items() if any(k.job in starts for k in slots)
-    ]
-    wanted = cycle.waiting() & ~tried & ~backlog.facts.has_reserved_room
-    wanted &= cycle.now + backlog.facts.time_limit <= max(starts.values())
-    if wanted.any():
-        with cycle.released(cycle.reservers.values()):
-            wanted &= backlog.might_fit(cycle.table, reserved)
-    for eq_class in in_order(cycle, wanted, lambda queue: queue.allocated):
+    for eq_class in in_order(cycle, wanted, lambda queue: queue.allocated, shortest_first=True):
         request = cycle.request(eq_class)
-        lenders = _lenders(cycle, starts, cycle.now + request.job.time_limit)
+        lenders = placing.lenders_to(cycle, request.job)
         savepoint = cycle.table.savepoint()
         found = placing.find_bindings(cycle, request, lenders)
         rows = {binding.location.row for binding in found} if isinstance(found, list) else ()
@@ -42,7 +24,3 @@ def run(cycle: Cycle) -> None:
             wanted[eq_class.index] = False
         if not cycle.spend(placing.EFFORT_PER_TASK * (request.size + len(lenders))):
             return
-
-
-def _lenders(cycle: Cycle, starts: dict[str, float], ends: float) -> list[Job]:
-    return [job for job in cycle.reservers.values() if ends <= starts.get(job.id, -math.inf)]

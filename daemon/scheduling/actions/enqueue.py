@@ -28,7 +28,9 @@ class Enqueuer:
         has_reservation = pending & cycle.backlog.facts.has_reserved_room
         sure = under_max & (under_cluster | overdue) | overdue & unreserved | has_reservation
         self._only_if_placeable = under_max & ~sure
-        self.wanted = sure | under_max & ~cycle.verdicts.blocked
+        lends = "backfill" in cycle.config.actions
+        self._short = placing.might_backfill(cycle, self._only_if_placeable & lends)
+        self.wanted = sure | self._short | under_max & ~cycle.verdicts.blocked
         self._ordinary = placing.ordinary(cycle)
         self._has_tried_room = False
         self._has_admitted = bool(cycle.unhindered.any())
@@ -69,7 +71,10 @@ class Enqueuer:
         cycle, backlog = self._cycle, self._cycle.backlog
         cycle.spend(3)
         request = cycle.request(eq_class)
-        with cycle.released(placing.usable_reservations(cycle, request)):
+        reservers = placing.usable_reservations(cycle, request)
+        if self._short[eq_class.index]:
+            reservers += placing.lenders_to(cycle, request.job)
+        with cycle.released({job.id: job for job in reservers}.values()):
             bindings = bind_now(request, best_fit, cycle.caches.dead_ends)
         cycle.spend(len(bindings or request.parts) + request.wasted - 1)
         if bindings:
@@ -77,11 +82,14 @@ class Enqueuer:
             self._has_tried_room = True
             return True
         among = np.zeros(len(backlog.facts), np.bool_)
-        among[: len(self.wanted)] = self.wanted & self._only_if_placeable & self._ordinary
+        among[: len(self.wanted)] = (
+            self.wanted & self._only_if_placeable & self._ordinary & ~self._short
+        )
         stuck = backlog.no_easier_than(eq_class, among & (not request.kept_out))
         self.wanted[stuck] = False
         if not (self._has_tried_room or request.unfinished):
             cycle.verdicts.blocked[stuck] = True
+            cycle.verdicts.tried_backfill[eq_class.index] |= self._short[eq_class.index]
         return False
 
 

@@ -47,6 +47,7 @@ def sweep(
 ) -> None:
     """Try each equivalence class once. If the cluster changed during the sweep, start another."""
     backlog, delay = cycle.backlog, cycle.config.preemption_delay
+    cycle.wake_after_wait(delay, backlog.facts.waiting)
     due = cycle.waiting(for_at_least=delay)
     if not due.any():
         return

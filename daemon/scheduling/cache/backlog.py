@@ -6,7 +6,7 @@ cost of a cycle depends on what changed, and not on the length of the backlog.
 
 import heapq
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,8 +17,9 @@ from allotd.daemon.scheduling.cache.columns import Columns, Floats, column
 from allotd.daemon.scheduling.cache.timers import Timers
 from allotd.daemon.scheduling.cache.verdicts import ClassMask, Verdicts
 from allotd.projections.constraints.labels import Ints
-from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.node_table import GPU, NodeTable
 from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.fit.urgency import estimate_and_patience
 from allotd.projections.fit.waiting import (
     RequestKey,
     depends_on_peers,
@@ -35,6 +36,8 @@ UNIQUE = -1
 """The `family` of a class that can't be compared with any other."""
 # Above this many nodes, one test against each column's maximum replaces a test for each node.
 _NODES_TESTED_SINGLY = 8
+# A user with very many classes has them estimated again only after a pause.
+_CLASSES_PER_SECOND_OF_PAUSE = 256
 
 
 class ClassKey(NamedTuple):
@@ -50,12 +53,20 @@ class ClassFacts(Columns):
     has_reserved_room: ClassMask = column(np.bool_)
     exclusive: ClassMask = column(np.bool_)
     """It has an exclusive task, so its cost under a quota depends on the nodes."""
+    is_mixed: ClassMask = column(np.bool_)
+    """It is a gang of several groups, which may start with other tasks than its `demand` counts."""
     queue: NDArray[np.int32] = column(np.int32)
     priority: Ints = column(np.int64)
     eviction_priority: Ints = column(np.int64)
     of_pods: ClassMask = column(np.bool_)
     preemptible: ClassMask = column(np.bool_)
     time_limit: Floats = column(np.float64)
+    estimate: Floats = column(np.float64)
+    patience: Floats = column(np.float64)
+    """How long its jobs wait before room is reserved for one, while no other queue has work."""
+    account: NDArray[np.int32] = column(np.int32)
+    requests: Ints = column(np.int64)
+    """About how many tasks and gangs wait in it."""
     grace: Floats = column(np.float64)
     may_evict_from: Floats = column(np.float64)
     family: NDArray[np.int32] = column(np.int32)
@@ -118,6 +129,8 @@ class Backlog:
         self.backoffs = Timers()
         self._by_key: dict[ClassKey, EquivalenceClass] = {}
         self._families: dict[Hashable, int] = {}
+        self._accounts: dict[str, int] = {}
+        self._relearning = Timers()
         self._entries: dict[str, dict[str, tuple[EquivalenceClass, Entry]]] = {}
         self._emptied: list[EquivalenceClass] = []
         self._spare: list[int] = []
@@ -137,6 +150,7 @@ class Backlog:
         self._emptied.clear()
         if not self._by_key:
             self._families.clear()
+            self._accounts.clear()
         if len(self.need) != len(self._table.free):
             self.need = np.zeros((len(self._table.free), len(self.facts)))
             self.demand = self.need.copy()
@@ -199,13 +213,16 @@ class Backlog:
 
     def might_fit(self, table: NodeTable, rows: list[int]) -> ClassMask:
         """The classes that could have a task placed on one of these nodes."""
-        free = table.free[:, rows].clip(min=0).astype(np.float64)
+        free = np.maximum(table.free[:, rows], 0)
         if len(rows) > _NODES_TESTED_SINGLY:
             free = free.max(axis=1, keepdims=True)
-        fits = np.zeros(len(self.facts), np.bool_)
-        for room in free.T:
-            fits |= (self.need <= room[:, None]).all(axis=0)
-        return fits
+        fits = np.asarray((self.need[:, :, None] <= free[:, None]).all(axis=0))
+        return np.asarray(fits.any(axis=1))
+
+    def within_totals(self, table: NodeTable) -> ClassMask:
+        """The classes that ask for no more than is free on all nodes together."""
+        free = np.maximum(table.free[GPU:], 0).sum(axis=1, dtype=np.float64, keepdims=True)
+        return np.asarray((self.demand[GPU:] <= free).all(axis=0) | self.facts.is_mixed)
 
     def no_easier_than(self, eq_class: EquivalenceClass, among: ClassMask) -> NDArray[np.intp]:
         """This class, and each of the others that can't fit wherever this one does not."""
@@ -216,10 +233,27 @@ class Backlog:
         larger = (self.need[:, alike] >= self.need[:, [eq_class.index]]).all(axis=0)
         return np.append(alike[larger], eq_class.index)
 
-    def next_to_have_waited(self, delay: float, now: float) -> float:
-        """When the head of another class will have waited `delay`."""
-        times = self.facts.since[self.facts.waiting] + delay
-        return float(times[times > now].min(initial=math.inf))
+    def reconfigure(self) -> None:
+        for index in np.flatnonzero(self.facts.waiting).tolist():
+            self._estimate(index, self.classes[index].head()[0])
+
+    def relearn(self, accounts: Iterable[str], now: float) -> None:
+        """Follow new run times of these users."""
+        for account in (each for each in accounts if each in self._accounts):
+            pause = len(self._classes_of_user(account)) // _CLASSES_PER_SECOND_OF_PAUSE
+            self._relearning.set(account, self._relearning.get(account, now + pause))
+        for account in self._relearning.expired(now):
+            for index in self._classes_of_user(account):
+                self._estimate(index, self.classes[index].head()[0])
+
+    def _classes_of_user(self, account: str) -> list[int]:
+        own = self.facts.waiting & (self.facts.account == self._accounts.get(account, -1))
+        indexes: list[int] = np.flatnonzero(own).tolist()
+        return indexes
+
+    def _estimate(self, index: int, job: Job) -> None:
+        facts, state = self.facts, self._table.state
+        facts.estimate[index], facts.patience[index] = estimate_and_patience(state, job)
 
     def _enter(self, job: Job, group: str | None, admitted: bool) -> tuple[EquivalenceClass, Entry]:
         key = ClassKey(request_key(self._table.state, job, group), admitted)
@@ -227,11 +261,14 @@ class Backlog:
         entry = (job.submission.seq, group or "")
         if eq_class.add(job, entry):
             self._note_head(eq_class)
+        more = job.groups[group].waiting - 1 if group else 0
+        self.facts.requests[eq_class.index] = len(eq_class.members) + more
         return eq_class, entry
 
     def _leave(self, eq_class: EquivalenceClass, entry: Entry) -> None:
         if eq_class.remove(entry):
             self._note_head(eq_class)
+        self.facts.requests[eq_class.index] = len(eq_class.members)
 
     def _note_head(self, eq_class: EquivalenceClass) -> None:
         facts, index = self.facts, eq_class.index
@@ -257,7 +294,10 @@ class Backlog:
         facts.of_pods[index] = job.spec.pods is not None
         facts.preemptible[index], facts.grace[index] = job.spec.preemptible, job.grace
         facts.family[index] = self._family(job, group)
+        facts.account[index] = self._accounts.setdefault(job.account, len(self._accounts))
+        self._estimate(index, job)
         groups = job.groups.values() if group is None else [job.groups[group]]
+        facts.is_mixed[index] = len(groups) > 1
         facts.exclusive[index] = any(each.task.exclusive for each in groups)
         # Nominations for single tasks are placed slot by slot, and not through their class.
         facts.has_reserved_room[index] = bool(job.reserved if group is None else job.reservation)

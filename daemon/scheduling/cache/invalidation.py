@@ -44,6 +44,7 @@ class Invalidator:
 
     def config_changed(self) -> None:
         self._verdicts.clear(slice(None))
+        self._backlog.reconfigure()
         self._changes.rows.update(self._table.reserved)
 
     def follow(self, changes: Changes, now: float) -> None:
@@ -64,6 +65,7 @@ class Invalidator:
             backlog.refresh(job, now)
             if job.total > 1:
                 self._job_changed(job)
+        backlog.relearn(changes.learned, now)
         self._changed_reservers |= ids.keys() & state.reserving.keys()
         caches.running.note_changes(changes.allocations)
         updated = changes.updated | caches.running.follow_sparing(jobs, now)
@@ -147,7 +149,9 @@ class Invalidator:
     def _nodes_grew(self, rows: Collection[int]) -> None:
         if self._verdicts.blocked.any():
             ready = [row for row in rows if self._table.ready[row]]
-            self._verdicts.blocked &= ~self._backlog.might_fit(self._table, ready)
+            backlog, reservers = self._backlog, reservers_in(self._state)
+            enough = backlog.within_totals(self._table) | backlog.may_use_reserved_room(reservers)
+            self._verdicts.blocked &= ~(enough & backlog.might_fit(self._table, ready))
 
     def _room_grew(self) -> None:
         verdicts = self._verdicts

@@ -7,12 +7,11 @@ import numpy as np
 from allotd.daemon.scheduling.cache.backlog import Backlog
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.projections.fit.fair_share import Branch, Usage
+from allotd.projections.fit.urgency import AHEAD_HOURS
 from allotd.projections.state.cluster import State
 from allotd.projections.state.queues import Queue
 from allotd.projections.state.totals import dominant_share
 
-# What a queue holds now counts as if it would hold it this much longer.
-_AHEAD_SECONDS = 2 * 3600
 # A queue that has not been waiting is owed the cluster for at most this long.
 _CREDIT_SECONDS = 4 * 3600
 _HEAVIEST_KEPT_SECONDS = 60
@@ -65,7 +64,8 @@ class Shares:
             return share
         if "fair_share" in state.config.evict_for:
             return share + 1e-9 * self.past(branch)
-        return share + self.past(branch) * state.config.half_life / math.log(2) / _AHEAD_SECONDS
+        hours = self.past(branch) * state.config.half_life / math.log(2) / 3600
+        return share + hours / AHEAD_HOURS
 
     def past(self, branch: Branch) -> float:
         """The branch's fading dominant share for its weight, with any handicap."""

@@ -1,5 +1,9 @@
 """Places the oldest job of a class in free room, or marks the class as blocked."""
 
+import math
+
+import numpy as np
+
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
@@ -24,6 +28,33 @@ def usable_reservations(cycle: Cycle, request: PlacementRequest) -> list[Job]:
     own = [job] if job.reserved and (request.size > 1 or not job.reserved.is_nomination) else []
     reserver = cycle.reservers.get(job.queue)
     return own + outranked_by(job, [reserver]) if reserver else own
+
+
+def lenders_to(cycle: Cycle, job: Job) -> list[Job]:
+    """The jobs whose reservations start only after this one's time limit, if it starts now."""
+    ends = cycle.now + job.time_limit
+    return [each for each in cycle.reservers.values() if ends <= _starts(each)]
+
+
+def might_backfill(cycle: Cycle, among: ClassMask) -> ClassMask:
+    """Those of the classes that are short enough for some reserved room, and may fit in it."""
+    facts, table = cycle.backlog.facts, cycle.table
+    lenders = [job for job in cycle.reservers.values() if _starts(job) > cycle.now]
+    if not lenders:
+        return np.zeros_like(among)
+    classes = among & ~cycle.verdicts.tried_backfill & ~facts.has_reserved_room
+    classes &= cycle.now + facts.time_limit <= max(map(_starts, lenders))
+    if classes.any():
+        with cycle.released(lenders):
+            classes &= cycle.backlog.within_totals(table)
+            if classes.any():
+                rows = list({row for job in lenders for row in table.reserved_rows(job)})
+                classes &= cycle.backlog.might_fit(table, rows)
+    return classes
+
+
+def _starts(reserver: Job) -> float:
+    return (reserver.reserved and reserver.reserved.starts) or -math.inf
 
 
 def find_bindings(

@@ -1,4 +1,4 @@
-"""Reserves room for a job that has waited `reserve_after`, so that smaller work can't starve it.
+"""Reserves room for a job that has waited long, so that smaller work can't starve it.
 
 A queue has at most one reservation, and so does a node.
 """
@@ -6,10 +6,11 @@ A queue has at most one reservation, and so does a node.
 import math
 
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
+from allotd.daemon.scheduling.cache.columns import Floats
 from allotd.daemon.scheduling.cache.verdicts import ClassMask
 from allotd.daemon.scheduling.cycle import Cycle
+from allotd.daemon.scheduling.placement.openings import by_timeline, by_victims
 from allotd.daemon.scheduling.placement.order import in_order
-from allotd.daemon.scheduling.preemption.search import VictimFilter, plan_preemption
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
 from allotd.projections.fit.exclusive import granted_demand
@@ -23,8 +24,9 @@ from allotd.projections.state.totals import Totals, total
 
 # A reservation that has lasted this long no longer keeps other queues from making theirs.
 _PATIENCE_SECONDS = 300
-# How often a reservation looks for better nodes than its own.
+# A reservation looks for better nodes at every change, or in a large cluster after a pause.
 _REVISE_SECONDS = 30
+_TASKS_PER_SECOND_OF_PAUSE = 2000
 # A large one is costly to work out, so it follows changes on its own nodes only after a pause.
 _SLOTS_PER_SECOND_OF_PAUSE = 256
 
@@ -32,15 +34,18 @@ _SLOTS_PER_SECOND_OF_PAUSE = 256
 class Reservations:
     def __init__(self, cycle: Cycle) -> None:
         self._cycle = cycle
-        self._overdue = cycle.waiting(for_at_least=cycle.config.reserve_after)
-        self._overdue &= ~cycle.verdicts.unreservable
+        self._patience = _patience(cycle)
+        self._overdue = cycle.waiting(for_at_least=self._patience) & ~cycle.verdicts.unreservable
+        cycle.wake_after_wait(self._patience, cycle.waiting())
+        work = (len(cycle.running.positions) + len(cycle.table)) * len(cycle.reservers)
         for job in cycle.reservers.values() if cycle.changes else ():
-            rows = cycle.table.reserved_rows(job)
-            if not rows or any(row in cycle.changes.rows for row in rows):
-                soon = cycle.now + len(rows) // _SLOTS_PER_SECOND_OF_PAUSE
-                cycle.caches.revisions[job.id] = min(cycle.caches.revisions.get(job.id, soon), soon)
-            else:
-                cycle.caches.revisions.setdefault(job.id, cycle.now + _REVISE_SECONDS)
+            rows, pause = cycle.table.reserved_rows(job), _REVISE_SECONDS
+            if job.reserved and job.reserved.starts:
+                pause = min(work // _TASKS_PER_SECOND_OF_PAUSE, pause)
+            if not rows or not cycle.changes.rows.isdisjoint(rows):
+                pause = 0
+            soon = cycle.now + max(pause, len(rows) // _SLOTS_PER_SECOND_OF_PAUSE)
+            cycle.caches.revisions[job.id] = min(cycle.caches.revisions.get(job.id, soon), soon)
 
     def is_overdue(self, eq_class: EquivalenceClass) -> bool:
         return bool(self._overdue[eq_class.index])
@@ -50,7 +55,7 @@ class Reservations:
         cycle, backlog = self._cycle, self._cycle.backlog
         if not self._overdue.any() or cycle.halted:
             return
-        self._overdue &= cycle.waiting(for_at_least=cycle.config.reserve_after)
+        self._overdue &= cycle.waiting(for_at_least=self._patience)
         wanted = self._overdue & (backlog.facts.priority > backlog.by_queue(self._reserved_at))
         for eq_class in in_order(cycle, wanted, _allocated_or_reserved):
             request = cycle.request(eq_class)
@@ -69,31 +74,37 @@ class Reservations:
             if not cycle.spend(1):
                 return
 
-    def revise(self) -> None:
-        """Follow changes on the reserved nodes, and now and then look for better ones."""
-        cycle = self._cycle
+    def revise(self, *, by_search: bool) -> None:
+        """Move reservations to the room that now comes first. What the timeline alone can tell is
+        done before other jobs are placed, so that they don't take that room.
+        """
+        cycle, revisions = self._cycle, self._cycle.caches.revisions
         for job in list(cycle.reservers.values()):
             classes = cycle.backlog.classes_of(job.id)
-            if cycle.halted or not classes:
-                continue
-            if cycle.caches.revisions.get(job.id, math.inf) <= cycle.now and cycle.spend(0):
-                del cycle.caches.revisions[job.id]
-                self._revise(job, classes)
-        for id in cycle.caches.revisions.keys() - {job.id for job in cycle.reservers.values()}:
-            del cycle.caches.revisions[id]
-        cycle.wake(min(cycle.caches.revisions.values(), default=math.inf))
+            is_due = classes and not cycle.halted and revisions.get(job.id, math.inf) <= cycle.now
+            if is_due and cycle.spend(0) and self._revise(job, classes, by_search):
+                del revisions[job.id]
+        if by_search:
+            for id in revisions.keys() - {job.id for job in cycle.reservers.values()}:
+                del revisions[id]
+            cycle.wake(min(revisions.values(), default=math.inf))
 
-    def _revise(self, job: Job, classes: list[EquivalenceClass]) -> None:
+    def _revise(self, job: Job, classes: list[EquivalenceClass], by_search: bool) -> bool:
+        """Returns whether that settled it."""
         cycle, reserved = self._cycle, job.reserved
         assert reserved is not None
+        if not (by_search or reserved.starts):
+            return False
         group = reserved.slots[0].task if reserved.slots else None
         classes = sorted(classes, key=lambda eq_class: eq_class.head()[1] != group)
         plans = (
-            self._plan(cycle.request(eq_class), [job])
-            for eq_class in classes
+            self._plan(cycle.request(eq_class), [job], by_search)
+            for eq_class in classes[: None if by_search else 1]
             if not cycle.is_infeasible(eq_class)
         )
         plan = next((each for each in plans if each is not None), None)
+        if not (by_search or (plan and plan.starts)):
+            return False
         if plan is None:
             cycle.decide(job.id, JobReleased("no nodes can be reserved for it now"), halt=True)
         elif (plan.slots, plan.starts and plan.starts.timestamp()) != (
@@ -101,6 +112,7 @@ class Reservations:
             reserved.starts,
         ):
             cycle.decide(job.id, plan, halt=True)
+        return True
 
     def _reserved_at(self, path: str) -> float:
         reserver = self._cycle.reservers.get(path)
@@ -141,7 +153,9 @@ class Reservations:
         cycle.decide(job.id, plan, halt=True)
         return True
 
-    def _plan(self, request: PlacementRequest, replaced: list[Job]) -> JobReserved | None:
+    def _plan(
+        self, request: PlacementRequest, replaced: list[Job], by_search: bool = True
+    ) -> JobReserved | None:
         cycle, job, table = self._cycle, request.job, self._cycle.table
         if over := breach(cycle.queues[job.queue], job, request.demand, reserved=False):
             # Nodes reserved for a job that its quota blocks would stand idle. So would room under
@@ -152,30 +166,35 @@ class Reservations:
                 else None
             )
         cycle.running.sync()
-        running, free_to_use = cycle.running.facts, {each.id for each in replaced}
+        free_to_use = {each.id for each in replaced}
         shared = [
             r for r, slots in table.reserved.items() if any(k.job not in free_to_use for k in slots)
         ]
-        own = cycle.table.reserved_rows(job)
-        first = table.labels.mask([own]) if own else None
-        victim_filter = VictimFilter(
-            "reserve", running.staying.copy(), running.ends, evicting=False
-        )
+        among, own = ~table.labels.mask([shared]), table.labels.mask([table.reserved_rows(job)])
         with cycle.released(replaced):
-            found = plan_preemption(
-                cycle, request, victim_filter, ~table.labels.mask([shared]), first
-            )
-        if found is None or breach(
-            cycle.queues[job.queue], job, granted_demand(table, found.bindings), reserved=False
-        ):
+            found = by_timeline(cycle, request, among, own)
+            if found is None and by_search:
+                found = by_victims(cycle, request, among, own)
+        if found is None:
             return None
-        if not cycle.affords(request, found.bindings):
+        bindings, starts = found
+        if breach(cycle.queues[job.queue], job, granted_demand(table, bindings), reserved=False):
             return None
-        positions = [cycle.running.positions[each.id] for each in found.victims]
-        starts = running.ends[positions].max() if positions else math.inf
-        return JobReserved(
-            cycle.slots(found.bindings), to_datetime(starts) if starts < math.inf else None
-        )
+        if not cycle.affords(request, bindings):
+            return None
+        slots = cycle.slots(bindings)
+        return JobReserved(slots, to_datetime(starts) if math.isfinite(starts) else None)
+
+
+def _patience(cycle: Cycle) -> float | Floats:
+    """Between queues, only reservations give large jobs their share."""
+    queues = cycle.backlog.facts.queue[cycle.backlog.facts.waiting]
+    if len(cycle.state.queues) > 1 and len(queues):
+        path = list(cycle.backlog.queue_numbers)[queues[0]]
+        has_rivals = cycle.state.queues[path].allocated != cycle.state.allocated
+        if has_rivals or (queues != queues[0]).any():
+            return cycle.config.reserve_after
+    return cycle.backlog.facts.patience
 
 
 def _allocated_or_reserved(queue: Queue) -> Totals:
