@@ -55,6 +55,11 @@ class Backend(Protocol):
         `size` is their size in bytes. Only the daemon's own events come with no token.
         """
 
+    async def rehearse(
+        self, event: Event, principal: str, token: Record[TokenIssued]
+    ) -> Record[Any]:
+        """The record that `submit` would log, or its `Refusal`."""
+
     def now(self) -> float:
         """The daemon's clock, to which agents correct their own."""
 

@@ -18,6 +18,7 @@ from allotd.api.metrics import Metrics
 from allotd.api.queries.bridges import Bridges
 from allotd.api.queries.explaining import Explainers
 from allotd.api.queries.feed import Feed
+from allotd.api.queries.forecasting import Forecasts
 from allotd.api.queries.index.follower import Index
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted
@@ -48,9 +49,10 @@ class Services:
         self.agents = Agents(backend)
         self.bridges = Bridges(backend)
         self.metering = asyncio.Semaphore(2)  # Each sum of usage takes a process.
-        self.metrics = Metrics(backend)
         self.answers = ResponseCache()
         self.explainers = Explainers(backend)
+        self.forecasts = Forecasts(backend, self.explainers)
+        self.metrics = Metrics(backend, self.forecasts)
         self.provider = ProviderClient()
 
     def close(self) -> None:
@@ -58,6 +60,7 @@ class Services:
         self.feed.close()
         self.agents.close()
         self.bridges.close()
+        self.forecasts.close()
         self.explainers.close()
 
 

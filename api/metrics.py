@@ -18,6 +18,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from allotd.api.backend import Backend
+from allotd.api.queries.forecasting import Forecasts
 from allotd.events.data import Fact
 from allotd.events.decisions import AllocationPreempted, EvictionRule, JobPlaced
 from allotd.events.quantities import to_number
@@ -56,9 +57,9 @@ class _Histogram:
 
 
 class Metrics(Collector):
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, forecasts: Forecasts) -> None:
         self.refusals: Counter[int] = Counter()
-        self._backend = backend
+        self._backend, self._forecasts = backend, forecasts
         self._events: Counter[str] = Counter()
         self._evictions: Counter[str] = Counter()
         self._lateness = _Histogram(
@@ -96,6 +97,7 @@ class Metrics(Collector):
         yield CounterMetricFamily("allotd_scheduler_failures", meaning, failures)
         lead, meaning = self._backend.clock_lead, "The log's clock less the system's."
         yield GaugeMetricFamily("allotd_clock_lead_seconds", meaning, lead)
+        yield from _forecast_figures(self._forecasts, state, self._backend.now())
         for histogram in (self._lateness, self._waits, *self._steps.values()):
             yield histogram.family()
 
@@ -117,6 +119,18 @@ class Metrics(Collector):
         first = next(iter(state.attempts.get(record.subject, {}).values()), None)
         if job and first and first.placed is record:
             self._waits.observe(record.recorded - job.queued_at)
+
+
+def _forecast_figures(forecasts: Forecasts, state: Projection, now: float) -> Iterator[Metric]:
+    record, outlook = forecasts.track_record, forecasts.outlook
+    for name, meaning, count in [
+        ("judged", "Jobs that waited with a forecast, and have started.", record.judged),
+        ("close", "Those that started within ten minutes of their first `likely`.", record.close),
+        ("in_time", "Those that started by their first `latest`.", record.in_time),
+    ]:
+        yield CounterMetricFamily(f"allotd_forecasts_{name}", meaning, count)
+    age = now - outlook.made if outlook and state.waiting_jobs else 0
+    yield GaugeMetricFamily("allotd_forecast_age_seconds", "It is 0 while no job waits.", age)
 
 
 def _cluster_levels(state: Projection, now: float) -> Iterator[Metric]:

@@ -11,7 +11,7 @@ import msgspec
 from allotd.events import hostlists, limits, pins
 from allotd.events.commands import DEFAULT_QUEUE
 from allotd.events.data import Command, Count, Name, Priority, Strict
-from allotd.events.decisions import EvictionRule
+from allotd.events.decisions import SharingRule
 from allotd.events.errors import Invalid
 from allotd.events.quantities import FEW_BYTES, NOTHING, Resources, describe, to_units
 from allotd.events.times import Duration
@@ -99,6 +99,7 @@ class QueueConfig(Strict, frozen=True):
     budget: Budget | None = None
     default_memory: DefaultMemory | None = None
     user_max_waiting: Count | None = None
+    idle_timeout: Duration | None = None
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""
@@ -123,7 +124,7 @@ class Config(Command, frozen=True):
     retention: Duration = Duration(86_400)
     queues: tuple[QueueConfig, ...] = ()
     topology: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.TOPOLOGY_LEVELS)] = ()
-    evict_for: tuple[EvictionRule, ...] = ("guarantee",)
+    evict_for: tuple[SharingRule, ...] = ("guarantee",)
     half_life: Duration = Duration(7 * 86_400)
     pools: Annotated[tuple[PoolConfig, ...], msgspec.Meta(max_length=limits.POOLS)] = ()
     groups: dict[Name, tuple[Name, ...]] | None = None
@@ -216,6 +217,8 @@ def _contradictions(queue: QueueConfig, lineage: list[QueueConfig]) -> Iterator[
     yield from over("the sum of its children's guarantees", below, "its guarantee", queue.guarantee)
     if 0.0 in (queue.default_time_limit, queue.max_time_limit):
         yield "a time limit must be longer than 0"
+    if queue.idle_timeout == 0.0:
+        yield "its `idle_timeout` must be longer than 0"
     if queue.budget and not queue.budget.hours:
         yield "its `budget` needs `gpu_hours` or `cpu_hours`"
     for size in msgspec.structs.astuple(queue.default_memory or DefaultMemory()):

@@ -10,7 +10,8 @@ from allotd.events.quantities import Resources
 from allotd.events.times import Time
 
 JobOutcome = Literal["succeeded", "failed", "cancelled"]
-EvictionRule = Literal["priority", "guarantee", "fair_share"]
+SharingRule = Literal["priority", "guarantee", "fair_share"]
+EvictionRule = Literal["priority", "guarantee", "fair_share", "idle"]
 Disruption = Literal["lost", "node_fault"]
 StopCause = Literal["failed", "time_limit", "lost", "evicted", "dependency"]
 Role = Literal["admin", "viewer", "submitter", "auditor", "agent", "bridge", "login"]
@@ -192,6 +193,13 @@ class AllocationWarned(Decision, frozen=True):
     """A task gets its job's `warning`, since its time limit is near."""
 
     TYPE = "allocation.warned"
+    ABOUT = "allocation"
+
+
+class AllocationMarkedIdle(Decision, frozen=True):
+    """A task's GPUs have been idle for its queue's `idle_timeout`."""
+
+    TYPE = "allocation.marked_idle"
     ABOUT = "allocation"
 
 

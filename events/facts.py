@@ -144,6 +144,13 @@ class AllocationEnded(Fact, frozen=True):
     node_problem: str | None = None
 
 
+class AllocationCheckpointed(Fact, frozen=True):
+    """A task has saved its work, so that stopping it would lose only what it does from now."""
+
+    TYPE = "allocation.checkpointed"
+    ABOUT = "allocation"
+
+
 class EvictionRefused(Fact, frozen=True):
     """A pod could not be evicted. It is `collateral` if it was left because another could not."""
 

@@ -25,6 +25,7 @@ _NAMED = 4
 _TEXT_CHARACTERS = 200
 
 _EVICTIONS: dict[decisions.EvictionRule, str] = {
+    "idle": "which wanted the GPUs that it left idle",
     "priority": "which has a higher priority",
     "guarantee": "whose queue was below its guarantee",
     "fair_share": "whose queue was below its fair share",

@@ -69,6 +69,7 @@ AUDITS_BY_EDITION: dict[int, tuple[str, ...]] = {
     3: (
         "cluster.numbers_rise",
         "constraints.pool",
+        "idleness.mark_is_due",
         "people.may_submit",
         "people.was_vouched_for",
         "people.within_budget",

@@ -9,7 +9,15 @@ from allotd.events.record import Record
 from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn
 from allotd.projections import descriptions as say
 from allotd.projections.audit import cluster as cluster_audit
-from allotd.projections.audit import constraints, evictions, fleet, neighbours, people, placements
+from allotd.projections.audit import (
+    constraints,
+    evictions,
+    fleet,
+    idleness,
+    neighbours,
+    people,
+    placements,
+)
 from allotd.projections.audit import jobs as job_audit
 from allotd.projections.audit import tasks as task_audit
 from allotd.projections.audit.pending import PendingState
@@ -62,6 +70,12 @@ EVENT_TYPES: dict[type, EventType] = {
         say.allocation_ended,
         may.ALLOCATIONS_AGENT.or_bridge,
         Checker.allocation_ended,
+    ),
+    facts.AllocationCheckpointed: EventType(
+        allocations.checkpointed,
+        say.fixed("saved its work"),
+        may.ALLOCATIONS_AGENT.or_owner,
+        Checker.always_valid,
     ),
     facts.EvictionRefused: EventType(
         allocations.eviction_refused,
@@ -231,6 +245,9 @@ EVENT_TYPES: dict[type, EventType] = {
     ),
     decisions.AllocationWarned: _decision(
         tasks.warned, say.fixed("warned that its time limit is near"), task_audit.warning_is_due
+    ),
+    decisions.AllocationMarkedIdle: _decision(
+        allocations.marked_idle, say.fixed("marked, as its GPUs are idle"), idleness.mark_is_due
     ),
     decisions.AllocationRetried: _decision(
         tasks.retried, say.fixed("its task may run again"), task_audit.has_a_retry

@@ -228,10 +228,17 @@ class Client:
         since: datetime | str | None = None,
         until: datetime | str | None = None,
         at: At = None,
+        forecasts: bool = False,
     ) -> AsyncIterator[views.JobView]:
         """With `since`, archived jobs are found too."""
         query = {"queue": queue, "status": status, "name": name, "user": user}
+        query["forecasts"] = "true" if forecasts else None
         return self.items(views.JobView, route("jobs"), **query, since=since, until=until, at=at)
+
+    async def forecast(self, spec: JobSubmitted | Mapping[str, Any]) -> views.Rehearsal:
+        """When the job would start if it were submitted now."""
+        answer = await self.transport.request("POST", route("forecast"), body=codec.encode(spec))
+        return self._decode(answer, views.Rehearsal)
 
     async def why(self, job: str, *, at: At = None) -> views.WhyView:
         return await self.get(views.WhyView, route("jobs", job, "why"), at=at)

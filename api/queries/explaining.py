@@ -1,4 +1,4 @@
-"""The node table that `why` reads. It is not the scheduler's, so no read can affect a decision."""
+"""The node table of `why` and forecasts. It is not the scheduler's, so no read sways a decision."""
 
 from contextlib import closing
 
@@ -19,11 +19,14 @@ class Explainers:
             with closing(LiveTable(state)) as table:
                 table.sync()
                 return Explainer(table, state.recorded)
+        return Explainer(self.live_table(), self._backend.now())
+
+    def live_table(self) -> LiveTable:
         if self._table is None or self._table.is_wasteful:
             self.close()
-            self._table = LiveTable(state)
+            self._table = LiveTable(self._backend.state)
         self._table.sync()
-        return Explainer(self._table, self._backend.now())
+        return self._table
 
     def close(self) -> None:
         if self._table is not None:

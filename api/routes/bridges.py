@@ -53,8 +53,13 @@ async def explain_waits(call: Call, cluster: str, body: WaitsRequest) -> dict[st
     """Why these jobs of pods wait. If they differ much, only the first are answered."""
     _check(call, cluster)
     state = call.backend.state
-    jobs = (job for id in body.jobs if (job := state.jobs.get(id)) and job.cluster == cluster)
-    return waits_of(call.services.explainers.of(state), jobs)
+    jobs = [job for id in body.jobs if (job := state.jobs.get(id)) and job.cluster == cluster]
+    await call.services.forecasts.refresh(jobs, wait=False)
+    waits = waits_of(call.services.explainers.of(state), jobs)
+    for job in jobs:
+        if job.id in waits and (forecast := call.services.forecasts.of(job)):
+            waits[job.id].likely = forecast.likely
+    return waits
 
 
 def _check(call: Call, cluster: str) -> None:

@@ -2,14 +2,15 @@
 
 import math
 import re
+import secrets
 from collections.abc import Iterable
 from functools import partial
 from typing import Annotated, get_args
 
-from msgspec import Meta
+from msgspec import UNSET, Meta
 from msgspec.structs import replace
 
-from allotd.api.auth.callers import READERS
+from allotd.api.auth.callers import ADMINS, READERS
 from allotd.api.auth.redaction import job_for
 from allotd.api.call import Call
 from allotd.api.http.paging import DEFAULT_LIMIT, Limit, Order, Seq, page
@@ -19,13 +20,18 @@ from allotd.api.queries.details import add_details
 from allotd.api.queries.jobs import Having, Search, all_jobs, live_jobs, number_of, numbered_jobs
 from allotd.api.routes.as_of import AtQuery, state_for
 from allotd.events.as_of import parse_instant
+from allotd.events.commands import JobSubmitted
 from allotd.events.data import Name
+from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
 from allotd.projections.explain.why import why_over
+from allotd.projections.folds.jobs import supposed
+from allotd.projections.forecast.outlook import Outlook
+from allotd.projections.forecast.views import cause_of_none, costs_of
 from allotd.projections.projection import Projection
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus
-from allotd.projections.views import JobView, Page, WhyView, entities
+from allotd.projections.views import JobView, Page, Rehearsal, WhyView, entities
 
 routes = Routes()
 
@@ -56,6 +62,7 @@ class NumbersQuery(JobsQuery, frozen=True):
         | None
     ) = None
     details: bool = False
+    forecasts: Annotated[bool, Meta(description="Add the forecast of each that waits")] = False
 
 
 @routes.get("/v1/jobs", READERS)
@@ -76,13 +83,22 @@ async def list_jobs(call: Call, query: NumbersQuery) -> Page[JobView]:
         await add_details(
             call.backend.store, call.services.explainers.of(state), state, found.items
         )
+    if (query.details or query.forecasts) and state is call.backend.state:
+        forecasts = call.services.forecasts
+        live = [(view, state.jobs[view.id]) for view in found.items if view.id in state.jobs]
+        await forecasts.refresh([job for _, job in live], wait=query.forecasts)
+        for each, job in live:
+            each.forecast = forecasts.of(job) or UNSET
     return found
 
 
 def _numbers(query: NumbersQuery, text: str) -> list[int]:
     if not re.fullmatch(r"[0-9]{1,15}(,[0-9]{1,15}){0,99}", text):
         raise Invalid("`number` takes up to 100 whole numbers, with commas")
-    if replace(query, number=None, at=None, limit=DEFAULT_LIMIT, details=False) != NumbersQuery():
+    if (
+        replace(query, number=None, at=None, limit=DEFAULT_LIMIT, details=False, forecasts=False)
+        != NumbersQuery()
+    ):
         raise Invalid("`number` can't be combined with another filter")
     return sorted(set(map(int, text.split(","))))
 
@@ -95,13 +111,40 @@ async def get_job(call: Call, id: str, query: AtQuery) -> JobView:
 
 @routes.get("/v1/jobs/{id}/why", READERS)
 async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
-    """Why a job waits, by the same filters that place it."""
+    """Why a job waits, by the same filters that place it, and when it will start."""
     state = await state_for(call, query)
     id = await job_meant(call.backend.store, state, id)
-    if id not in state.jobs:
-        job = await find_job(call, state, id)
-        return why_over(job.id, job.status, job.message)
-    return call.services.explainers.of(state).why(state.jobs[id])
+    forecasts, is_now = call.services.forecasts, state is call.backend.state
+    if is_now and id in state.jobs:
+        await forecasts.refresh([state.jobs[id]], wait=True)
+    if (job := state.jobs.get(id)) is None:
+        over = await find_job(call, state, id)
+        return why_over(over.id, over.status, over.message)
+    why = call.services.explainers.of(state).why(job)
+    if job.waits and not is_now:
+        why.no_forecast = "forecasts are not kept for the past"
+    elif job.waits:
+        why.forecast = (None if why.never else forecasts.of(job)) or UNSET
+        why.no_forecast = None if why.forecast else cause_of_none(job, why, forecasts.outlook)
+    return why
+
+
+@routes.post("/v1/forecast", ADMINS | {"submitter"})
+async def rehearse(call: Call, body: JobSubmitted) -> Rehearsal:
+    """When a job would start if it were submitted now, and its cost. Nothing is logged."""
+    body.check()
+    event, state = Event(f"rehearsal-{secrets.token_hex(8)}", body), call.backend.state
+    job = supposed(state, await call.backend.rehearse(event, call.caller.name, call.token))
+    why, cost = (
+        call.services.explainers.of(state).why(job),
+        costs_of(state, job, call.backend.now()),
+    )
+    forecast = None if why.never else await call.services.forecasts.rehearse(job)
+    if forecast is None:
+        cause = cause_of_none(job, why, Outlook(0, job.seq))
+        return Rehearsal(None, None, cause, job.queue, why.reason, why.message, cost)
+    times = forecast.likely, forecast.latest
+    return Rehearsal(*times, None, job.queue, why.reason, why.message, cost)
 
 
 async def search_jobs(call: Call, state: Projection, query: JobsQuery) -> Iterable[Job | JobView]:

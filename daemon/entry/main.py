@@ -17,7 +17,7 @@ DATA = Group("Import and audit", sort_key=4)
 
 RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"} | {
     *("--interactive", "-i", "--tty", "-t", "--exclusive", "--upload", "--job-token"),
-    *("--export-env", "--export"),
+    *("--export-env", "--export", "--dry-run"),
 }
 
 SSH_SWITCHES = {"--proxy", "--config", "--tty", "--help"}
@@ -54,6 +54,7 @@ _command(WORK, "exec", "enter:execute", "Run a command inside a running job.")
 _command(WORK, "forward", "enter:forward", "Reach a port of a running job.")
 _command(WORK, "signal", "work:send_signal", "Send a signal to a job's tasks.")
 _command(WORK, "requeue", "work:requeue", "Stop a job's tasks, and run them again.")
+_command(WORK, "checkpointed", "checkpointed:checkpointed", "Say that this task has saved.")
 _command(WORK, "slurm", "slurm:app", "Use the cluster through Slurm's commands.")
 _command(OPERATE, "notify", "notify:notify", "Tell people of ended jobs and lost nodes.")
 _command(LOOK, "jobs", "listings:jobs", "List jobs, or show one.")

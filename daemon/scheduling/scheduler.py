@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from allotd.daemon.scheduling.actions import ACTIONS
 from allotd.daemon.scheduling.actions.admit import admit
+from allotd.daemon.scheduling.actions.idle import take_back
 from allotd.daemon.scheduling.cache.caches import Caches
 from allotd.daemon.scheduling.cache.change_feed import ChangeFeed
 from allotd.daemon.scheduling.cache.invalidation import Invalidator
@@ -13,6 +14,7 @@ from allotd.daemon.scheduling.placement import nominations
 from allotd.daemon.scheduling.policies import POLICIES
 from allotd.daemon.scheduling.reconcile.budgets import follow_budgets
 from allotd.daemon.scheduling.reconcile.config import release_disallowed_room
+from allotd.daemon.scheduling.reconcile.idleness import IdleWatch
 from allotd.daemon.scheduling.reconcile.jobs import JobReconciler
 from allotd.daemon.scheduling.reconcile.nodes import NodeReconciler
 from allotd.daemon.scheduling.reconcile.retention import Archiver
@@ -66,6 +68,7 @@ class Scheduler:
         cycle = Cycle(self.caches, self._policy, now)
         self._jobs.run(cycle, changes)
         self._nodes.run(cycle, changes)
+        self._idleness.run(cycle, changes)
         close_ended_windows(cycle)
         self._archiver.follow(cycle, changes)
         if self._feed.behind:
@@ -86,6 +89,8 @@ class Scheduler:
     def _configure(self) -> None:
         self._config, self._config_is_new = self.state.config, True
         self._invalidator.config_changed()
+        self._idleness = IdleWatch(self.state)
+        self.caches.idle_tasks.clear()
         if self._placement != self._config.placement:
             self._placement = self._config.placement
             self._policy = POLICIES[self._config.placement]()
@@ -112,7 +117,12 @@ class Scheduler:
 
     def _place(self, cycle: Cycle) -> None:
         cycle.changes = self._invalidator.before_placing(cycle.now)
-        for step in (nominations.take_up, admit, *map(ACTIONS.get, cycle.config.actions)):
+        for step in (
+            nominations.take_up,
+            admit,
+            *map(ACTIONS.get, cycle.config.actions),
+            take_back,
+        ):
             if step and not cycle.halted:
                 cycle.effort = 0
                 step(cycle)

@@ -10,7 +10,7 @@ from allotd.events.decisions import (
 )
 from allotd.events.record import Record
 from allotd.events.times import TICK, TICKS
-from allotd.projections.audit import entitlement
+from allotd.projections.audit import entitlement, idleness
 from allotd.projections.audit.jobs import is_eligible
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.audit.tasks import has_a_restart, has_overrun
@@ -25,7 +25,7 @@ def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> I
     victim = state.jobs.get(allocation.job or "") if allocation else None
     if allocation is None or not allocation.live:
         yield f"{id} is not running"
-    elif victim is None or not victim.spec.preemptible:
+    elif victim is None or not (victim.spec.preemptible or eviction.rule == "idle"):
         yield f"{id} is foreign or not preemptible"
     elif record.recorded + TICK < victim.spared_until:
         yield f"job {victim.id} is spared, since an eviction of it was refused"
@@ -33,6 +33,9 @@ def is_entitled(pending: PendingState, record: Record[AllocationPreempted]) -> I
         yield f"job {eviction.by} is not admitted and waiting"
     else:
         yield from _config_allows(state.config, preemptor, record)
+        if eviction.rule == "idle":
+            yield from idleness.of_eviction(pending, preemptor, victim, record)
+            return
         yield from entitlement.rule_is_asked_for(pending, preemptor, victim, eviction.rule)
         if eviction.rule == "priority":
             if victim.queue != preemptor.queue or not entitlement.outranks(preemptor, victim):
@@ -81,7 +84,7 @@ def _config_allows(
     action = "preempt" if record.data.rule == "priority" else "reclaim"
     if not preemptor.spec.preempts:
         yield f"job {preemptor.id} may not evict"
-    if action not in config.actions:
+    if action not in config.actions and record.data.rule != "idle":
         yield f"the action {action} is not configured"
     if record.recorded + TICK < preemptor.queued_at + config.preemption_delay:
         yield f"job {preemptor.id} has not waited the preemption_delay"

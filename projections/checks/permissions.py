@@ -183,6 +183,8 @@ class Permissions:
             raise Forbidden(f"`source` must be {name}, or start with {name}/")
         elif role == "bridge" and permission.bridges:
             bridges.check(self._state, self._ahead, token.data.cluster or "", event)
+        elif role == "submitter" and permission.owners:
+            self.is_own_task(token, event)
         elif role != permission.role:
             refusal = _WRONG_ROLE.get(role, "may not post events").format(event.type)
             raise Forbidden(f"the role {role} {refusal}")
@@ -279,6 +281,12 @@ class Permission(NamedTuple):
     condition: Callable[[Permissions, Token, Event], None] | None = None
     bridges: bool = False
     """A bridge may too, about its own cluster."""
+    owners: bool = False
+    """The owner of the task may too."""
+
+    @property
+    def or_owner(self) -> "Permission":
+        return self._replace(owners=True)
 
     @property
     def or_bridge(self) -> "Permission":

@@ -29,6 +29,7 @@ _RULE_WORDS = {
     "priority": "which has a higher priority",
     "guarantee": "whose queue took back its guarantee",
     "fair_share": "whose queue took back its fair share",
+    "idle": "which wanted the GPUs that it left idle",
 }
 
 

@@ -8,12 +8,14 @@ from allotd.events.commands import StopRequested
 from allotd.events.data import Data
 from allotd.events.decisions import (
     AllocationArchived,
+    AllocationMarkedIdle,
     AllocationPreempted,
     AllocationRestored,
     Disruption,
 )
 from allotd.events.facts import (
     NODE_FAULT,
+    AllocationCheckpointed,
     AllocationEnded,
     AllocationReported,
     AllocationStatus,
@@ -76,6 +78,27 @@ def status(state: State, record: Record[AllocationStatus]) -> Applied:
     if allocation.status == "running" and (node := _placed_on(state, allocation)):
         node.failed_starts = 0
     return "applied" if won and not allocation.end else "superseded"
+
+
+def checkpointed(state: State, record: Record[AllocationCheckpointed]) -> Applied:
+    if record.archived and record.archived.allocation:
+        return "superseded"
+    allocation = state.allocations.get(record.subject)
+    if allocation is None:
+        return state.parking.park(("allocation", record.subject), record)
+    if not _merge_checkpoint(allocation, record):
+        return "superseded"
+    state.recompute_allocation(allocation)
+    return "superseded" if allocation.end else "applied"
+
+
+def marked_idle(state: State, record: Record[AllocationMarkedIdle]) -> Applied:
+    allocation = state.allocations.get(record.subject)
+    if allocation is None or allocation.idle_since == math.inf:
+        return "superseded"
+    allocation.marked_idle = record.time
+    state.recompute_allocation(allocation)
+    return "applied"
 
 
 def ended(state: State, record: Record[AllocationEnded]) -> Applied:
@@ -236,12 +259,13 @@ def disrupt(state: State, allocation: Allocation, cause: Disruption) -> None:
 
 
 def find_or_add(state: State, id: str) -> Allocation:
-    """The allocation, with any statuses that were parked for it. The caller must recompute it."""
+    """The allocation, with any facts that were parked for it. The caller must recompute it."""
     allocation = state.allocations.get(id)
     if allocation is None:
         allocation = state.add_allocation(id)
         for record in state.parking.release(("allocation", id)):
-            _merge_status(allocation, record)
+            is_status = isinstance(record.data, AllocationStatus)
+            (_merge_status if is_status else _merge_checkpoint)(allocation, record)
     return allocation
 
 
@@ -250,13 +274,34 @@ def _placed_on(state: State, allocation: Allocation) -> Node | None:
 
 
 def _merge_status(allocation: Allocation, record: Record[AllocationStatus]) -> bool:
-    if record.data.usage is not None and record.newer_than(allocation.measured):
-        allocation.measured = record
+    if record.data.usage is not None:
+        _merge_usage(allocation, record, is_idle=record.data.usage.get("gpu") == 0)
     _merge_message(allocation, record)
     if not record.newer_than(allocation.progress):
         return False
     allocation.progress = record
     return record.newer_than(allocation.report)
+
+
+def _merge_usage(
+    allocation: Allocation, record: Record[AllocationStatus], *, is_idle: bool
+) -> None:
+    """Usage that names no GPU was not measured there, and so is not taken for idle."""
+    if record.newer_than(allocation.measured):
+        allocation.measured = record
+        allocation.idle_since = min(allocation.idle_since, record.time) if is_idle else math.inf
+    elif is_idle or record.time < allocation.idle_since or not allocation.measured:
+        return
+    else:
+        allocation.idle_since = allocation.measured.time
+    if not is_idle:
+        allocation.marked_idle = math.inf
+
+
+def _merge_checkpoint(allocation: Allocation, record: Record[AllocationCheckpointed]) -> bool:
+    if is_newest := record.newer_than(allocation.saved):
+        allocation.saved = record
+    return is_newest
 
 
 def _merge_message(

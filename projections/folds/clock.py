@@ -26,6 +26,8 @@ def stepped(state: State, record: Record[ClockStepped]) -> Applied:
         job.borrowed = {lender: time + seconds for lender, time in job.borrowed.items()}
     for allocation in state.allocations.values():
         allocation.clock_steps += seconds if allocation.node else 0
+        allocation.idle_since += seconds
+        allocation.marked_idle += seconds
     for node in state.nodes.values():
         node.drain_steps += seconds
     state.ledger.step_clock(seconds)

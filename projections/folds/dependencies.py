@@ -9,7 +9,8 @@ from allotd.projections.state.jobs import Job
 _KINDS: tuple[Dependency, ...] = ("after", "after_any", "after_failed", "after_started")
 
 
-def depend(state: State, job: Job, kind: Dependency, id: str) -> None:
+def depend(state: State, job: Job, kind: Dependency, id: str) -> bool:
+    """Returns whether the job must wait for the other."""
     archive = job.submission.archived
     if other := state.jobs.get(id):
         outcome, started = other.outcome, other.has_started
@@ -25,7 +26,7 @@ def depend(state: State, job: Job, kind: Dependency, id: str) -> None:
             job.failed_dependency = kind, id
     elif not (started and kind == "after_started"):
         job.blockers[kind, id] = None
-        state.dependants.setdefault(id, []).append(job.id)
+    return (kind, id) in job.blockers
 
 
 def release_dependants(state: State, job: Job, outcome: JobOutcome) -> None:

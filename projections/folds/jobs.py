@@ -45,7 +45,8 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
     if queue := state.queues.get(job.queue):
         queue.open_jobs += 1
     for kind, dependency in job.spec.dependencies():
-        depend(state, job, kind, dependency)
+        if depend(state, job, kind, dependency):
+            state.dependants.setdefault(dependency, []).append(job.id)
     if attachments := job.spec.attachments():
         add(state.attachments, dict.fromkeys(attachments, 1))
     for allocation in state.attempts_of(job.id) if job.id in state.attempts else ():
@@ -54,6 +55,17 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
         state.recompute_group(job, group)
     state.recompute_job(job)
     return "applied"
+
+
+def supposed(state: State, record: Record[JobSubmitted]) -> Job:
+    """The job as it would be just after this submission. The state does not get it."""
+    job = _new_job(state, record)
+    for kind, dependency in job.spec.dependencies():
+        depend(state, job, kind, dependency)
+    for group in job.groups.values():
+        group.waiting = group.task.count
+    job.waiting, job.waits = job.total, True
+    return job
 
 
 def updated(state: State, job: Job, record: Record[JobUpdated]) -> None:

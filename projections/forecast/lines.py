@@ -94,6 +94,10 @@ class Lines:
     def overdue(self, now: float) -> NDArray[np.bool_]:
         return np.asarray((self.requests > 0) & (self._since + self._patience <= now))
 
+    def is_outranked(self, line: int) -> bool:
+        rivals = (self._queue == self._queue[line]) & (self._priority > self._priority[line])
+        return bool(self.requests[rivals].any())
+
     def in_order(self, lines: Indexes, now: float, *, shortest_first: bool) -> list[int]:
         """As the scheduler orders its classes, with the tree of queues flattened."""
         if len(lines) > 1:

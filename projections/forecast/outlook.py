@@ -23,6 +23,7 @@ class Outlook(Struct):
     """`cautious` has the starts if all tasks use up their limits, and is made only on request."""
 
     made: float
+    seq: int
     likely: dict[str, float] = {}
     cautious: dict[str, float] = {}
     is_exact: bool = True
@@ -41,7 +42,7 @@ def look_ahead(
     """`jobs` must have all that wait, in the order of submission. With `only`, it stops once those
     have started.
     """
-    state, outlook = table.state, Outlook(now)
+    state, outlook = table.state, Outlook(now, table.state.seq)
     waiting = [job for job in jobs if job.waiting and not obstacle(job)]
     if "allocate" not in state.config.actions:
         return outlook
@@ -62,6 +63,8 @@ def obstacle(job: Job) -> str | None:
     """Why nothing can be said of a waiting job, whatever else runs."""
     if job.held or job.disruptions.exhausted:
         return "it is on hold"
+    if job.failed_dependency:
+        return f"its dependency on job {job.failed_dependency[1]} can't be met"
     if other := next((id for kind, id in job.blockers if kind == "after_failed"), None):
         return f"it starts only if job {other} fails"
     return None

@@ -130,7 +130,7 @@ class Play:
         lines, reserved = self.lines, self._reserved
         self.effort += 1 + (len(lines.all) + len(self._table)) / 2000
         for index in [each for each in reserved if not self._stuck[each]]:
-            if self._start(lines.all[index]):
+            if not lines.is_outranked(index) and self._start(lines.all[index]):
                 return True
         free = self.floor.free.copy()
         for rows, amounts in (room for each in reserved.values() for room in each.rooms):

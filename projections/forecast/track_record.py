@@ -53,7 +53,8 @@ class TrackRecord:
             self.first[job.id] = max(outlook.made, job.not_before), times
 
     def judge(self, job: str, started: float) -> None:
-        if first := self.first.pop(job, None):
+        """One that started at once did not wait, and is not counted."""
+        if (first := self.first.pop(job, None)) and started > first[0] + 1:
             since, (likely, latest) = first
             self.judged += 1
             self.close += abs(started - likely) <= CLOSE_SECONDS

@@ -49,6 +49,7 @@ class UsageRow(Hours, frozen=True):
     gpu_model: str | UnsetType | None = field(default=UNSET, name="gpu.model")
     day: str | UnsetType | None = UNSET
     month: str | UnsetType | None = UNSET
+    lost: Hours | UnsetType = UNSET
 
     def name(self, grouping: str) -> str | None:
         return getattr(self, grouping.replace(".", "_")) or None
@@ -57,24 +58,26 @@ class UsageRow(Hours, frozen=True):
 class UsageView(Question, frozen=True, kw_only=True):
     """`foreign` is what belongs to no job. It is not part of `total`, and no filter narrows it.
 
-    `idle` is the part that ended tasks were given and did not use. It is absent if there is none.
+    `idle` is the part that ended tasks were given and did not use. `lost` is what evicted tasks
+    had done since their last checkpoint. Each is absent if there is none.
     """
 
     items: list[UsageRow]
     total: Hours
     foreign: Hours
     idle: Hours | UnsetType = UNSET
+    lost: Hours | UnsetType = UNSET
 
 
 class Sums:
     """Adds up the answer to a question. `since` and `until` are in microseconds."""
 
     def __init__(self, question: Question) -> None:
-        self._question = question
+        self.question = question
         self.since = microseconds(question.since.timestamp()) if question.since else -(2**62)
         self.until = microseconds(question.until.timestamp())
         self._rows: dict[Key, list[int]] = {}
-        self._foreign = [0] * 6
+        self._foreign = [0] * 9
 
     def add(self, key: Key, allocated: Iterable[int], idle: Iterable[int]) -> None:
         """`allocated` is in unit microseconds, and `idle` in unit milliseconds with MiB."""
@@ -82,36 +85,42 @@ class Sums:
             for column, amount in enumerate((*allocated, *idle)):
                 sums[column] += amount
 
+    def add_lost(self, key: Key, lost: Iterable[int]) -> None:
+        self.add(key, (0, 0, 0), (0, 0, 0, *lost))
+
     def view(self) -> UsageView:
         rows = sorted(self._rows.items(), key=lambda row: [name or "" for name in row[0]])
-        total = [sum(sums[column] for _, sums in rows) for column in range(6)]
+        total = [sum(sums[column] for _, sums in rows) for column in range(9)]
         return UsageView(
-            **{name: getattr(self._question, name) for name in Question.__struct_fields__},
+            **{name: getattr(self.question, name) for name in Question.__struct_fields__},
             items=[self._row(key, sums) for key, sums in rows],
             total=Hours(*_hours(total)),
             foreign=Hours(*_hours(self._foreign)),
             idle=_idle(total),
+            lost=_lost(total),
         )
 
     def _row(self, key: Key, sums: list[int]) -> UsageRow:
-        (queue, user, job, *more), by = key, self._question.by
+        (queue, user, job, *more), by = key, self.question.by
         asked = zip(_GROUPINGS[3:], more, strict=True)
         pool, model, day, month = (name if kind in by else UNSET for kind, name in asked)
-        return UsageRow(*_hours(sums), queue, user, job, _idle(sums), pool, model, day, month)
+        return UsageRow(
+            *_hours(sums), queue, user, job, _idle(sums), pool, model, day, month, _lost(sums)
+        )
 
     def _sums_of(self, key: Key) -> list[int] | None:
         """None for a job that the question leaves out."""
         queue, user, job, *more = key
         if job is None:
             return self._foreign
-        asked, by = self._question, self._question.by
+        asked, by = self.question, self.question.by
         if asked.user not in (None, user):
             return None
         if asked.queue is not None and not (queue and f"{queue}.".startswith(f"{asked.queue}.")):
             return None
         if "job" not in by:
             key = (queue if "queue" in by else None, user if "user" in by else None, None, *more)
-        return self._rows.setdefault(key, [0] * 6)
+        return self._rows.setdefault(key, [0] * 9)
 
 
 def _hours(sums: list[int]) -> tuple[float, float, float]:
@@ -122,5 +131,9 @@ def _hours(sums: list[int]) -> tuple[float, float, float]:
 
 
 def _idle(sums: list[int]) -> Hours | UnsetType:
-    cpu, memory, gpu = (total * 1000 for total in sums[3:])
+    cpu, memory, gpu = (total * 1000 for total in sums[3:6])
     return Hours(*_hours([cpu, memory * 2**20, gpu])) if cpu or memory or gpu else UNSET
+
+
+def _lost(sums: list[int]) -> Hours | UnsetType:
+    return Hours(*_hours(sums[6:])) if any(sums[6:]) else UNSET

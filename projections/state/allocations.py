@@ -17,6 +17,7 @@ from allotd.events.decisions import (
     Placement,
 )
 from allotd.events.facts import (
+    AllocationCheckpointed,
     AllocationEnded,
     AllocationReported,
     AllocationStatus,
@@ -52,6 +53,10 @@ class Allocation(Struct, gc=False):
     progress: Record[AllocationStatus] | None = None
     measured: Record[AllocationStatus] | None = None
     noted: Record[AllocationStatus | AllocationEnded] | None = None
+    saved: Record[AllocationCheckpointed] | None = None
+    idle_since: float = math.inf
+    """From when every measurement has found its GPUs idle."""
+    marked_idle: float = math.inf
     end: Record[AllocationEnded] | None = None
     exited: Record[AllocationEnded] | None = None
     dismissal: Record[Data] | None = None
@@ -124,8 +129,15 @@ class Allocation(Struct, gc=False):
 
     @property
     def signal(self) -> Signal | None:
-        """How its agent must stop it, if it must."""
-        return (self.stop_requested or "stop") if self.status == "stopping" else None
+        """How its agent must stop it, if it must. One that has saved since needs no grace."""
+        if self.status != "stopping":
+            return None
+        has_saved = self.saved and self.dismissal and self.saved.time >= self.dismissal.time
+        return "kill" if has_saved else self.stop_requested or "stop"
+
+    @property
+    def unsaved_since(self) -> float:
+        return max(self.started, self.saved.time) if self.saved else self.started
 
     @property
     def pinned_devices(self) -> tuple[int, ...]:

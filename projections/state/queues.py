@@ -50,6 +50,8 @@ class Queue(Usage, Struct, eq=False):
     """Whether it, or a queue above it, sets a `user_max_waiting`."""
     longest_time_limit: float = math.inf
     """The least `max_time_limit` of it and of those above it."""
+    idle_timeout: float = math.inf
+    """Its own, or else that of the nearest queue above it."""
     top_level: TopLevel | None = None
     """Set if there are guarantees, which non-preemptible work must leave room for."""
 
@@ -261,6 +263,7 @@ def build_queues(config: Config) -> dict[str, Queue]:
         queue.under_quota = bool(kinds or spec.max)
         queue.counts_waiting = spec.user_max_waiting is not None
         queue.longest_time_limit = spec.max_time_limit or math.inf
+        queue.idle_timeout = spec.idle_timeout or (parent.idle_timeout if parent else math.inf)
         if parent:
             parent.children.append(queue)
             queue.under_quota |= parent.under_quota

@@ -6,8 +6,14 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from allotd.events.decisions import JobPlaced
-from allotd.events.facts import AllocationEnded, AllocationReported
+from allotd.events.decisions import (
+    AllocationDismissed,
+    AllocationMoved,
+    AllocationPreempted,
+    AllocationRestored,
+    JobPlaced,
+)
+from allotd.events.facts import AllocationCheckpointed, AllocationEnded, AllocationReported
 from allotd.events.quantities import GPU, WHOLE_GPU, Resources
 from allotd.events.record import Record
 from allotd.projections.state.totals import Totals
@@ -16,6 +22,11 @@ Size = tuple[int, int, int]
 """CPU, memory and GPU, in internal units."""
 
 Rank = tuple[float, str, str]
+
+OF_TIMELINES = (
+    *(AllocationReported, AllocationEnded, AllocationCheckpointed, AllocationPreempted),
+    *(AllocationMoved, AllocationDismissed, AllocationRestored),
+)
 
 _FIRST: Rank = (-math.inf, "", "")
 _BY_PLACEMENT: Rank = (math.inf, "", "")
@@ -38,23 +49,39 @@ class Timeline(Struct, array_like=True, gc=False):
     tied_by: Rank = _FIRST
     used: tuple[float | None, float | None, float | None] | None = None
     """Its CPU seconds, peak memory and GPU seconds, as the first end that has any gives them."""
+    saved: float = 0
+    is_evicted: bool = False
+    """It was evicted, moved or drained."""
+    has_succeeded: bool = False
+
+    @property
+    def lost_from(self) -> float:
+        """From when its work was thrown away."""
+        return self.saved if self.is_evicted and not self.has_succeeded else math.inf
 
     @property
     def frame(self) -> object:
         """What bears on all its stays. While it holds, a report changes only the one before."""
-        return self.placement, self.end, self.job, self.used
+        return self.placement, self.end, self.job, self.used, self.lost_from
 
     def apply(self, record: Record[Any], position: int) -> None:
         """`position` is that of its placement in a `job.placed`."""
         match record.data:
             case AllocationEnded() as end:
                 self.end = min(self.end, record.time)
+                self.has_succeeded |= end.outcome == "succeeded"
                 used = end.cpu_seconds, end.peak_memory, end.gpu_seconds
                 self.used = self.used or (None if used == (None, None, None) else used)
             case AllocationReported() as report:
                 self.reports.append(stay_of(record, report.node, report.resources))
                 if report.job and rank(record) > self.tied_by:
                     self.job, self.tied_by = report.job, rank(record)
+            case AllocationCheckpointed():
+                self.saved = max(self.saved, record.time)
+            case AllocationPreempted() | AllocationMoved() | AllocationDismissed(reason="drain"):
+                self.is_evicted = True
+            case AllocationRestored():
+                self.is_evicted = False
             case JobPlaced(allocations=placements):
                 placement = placements[position]
                 self.placement = stay_of(record, placement.node, placement.resources)
@@ -94,7 +121,7 @@ def allocations_in(record: Record[Any]) -> list[str]:
     """The allocations whose timelines the record belongs to."""
     if isinstance(record.data, JobPlaced):
         return [each.id for each in record.data.allocations]
-    return [record.subject] if isinstance(record.data, AllocationReported | AllocationEnded) else []
+    return [record.subject] if isinstance(record.data, OF_TIMELINES) else []
 
 
 def microseconds(time: float) -> int:

@@ -142,6 +142,9 @@ class AllocationView(Struct):
     peak_gpu_memory: float | None = None
     pod: str | None = None
     """The pod's namespace and name in Kubernetes."""
+    checkpointed: datetime | None = None
+    idle_since: datetime | None = None
+    """It is set once its GPUs have been idle for its queue's `idle_timeout`."""
 
 
 class TaskCounts(Struct):
@@ -151,6 +154,35 @@ class TaskCounts(Struct):
     succeeded: int
     failed: int = 0
     cancelled: int = 0
+
+
+class Forecast(Struct):
+    """When its next task will start, as seen when `made`. `latest` holds nine times in ten."""
+
+    likely: datetime
+    latest: datetime
+    made: datetime
+
+
+class Cost(Struct):
+    """The most `hours` that a job takes from a queue's budget, which has `spare` for new work."""
+
+    queue: str
+    resource: str
+    hours: float
+    spare: float
+
+
+class Rehearsal(Struct):
+    """What would become of a job. If it has no times, `no_forecast` has the cause."""
+
+    likely: datetime | None
+    latest: datetime | None
+    no_forecast: str | None
+    queue: str
+    reason: Reason | None
+    message: str
+    cost: list[Cost]
 
 
 class JobDetails(Struct):
@@ -220,6 +252,7 @@ class JobView(Struct):
     pool: str | None = None
     notify: tuple[str, ...] | None = None
     details: JobDetails | UnsetType = UNSET
+    forecast: Forecast | UnsetType = UNSET
 
 
 class Balance(Struct):
@@ -352,3 +385,6 @@ class WhyView(Struct):
     evicted: Eviction | None = None
     never: bool = False
     """Whether tasks of it can't start, however long it waits, unless nodes or limits change."""
+    forecast: Forecast | UnsetType = UNSET
+    no_forecast: str | None = None
+    """Why a job that waits has no `forecast`."""

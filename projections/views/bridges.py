@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 
 from msgspec import Struct
 
@@ -83,6 +84,7 @@ class Wait(Struct):
     reason: Reason | None
     message: str
     needs_nodes: bool
+    likely: datetime | None = None
 
 
 def node_digest(

@@ -116,6 +116,8 @@ def allocation_view(state: State, allocation: Allocation) -> views.AllocationVie
         restarts=allocation.restarts,
         number=allocation.number,
         pod=_pod_of(state.jobs.get(allocation.job or ""), allocation),
+        checkpointed=_time(allocation.saved.time if allocation.saved else None),
+        idle_since=_time(allocation.idle_since if allocation.marked_idle < math.inf else None),
         **measures_of(allocation.end.data if allocation.end else None),
     )
 

@@ -20,10 +20,11 @@ _PLAIN_TEXT = re.compile(rf"(?!(?:true|false)$|{_DATE})[^\W\d]", re.IGNORECASE)
 def write_csv(view: UsageView, file: TextIO) -> None:
     names, period = names_in(view), [exact(view.since), exact(view.until), view.seq]
     rows = writer(file, quoting=QUOTE_NONNUMERIC, lineterminator="\n")
-    rows.writerow([*names, *_FIELDS, "since", "until", "seq", *(f"idle_{f}" for f in _FIELDS)])
+    parts = (f"{part}_{field}" for part in ("idle", "lost") for field in _FIELDS)
+    rows.writerow([*names, *_FIELDS, "since", "until", "seq", *parts])
     for row in view.items:
         texts = (as_text(row.name(name)) for name in names)
-        rows.writerow([*texts, *numbers(row), *period, *numbers(row.idle)])
+        rows.writerow([*texts, *numbers(row), *period, *numbers(row.idle), *numbers(row.lost)])
 
 
 def as_text(name: str | None) -> str:

@@ -6,7 +6,7 @@ import sys
 
 TOPICS = (
     "speed running sharing stalls packing agent lab slurm importing history upgrade accounting "
-    "simulate kubernetes fleet dashboard postgres soak"
+    "simulate waits people kubernetes fleet dashboard postgres soak"
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)

@@ -4,11 +4,14 @@ python -m tests.bench.sharing [--quick]
 """
 
 import asyncio
+import re
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from random import Random
 
+import psutil
 import uvloop
 
 from tests.bench.figures import MIB, is_quick, show, spread
@@ -59,6 +62,33 @@ async def turn_over(server, allocations):
     return waits
 
 
+async def forecast_age(server):
+    text = (await server.request("GET", "/metrics")).body.decode()
+    return float(re.search(r"^allotd_forecast_age_seconds (.*)", text, re.MULTILINE)[1])
+
+
+def is_forecasting(server):
+    return any(child.nice() for child in psutil.Process(server.process.pid).children())
+
+
+async def under_forecasts(server, seconds):
+    """Durable writes a second while a forecast is being made, over those while none is."""
+    spent, writes, ages = Counter(), Counter(), []
+    until = time.monotonic() + seconds
+    while (began := time.monotonic()) < until:
+        was_busy = is_forecasting(server)
+        for _ in range(20):
+            await server.post(event("node.updated", "n7", {"usage": {"cpu": writes.total() % 9}}))
+        is_busy = was_busy or is_forecasting(server)
+        spent[is_busy] += time.monotonic() - began
+        writes[is_busy] += 20
+        if len(ages) < spent.total() / 2:
+            ages.append(await forecast_age(server))
+    busy, calm = (writes[each] / max(spent[each], 1e-9) for each in (True, False))
+    overall = writes.total() / spent.total()
+    show("forecasts", oldest_seconds=max(ages), while_made=busy / calm, overall=overall / calm)
+
+
 async def main(quick):
     nodes, waiting, ends, idle = (500, 10_000, 50, 2) if quick else (5000, 100_000, 500, 20)
     with tempfile.TemporaryDirectory() as folder:
@@ -72,6 +102,7 @@ async def main(quick):
             waits, reads = await reads_during(server, routes, work)
             show("end to next placement", **spread(waits))
             show("reads meanwhile", **spread(reads))
+            await under_forecasts(server, 4 * idle)
             await server.settle(timeout=600)
             before = server.cpu_seconds()
             await asyncio.sleep(idle)

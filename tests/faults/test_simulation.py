@@ -9,8 +9,8 @@ from tests.faults.simulation import FAULTS, Simulation
 from tests.faults.world import RATES
 
 SEEDS = range(100)
-ELSEWHERE = "allocation.restored", "allocation.moved", "user.signed_in"
-"""The random workloads of the scheduler's tests, and the tests of people, call for these."""
+ELSEWHERE = "allocation.restored", "allocation.moved", "allocation.marked_idle", "user.signed_in"
+"""The scheduler's own tests, and those of people, call for these."""
 
 
 def test_no_fault_breaks_a_guarantee():

@@ -9,7 +9,7 @@ from aiosmtpd.smtp import SMTP
 
 from tests.daemon.scheduling.helpers import finish
 from tests.support.agents import spawn
-from tests.support.builders import event, job, node
+from tests.support.builders import config, event, job, node
 from tests.support.waits import until
 
 
@@ -117,3 +117,19 @@ async def test_a_job_says_what_its_owner_is_told_of(lab, inboxes):
     called = f"allotd: job {cluster.state.jobs['j'].seq} (train)"
     expected = [f"{called} started", f"{called} was requeued", "allotd: job last succeeded"]
     assert [hook["title"] for hook in inboxes.hooks] == expected
+
+
+async def test_an_owner_is_told_once_that_their_gpus_are_idle(lab, inboxes):
+    cluster, idle = lab.cluster, {"status": "running", "usage": {"gpu": 0}}
+    async with notifying(lab, inboxes.file):
+        rules = config(queues=[{"name": "default", "idle_timeout": "1h"}])
+        await cluster.step(rules, node("n1", gpu=2), job("j", {"gpu": 1}, 2, user="bob"))
+        await cluster.step(
+            *(event("allocation.status", id, idle) for id in cluster.state.allocations)
+        )
+        await cluster.advance(3601)
+        assert "its GPUs are idle since" in await lab("jobs", "j")
+        await finish(cluster, "j")
+        await until(lambda: len(inboxes.hooks) == 2)
+    titles = [hook["title"] for hook in inboxes.hooks]
+    assert titles == ["allotd: job j leaves its GPUs idle", "allotd: job j succeeded"]

@@ -193,6 +193,17 @@ def sign_in(user):
     return configured(oidc=provider), at(1, "user.signed_in", user, **session)
 
 
+def idle_for(hours):
+    idle = at(0, "allocation.status", "v/0", status="running", usage={"gpu": 0})
+    lab = configured({"name": "default", "idle_timeout": "1h"})
+    return (
+        lab,
+        *running("v", {"gpu": 1}, devices=[0]),
+        idle,
+        at(hours, "allocation.marked_idle", "v/0"),
+    )
+
+
 def clock_step(seconds):
     return (at(1, "clock.stepped", "cluster", seconds=seconds),)
 
@@ -520,6 +531,7 @@ OF_PODS_AND_FLEETS = [
 ]
 THIRD_EDITION = [
     (restore, 1000, 1, "has been given out"),
+    (idle_for, 1, 0.9, "have not been idle"),
     (sign_in, "ada", "root", "may not sign in"),
     (asked_for, ["priority"], ["guarantee"], "`evict_for` does not list priority"),
 ]
@@ -548,6 +560,14 @@ def test_a_later_rule_does_not_hold_in_an_earlier_log(scene, illegal):
 def test_a_rule_of_the_third_edition_holds_only_from_there(scene, legal, illegal, cause):
     assert faults(EDITION_3, NODE, *scene(legal)) == faults(EDITION_2, NODE, *scene(illegal)) == []
     assert cause in faults(EDITION_3, NODE, *scene(illegal))[0]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "hour", "count"), [({"gpu": 2}, 2, 0), ({"gpu": 2}, 1.9, 1), (CPU, 2, 1)]
+)
+def test_idle_gpus_are_taken_only_after_twice_the_timeout_and_for_gpus(wanted, hour, count):
+    scene = *idle_for(1), *admitted("j", wanted), evicting("v/0", "idle", hour)
+    assert len(faults(EDITION_3, NODE, *scene)) == count
 
 
 def test_every_type_of_decision_has_a_check_and_an_illegal_example():

@@ -103,7 +103,7 @@ class Life:
 async def sample_log():
     life = Life()
     chapters = _setting_up, _competing, _losing_a_node, _hearing_late, _going_on, _sweeping
-    for chapter in (*chapters, _bridging, _tidying, _signing_in, _mishaps):
+    for chapter in (*chapters, _bridging, _tidying, _signing_in, _idling, _mishaps):
         await chapter(life)
     return life.writer.store
 
@@ -221,6 +221,18 @@ async def _signing_in(life):
     session = Event("bo", UserSignedIn("4" * 64, to_datetime(START), ("seeing",)), source=DAEMON)
     await asyncio.gather(life.writer.submit([session], "door"), life.writer.turn())
     await life.step(event("user.disabled", "bo", {"reason": "left"}), event("user.enabled", "bo"))
+
+
+async def _idling(life):
+    before = to_plain(life.writer.state.config)
+    queues = [*before["queues"], {"name": "desk", "idle_timeout": 5}]
+    await life.step(config(**before | {"queues": queues}), node("d1", gpu=1, desk=1))
+    await life.step(job("notebook", {"gpu": 1, "desk": 1}, queue="desk"))
+    [id] = life.writer.state.attempts["notebook"]
+    idle = event("allocation.status", id, {"status": "running", "usage": {"gpu": 0}})
+    await life.step(idle, event("allocation.checkpointed", id))
+    await life.step(after=6)
+    await life.end("notebook")
 
 
 async def _mishaps(life):

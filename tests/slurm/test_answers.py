@@ -20,6 +20,8 @@ VIEWS = {
     answers.Node: views.NodeView,
     answers.NodeType: NodeType,
     answers.Pool: views.PoolView,
+    answers.Forecast: views.Forecast,
+    answers.Rehearsal: views.Rehearsal,
     answers.Queue: views.QueueView,
     answers.QueueConfig: config.QueueConfig,
 }

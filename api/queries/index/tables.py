@@ -1,6 +1,7 @@
 """The index's tables, and what each record does to them. These calls block."""
 
 import hashlib
+import math
 import sqlite3
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
@@ -15,21 +16,28 @@ from allotd.events.commands import JobSubmitted
 from allotd.events.config import Config
 from allotd.events.data import Data
 from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
-from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered, NodeUpdated
+from allotd.events.facts import NodeRegistered, NodeUpdated
 from allotd.events.log.reading import decode_stored
 from allotd.events.record import Record
 from allotd.projections.history import node_histories
 from allotd.projections.state.outages import Life, Outages
-from allotd.projections.state.stays import Stay, Timeline, allocations_in, measured, microseconds
+from allotd.projections.state.stays import (
+    OF_TIMELINES,
+    Stay,
+    Timeline,
+    allocations_in,
+    measured,
+    microseconds,
+)
 
 TYPES: tuple[type[Data], ...] = (
-    *(JobSubmitted, JobPlaced, JobArchived, AllocationReported, AllocationEnded, TokenIssued),
+    *(JobSubmitted, JobPlaced, JobArchived, TokenIssued, *OF_TIMELINES),
     *(NodeUpdated, Config, *Outages.TYPES),
     *node_histories.TYPES,
 )
 
 # Raise it with any change to the tables or to what goes into them. The index is then rebuilt.
-_VERSION = 5
+_VERSION = 6
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
 BEGIN;
@@ -53,10 +61,11 @@ CREATE TABLE reports (
 -- `following` is when the stay gave way, and `stop` is that or its node's outage, in microseconds.
 CREATE TABLE stays (
     timeline, seq, node, time, following, start, stop, job, queue, user,
-    cpu, memory, gpu, idle_cpu, idle_memory, idle_gpu,
+    cpu, memory, gpu, idle_cpu, idle_memory, idle_gpu, lost_from,
     PRIMARY KEY (timeline, start, seq)
 ) WITHOUT ROWID;
 CREATE INDEX stays_by_node ON stays (node, following);
+CREATE INDEX stays_with_loss ON stays (stop) WHERE lost_from IS NOT NULL;
 CREATE INDEX stays_without_owner ON stays (job) WHERE job IS NOT NULL AND queue IS NULL;
 CREATE TABLE residents (allocation PRIMARY KEY, nodes) WITHOUT ROWID;
 CREATE TABLE node_histories (node, seq, time, PRIMARY KEY (node, seq)) WITHOUT ROWID;
@@ -263,6 +272,7 @@ class Tables:
                     self._stop(stay.node, stay.rank[0], stay.seq, following),
                     *(timeline.job, *accounts.get(timeline.job, (None, None))),
                     *(*measured(stay.size), *timeline.idle(measured(stay.size))),
+                    microseconds(timeline.lost_from) if timeline.lost_from < math.inf else None,
                 )
                 for id, timeline in timelines.items()
                 for stay, following in timeline.stays()

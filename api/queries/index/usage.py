@@ -10,7 +10,7 @@ import msgspec
 from allotd.events import codec
 from allotd.events.config import Config
 from allotd.events.selectors import GPU_MODEL_LABEL
-from allotd.projections.history.usage import Question, Sums, UsageView
+from allotd.projections.history.usage import Key, Question, Sums, UsageView
 from allotd.projections.state.pools import Pools
 
 Select = Callable[[str, Any], Iterable[Any]]
@@ -23,8 +23,9 @@ SELECT queue, user, {{job}}, {{where}}, {{days}}, cpu, memory, gpu,
     total(1.0 * idle_cpu * (lasted / 1000)), total(1.0 * idle_memory * (lasted / 1000)),
     total(1.0 * idle_gpu * (lasted / 1000))
 FROM (
-    SELECT *, max(start, :since) AS first, min(stop, :until) - max(start, :since) AS lasted
-    FROM stays WHERE stop > :since AND start < :until AND stop > start AND :until > :since
+    SELECT *, max({{start}}, :since) AS first, min(stop, :until) - max({{start}}, :since) AS lasted
+    FROM stays WHERE {{only}} stop > :since AND {{start}} < :until AND stop > {{start}}
+        AND :until > :since
 ) AS stay
 GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 """
@@ -39,22 +40,39 @@ _DAYS = f"first / {_DAY}, (first + lasted - 1) / {_DAY}"
 
 
 def sum_usage(select: Select, question: Question) -> UsageView:
-    sums, by = Sums(question), question.by
+    sums, hardware = Sums(question), cache(_Hardware(select).of)
+    for key, amounts, idle in _sum(select, sums, hardware, "start", ""):
+        sums.add(key, amounts, idle)
+    lost = _sum(select, sums, hardware, "max(start, lost_from)", "lost_from IS NOT NULL AND")
+    for key, amounts, _ in lost:
+        sums.add_lost(key, amounts)
+    return sums.view()
+
+
+def _sum(
+    select: Select,
+    sums: Sums,
+    hardware: Callable[..., tuple[str | None, str | None]],
+    start: str,
+    only: str,
+) -> Iterator[tuple[Key, list[int], list[int]]]:
+    """What was held, and left idle, from this `start` of each stay on."""
+    by = sums.question.by
     sql = _SELECT.format(
         job="job" if "job" in by else "iif(job IS NULL, NULL, '')",
         where=_WHERE if "pool" in by or "gpu.model" in by else "NULL, NULL, NULL, NULL",
         days=_DAYS if "day" in by or "month" in by else "NULL, NULL",
+        start=start,
+        only=only,
     )
-    hardware = cache(_Hardware(select).of)
     for row in select(sql, {"since": sums.since, "until": sums.until}):
         pool, model = hardware(*row[3:7]) if row[3] else (None, None)
         names = pool if "pool" in by else None, model if "gpu.model" in by else None
         lasted = row[14] * 10**6 + row[15]
         for day, part in _by_day(row[7], row[8], row[12], row[13], lasted):
             dates = day if "day" in by else None, day and day[:7] if "month" in by else None
-            idle = (int(amount * (part / lasted)) for amount in row[16:])
-            sums.add((*row[:3], *names, *dates), [units * part for units in row[9:12]], idle)
-    return sums.view()
+            idle = [int(amount * (part / lasted)) for amount in row[16:]]
+            yield (*row[:3], *names, *dates), [units * part for units in row[9:12]], idle
 
 
 def _by_day(

@@ -19,6 +19,7 @@ from collections.abc import Container, Mapping
 from itertools import count
 
 from allotd.daemon.agent.core import ends, memory
+from allotd.daemon.agent.core.gpu_use import GpuUse
 from allotd.daemon.agent.core.messages import (
     Delivered,
     Described,
@@ -30,6 +31,7 @@ from allotd.daemon.agent.core.messages import (
     Reaction,
     Refused,
     Run,
+    Saved,
     SendSignal,
     Start,
     Started,
@@ -47,6 +49,7 @@ from allotd.daemon.agent.core.users import Users
 from allotd.events import codec, limits
 from allotd.events.data import Fact
 from allotd.events.facts import (
+    AllocationCheckpointed,
     AllocationEnded,
     AllocationReported,
     AllocationStatus,
@@ -98,6 +101,7 @@ class Agent:
         """What waits for one of them to end, with the `seq` of its list."""
         self._signalled: list[Assignment] = []
         self._gpus_measured_at: float | None = None
+        self._gpu_use: dict[str, GpuUse] = {}
         self._usage: dict[str | None, tuple[float, Resources]] = {}
 
     def recover(self) -> Reaction:
@@ -274,7 +278,9 @@ class Agent:
         taken = {cpu for each in self.running.values() for cpu in each.cpus}
         return self._cpus.choose(int(cores), run.devices, taken)
 
-    def _task_changed(self, run: Run, change: Started | Exited | Vanished, now: float) -> None:
+    def _task_changed(
+        self, run: Run, change: Started | Saved | Exited | Vanished, now: float
+    ) -> None:
         rebooted = run.boot != self._boot
         match change:
             case Started() if not run.started:
@@ -284,6 +290,8 @@ class Agent:
                 for assignment in self._signalled:
                     if assignment.id == run.id and run.id not in self._disowned:
                         self._pass_signals(run, assignment)
+            case Saved():
+                self._tell(run, AllocationCheckpointed(), now - change.ago)
             case Exited():
                 self._end(run, ends.after_exit(run, change, rebooted=rebooted), now - change.ago)
             case Vanished() if rebooted or change.began or run.started:
@@ -292,19 +300,20 @@ class Agent:
                 self._forget(run)
 
     def _measured(self, measured: Measured, now: float) -> None:
+        if measured.gpus:
+            self._count_gpus(measured.gpus, now)
         runs = [r for r in self.running.values() if r.id in measured.tasks and not r.over_memory]
         used = {run.id: measured.tasks[run.id].get("memory", 0) for run in runs}
         over = {run.id for run in memory.offenders(runs, used, self.spare_memory)}
         for run in runs:
-            run.peak_memory, use = max(run.peak_memory, used[run.id]), measured.tasks[run.id]
+            run.peak_memory = max(run.peak_memory, used[run.id])
+            use = self._with_gpus(run.id, measured.tasks[run.id], now)
             if run.id in over:
                 run.over_memory = True
                 self._save(run)
                 self._effects.append(Stop(run, kill=True))
             elif run.started and self._worth_reporting(run.id, use, now):
                 self._tell(run, AllocationStatus("running", usage=use), now)
-        if measured.gpus:
-            self._count_gpus(measured.gpus, now)
         if measured.node and self._worth_reporting(None, measured.node, now):
             self.spool.add(self.node, NodeUpdated(usage=measured.node), now)
         if measured.strays is not None:
@@ -319,13 +328,22 @@ class Agent:
                 run.gpu_seconds = 0 if counted is None else counted + busy * (now - since)
                 run.peak_gpu_memory = max(run.peak_gpu_memory or 0, held)
                 self._save(run)
+                self._gpu_use.setdefault(id, GpuUse(now)).sample(busy, now)
+
+    def _with_gpus(self, id: str, use: Resources, now: float) -> Resources:
+        busy = self._gpu_use[id].lately(now) if id in self._gpu_use else None
+        return use if busy is None else Resources({**use.units, "gpu": busy})
 
     def _worth_reporting(self, id: str | None, use: Resources, now: float) -> bool:
-        """Usage is only displayed, so it is reported seldom, and never while events are queued."""
+        """Usage is reported seldom, and never while events are queued. A task that seemed to leave
+        its GPUs idle may be stopped for that, so the end of such a spell is told at once.
+        """
         if self.spool or not self._registered:
             return False
         told, last = self._usage.setdefault(id, (now - (0 if id else USAGE_SECONDS), NOTHING))
-        if now - told < USAGE_SECONDS or not differs(last, use):
+        was_idle, is_idle = (bool(id) and each.get("gpu") == 0 for each in (last, use))
+        is_news = now - told >= USAGE_SECONDS and (is_idle != was_idle or differs(last, use))
+        if not (is_news or (was_idle and not is_idle)):
             return False
         self._usage[id] = now, use
         return True
@@ -334,6 +352,7 @@ class Agent:
         run.end = end
         self.ended[run.id] = self.running.pop(run.id)
         self._usage.pop(run.id, None)
+        self._gpu_use.pop(run.id, None)
         self._save(run)
         self._tell(run, end, happened)
         self._disowned.discard(run.id)

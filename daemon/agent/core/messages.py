@@ -45,6 +45,13 @@ class Started(Struct):
     message: str | None = None
 
 
+class Saved(Struct):
+    """The task said, `ago` seconds before now, that it had saved its work."""
+
+    id: str
+    ago: float = 0
+
+
 class Exited(Struct):
     """The task is over, and none of its processes is left.
 
@@ -122,6 +129,7 @@ Stimulus = (
     Assignments
     | Disconnected
     | Started
+    | Saved
     | Exited
     | Vanished
     | Measured

@@ -78,6 +78,7 @@ _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 5.0
 _MEMORY_CHECK_SECONDS = 1.0
 _FULL_DISK_SECONDS = 1.0
+_CHECKPOINT_SECONDS = 1.0
 _TRIM_SECONDS = 60
 _CHECK_SECONDS = 60
 _TAILS_AT_ONCE = 64
@@ -166,6 +167,7 @@ class _Service:
                 "measuring": self._keep_measuring,
                 "checking its disk": self._keep_checking_disk,
                 "the health check": self._keep_checking_health,
+                "looking for checkpoints": self._keep_noticing_checkpoints,
                 "trimming output": self._keep_trimming,
             }.items():
                 self._group.create_task(persist(doing, loop))
@@ -370,6 +372,11 @@ class _Service:
             health_problem=self._disk_problem or self._health_problem,
         )
         return Described(registration, Cpus(self._cpus, tuple(d.cpus for d in self._gpus.devices)))
+
+    async def _keep_noticing_checkpoints(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECKPOINT_SECONDS)
+            self._tasks.notice_checkpoints(r for r in self._agent.running.values() if r.started)
 
     async def _keep_checking_disk(self) -> None:
         while True:

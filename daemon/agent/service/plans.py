@@ -9,7 +9,7 @@ from allotd.daemon.agent.core.messages import Run, Start
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.runs.folder import RUN_VARIABLE, Container, Plan
 from allotd.daemon.agent.supervisor import containers
-from allotd.daemon.agent.supervisor.scratch import CA_FILE, PREFIX
+from allotd.daemon.agent.supervisor.scratch import CA_FILE, CHECKPOINT, PREFIX
 from allotd.events import hostlists
 from allotd.events.commands import Mount, Task
 from allotd.events.file_patterns import expand
@@ -80,6 +80,8 @@ def make_plan(
     scratch = scratch_of(run, settings)
     if ca_file := settings.ca_file if credentials else None:
         fixed_env["ALLOTD_CA_FILE"] = str(scratch / CA_FILE)
+    if has_scratch := bool(spec.script or spec.upload or ca_file or not container):
+        fixed_env["ALLOTD_CHECKPOINT"] = f"{scratch}/{CHECKPOINT}"
     if assignment.gang and assignment.gang.nodes:
         fixed_env["ALLOTD_NODES"] = ",".join(assignment.gang.nodes)
         fixed_env["ALLOTD_HOSTLIST"] = hostlists.compress(assignment.gang.nodes)
@@ -117,7 +119,7 @@ def make_plan(
         idle=spec.idle,
         overwrite=spec.overwrite,
         attachments=attachments or {},
-        scratch=str(scratch) if spec.script or spec.upload or ca_file or not container else None,
+        scratch=str(scratch) if has_scratch else None,
         ca_file=str(ca_file) if ca_file else None,
         default_env=_default_env(start, spec),
         cpus=run.cpus,

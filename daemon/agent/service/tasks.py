@@ -18,6 +18,7 @@ from allotd.daemon.agent.core.memory import promised
 from allotd.daemon.agent.core.messages import (
     Exited,
     Run,
+    Saved,
     SendSignal,
     Start,
     Started,
@@ -138,6 +139,11 @@ class Tasks:
                 control.send(connection, effect.order)
         except OSError as error:
             log.warning("a signal was not delivered", allocation=effect.run.id, cause=str(error))
+
+    def notice_checkpoints(self, runs: Iterable[Run]) -> None:
+        for run in runs:
+            if made := scratch.take_checkpoint(scratch_of(run, self._settings)):
+                self._tell(Saved(run.id, _ago(made)))
 
     def discard(self, run: Run) -> None:
         shutil.rmtree(self.folder_of(run), ignore_errors=True)

@@ -12,6 +12,8 @@ from allotd.daemon.agent.supervisor.account import Account
 
 PREFIX = "allotd-"
 SCRIPT, WORK, CA_FILE, TEMPORARY = "script", "work", "ca.pem", "tmp"
+CHECKPOINT = "checkpointed"
+"""A task makes this file to say that it has saved its work."""
 
 
 def fill(scratch: Path, plan: Plan, account: Account, stops: int) -> None:
@@ -26,6 +28,21 @@ def fill(scratch: Path, plan: Plan, account: Account, stops: int) -> None:
             (scratch / name).chmod(0o700)
     if upload := plan.attachments.get("upload"):
         uploads.unpack(Path(upload), scratch / WORK, account, stops)
+
+
+def take_checkpoint(scratch: Path) -> float | None:
+    """When the task last said that it had saved, if that is news. The folder is the user's, so no
+    link is followed.
+    """
+    with suppress(OSError):
+        made = os.lstat(f"{scratch}/{CHECKPOINT}").st_ctime
+        folder = os.open(scratch, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            os.unlink(CHECKPOINT, dir_fd=folder)
+        finally:
+            os.close(folder)
+        return made
+    return None
 
 
 def is_temporary(folder: str | None) -> bool:

@@ -108,4 +108,5 @@ def _condition(wait: Wait) -> tuple[str, str] | None:
     if wait.reason is None:
         return None
     reason = "Unschedulable" if wait.needs_nodes else _REASONS.get(wait.reason, "QueueLimit")
-    return reason, wait.message
+    start = f" It is likely to start at {wait.likely:%F %H:%M} UTC." if wait.likely else ""
+    return reason, wait.message + start

@@ -13,6 +13,7 @@ from allotd.daemon.clients.notifying.destinations import Destinations
 from allotd.daemon.clients.notifying.outbox import Message, Outbox
 from allotd.events.commands import JobCancelled, RequeueRequested
 from allotd.events.decisions import (
+    AllocationMarkedIdle,
     AllocationPreempted,
     JobFinished,
     JobPlaced,
@@ -26,8 +27,10 @@ from allotd.events.times import describe_duration
 from allotd.projections.views import JobView, Page
 
 _POLL_SECONDS = 1
+_AT_ONCE_SECONDS = 120
 _NOTICES = {
     JobPlaced.TYPE: "started",
+    AllocationMarkedIdle.TYPE: "idle",
     **{kind.TYPE: "requeued" for kind in (JobRequeued, RequeueRequested, AllocationPreempted)},
     **{kind.TYPE: "" for kind in (JobFinished, JobCancelled)},
 }
@@ -47,7 +50,7 @@ class Notifier:
         self._client, self._destinations, self._file = client, destinations, file
         self._outboxes: dict[tuple[str | None, int], Outbox] = {}
         self._senders = asyncio.TaskGroup()
-        self._last_eviction: object = None
+        self._last_about_tasks: tuple[object, float] = None, 0
 
     async def run(self) -> None:
         """On its first start it begins at the present."""
@@ -106,17 +109,19 @@ class Notifier:
             return []
         notice, user = notice or job.status, job.user or job.owner
         wanted = self._destinations.outcomes if job.notify is None else job.notify
-        count = len(self._urls(user)) if notice in wanted else 0
+        count = len(self._urls(user)) if notice in (*wanted, "idle") else 0
         if count and notice == "started" and not await self._is_the_first(line):
             return []
         return [Message(user, n, *_describe(job, notice)) for n in range(count)]
 
     async def _job_of(self, line: Line) -> JobView | None:
-        if line.type == AllocationPreempted.TYPE:
+        if line.type in (AllocationPreempted.TYPE, AllocationMarkedIdle.TYPE):
             id = (await self._client.allocation(line.subject)).job
-            # A job that loses many tasks at once is told so once.
-            last, self._last_eviction = self._last_eviction, (id, bytes(line.data))
-            return await self._client.job(id) if id and last != self._last_eviction else None
+            # A job that has many tasks evicted or marked at once is told so once.
+            news, (last, told) = (id, bytes(line.data)), self._last_about_tasks
+            self._last_about_tasks = news, line.recorded.timestamp()
+            is_repeat = news == last and line.recorded.timestamp() < told + _AT_ONCE_SECONDS
+            return await self._client.job(id) if id and not is_repeat else None
         return await self._client.job(line.subject)
 
     async def _is_the_first(self, line: Line) -> bool:
@@ -157,6 +162,11 @@ def _describe(job: JobView, notice: str) -> tuple[str, str]:
     """A job is named as its owner knows it: by its name, or else its id, and by its number."""
     outcome = f"was {notice}" if notice in ("cancelled", "requeued") else notice
     called = f"{job.number} ({job.name})" if job.name else job.id
+    if notice == "idle":
+        warning = (
+            "If they stay idle as long again, it may be stopped for a job that waits for them."
+        )
+        return f"allotd: job {called} leaves its GPUs idle", warning
     if notice in ("started", "requeued"):
         return f"allotd: job {called} {outcome}", f"For more: allotd jobs {job.number}"
     ran = job.started and job.finished and max((job.finished - job.started).total_seconds(), 0)

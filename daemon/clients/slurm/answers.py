@@ -71,6 +71,16 @@ class JobDetails(TypedDict):
     waiting: str
 
 
+class Forecast(TypedDict):
+    likely: str
+
+
+class Rehearsal(TypedDict):
+    likely: str | None
+    no_forecast: str | None
+    message: str
+
+
 class Job(TypedDict):
     id: str
     number: int
@@ -98,6 +108,7 @@ class Job(TypedDict):
     not_before: str | None
     finished: str | None
     details: JobDetails
+    forecast: NotRequired[Forecast]
 
 
 class Node(TypedDict):

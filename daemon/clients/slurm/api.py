@@ -114,6 +114,9 @@ class Daemon:
         first = self.post(events)[0]
         return first.get("number") or first["seq"]
 
+    def rehearse(self, job: Json) -> answers.Rehearsal:
+        return cast(answers.Rehearsal, self._post("forecast", json.dumps(job).encode()))
+
     def upload(self, content: bytes) -> str:
         return str(self._post("attachments", content)["digest"])
 

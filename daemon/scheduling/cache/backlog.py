@@ -62,6 +62,8 @@ class ClassFacts(Columns):
     preemptible: ClassMask = column(np.bool_)
     time_limit: Floats = column(np.float64)
     estimate: Floats = column(np.float64)
+    is_learned: ClassMask = column(np.bool_)
+    """Its `estimate` comes from runs that have ended."""
     patience: Floats = column(np.float64)
     """How long its jobs wait before room is reserved for one, while no other queue has work."""
     account: NDArray[np.int32] = column(np.int32)
@@ -237,6 +239,19 @@ class Backlog:
         for index in np.flatnonzero(self.facts.waiting).tolist():
             self._estimate(index, self.classes[index].head()[0])
 
+    def usual_hours(self, among: ClassMask) -> dict[str, float]:
+        """By queue, the hours of the whole cluster that a job is known to take, weighted by those."""
+        if not len(known := np.flatnonzero(among & self.facts.is_learned)):
+            return {}
+        whole = np.array(self._table.column_of(self._table.state.capacity, 0)).clip(min=1)
+        shares = (self.demand[:, known] / whole[:, None]).max(axis=0)
+        numbers, groups = np.unique(self.facts.queue[known], return_inverse=True)
+        each = shares * self.facts.estimate[known] / 3600
+        work = each * self.facts.requests[known]
+        hours = np.bincount(groups, work * each) / np.bincount(groups, work).clip(min=1e-9)
+        paths = list(self.queue_numbers)
+        return {paths[n]: usual for n, usual in zip(numbers.tolist(), hours.tolist(), strict=True)}
+
     def relearn(self, accounts: Iterable[str], now: float) -> None:
         """Follow new run times of these users."""
         for account in (each for each in accounts if each in self._accounts):
@@ -254,6 +269,7 @@ class Backlog:
     def _estimate(self, index: int, job: Job) -> None:
         facts, state = self.facts, self._table.state
         facts.estimate[index], facts.patience[index] = estimate_and_patience(state, job)
+        facts.is_learned[index] = job.account in state.run_times.by_account
 
     def _enter(self, job: Job, group: str | None, admitted: bool) -> tuple[EquivalenceClass, Entry]:
         key = ClassKey(request_key(self._table.state, job, group), admitted)

@@ -30,7 +30,9 @@ class Caches:
         self.shares = Shares(state)
         self.dead_ends: DeadEnds = {}
         self.preempt_sweep, self.reclaim_sweep = Sweep(), Sweep()
-        self.consolidate_sweep = Sweep()
+        self.consolidate_sweep, self.idle_sweep = Sweep(), Sweep()
+        self.idle_tasks: dict[str, None] = {}
+        """The tasks whose GPUs have been idle long enough to be taken back."""
         self.due_nominations: dict[str, None] = {}
         """The jobs whose nominations have yet to be checked against the latest changes."""
         self.revisions: dict[str, float] = {}

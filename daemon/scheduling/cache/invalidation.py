@@ -190,6 +190,7 @@ class Invalidator:
             (self._caches.preempt_sweep, self._verdicts.tried_preempt),
             (self._caches.reclaim_sweep, self._verdicts.tried_reclaim),
             (self._caches.consolidate_sweep, self._verdicts.tried_consolidate),
+            (self._caches.idle_sweep, self._verdicts.tried_idle),
         ):
             sweep.outdated |= changed
             if sweep.outdated and not sweep.cycles and sweep.rest_until <= now:

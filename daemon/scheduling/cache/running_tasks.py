@@ -30,6 +30,7 @@ class TaskFacts(Columns):
     job: Ints = column(np.int64)
     """Its job's `seq`."""
     started: Floats = column(np.float64)
+    unsaved_since: Floats = column(np.float64)
     ends: Floats = column(np.float64)
     """By its time limit. It is minus infinity for a task that is leaving."""
     staying: TaskMask = column(np.bool_)
@@ -131,6 +132,7 @@ class RunningTasks:
         facts.priority[position], facts.job[position] = job.priorities.in_evictions, job.seq
         facts.is_pod[position] = job.spec.pods is not None
         facts.started[position] = allocation.timed_from
+        facts.unsaved_since[position] = allocation.unsaved_since
         facts.ends[position] = -math.inf if leaving else allocation.timed_from + job.time_limit
         facts.staying[position], facts.leaving[position] = not leaving, leaving
         facts.preemptible[position] = job.spec.preemptible and not self.spared.get(job.id, 0)

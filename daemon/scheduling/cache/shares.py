@@ -30,6 +30,7 @@ class Shares:
         self._handicaps: dict[_Key, tuple[float, float]] = {}
         self._waiting: set[_Key] = set()
         self._past: dict[_Key, float] = {}
+        self._next_hours: dict[str, float] = {}
         self._heaviest: dict[str, tuple[float, float, float]] = {}
 
     def follow(self, backlog: Backlog, waiting: ClassMask, now: float) -> None:
@@ -38,6 +39,10 @@ class Shares:
         self._past.clear()
         if len(queues) == 1:
             return
+        self._next_hours = backlog.usual_hours(waiting)
+        for path, hours in list(self._next_hours.items()):
+            while path := path.rpartition(".")[0]:
+                self._next_hours.setdefault(path, hours)
         paths, branches = list(backlog.queue_numbers), dict[_Key, Branch]()
         for number in np.unique(backlog.facts.queue[waiting]).tolist():
             queue: Queue | None = queues[paths[number]]
@@ -65,6 +70,8 @@ class Shares:
         if "fair_share" in state.config.evict_for:
             return share + 1e-9 * self.past(branch)
         hours = self.past(branch) * state.config.half_life / math.log(2) / 3600
+        # Judged halfway through its next job, or large jobs would win a light queue too much.
+        hours += self._next_hours.get(branch.queue.path, 0) / 2 / branch.weight
         return share + hours / AHEAD_HOURS
 
     def past(self, branch: Branch) -> float:

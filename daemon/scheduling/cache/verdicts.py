@@ -25,6 +25,7 @@ class Verdicts(Columns):
     tried_preempt: ClassMask = column(np.bool_)
     tried_reclaim: ClassMask = column(np.bool_)
     tried_consolidate: ClassMask = column(np.bool_)
+    tried_idle: ClassMask = column(np.bool_)
     turned_back: ClassMask = column(np.bool_)
     """It was tried before its admission, and did not fit. So it waits at the gate."""
     kept_out: ClassMask = column(np.bool_)

@@ -4,6 +4,7 @@ A queue has at most one reservation, and so does a node.
 """
 
 import math
+from operator import attrgetter
 
 from allotd.daemon.scheduling.cache.backlog import EquivalenceClass
 from allotd.daemon.scheduling.cache.columns import Floats
@@ -14,7 +15,7 @@ from allotd.daemon.scheduling.placement.order import in_order
 from allotd.events.decisions import JobReleased, JobReserved
 from allotd.events.times import to_datetime
 from allotd.projections.fit.exclusive import granted_demand
-from allotd.projections.fit.fair_share import Branch
+from allotd.projections.fit.fair_share import Branch, Usage
 from allotd.projections.fit.feasibility import waits_for_more_than_room
 from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.requests import PlacementRequest
@@ -24,6 +25,8 @@ from allotd.projections.state.totals import Totals, total
 
 # A reservation that has lasted this long no longer keeps other queues from making theirs.
 _PATIENCE_SECONDS = 300
+# A queue takes another's reservation only with this lead in rank, so the two can't take turns.
+_CLEAR_LEAD = 0.05
 # A reservation looks for better nodes at every change, or in a large cluster after a pause.
 _REVISE_SECONDS = 30
 _TASKS_PER_SECOND_OF_PAUSE = 2000
@@ -67,7 +70,7 @@ class Reservations:
                 if not self._has_the_turn(request.job):
                     self._overdue[:] = False
                     return
-                if self._reserve(request):
+                if not self._must_give_way(request) and self._reserve(request):
                     return
             cycle.verdicts.unreservable[eq_class.index] = not request.unfinished
             wanted[eq_class.index] = self._overdue[eq_class.index] = False
@@ -123,33 +126,55 @@ class Reservations:
         and ignore their weights.
         """
         cycle = self._cycle
-        own = self._shares(cycle.queues[job.queue])
-        for other in cycle.reservers.values():
-            if other.queue == job.queue or not (other.reserved and other.reserved.slots):
-                continue
-            theirs = self._shares(cycle.queues[other.queue])
-            fork = next(
-                (pair for pair in zip(own, theirs, strict=False) if pair[0][0] is not pair[1][0]),
-                None,
-            )
-            patient_until = other.reserved.since + _PATIENCE_SECONDS
-            if fork and fork[1][1] < fork[0][1] and patient_until > cycle.now:
+        for other in self._rivals(job):
+            patient_until = other.reserved.since + _PATIENCE_SECONDS if other.reserved else 0
+            if patient_until > cycle.now and self._lead(other, job, _allocated_or_reserved) > 0:
                 cycle.wake(patient_until)
                 return False
         return True
 
-    def _shares(self, queue: Queue) -> list[tuple[Queue, float]]:
-        rank, lineage = self._cycle.caches.shares.rank, reversed(list(queue.lineage()))
-        return [(each, rank(Branch(each), _allocated_or_reserved)) for each in lineage]
+    def _must_give_way(self, request: PlacementRequest) -> bool:
+        """Whether a queue that is clearly owed more waits for the same nodes, until a known time."""
+        cycle, allowed = self._cycle, request.allowed(request.parts[0], None)
+        return any(
+            other.reserved
+            and other.reserved.starts
+            and allowed[cycle.table.reserved_rows(other)].all()
+            and self._lead(other, request.job, _allocated_or_reserved) > _CLEAR_LEAD
+            for other in self._rivals(request.job)
+        )
+
+    def _rivals(self, job: Job) -> list[Job]:
+        """The jobs of other queues that have nodes reserved."""
+        others = (each for each in self._cycle.reservers.values() if each.queue != job.queue)
+        return [each for each in others if each.reserved and each.reserved.slots]
+
+    def _lead(self, job: Job, other: Job, usage: Usage) -> float:
+        """By how much its queue goes first, where the two queues' branches part."""
+        queues, rank = self._cycle.queues, self._cycle.caches.shares.rank
+        lineages = (reversed(list(queues[each.queue].lineage())) for each in (job, other))
+        fork = next((pair for pair in zip(*lineages, strict=False) if pair[0] is not pair[1]), None)
+        return rank(Branch(fork[1]), usage) - rank(Branch(fork[0]), usage) if fork else 0
 
     def _reserve(self, request: PlacementRequest) -> bool:
+        """A job that needs the nodes of other queues' reservations takes those of the queues behind
+        its own. Otherwise their small jobs could keep it from ever having one.
+        """
         cycle, job = self._cycle, request.job
-        outranked = cycle.reservers.get(job.queue)
-        plan = self._plan(request, [outranked] if outranked else [])
-        if plan is None:
-            return False
-        if outranked:
-            cycle.decide(outranked.id, JobReleased(f"its reservation went to {job.id}"))
+        losers = [cycle.reservers[job.queue]] if job.queue in cycle.reservers else []
+        if (plan := self._plan(request, losers)) is None:
+            allocated = attrgetter("allocated")
+            behind = [
+                each for each in self._rivals(job) if self._lead(job, each, allocated) > _CLEAR_LEAD
+            ]
+            if not behind or (plan := self._plan(request, losers + behind)) is None:
+                return False
+            nodes = {slot.node for slot in plan.slots}
+            losers += (
+                j for j in behind if j.reserved and nodes & {s.node for s in j.reserved.slots}
+            )
+        for loser in losers:
+            cycle.decide(loser.id, JobReleased(f"its reservation went to {job.id}"))
         cycle.decide(job.id, plan, halt=True)
         return True
 

@@ -113,6 +113,15 @@ def _lowest_tiers(cycle: Cycle, victim_filter: VictimFilter) -> Floats:
     return lowest
 
 
+def _least_unsaved(cycle: Cycle, victim_filter: VictimFilter) -> Floats:
+    """By node, the fewest seconds of work that a victim would lose."""
+    least, facts = np.full(len(cycle.table), math.inf), cycle.running.facts
+    if victim_filter.purpose != "reserve":
+        positions = np.flatnonzero(victim_filter.takeable)
+        np.minimum.at(least, facts.row[positions], cycle.now - facts.unsaved_since[positions])
+    return least
+
+
 class _Search:
     def __init__(
         self,
@@ -133,6 +142,7 @@ class _Search:
         self._left: dict[int, list[Allocation]] = {}
         self._compared = max(_NODES_COMPARED // request.size, 2)
         self._lowest_tier = _lowest_tiers(cycle, victim_filter)
+        self._least_unsaved = _least_unsaved(cycle, victim_filter)
         self._affordable = affordable(request) if request.is_exclusive else None
 
     def run(self, nodes: NodeMask | None) -> PreemptionPlan | None:
@@ -202,7 +212,7 @@ class _Search:
             np.maximum(part, missing / self._takeable[column][rows].clip(min=1), out=part)
         victims = np.ceil(part * self._takeable[TASKS][rows])
         tier = np.where(victims > 0, self._lowest_tier[rows], -math.inf)
-        return rows[np.lexsort((victims, tier, self._later[rows]))]
+        return rows[np.lexsort((self._least_unsaved[rows], victims, tier, self._later[rows]))]
 
     def _find_quickly(self, task_class: TaskClass, allowed: NodeMask) -> Location | None:
         """Use up the free room of all candidates, and then clear each as far as it goes."""
@@ -273,7 +283,7 @@ class _Search:
         at a time.
         """
         dry_run, capacity = self._dry_run, self._cycle.state.capacity
-        tasks = sorted(tasks, key=lambda each: (-each.started, -(each.index or 0), each.id))
+        tasks = sorted(tasks, key=lambda each: (-each.unsaved_since, -(each.index or 0), each.id))
         rank, seen = {}, Counter[str]()
         for allocation in tasks:
             job = dry_run.job_of(allocation)
@@ -394,7 +404,7 @@ class _Search:
                 dry_run.pick(allocation)
 
     def _cost(self, victims: list[Allocation]) -> Cost:
-        """Elastic tasks first, then the lowest tier, the fewest, and the least work lost."""
+        """Elastic tasks first, then the lowest tier, the fewest, and the least unsaved work."""
         if not victims:
             return ()
         jobs, now = [self._dry_run.job_of(each) for each in victims], self._cycle.now
@@ -404,7 +414,9 @@ class _Search:
             max(self._filter.tier[self._position(each)] for each in victims),
             len(victims),
             max(job.priorities.in_evictions for job in jobs),
-            0 if self._filter.purpose == "reserve" else sum(now - each.started for each in victims),
+            0
+            if self._filter.purpose == "reserve"
+            else sum(now - each.unsaved_since for each in victims),
         )
 
     def _position(self, allocation: Allocation) -> int:

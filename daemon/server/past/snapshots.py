@@ -20,7 +20,7 @@ import msgspec
 import structlog
 
 from allotd import events, projections
-from allotd.daemon.server.past.forking import in_fork
+from allotd.api.forking import in_fork
 from allotd.daemon.server.writer import Writer
 from allotd.events.errors import StoreError
 from allotd.events.log import Store

@@ -135,6 +135,12 @@ class Writer:
         self._wake.set()
         return await answer
 
+    async def rehearse(self, event: Event, principal: str, token: Token) -> Record[Any]:
+        found = await look_up(self.store, self.state, [(principal, [event])])
+        commit = PendingCommit(self.state, self.now(), found)
+        commit.add_batch([event], principal, token)
+        return commit.records[-1]
+
     def heartbeat(self, node: str) -> None:
         self._heartbeats.hear(node, self.now())
         if self._heartbeats.due_at == -math.inf:

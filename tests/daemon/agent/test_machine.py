@@ -361,3 +361,13 @@ def test_an_end_that_waited_through_a_restore_is_not_told_of_another_task(busy):
     assert busy.post is None
     assert kinds(busy.list(task(placed=to_datetime(EPOCH + 9)), seq=1)) == [Discard, Start]
     assert busy.facts() == []
+
+
+def test_gpus_are_reported_idle_only_after_a_quiet_minute_and_busy_again_at_once(busy):
+    told = {}
+    for seconds in range(0, 400, 10):
+        busy.time, load = EPOCH + seconds, 0.9 * (seconds in (0, 50, 100, 200))
+        busy.tell(Measured({"a": Resources.of({"cpu": 1})}, gpus={"a": (load, 0)}))
+        for fact in busy.facts():
+            told[seconds] = fact.usage["gpu"]
+    assert told == {60: 900, 160: 0, 200: 900, 260: 0}

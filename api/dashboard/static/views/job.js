@@ -25,7 +25,7 @@ export async function job(place) {
   ];
 }
 
-function reason({ reason, message, numbers, nodes, nearest, expected_start, evicted, never }) {
+function reason({ reason, message, numbers, nodes, nearest, forecast, no_forecast, evicted, never }) {
   const ruledOut = Object.entries(nodes).sort(([, a], [, b]) => b - a);
   return h("section.card.why", { key: "why" },
     h("h2", never ? "It can never start" : reason ? `Why it waits: ${(REASONS[reason] ?? reason).toLowerCase()}` : "About to start"),
@@ -35,7 +35,8 @@ function reason({ reason, message, numbers, nodes, nearest, expected_start, evic
       Window: numbers.window && h("a", { href: link("events", null, { subject: numbers.window }) }, numbers.window),
       "Nodes ruled out": ruledOut.length ? bars(ruledOut.map(([filter, count]) => [words(filter), count])) : null,
       "Nearest miss": nearest && [to("nodes", nearest.node), `, short of ${amounts(nearest.short)}`],
-      "Expected to start": expected_start && when(expected_start),
+      "Likely to start": forecast ? when(forecast.likely) : !never && no_forecast && `Unknown, as ${no_forecast}`,
+      "Nine times in ten, by": forecast && when(forecast.latest),
       Evicted: evicted && [`at ${when(evicted.time)}, for `, to("jobs", evicted.by), `, by ${words(evicted.rule)}`],
     }));
 }

@@ -79,7 +79,11 @@ async def jobs(
             if json:
                 print_json(view)
             else:
-                _print_fields(_job_fields(view))
+                why = await client.why(job, at=then) if view.counts.waiting else None
+                start = why and why.forecast and (why.forecast.likely, why.forecast.latest)
+                _print_fields(
+                    _job_fields(view) | {"forecast": start and reasons.describe_start(*start)}
+                )
                 print_table(*tables.tasks([a async for a in client.allocations(job=job, at=then)]))
             return
         listed = client.jobs(
@@ -90,6 +94,7 @@ async def jobs(
             since=period[0],
             until=period[1],
             at=then,
+            forecasts=True,
         )
         found = [each async for each in listed if not (active and each.status in FINISHED)]
         found.sort(key=lambda each: each.submitted)

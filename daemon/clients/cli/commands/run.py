@@ -14,7 +14,7 @@ from allotd.daemon.clients import stdio
 from allotd.daemon.clients.cli.commands.enter import Interactive, Tty, enter
 from allotd.daemon.clients.cli.display.following import Follower, tasks_of
 from allotd.daemon.clients.cli.display.output import note, say
-from allotd.daemon.clients.cli.display.reasons import conclude
+from allotd.daemon.clients.cli.display.reasons import conclude, describe_start
 from allotd.daemon.clients.cli.errors import Failure
 from allotd.daemon.clients.cli.options import arguments
 from allotd.daemon.clients.cli.options.arguments import Repeated
@@ -24,7 +24,7 @@ from allotd.daemon.clients.job_ids import id_after
 from allotd.events import codec
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
 from allotd.events.errors import Refusal
-from allotd.projections.views import JobView
+from allotd.projections.views import JobView, Rehearsal
 
 
 async def run(
@@ -36,6 +36,7 @@ async def run(
     nodes: int | None = None,
     count: int | None = None,
     detach: Annotated[bool, Parameter(alias="-d")] = False,
+    dry_run: bool = False,
     name: str | None = None,
     queue: str | None = None,
     priority: int = 0,
@@ -75,6 +76,8 @@ async def run(
         Run this many tasks, each when there is room. ALLOTD_TASK_INDEX tells them apart.
     detach
         Print the job's id, and leave.
+    dry_run
+        Only say when it would start, and what it may take from a budget.
     name
         The job's id. By default, the program's name and a random ending.
     queue
@@ -143,7 +146,11 @@ async def run(
     flags.applied_to(spec).check()
     job = name or id_after(Path(command[0] if command else image or "").name, 4)
     async with connection.open() as client:
-        (spec,) = await flags.attach(client, [(await flags.resolved(client)).applied_to(spec)])
+        spec = (await flags.resolved(client)).applied_to(spec)
+        if dry_run:
+            _report(await client.forecast(spec))
+            return
+        (spec,) = await flags.attach(client, [spec])
         if detach:
             await client.submit(job, spec)
             say(job)
@@ -151,6 +158,24 @@ async def run(
             await _attach(client, job, spec, stdin=interactive, terminal=tty)
         else:
             await _attend(client, job, spec)
+
+
+def _report(rehearsal: Rehearsal) -> None:
+    where = f"In queue {rehearsal.queue}, it"
+    if rehearsal.likely and rehearsal.latest:
+        start = f"is {describe_start(rehearsal.likely, rehearsal.latest)}"
+        say(
+            f"{where} {start}. {rehearsal.message}"
+            if rehearsal.reason
+            else f"{where} would start now."
+        )
+    for cost in rehearsal.cost:
+        say(
+            f"It may take {cost.hours:,.2f} {cost.resource.upper()} hours from the budget of "
+            f"queue {cost.queue}, which has {cost.spare:,.2f} to spare."
+        )
+    if rehearsal.no_forecast:
+        raise Failure(f"there is no forecast, as {rehearsal.no_forecast}", rehearsal.message)
 
 
 def _variables(given: tuple[str, ...]) -> dict[str, str]:

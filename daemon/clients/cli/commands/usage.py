@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET
 
 from allotd.api.client.transport import route
 from allotd.daemon.clients.cli.brief import brief
@@ -26,7 +26,7 @@ from allotd.projections.views.usage import exact, names_in, numbers, write_csv
 
 _SUMMING_SECONDS = 3600
 _HEADINGS = ("CPU HOURS", "MEMORY GiB HOURS", "GPU HOURS")
-_IDLE_HEADINGS = ("IDLE CPU HOURS", "IDLE GiB HOURS", "IDLE GPU HOURS")
+_UNITS = ("CPU HOURS", "GiB HOURS", "GPU HOURS")
 
 
 @brief
@@ -89,15 +89,16 @@ async def usage(
 
 
 def _print_table(view: UsageView) -> None:
-    headings = _HEADINGS if view.idle is UNSET else (*_HEADINGS, *_IDLE_HEADINGS)
+    parts = [part for part in ("idle", "lost") if getattr(view, part) is not UNSET]
+    headings = [*_HEADINGS, *(f"{part.upper()} {unit}" for part in parts for unit in _UNITS)]
 
-    def figures(hours: Hours, idle: Hours | UnsetType) -> list[str]:
-        pairs = zip([*numbers(hours), *numbers(idle)], headings, strict=False)
-        return [f"{number:{len(heading)},.3f}" for number, heading in pairs]
+    def figures(hours: Hours, whole: object) -> list[str]:
+        amounts = numbers(hours) + [n for part in parts for n in numbers(getattr(whole, part))]
+        return [f"{n:{len(heading)},.3f}" for n, heading in zip(amounts, headings, strict=True)]
 
     names = names_in(view)
-    rows = [[*(row.name(name) for name in names), *figures(row, row.idle)] for row in view.items]
-    total = ["total", *[" "] * (len(names) - 1), *figures(view.total, view.idle)]
+    rows = [[*(row.name(name) for name in names), *figures(row, row)] for row in view.items]
+    total = ["total", *[" "] * (len(names) - 1), *figures(view.total, view)]
     print_table([*map(str.upper, names), *headings], [*rows, total])
     say("")
 

@@ -1,6 +1,7 @@
 """Why a job waits and how a task failed, in words for whoever has to act on them."""
 
 import re
+from datetime import datetime
 
 from allotd.api.client import Client
 from allotd.api.client.client import At
@@ -44,11 +45,18 @@ async def details_of(why: WhyView, client: Client, at: At = None) -> dict[str, s
         occupied = (await client.cluster(at=at)).occupied
         if used := amounts({str(name): occupied.get(str(name), 0)}):
             details["foreign use"] = f"{used}, by what allotd did not start. See `allotd nodes`"
-    if why.expected_start:
-        details["expected start"] = local_time(why.expected_start)
+    if why.forecast:
+        details["forecast"] = describe_start(why.forecast.likely, why.forecast.latest)
+    elif why.no_forecast and not why.never:
+        details["forecast"] = f"none, as {why.no_forecast}"
     if evicted := why.evicted:
         details["evicted"] = f"{evicted.allocation}, for {evicted.by} ({evicted.rule})"
     return details
+
+
+def describe_start(likely: datetime, latest: datetime) -> str:
+    bound = f", and nine times in ten by {local_time(latest)}" if latest > likely else ""
+    return f"likely to start at {local_time(likely)}{bound}"
 
 
 def _ruled_out(cause: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from allotd.daemon.clients.cli.display.output import amounts, status
+from allotd.daemon.clients.cli.display.output import amounts, local_time, status
 from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.times import describe_duration
 from allotd.events.users import PRINCIPAL
@@ -49,6 +49,7 @@ def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:
         "RAN",
         "NUMBER",
         "NAME",
+        "LIKELY START",
     ), [
         (
             job.id,
@@ -61,6 +62,7 @@ def jobs(views: Iterable[JobView], now: datetime | None = None) -> Listing:
             job.started and _between(job.started, job.finished or now or datetime.now(UTC)),
             job.number,
             job.name,
+            job.forecast.likely if job.forecast else None,
         )
         for job in views
     ]
@@ -76,10 +78,18 @@ def allocations(views: Iterable[AllocationView]) -> Listing:
             amounts(each.resources),
             ",".join(map(str, each.devices)),
             each.exit_code,
-            f"evicted for {each.evicted.by}" if each.evicted else each.message or each.cause,
+            _note_on(each),
         )
         for each in views
     ]
+
+
+def _note_on(task: AllocationView) -> str | None:
+    if task.evicted:
+        return f"evicted for {task.evicted.by}"
+    if task.idle_since and not task.ended:
+        return f"its GPUs are idle since {local_time(task.idle_since)}"
+    return task.message or task.cause
 
 
 def tasks(views: Sequence[AllocationView]) -> Listing:

@@ -1,10 +1,12 @@
 """`sbatch`."""
 
+import math
 import os
 import time
 from itertools import islice
 from pathlib import Path
 
+from allotd.daemon.clients.slurm import times
 from allotd.daemon.clients.slurm.api import Daemon, Event
 from allotd.daemon.clients.slurm.arguments import Command, Found, layered
 from allotd.daemon.clients.slurm.jobs import lookup
@@ -44,7 +46,7 @@ def run(words: list[str]) -> int:
         request = Request(daemon, options, name)
         batch = Batch(request, path and str(Path(path).absolute()), arguments)
         if "test-only" in options:
-            tell(f"Job fits {len(request.shares)} node(s) in partition {request.partition}")
+            tell(_rehearse(daemon, request, batch))
             return 0
         events = batch.events(daemon, script)
         number = daemon.submit(events)
@@ -53,6 +55,18 @@ def run(words: list[str]) -> int:
     if "parsable" in options or "quiet" not in options:
         print(number if "parsable" in options else f"Submitted batch job {number}", flush=True)
     return _exit_code(daemon, number) if "wait" in options else 0
+
+
+def _rehearse(daemon: Daemon, request: Request, batch: Batch) -> str:
+    """Slurm's own line, less the id and the nodes, which a forecast does not give."""
+    answer = daemon.rehearse(job := batch.outline())
+    if (likely := times.from_api(answer["likely"])) is None:
+        raise Failure(f"allocation failure: {answer['no_forecast']}. {answer['message']}")
+    cpus = sum(group["resources"].get("cpu", 0) * group.get("count", 1) for group in job["tasks"])
+    return (
+        f"Job to start at {times.stamp(likely)} using {math.ceil(cpus)} processors "
+        f"on {len(request.shares)} node(s) in partition {request.partition}"
+    )
 
 
 def options_for(script: bytes, given: Found = ()) -> Options:

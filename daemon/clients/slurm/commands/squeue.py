@@ -62,7 +62,7 @@ def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Itera
         found = lookup.named(daemon, ids, ended=ended)
     else:
         period = {"since": times.to_api(since)} if ended else {"active": True}
-        jobs = daemon.jobs(**period, **passes.query)
+        jobs = daemon.jobs(**period, **passes.query, forecasts="start" in options)
         found = lookup.records(daemon, jobs, ended=ended)
     for record in found:
         is_recent = ids or record.active or (record.ended or since) >= since

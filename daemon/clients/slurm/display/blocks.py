@@ -30,7 +30,10 @@ def job_block(record: Record, fields: Fields[Record]) -> Block:
         },
         {"RunTime": times.duration(record.elapsed), "TimeLimit": times.duration(record.time_limit)},
         {"SubmitTime": of("V"), "EligibleTime": of("eligibletime")},
-        {"StartTime": times.stamp(record.started), "EndTime": times.stamp(record.expected_end)},
+        {
+            "StartTime": times.stamp(record.expected_start),
+            "EndTime": times.stamp(record.expected_end),
+        },
         {"Partition": of("P")},
         {"ReqNodeList": of("n"), "ExcNodeList": of("x")},
         {"NodeList": of("N")},

@@ -101,9 +101,7 @@ def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
         Field("y nice", "NICE", lambda r: r.job["nice"]),
         _time("V submittime", "SUBMIT_TIME", lambda r: r.submitted),
         _time("eligibletime", "ELIGIBLE_TIME", lambda r: r.eligible),
-        _time(
-            "S starttime", "START_TIME", lambda r: r.started or times.from_api(r.job["not_before"])
-        ),
+        _time("S starttime", "START_TIME", lambda r: r.expected_start),
         _time("e endtime", "END_TIME", lambda r: r.expected_end),
         _span("M timeused", "TIME", lambda r: r.elapsed),
         _span("l timelimit", "TIME_LIMIT", lambda r: r.time_limit),

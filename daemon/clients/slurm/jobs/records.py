@@ -150,6 +150,13 @@ class Record:
         return min(filter(None, starts), default=time.time() if self.active else None)
 
     @property
+    def expected_start(self) -> float | None:
+        forecast = self.job.get("forecast") if self.state == "PENDING" else None
+        return self.started or times.from_api(
+            forecast["likely"] if forecast else self.job["not_before"]
+        )
+
+    @property
     def ended(self) -> float | None:
         if not self.outcome:
             return None

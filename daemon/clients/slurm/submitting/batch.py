@@ -47,6 +47,10 @@ class Batch:
                 jobs[later]["after_any"] = [*jobs[later].get("after_any", ()), earlier]
         return [("job.submitted", id, job) for id, job in jobs.items()]
 
+    def outline(self) -> Json:
+        """The job, or one of an array's, with nothing to run and so with no attachment."""
+        return self._request.job(BATCH, {}, {}, {})
+
     def _array(self) -> Json:
         fields = {"A": patterns.agents("number"), "a": patterns.agents("index")}
         job = self._job({"indices": str(self._indices)}, fields, {})

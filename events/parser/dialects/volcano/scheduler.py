@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from allotd.events.config import ActionName
 from allotd.events.data import Strict
-from allotd.events.decisions import EvictionRule
+from allotd.events.decisions import SharingRule
 from allotd.events.kubernetes.objects import Object
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
@@ -16,7 +16,7 @@ from allotd.events.quoting import quoted
 
 _OTHER_ACTIONS = ("shuffle", "gangpreempt", "gangreclaim")
 # Neither action is in Volcano's default config, so an admin who lists one asks for its evictions.
-_EVICTS_FOR: dict[str, tuple[EvictionRule, ...]] = {
+_EVICTS_FOR: dict[str, tuple[SharingRule, ...]] = {
     "preempt": ("priority",),
     "reclaim": ("guarantee", "fair_share"),
 }

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from tests.bench.simulate import write_trace
+from tests.events.parser.test_swf import HEADER, line
 from tests.support.browsers import CHROMIUM, chromium
 from tests.support.builders import config, event, job, node
 from tests.support.outside import IN_CI
@@ -112,3 +113,15 @@ def test_bad_input(simulate, tmp_path):
     simulate("nodes.csv", fails="there is no job to simulate")
     simulate("jobs.csv", "--report", "jobs.csv", fails="would overwrite the input")
     assert not (tmp_path / "simulation.html").exists()
+
+
+def test_a_sites_log_gives_each_jobs_times_and_forecast(simulate, tmp_path):
+    jobs = line(ran=60, asked=8), line(2, submitted=15, ran=500, user=8)
+    (tmp_path / "site.swf").write_text(HEADER + "".join(jobs))
+    assert "Mean slowdown" in simulate("site.swf", "--jobs", "out.csv")
+    assert (tmp_path / "out.csv").read_text().splitlines() == [
+        "job,submitted,started,ended,forecast,forecast_latest",
+        "1,0.0,0.0,60.0,0.0,0.0",
+        "2,10.0,60.0,160.0,100.0,100.0",
+    ]
+    simulate("site.swf", "--jobs", "site.swf", fails="would overwrite the input")

@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 
-from allotd.daemon.server.past.forking import in_fork
+from allotd.api.forking import in_fork
 from allotd.daemon.server.past.keeper import Past
 from allotd.daemon.server.writer import Writer
 from allotd.events.log.memory import MemoryStore
