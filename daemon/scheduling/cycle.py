@@ -43,6 +43,7 @@ DECISIONS_PER_CYCLE = 5000
 _REST_SECONDS_PER_EFFORT = 1e-4
 # Jobs that were submitted together reach their delays together, so one wake-up serves many.
 _WAKE_SPACING_SECONDS = 0.25
+_CLASSES_WORTH_A_CHECK = 64
 _ADMITTED = JobAdmitted()
 
 
@@ -70,6 +71,7 @@ class Cycle:
         self._placed_by_job: defaultdict[str, int] = defaultdict(int)
         self._requests: dict[tuple[str, str | None], PlacementRequest] = {}
         self._attempts = AttemptNumbers(self.state)
+        self._uncharged: list[tuple[Job, Totals]] = []
         self._hours_used: dict[str, float] = {}
         self._placed_for: defaultdict[str, list[Totals]] = defaultdict(list)
 
@@ -79,7 +81,21 @@ class Cycle:
 
     @cached_property
     def queues(self) -> dict[str, Queue]:
-        return copy_queues(self.state.queues)
+        """They are copied only when needed, since there may be thousands."""
+        queues = copy_queues(self.state.queues)
+        for job, demand in self._uncharged:
+            queues[job.queue].charge(job, demand, 1)
+        return queues
+
+    @cached_property
+    def has_room_for_all(self) -> bool:
+        """Whether many classes wait, and none can take another's room, so that any order does."""
+        state, waiting = self.state, self.waiting(admitted=None)
+        if np.count_nonzero(waiting) < _CLASSES_WORTH_A_CHECK:
+            return False
+        if state.windows or state.purses or state.reserving:
+            return False
+        return self.backlog.all_fit(waiting)
 
     @cached_property
     def reservers(self) -> dict[str, Job]:
@@ -264,7 +280,10 @@ class Cycle:
         demand = placements[0].resources.units
         if len(placements) > 1:
             demand = total(placement.resources.units for placement in placements)
-        self.queues[job.queue].charge(job, demand, 1)
+        if "queues" in vars(self):
+            self.queues[job.queue].charge(job, demand, 1)
+        else:
+            self._uncharged.append((job, demand))
         self._placed_for[job.account].append(demand)
         if self.state.purses:
             self.funds.spend(job, demand)

@@ -80,7 +80,9 @@ class Scheduler:
             release_disallowed_room(cycle)
         if cycle.backlog and not cycle.halted:
             follow_budgets(cycle)
-        self.caches.shares.follow(cycle.backlog, cycle.waiting(admitted=None), now)
+        if len(self.state.queues) > 1:
+            rivals = cycle.waiting(admitted=None) & (not cycle.has_room_for_all)
+            self.caches.shares.follow(cycle.backlog, rivals, now)
         if cycle.backlog and not cycle.halted:
             self._place(cycle)
         cycle.wake(min(cycle.backlog.backoffs.next_at, cycle.running.spared.next_at))

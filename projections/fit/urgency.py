@@ -15,8 +15,6 @@ from allotd.projections.state.totals import dominant_share
 
 Hours = TypeVar("Hours", float, Floats)
 
-UNKNOWN_SECONDS = 3600.0
-"""How long a job is taken to run if it has no limit, and its user has no past."""
 AHEAD_HOURS = 2
 """What is held now counts as if it would be held this much longer."""
 OLD_SECONDS = 36 * 3600
@@ -26,6 +24,8 @@ OLD = 1e6
 FLOOD_REQUESTS = 20
 """A user with more than this waiting, and no less use than their rivals, floods the queue."""
 
+# Jobs that came this lately came together, so past use decides between them.
+_TOGETHER_SECONDS = 60
 # Waits and runs below this feel alike.
 _NOTICED_SECONDS = 600
 FLOODING = _NOTICED_SECONDS / (86_400 + _NOTICED_SECONDS)
@@ -37,7 +37,9 @@ _USUAL_RESERVE_AFTER = 300
 
 def urgency(waited: Floats, estimate: Floats) -> Floats:
     """How many times longer the job would have taken than it needs to, if it started now."""
-    slowdown = (np.maximum(waited, 0) + _NOTICED_SECONDS) / (estimate + _NOTICED_SECONDS)
+    slowdown = (np.maximum(waited, _TOGETHER_SECONDS) + _NOTICED_SECONDS) / (
+        estimate + _NOTICED_SECONDS
+    )
     return np.where(waited >= OLD_SECONDS, OLD + waited, slowdown)
 
 
@@ -63,6 +65,6 @@ def estimate_and_patience(state: State, job: Job) -> tuple[float, float]:
     """
     after, learned = float(state.config.reserve_after), state.run_times.estimate(job)
     if learned is None:
-        return job.time_limit if job.time_limit < math.inf else UNKNOWN_SECONDS, after
+        return job.time_limit if job.time_limit < math.inf else state.run_times.usual, after
     longer = min(3 * learned, OLD_SECONDS) * min(after / _USUAL_RESERVE_AFTER, 1)
     return learned, after if job.priority > 0 else max(after, longer)

@@ -3,10 +3,9 @@
 import math
 from statistics import median
 
-from allotd.projections.fit.urgency import UNKNOWN_SECONDS
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.jobs import Job
-from allotd.projections.state.run_times import RunTimes
+from allotd.projections.state.run_times import UNKNOWN_SECONDS, RunTimes
 
 # A cautious guess at a run with no limit is this many times the likely one.
 _CAUTION = 3

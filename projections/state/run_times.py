@@ -7,6 +7,8 @@ from msgspec import Struct
 
 from allotd.projections.state.jobs import Job
 
+UNKNOWN_SECONDS = 3600.0
+
 _RUNS_KEPT = 5
 _KINDS_PER_USER = 256
 # Below this, a run is mostly the cost of starting, and would drag a geometric mean toward zero.
@@ -15,6 +17,7 @@ _SHORTEST_SECONDS = 10.0
 
 class RunTimes(Struct):
     by_account: dict[str, dict[Hashable, tuple[float, ...]]] = {}
+    of_anyone: tuple[float, ...] = ()
 
     def learn(self, job: Job, seconds: float) -> None:
         known, seconds = (
@@ -23,6 +26,7 @@ class RunTimes(Struct):
         )
         for kind in _kinds(job):
             known[kind] = (*known.pop(kind, ()), seconds)[-_RUNS_KEPT:]
+        self.of_anyone = (*self.of_anyone, seconds)[-_RUNS_KEPT:]
         while len(known) > _KINDS_PER_USER:
             del known[next(iter(known))]
 
@@ -37,7 +41,16 @@ class RunTimes(Struct):
     def estimate(self, job: Job) -> float | None:
         """The geometric mean of those, within its limit."""
         runs = self.like(job)
-        return min(math.prod(runs) ** (1 / len(runs)), job.time_limit) if runs else None
+        return min(_geometric_mean(runs), job.time_limit) if runs else None
+
+    @property
+    def usual(self) -> float:
+        """How long a job is taken to run if it has no limit, and its user has no past."""
+        return _geometric_mean(self.of_anyone) if self.of_anyone else UNKNOWN_SECONDS
+
+
+def _geometric_mean(runs: tuple[float, ...]) -> float:
+    return math.pow(math.prod(runs), 1 / len(runs))
 
 
 def _kinds(job: Job) -> tuple[Hashable, ...]:

@@ -7,12 +7,13 @@ import re
 import shlex
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from tests.slurm.sites import installed_for_all
 from tests.support.agents import QUIET_NODE, environment, kill_tasks, public_folder
 from tests.support.outside import CHECKOUT
-from tests.support.processes import ALLOTD
 from tests.support.waits import until
 
 PAGE = CHECKOUT / "docs/tutorial.md"
@@ -27,8 +28,11 @@ case $1 in
     up) set -- "$@" --listen 127.0.0.1:0 {shlex.join(QUIET_NODE)} ;;
     agent) set -- "$@" {shlex.join(QUIET_NODE)} ;;
 esac
-exec {shlex.quote(ALLOTD)} "$@"
+exec {{}} "$@"
 """
+PEOPLE = {"ada": 61001, "bob": 61002}
+
+pytestmark = pytest.mark.skipif(os.getuid() != 0, reason="only root can be several Unix users")
 
 
 def steps():
@@ -36,16 +40,23 @@ def steps():
         yield from STEP.findall(block)
 
 
+def with_accounts(home):
+    """A shell in which the tutorial's people exist, and nowhere else."""
+    people = (f"{name}:x:{uid}:{uid}::{home}:/bin/sh\n" for name, uid in PEOPLE.items())
+    (home / "passwd").write_text(Path("/etc/passwd").read_text() + "".join(people))
+    return "unshare", "--mount", "sh", "-c", "mount --bind passwd /etc/passwd && exec bash"
+
+
 @pytest.fixture
 async def enter():
     with public_folder() as home:
-        shim = home / "bin/allotd"
+        shim = home / "shims/allotd"
         shim.parent.mkdir()
-        shim.write_text(SHIM)
+        shim.write_text(SHIM.format(shlex.quote(str(installed_for_all(home)))))
         shim.chmod(0o755)
-        path = f"{shim.parent}:{os.environ['PATH']}"
+        path = f"{shim.parent}:{os.environ['PATH']}:/usr/sbin"
         shell = await asyncio.create_subprocess_exec(
-            "bash",
+            *with_accounts(home),
             cwd=home,
             env=environment(HOME=str(home), TMPDIR=str(home), PATH=path),
             stdin=subprocess.PIPE,
@@ -63,7 +74,8 @@ async def enter():
             yield enter
         finally:
             os.killpg(shell.pid, signal.SIGKILL)
-            kill_tasks(home)
+            for data in home.glob("tmp.*/data"):
+                kill_tasks(data)
             await shell.wait()
 
 

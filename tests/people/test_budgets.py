@@ -62,7 +62,8 @@ def test_a_task_starts_only_if_its_limit_fits_with_those_of_the_running():
 def test_waiting_jobs_start_when_the_period_turns_and_each_period_pays_its_part():
     rig = rig_with(5)
     rig.advance(97 * HOUR)
-    rig.step(work("a", 4), work("b", 2))
+    rig.step(work("a", 4))
+    rig.step(work("b", 2))
     rig.advance(3 * HOUR - 1)
     assert [each.job for each in rig.active()] == ["a"]
     rig.advance(1801)

@@ -63,7 +63,8 @@ def test_the_audit_catches_a_constraint_that_the_scheduler_has_lost(kind, monkey
 
 
 async def test_asking_why_leaves_the_schedulers_table_alone(cluster):
-    await cluster.step(node("n1", cpu=2), job("a", CPU), job("b", {"cpu": 2}, time_limit=9))
+    await cluster.step(node("n1", cpu=2), job("a", CPU))
+    await cluster.step(job("b", {"cpu": 2}, time_limit=9))
     table = cluster.writer._scheduler.caches.table
     versions, free = table.versions.copy(), table.free.copy()
     table.free.flags.writeable = table.devices.flags.writeable = False

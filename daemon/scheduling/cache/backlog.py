@@ -6,8 +6,9 @@ cost of a cycle depends on what changed, and not on the length of the backlog.
 
 import heapq
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +17,11 @@ from numpy.typing import NDArray
 from allotd.daemon.scheduling.cache.columns import Columns, Floats, column
 from allotd.daemon.scheduling.cache.timers import Timers
 from allotd.daemon.scheduling.cache.verdicts import ClassMask, Verdicts
+from allotd.events.quantities import WHOLE_GPU
 from allotd.projections.constraints.labels import Ints
-from allotd.projections.fit.node_table import GPU, NodeTable
-from allotd.projections.fit.task_classes import task_class_of
+from allotd.projections.constraints.nodes import RunsAs
+from allotd.projections.fit.node_table import GPU, LARGEST, WHOLE, NodeTable
+from allotd.projections.fit.task_classes import NodeConstraints, task_class_of
 from allotd.projections.fit.urgency import estimate_and_patience
 from allotd.projections.fit.waiting import (
     RequestKey,
@@ -32,6 +35,7 @@ from allotd.projections.state.jobs import Job
 Entry = tuple[int, str]
 """A job's `seq`, and the group that it asks one task of, or "" for its gang."""
 
+_TIES = frozenset(("labels", "near", "apart", "spread", "within", "exclusive"))
 UNIQUE = -1
 """The `family` of a class that can't be compared with any other."""
 # Above this many nodes, one test against each column's maximum replaces a test for each node.
@@ -69,10 +73,14 @@ class ClassFacts(Columns):
     account: NDArray[np.int32] = column(np.int32)
     requests: Ints = column(np.int64)
     """About how many tasks and gangs wait in it."""
+    has_ties: ClassMask = column(np.bool_)
+    """It has had a job of several tasks, or one that a quota or other tasks bear on."""
     grace: Floats = column(np.float64)
     may_evict_from: Floats = column(np.float64)
     family: NDArray[np.int32] = column(np.int32)
     """Classes of one family have the same constraints, and differ only in size."""
+    public: NDArray[np.int32] = column(np.int32)
+    """The number of its constraints, if it could use no node that is kept for its user."""
     seq: Ints = column(np.int64)
     """The `seq` of the class's oldest job. `since` is that job's too."""
     since: Floats = column(np.float64)
@@ -131,6 +139,7 @@ class Backlog:
         self.backoffs = Timers()
         self._by_key: dict[ClassKey, EquivalenceClass] = {}
         self._families: dict[Hashable, int] = {}
+        self._public: dict[NodeConstraints, int] = {}
         self._accounts: dict[str, int] = {}
         self._relearning = Timers()
         self._entries: dict[str, dict[str, tuple[EquivalenceClass, Entry]]] = {}
@@ -145,14 +154,19 @@ class Backlog:
 
     def tidy(self) -> None:
         """Between cycles: recycle empty classes, and follow a table that has gained columns."""
+        known = len(self._spare)
         for eq_class in self._emptied:
             if not eq_class.members and self._by_key.get(eq_class.key) is eq_class:
                 del self._by_key[eq_class.key]
                 self._spare.append(eq_class.index)
+        if recycled := self._spare[known:]:
+            self.verdicts.clear(np.array(recycled))
+            self.facts.clear(np.array(recycled))
         self._emptied.clear()
         if not self._by_key:
             self._families.clear()
             self._accounts.clear()
+            self._public.clear()
         if len(self.need) != len(self._table.free):
             self.need = np.zeros((len(self._table.free), len(self.facts)))
             self.demand = self.need.copy()
@@ -226,6 +240,19 @@ class Backlog:
         free = np.maximum(table.free[GPU:], 0).sum(axis=1, dtype=np.float64, keepdims=True)
         return np.asarray((self.demand[GPU:] <= free).all(axis=0) | self.facts.is_mixed)
 
+    def all_fit(self, among: ClassMask) -> bool:
+        """Whether these classes are sure to find room now, in whatever order they are placed."""
+        facts, table, indexes = self.facts, self._table, np.flatnonzero(among)
+        if facts.has_ties[indexes].any():
+            return False
+        need = self.need[:, indexes].max(axis=1)
+        # A share of a GPU may open a whole one.
+        need[WHOLE], need[LARGEST] = math.ceil(need[GPU] / WHOLE_GPU), 0
+        room = (table.free[need > 0] // need[need > 0, None]).min(axis=0).clip(min=0)
+        kinds, wanted = [*self._public], facts.requests[indexes].sum()
+        used = np.unique(facts.public[indexes]).tolist()
+        return all(room[table.allowed(kinds[each])].sum() >= wanted for each in used)
+
     def no_easier_than(self, eq_class: EquivalenceClass, among: ClassMask) -> NDArray[np.intp]:
         """This class, and each of the others that can't fit wherever this one does not."""
         family = self.facts.family[eq_class.index]
@@ -237,10 +264,11 @@ class Backlog:
 
     def reconfigure(self) -> None:
         for index in np.flatnonzero(self.facts.waiting).tolist():
-            self._estimate(index, self.classes[index].head()[0])
+            self._estimate(index, job := self.classes[index].head()[0])
+            self.facts.has_ties[index] |= self._has_ties(job)
 
     def usual_hours(self, among: ClassMask) -> dict[str, float]:
-        """By queue, the hours of the whole cluster that a job is known to take, weighted by those."""
+        """By queue, the cluster's hours that a job is known to take. Large jobs weigh more."""
         if not len(known := np.flatnonzero(among & self.facts.is_learned)):
             return {}
         whole = np.array(self._table.column_of(self._table.state.capacity, 0)).clip(min=1)
@@ -252,8 +280,11 @@ class Backlog:
         paths = list(self.queue_numbers)
         return {paths[n]: usual for n, usual in zip(numbers.tolist(), hours.tolist(), strict=True)}
 
-    def relearn(self, accounts: Iterable[str], now: float) -> None:
+    def relearn(self, accounts: Collection[str], now: float) -> None:
         """Follow new run times of these users."""
+        if accounts:
+            unknown = ~self.facts.is_learned & (self.facts.time_limit == math.inf)
+            self.facts.estimate[unknown] = self._table.state.run_times.usual
         for account in (each for each in accounts if each in self._accounts):
             pause = len(self._classes_of_user(account)) // _CLASSES_PER_SECOND_OF_PAUSE
             self._relearning.set(account, self._relearning.get(account, now + pause))
@@ -277,8 +308,10 @@ class Backlog:
         entry = (job.submission.seq, group or "")
         if eq_class.add(job, entry):
             self._note_head(eq_class)
-        more = job.groups[group].waiting - 1 if group else 0
-        self.facts.requests[eq_class.index] = len(eq_class.members) + more
+        self.facts.requests[eq_class.index] = len(eq_class.members)
+        if job.total > 1:
+            self.facts.requests[eq_class.index] += job.groups[group].waiting - 1 if group else 0
+            self.facts.has_ties[eq_class.index] = True
         return eq_class, entry
 
     def _leave(self, eq_class: EquivalenceClass, entry: Entry) -> None:
@@ -302,23 +335,31 @@ class Backlog:
         if index >= len(self.facts):
             self._grow(len(self.facts) // 2 + 16)
         facts = self.facts
-        self.verdicts.clear(index)
-        facts.admitted[index], facts.rests_until[index] = key.admitted, 0
+        facts.admitted[index] = key.admitted
         facts.queue[index], facts.priority[index] = self.queue_number(job.queue), job.priority
         facts.time_limit[index], facts.may_evict_from[index] = job.time_limit, may_evict_from(job)
         facts.eviction_priority[index] = job.priorities.in_evictions
         facts.of_pods[index] = job.spec.pods is not None
         facts.preemptible[index], facts.grace[index] = job.spec.preemptible, job.grace
         facts.family[index] = self._family(job, group)
+        public = _for_anyone(task_class_of(job, job.group(group)).node_constraints)
+        facts.public[index] = self._public.setdefault(public, len(self._public))
         facts.account[index] = self._accounts.setdefault(job.account, len(self._accounts))
         self._estimate(index, job)
-        groups = job.groups.values() if group is None else [job.groups[group]]
-        facts.is_mixed[index] = len(groups) > 1
-        facts.exclusive[index] = any(each.task.exclusive for each in groups)
-        # Nominations for single tasks are placed slot by slot, and not through their class.
-        facts.has_reserved_room[index] = bool(job.reserved if group is None else job.reservation)
+        facts.is_mixed[index] = group is None and len(job.groups) > 1
+        facts.has_ties[index] = self._has_ties(job)
+        if "exclusive" in job.job_class.fields:
+            groups = job.groups.values() if group is None else [job.groups[group]]
+            facts.exclusive[index] = any(each.task.exclusive for each in groups)
+        if job.reserved:
+            # Nominations for single tasks are placed slot by slot, and not through their class.
+            facts.has_reserved_room[index] = bool(group is None or job.reservation)
         self._measure(eq_class, job, group)
         return eq_class
+
+    def _has_ties(self, job: Job) -> bool:
+        queue = self._table.state.queues.get(job.queue)
+        return not queue or queue.binds(job) or not _TIES.isdisjoint(job.job_class.fields)
 
     def _family(self, job: Job, group: str | None) -> int:
         if group is None or depends_on_peers(job, group):
@@ -347,3 +388,8 @@ class Backlog:
         self.verdicts.grow(more)
         self.need = np.pad(self.need, ((0, 0), (0, more)))
         self.demand = np.pad(self.demand, ((0, 0), (0, more)))
+
+
+@lru_cache(maxsize=16_384)
+def _for_anyone(constraints: NodeConstraints) -> NodeConstraints:
+    return NodeConstraints(tuple(RunsAs("") if type(c) is RunsAs else c for c in constraints.all))

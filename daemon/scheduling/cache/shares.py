@@ -37,8 +37,6 @@ class Shares:
         """Call it as each cycle begins, with the classes that could start if there were room."""
         self._now, queues = now, self._state.queues
         self._past.clear()
-        if len(queues) == 1:
-            return
         self._next_hours = backlog.usual_hours(waiting)
         for path, hours in list(self._next_hours.items()):
             while path := path.rpartition(".")[0]:
@@ -64,6 +62,8 @@ class Shares:
     def rank(self, branch: Branch, usage: Usage) -> float:
         """The least goes first."""
         state, share = self._state, branch.share(usage, self._state.capacity)
+        if len(state.queues) == 1:
+            return share
         # Room that went by past use would only be taken back by eviction, where that is allowed.
         if branch.queue.guarantee and not branch.own and _is_owed(branch.queue):
             return share

@@ -34,10 +34,11 @@ def in_order(
     indexes = np.flatnonzero(wanted)
     if not len(indexes):
         return
-    if len(indexes) == 1:
-        only = cycle.backlog.classes[indexes[0]]
-        while only.members and wanted[only.index]:
-            yield only
+    if len(indexes) == 1 or cycle.has_room_for_all:
+        for index in indexes[np.argsort(cycle.backlog.facts.seq[indexes])].tolist():
+            eq_class = cycle.backlog.classes[index]
+            while eq_class.members and wanted[index]:
+                yield eq_class
         return
     facts, paths = cycle.backlog.facts, list(cycle.backlog.queue_numbers)
     numbers = facts.queue[indexes]

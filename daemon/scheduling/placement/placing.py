@@ -123,7 +123,8 @@ def ordinary(cycle: Cycle) -> ClassMask:
 
 
 def _find_bindings(cycle: Cycle, request: PlacementRequest) -> list[Binding] | Breach | None:
-    job, queue = request.job, cycle.queues[request.job.queue]
+    job, queue = request.job, cycle.state.queues[request.job.queue]
+    queue = cycle.queues[job.queue] if queue.binds(job) else queue
     if found := breach(queue, job, least_demand(request) if request.others else request.demand):
         return found
     savepoint = cycle.table.savepoint()

@@ -134,7 +134,7 @@ class Reservations:
         return True
 
     def _must_give_way(self, request: PlacementRequest) -> bool:
-        """Whether a queue that is clearly owed more waits for the same nodes, until a known time."""
+        """Whether a queue that is clearly owed more has the same nodes reserved for a time."""
         cycle, allowed = self._cycle, request.allowed(request.parts[0], None)
         return any(
             other.reserved

@@ -105,9 +105,9 @@ def test_it_ends_though_jobs_never_do_or_never_fit():
 
 
 def test_a_time_limit_ends_a_job():
-    jobs = job("a", 0, None, {"cpu": 1}, time_limit="30d"), job("b", 0, 5, {"cpu": 1})
+    jobs = job("a", 0, None, {"cpu": 1}, time_limit="30d"), job("b", 1, 5, {"cpu": 1})
     (summary,) = simulate(trace(nodes(1, cpu=1), *jobs))
-    assert (summary.finished, summary.waits.longest) == (2, pytest.approx(30 * 24 * HOUR + 10))
+    assert (summary.finished, summary.waits.longest) == (2, pytest.approx(30 * 24 * HOUR + 9))
 
 
 def test_an_array_goes_on_past_a_failure_and_keeps_to_its_max_running():
