@@ -27,7 +27,7 @@ from allotd.daemon.clients.importing.planning import Planner
 from allotd.daemon.clients.importing.poster import Poster
 from allotd.events import codec
 from allotd.events.config import CLUSTER
-from allotd.events.errors import Forbidden
+from allotd.events.errors import Forbidden, Invalid
 from allotd.events.parser import ParseError
 from allotd.events.parser.entries import BAD, Entry, Reading
 from allotd.events.parser.formats import is_stream, read_entries
@@ -117,7 +117,7 @@ async def _connect(
             client = await stack.enter_async_context(connection.open())
             with contextlib.suppress(Forbidden):  # a bridge's token may post, but not read
                 reading.config = await client.config()
-        except (Failure, ConnectionError):
+        except (Failure, Invalid, ConnectionError):
             if not optional:
                 raise
             note("No daemon answers, so this is what an empty cluster would be sent.")

@@ -32,7 +32,7 @@ from allotd.events.commands import (
 from allotd.events.config import Config
 from allotd.events.data import Command
 from allotd.events.envelope import Event
-from allotd.events.errors import Conflict
+from allotd.events.errors import Conflict, Invalid
 from allotd.events.parser import read_jobs
 from allotd.events.parser.formats import is_script
 from allotd.events.parser.text.source import Source
@@ -63,7 +63,7 @@ async def submit(
     """
     if check:
         config = None
-        with suppress(Failure, ConnectionError):
+        with suppress(Failure, Invalid, ConnectionError):
             async with connection.open(patience=0) as client:
                 config = await client.config()
         events = await _read(files, config, flags, connection, uploads=False)

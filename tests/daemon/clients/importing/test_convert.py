@@ -1,6 +1,10 @@
 import json
 import subprocess
 
+import pytest
+
+from tests.daemon.clients.importing.test_production_trace import allotd
+from tests.support.agents import environment
 from tests.support.processes import ALLOTD
 
 
@@ -20,3 +24,11 @@ def test_a_bad_message_prints_nothing():
     done = convert('{"id": "a"}\n{"id": "b", "status": 99}', "-", "--from", "kudo-agent")
     assert (done.returncode, done.stdout) == (1, "")
     assert "standard input, line 2" in done.stderr
+
+
+@pytest.mark.parametrize("command", [("import", "--dry-run"), ("submit", "--check")])
+async def test_a_file_is_only_read_where_no_daemon_has_ever_run(tmp_path, command):
+    (tmp_path / "jobs.csv").write_text("job,cpu\nalone,1\n")
+    env = environment(ALLOTD_DATA=str(tmp_path / "none"))
+    code, out, errors = await allotd(*command, tmp_path / "jobs.csv", env=env)
+    assert (code, '"alone"' in out) == (0, True), errors
