@@ -26,7 +26,7 @@ from allotd.projections.views import Forecast
 
 log = structlog.get_logger()
 
-# Up to this many nodes, tasks and waiting jobs, and within this effort, it takes milliseconds.
+# Up to this many nodes, tasks and waiting groups, and within this effort, it takes milliseconds.
 _SMALL = 500
 _SMALL_EFFORT = 200
 _TICK_SECONDS = 5
@@ -71,7 +71,7 @@ class Forecasts:
 
     async def rehearse(self, job: Job) -> Forecast | None:
         """For a job that is not in the state."""
-        outlook = self._look(_SMALL_EFFORT, job) if self._is_small() else None
+        outlook = self._look(_SMALL_EFFORT, job) if self._is_small(len(job.groups)) else None
         if outlook is None or not outlook.is_exact:
             async with self._rehearsals:
                 outlook = await self._look_in_fork(MOST_EFFORT / 4, job)
@@ -90,11 +90,13 @@ class Forecasts:
             except Exception:
                 log.exception("a forecast failed")
 
-    def _is_small(self) -> bool:
+    def _is_small(self, more: int = 0) -> bool:
         state = self._backend.state
         tasks = sum(state.allocation_counts[status] for status in ACTIVE)
-        size = len(state.nodes) + tasks + state.waiting_jobs + len(state.jobs) / 100
-        return size <= _SMALL and time.monotonic() >= self._large_until
+        size = more + len(state.nodes) + tasks + len(state.jobs) / 100
+        if size + state.waiting_jobs > _SMALL or time.monotonic() < self._large_until:
+            return False
+        return size + sum(len(job.groups) for job in state.jobs.values() if job.waiting) <= _SMALL
 
     def _refresh_in_place(self) -> bool:
         """Returns whether the outlook is now up to date."""

@@ -155,7 +155,7 @@ class Play:
         return False
 
     def _start(self, line: Line) -> bool:
-        self.effort += 1 + len(self._table) / 2000
+        self.effort += len(line.shapes) * (1 + len(self._table) / 2000)
         self._stuck[line.index] = True
         if not line.members:
             return False
@@ -231,7 +231,7 @@ class Play:
         job = line.members[0][0]
         if self._limits.bind(job) and not self._limits.allow(job, line.demand):
             return False
-        self.effort += 2 + len(self.floor.runs) / 200
+        self.effort += len(line.shapes) * (2 + len(self.floor.runs) / 200)
         if pause := len(self.floor.runs) // _RUNS_PER_STEP_OF_PAUSE:
             self._plans_from = self.effort + pause
         if found := self.floor.reserve(line, self._barred(job)):

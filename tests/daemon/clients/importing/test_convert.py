@@ -3,8 +3,7 @@ import subprocess
 
 import pytest
 
-from tests.daemon.clients.importing.test_production_trace import allotd
-from tests.support.agents import environment
+from tests.support.agents import allotd, environment
 from tests.support.processes import ALLOTD
 
 
