@@ -15,6 +15,7 @@ from allotd.events.commands import AllocationEntered
 from allotd.events.envelope import Event
 from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, Refusal
 from allotd.events.facts import ONLY_USER_LABEL
+from allotd.projections.state.cluster import State
 from allotd.projections.views.streams import Closed, Open
 
 routes = Routes()
@@ -85,11 +86,18 @@ def _node_to_enter(call: Call, id: str) -> str:
         # An admin's job is let onto a private node, where it runs as that node's user.
         node = state.nodes.get(allocation.node)
         host = node.labels.get(ONLY_USER_LABEL) if node and job.by_admin else None
-        if host not in (None, caller.user):
+        if host not in (None, caller.user, _host_of(state, call.token.job_token)):
             raise Forbidden(f"an admin started {job.id} on a node of {host}")
     if not allocation.active:
         raise Conflict(f"{id} is not running: it is {allocation.status}")
     return allocation.node
+
+
+def _host_of(state: State, allocation: str | None) -> str | None:
+    """The user whose private node a task is on. It has that user's rights already."""
+    task = state.allocations.get(allocation or "")
+    node = state.nodes.get(task.node or "") if task else None
+    return node.labels.get(ONLY_USER_LABEL) if node else None
 
 
 async def _first_frame(socket: web.WebSocketResponse) -> bytes:

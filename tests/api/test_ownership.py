@@ -116,3 +116,17 @@ async def test_rules_see_a_users_tasks_under_any_of_their_tokens(audited):
         token = await audited.issue(name, "submitter", user=user)
         await audited.step(submitted(name, **apart), token=token)
     assert sorted(each.job for each in audited.state.allocations.values()) == ["a", "c"]
+
+
+@pytest.mark.parametrize(("place", "is_let_in"), [("laptop", True), ("shared", False)])
+async def test_an_admins_job_token_enters_a_private_node_only_from_there(cluster, place, is_let_in):
+    def on(name, where):
+        tasks = [{"resources": {"cpu": 1}, "nodes": [where], "token": True}]
+        return event("job.submitted", name, {"tasks": tasks})
+
+    await cluster.step(node("laptop", {"agent.user": "ada"}, cpu=2), node("shared", cpu=1))
+    await cluster.step(on("target", "laptop"), on("caller", place))
+    [target], [caller] = cluster.state.attempts["target"], cluster.state.attempts["caller"]
+    await cluster.step(event("allocation.token_issued", caller, {"sha256": digest("secret")}))
+    answer = await cluster.request("GET", path("allocations", target, "stream"), token="secret")
+    assert (answer.status != 403, answer.status != 401) == (is_let_in, True)

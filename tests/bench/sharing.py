@@ -16,7 +16,7 @@ import uvloop
 
 from tests.bench.figures import MIB, is_quick, show, spread
 from tests.bench.load import bodies, reads_during, send
-from tests.support.builders import EVERY_RULE, config, event, job, node, path
+from tests.support.builders import EVERY_RULE, config, ended, event, job, node, path
 from tests.support.processes import Server
 from tests.support.waits import until
 
@@ -51,13 +51,17 @@ async def fill(server, nodes, waiting):
 
 async def turn_over(server, allocations):
     """The seconds from sending each end until a placement is seen."""
-    waits = []
-    for allocation in allocations:
+    waits, gone = [], set()
+    for allocation in (each for each in allocations if each["id"] not in gone):
         began = time.perf_counter()
         end = event("allocation.ended", allocation["id"], {"outcome": "succeeded"})
         seq = (await server.post(end))["results"][0]["seq"]
         await until(lambda seq=seq: server.items("/v1/events", after=seq, type="job.placed"))
         waits.append(time.perf_counter() - began)
+        # As agents would, or the room of an eviction would stay set aside.
+        if victims := await server.items("/v1/allocations", status="stopping"):
+            await server.post(*(ended(each["id"], "stopped") for each in victims))
+            gone.update(each["id"] for each in victims)
         await asyncio.sleep(0.02)
     return waits
 
@@ -90,7 +94,7 @@ async def under_forecasts(server, seconds):
 
 
 async def main(quick):
-    nodes, waiting, ends, idle = (500, 10_000, 50, 2) if quick else (5000, 100_000, 500, 20)
+    nodes, waiting, ends, idle = (500, 10_000, 50, 2) if quick else (5000, 100_000, 200, 20)
     with tempfile.TemporaryDirectory() as folder:
         async with Server(Path(folder) / "data") as server:
             await fill(server, nodes, waiting)
