@@ -30,9 +30,9 @@ log = structlog.get_logger()
 _SMALL = 500
 _SMALL_EFFORT = 200
 _TICK_SECONDS = 5
-_OLDEST_SECONDS = 50
+_OLDEST_SECONDS = 55
 # Forecasts take at most one part in so many of the time, unless they would get too old.
-_PAUSE_FACTOR = 5
+_PAUSE_FACTOR = 8
 _PATIENCE_SECONDS = 2
 _TRACKED_JOBS = 5000
 
@@ -126,7 +126,7 @@ class Forecasts:
     async def _look_in_fork(self, effort: float, supposed: Job | None = None) -> Outlook:
         def produce() -> bytes:
             with suppress(OSError):
-                os.nice(10)
+                os.nice(2)
             return msgspec.msgpack.encode(self._look(effort, supposed))
 
         return msgspec.msgpack.decode(await in_fork(produce), type=Outlook)

@@ -15,12 +15,15 @@ from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
 from allotd.projections.state.totals import Totals, dominant_share
 
-MOST_EFFORT = 40_000
-"""About three seconds. What has not started by then is estimated from the work ahead of it."""
+MOST_EFFORT = 20_000
+"""A second or two. What has not started by then is estimated from the work ahead of it."""
 
 
 class Outlook(Struct):
-    """`cautious` has the starts if all tasks use up their limits, and is made only on request."""
+    """`cautious` has the starts if all tasks use up their limits, and is made only on request.
+
+    It is left out where `likely` could not be played to its end.
+    """
 
     made: float
     seq: int
@@ -56,6 +59,8 @@ def look_ahead(
             outlook.is_exact = False
             _spread_the_rest(play, scratch, lengths)
         starts.update(play.starts)
+        if not outlook.is_exact:
+            break
     return outlook
 
 

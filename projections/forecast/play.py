@@ -21,7 +21,7 @@ from allotd.projections.forecast.floor import FAR, Floor, Room, Run
 from allotd.projections.forecast.lengths import Lengths
 from allotd.projections.forecast.limits import Limits
 from allotd.projections.forecast.lines import Line, Lines
-from allotd.projections.forecast.victims import has_rights, victims_of
+from allotd.projections.forecast.victims import Rights
 from allotd.projections.state.budgets import Purse
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.totals import dominant_share
@@ -44,7 +44,7 @@ class Play:
         self.now, self.effort = table.now, 0.0
         self.starts: dict[str, float] = {}
         self.lines, self.floor = Lines(table, jobs), Floor(table)
-        self._limits = Limits(self._state, self.now)
+        self._limits, self._rights = Limits(self._state, self.now), Rights(self._state)
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._order = count()
         self._stuck = np.zeros(len(self.lines.all), np.bool_)
@@ -77,7 +77,7 @@ class Play:
                 if not (awaited and self._events):
                     return True
                 self.now = max(self.now, self._events[0][0])
-                while self._events and self._events[0][0] <= self.now:
+                while self._events and self._events[0][0] <= self.now and self.effort < most_effort:
                     heapq.heappop(self._events)[2]()
         return False
 
@@ -111,7 +111,7 @@ class Play:
         self.lines.join(job)
         if self._state.config.evict_for and not job.nomination:
             for line, _ in self.lines.of_job[job.id]:
-                if len(line.members) == 1 and has_rights(self._state, line):
+                if len(line.members) == 1 and self._rights.has_any(line):
                     delay = self._state.config.preemption_delay
                     self._at(
                         max(job.queued_at + delay, may_evict_from(job)), partial(self._evict, line)
@@ -249,8 +249,8 @@ class Play:
         """Its victims end after their grace, and their room is its own."""
         if not line.members or self._start(line):
             return
-        self.effort += 2 + len(self.floor.runs) / 20
-        victims = victims_of(self._state, line, self.floor.runs)
+        self.effort += 2 + len(self.floor.runs) / 50 + len(self._state.queues) / 4
+        victims = self._rights.victims(line, self.floor.runs)
         if former := self._reserved.pop(line.index, None):
             self.floor.take(former.rooms, -1)
         if found := self.floor.reserve(line, self._barred(line.job), victims):

@@ -13,6 +13,7 @@ CLOSE_SECONDS = 600
 _HOLDS = 0.9
 _FEWEST_SAMPLES = 30
 _SAMPLES = 500
+_ROUGH_MARGIN = 2
 
 
 class Times(NamedTuple):
@@ -39,8 +40,10 @@ class TrackRecord:
         if (likely := outlook.likely.get(job.id)) is None:
             return None
         since = max(outlook.made, job.not_before)
-        if self.needs_caution or likely <= since:
-            latest = outlook.cautious.get(job.id, likely)
+        if likely <= since:
+            latest = likely
+        elif self.needs_caution:
+            latest = outlook.cautious.get(job.id, since + (likely - since) * _ROUGH_MARGIN)
         else:
             if self._margin is None:
                 self._margin = sorted(self._errors)[int(_HOLDS * len(self._errors))]
