@@ -232,7 +232,7 @@ async def _idling(life):
     idle = event("allocation.status", id, {"status": "running", "usage": {"gpu": 0}})
     await life.step(idle, event("allocation.checkpointed", id))
     await life.step(after=6)
-    await life.end("notebook")
+    await life.end("notebook", "stopped")
 
 
 async def _mishaps(life):

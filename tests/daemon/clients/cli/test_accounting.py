@@ -70,6 +70,7 @@ async def test_csv(cluster, allotd):
         | {"cpu_hours": "3.0", "memory_gib_hours": "4.5", "gpu_hours": "0.0"}
         | {"since": "", "until": "2023-11-15T01:30:00Z", "seq": str(cluster.state.seq)}
         | {"idle_cpu_hours": "0.0", "idle_memory_gib_hours": "0.0", "idle_gpu_hours": "0.0"}
+        | {"lost_cpu_hours": "0.0", "lost_memory_gib_hours": "0.0", "lost_gpu_hours": "0.0"}
     ]
 
 
