@@ -168,7 +168,8 @@ async def test_a_shell_has_a_real_terminal(sh):
     program, *words = [*sh.site.enter, "env", *shlex.split("srun -w c1 --pty bash --norc")]
     async with Terminal(*words, program=program, env=sh.env, cwd=sh.folder) as terminal:
         await terminal.expect(r"[$#] ")
-        terminal.type("echo on $SLURMD_NODENAME; stty size; sleep 600\n")
+        # bash loses a Ctrl-C between two commands, so the one that waits also prints.
+        terminal.type("echo on $SLURMD_NODENAME $(stty size) | cat - /dev/tty\n")
         await terminal.expect(r"on c1\s+24 80")
         terminal.resize(30, 100)
         terminal.type("\x03")
