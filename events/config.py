@@ -65,7 +65,7 @@ class PoolConfig(Strict, frozen=True):
     max_time_limit: Duration | None = None
 
     def is_open_to(self, queue: str) -> bool:
-        return self.queues is None or any(f"{queue}.".startswith(f"{q}.") for q in self.queues)
+        return self.queues is None or any(is_within(queue, each) for each in self.queues)
 
 
 class Provider(Strict, frozen=True):
@@ -155,6 +155,11 @@ class Config(Command, frozen=True):
             raise Invalid("`admins` takes users and @groups, and not *")
         if self.oidc:
             _check_provider(self.oidc)
+
+
+def is_within(queue: str, ancestor: str) -> bool:
+    """Whether a queue is the ancestor or lies below it, by their paths."""
+    return f"{queue}.".startswith(f"{ancestor}.")
 
 
 def _check_pools(pools: tuple[PoolConfig, ...], queues: set[str]) -> None:

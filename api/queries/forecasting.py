@@ -57,17 +57,18 @@ class Forecasts:
         newest = max((job.seq for job in jobs if job.waiting), default=0)
         if not newest or self._refresh_in_place():
             return
-        is_new = self.outlook is None or self.outlook.seq < newest
+        is_new = not self.has_seen(newest)
         if is_new or time.monotonic() > self._began + _OLDEST_SECONDS:
             self._fork()
         if wait and is_new and self._forked and self._took < _PATIENCE_SECONDS:
             await asyncio.wait([self._forked], timeout=_PATIENCE_SECONDS)
 
+    def has_seen(self, seq: int) -> bool:
+        return self.outlook is not None and self.outlook.seq >= seq
+
     def of(self, job: Job) -> Forecast | None:
         outlook = self.outlook if job.waiting and not obstacle(job) else None
-        if outlook and (times := self.track_record.times(outlook, job)):
-            return forecast_view(times, outlook.made, self._backend.now())
-        return None
+        return self._view(outlook, job) if outlook else None
 
     async def rehearse(self, job: Job) -> Forecast | None:
         """For a job that is not in the state."""
@@ -75,6 +76,9 @@ class Forecasts:
         if outlook is None or not outlook.is_exact:
             async with self._rehearsals:
                 outlook = await self._look_in_fork(MOST_EFFORT / 4, job)
+        return self._view(outlook, job)
+
+    def _view(self, outlook: Outlook, job: Job) -> Forecast | None:
         times = self.track_record.times(outlook, job)
         return times and forecast_view(times, outlook.made, self._backend.now())
 

@@ -12,6 +12,7 @@ from typing import Literal
 from allotd.api.queries.archive import archived_jobs, job_numbered
 from allotd.api.queries.index.follower import Index
 from allotd.api.queries.index.tables import words_of
+from allotd.events.config import is_within
 from allotd.events.log import Store
 from allotd.projections.projection import Projection
 from allotd.projections.state.jobs import Job
@@ -55,7 +56,7 @@ def live_jobs(state: Projection, search: Search) -> Iterator[Job]:
     if search.name is not None:
         jobs = (job for job in jobs if (job.spec.name or job.id) == search.name)
     if search.queue is not None:
-        jobs = (job for job in jobs if f"{job.queue}.".startswith(f"{search.queue}."))
+        jobs = (job for job in jobs if is_within(job.queue, search.queue))
     if (search.since, search.until) != (-math.inf, math.inf):
         jobs = (job for job in jobs if job.submission.time < search.until)
         jobs = (job for job in jobs if (job.finished or math.inf) >= search.since)

@@ -26,7 +26,6 @@ from allotd.events.envelope import Event
 from allotd.events.errors import Invalid, NotFound
 from allotd.projections.explain.why import why_over
 from allotd.projections.folds.jobs import supposed
-from allotd.projections.forecast.outlook import Outlook
 from allotd.projections.forecast.views import cause_of_none, costs_of
 from allotd.projections.projection import Projection
 from allotd.projections.state.jobs import Job
@@ -125,7 +124,8 @@ async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
         why.no_forecast = "forecasts are not kept for the past"
     elif job.waits:
         why.forecast = (None if why.never else forecasts.of(job)) or UNSET
-        why.no_forecast = None if why.forecast else cause_of_none(job, why, forecasts.outlook)
+        if not why.forecast:
+            why.no_forecast = cause_of_none(job, why, is_seen=forecasts.has_seen(job.seq))
     return why
 
 
@@ -141,7 +141,7 @@ async def rehearse(call: Call, body: JobSubmitted) -> Rehearsal:
     )
     forecast = None if why.never else await call.services.forecasts.rehearse(job)
     if forecast is None:
-        cause = cause_of_none(job, why, Outlook(0, job.seq))
+        cause = cause_of_none(job, why, is_seen=True)
         return Rehearsal(None, None, cause, job.queue, why.reason, why.message, cost)
     times = forecast.likely, forecast.latest
     return Rehearsal(*times, None, job.queue, why.reason, why.message, cost)

@@ -84,8 +84,7 @@ def _node_to_enter(call: Call, id: str) -> str:
         if not caller.owns(job.identity):
             raise Forbidden(f"the job {job.id} belongs to {job.account}")
         # An admin's job is let onto a private node, where it runs as that node's user.
-        node = state.nodes.get(allocation.node)
-        host = node.labels.get(ONLY_USER_LABEL) if node and job.by_admin else None
+        host = _host_of(state, id) if job.by_admin else None
         if host not in (None, caller.user, _host_of(state, call.token.job_token)):
             raise Forbidden(f"an admin started {job.id} on a node of {host}")
     if not allocation.active:
@@ -95,8 +94,7 @@ def _node_to_enter(call: Call, id: str) -> str:
 
 def _host_of(state: State, allocation: str | None) -> str | None:
     """The user whose private node a task is on. It has that user's rights already."""
-    task = state.allocations.get(allocation or "")
-    node = state.nodes.get(task.node or "") if task else None
+    node = state.node_of(allocation or "")
     return node.labels.get(ONLY_USER_LABEL) if node else None
 
 

@@ -2,7 +2,7 @@
 
 from contextlib import aclosing
 from functools import partial
-from typing import Annotated, get_args
+from typing import Annotated
 
 from aiohttp import web
 from msgspec import Meta
@@ -17,13 +17,12 @@ from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.log.reading import decode_stored, line_at
 from allotd.events.times import to_datetime
-from allotd.projections.history.usage import Grouping, Question, UsageView
+from allotd.projections.history.usage import GROUPINGS, Question, UsageView
 
 routes = Routes()
 
 _CSV = "text/csv"
-_GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
-_LISTED = f"{', '.join(_GROUPINGS[:-1])} and {_GROUPINGS[-1]}"
+_LISTED = f"{', '.join(GROUPINGS[:-1])} and {GROUPINGS[-1]}"
 # A record is stamped before its commit, so the one before it stays the head a little longer.
 _COMMIT_SECONDS = 2
 
@@ -64,7 +63,7 @@ async def _answer(call: Call, query: UsageQuery, media: str) -> web.StreamRespon
 
 async def _question(call: Call, query: UsageQuery, head: int) -> Question:
     names = {name.strip().lower() for name in query.by.split(",")}
-    if not names.issubset(_GROUPINGS):
+    if not names.issubset(GROUPINGS):
         raise Invalid(f"`by` takes {_LISTED}, with commas, not {query.by[:60]!r}")
     now = call.backend.now()
     since = None if query.since is None else parse_instant("since", query.since)
@@ -85,7 +84,7 @@ async def _question(call: Call, query: UsageQuery, head: int) -> Question:
         seq,
         None if since is None else to_datetime(since),
         to_datetime(end if since is None else max(since, end)),
-        tuple(name for name in _GROUPINGS if name in names),
+        tuple(name for name in GROUPINGS if name in names),
         query.queue,
         query.user,
     )

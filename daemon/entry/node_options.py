@@ -24,6 +24,7 @@ from allotd.daemon.common.routes import find_address
 from allotd.events import codec
 from allotd.events.commands import Mount
 from allotd.events.facts import ENGINE_LABEL, ONLY_USER_LABEL, NodeRegistered
+from allotd.events.limits import USUAL_GRACE_SECONDS
 from allotd.events.parser.dialects.slurm.topology import topology_in
 from allotd.events.parser.text.source import Source
 from allotd.events.quantities import WHOLE_GPU, Resources, to_units
@@ -116,7 +117,7 @@ class NodeOptions:
     cgroup: Path | None = None
     allow_mount: Repeated = ()
     scratch: Path | None = None
-    grace: str = "10s"
+    grace: str = f"{USUAL_GRACE_SECONDS}s"
     heartbeat: str = "15s"
     survey: str = "10s"
     health_check: str | None = None

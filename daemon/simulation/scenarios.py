@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from allotd.daemon.simulation.sizing import invent_cluster
 from allotd.daemon.simulation.workload import BEFORE_ALL, TimedRecord, Workload, step
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted
-from allotd.events.config import CLUSTER, Config, QueueConfig
+from allotd.events.config import CLUSTER, Config, QueueConfig, is_within
 from allotd.events.errors import Invalid
 from allotd.events.facts import NodeRegistered
 from allotd.events.quantities import describe
@@ -103,7 +103,7 @@ def _completed(name: str, steps: list[TimedRecord], workload: Workload) -> list[
     if lacking := [path for path in used if path not in named]:
         whose = name or "The baseline"
         workload.notes.append(f"{whose} gets these queues with no limits: {', '.join(lacking)}.")
-    if name and named and not any(f"{path}.".startswith(f"{n}.") for path in paths for n in named):
+    if name and named and not any(is_within(path, n) for path in paths for n in named):
         workload.notes.append(f"No job is in any queue that {name} names.")
     completed = []
     for at, record in [step(BEFORE_ALL, CLUSTER, Config()), *steps]:

@@ -305,21 +305,20 @@ class CommandChecker:
 
     def _check_waiting(self, record: Record[commands.JobSubmitted], queue: Queue) -> None:
         account, tasks = self._admission.account_of(record), sum(t.count for t in record.data.tasks)
-        for ancestor in queue.lineage() if account else ():
-            if (most := ancestor.spec.user_max_waiting) is not None:
-                live, key = (
-                    self._state.queues.get(ancestor.path),
-                    (f"waiting {account}", ancestor.path),
+        if not account:
+            return
+        for ancestor in queue.lineage():
+            if (most := ancestor.spec.user_max_waiting) is None:
+                continue
+            key, live = (f"waiting {account}", ancestor.path), self._state.queues.get(ancestor.path)
+            added = self._ahead.get(key, 0) + tasks
+            waiting = added + (live.waiting_by_user.get(account, 0) if live else 0)
+            if waiting > most:
+                raise Unprocessable(
+                    f"{account} would have {waiting} tasks waiting in queue {ancestor.path}, "
+                    f"whose `user_max_waiting` is {most}"
                 )
-                before = (
-                    live.waiting_by_user.get(account or "", 0) if live else 0
-                ) + self._ahead.get(key, 0)
-                if before + tasks > most:
-                    raise Unprocessable(
-                        f"{account} would have {before + tasks} tasks waiting in queue "
-                        f"{ancestor.path}, whose `user_max_waiting` is {most}"
-                    )
-                self._batch[key] = self._ahead.get(key, 0) + tasks
+            self._batch[key] = added
 
     def _check_budgets(self, job: Job, record: Record[commands.JobUpdated]) -> None:
         """A longer time limit is promised to each task that runs, as a start would be."""

@@ -54,7 +54,7 @@ def hours_used(state: State, account: str, now: float) -> float:
     ledger, capacity = state.ledger, state.capacity
     if (used := ledger.users.get(account)) is None:
         return 0
-    past = ledger.share(used, capacity, now) * ledger.half_life / math.log(2) / 3600
+    past = ledger.hours(ledger.share(used, capacity, now))
     return past + AHEAD_HOURS * dominant_share(used.holding, capacity)
 
 

@@ -249,7 +249,10 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
     time_limit = spec.time_limit or (default_time_limit(queue) if queue else math.inf)
     if spec.pool:
         time_limit = min(time_limit, state.pools.longest_time_limit(spec))
-    host = state.nodes.get(_host_of(state, record.job_token)) if record.job_token else None
+    grace: float = USUAL_GRACE_SECONDS
+    if spec.grace is not None:
+        grace = min(spec.grace, queue.longest_grace if queue else math.inf)
+    host = state.node_of(record.job_token) if record.job_token else None
     host_user = host.labels.get(ONLY_USER_LABEL) if host else None
     job = Job(
         id=record.subject,
@@ -271,9 +274,7 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         priorities=priorities,
         priority=priorities.shared,
         time_limit=float(time_limit),
-        grace=USUAL_GRACE_SECONDS
-        if spec.grace is None
-        else min(spec.grace, queue.longest_grace if queue else math.inf),
+        grace=grace,
         pools=pools,
         member_of=groups_of(state, record) if record.session else (),
         held=spec.held or is_disabled,
@@ -306,11 +307,6 @@ def _realm(state: State, record: Record[JobSubmitted], identity: Identity) -> st
     if pods := record.data.pods:
         return cluster_realm(pods.cluster)
     return identity if state.edition >= Since.RULES_SEE_A_USERS_TASKS else record.principal
-
-
-def _host_of(state: State, allocation: str) -> str:
-    found = state.allocations.get(allocation)
-    return (found.node if found else None) or ""
 
 
 def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, time: float) -> None:

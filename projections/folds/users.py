@@ -3,6 +3,7 @@
 from allotd.events.record import Applied, Record
 from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn
 from allotd.projections.state.cluster import State
+from allotd.projections.state.jobs import Job
 
 
 def signed_in(state: State, record: Record[UserSignedIn]) -> Applied:
@@ -15,9 +16,7 @@ def disabled(state: State, record: Record[UserDisabled]) -> Applied:
     user.disabling, user.void_before = record, record.seq
     for job in state.jobs.values():
         if job.user == record.subject and not (job.held or job.outcome):
-            job.held_with_user = True
-            state.update_job(job, job.priorities, job.time_limit, held=True)
-            state.recompute_job(job)
+            _hold_with_user(state, job, held=True)
     return "applied"
 
 
@@ -29,7 +28,11 @@ def enabled(state: State, record: Record[UserEnabled]) -> Applied:
     user.disabling = user.known_as = None
     for job in state.jobs.values():
         if job.held_with_user and job.user == record.subject:
-            job.held_with_user = False
-            state.update_job(job, job.priorities, job.time_limit, held=False)
-            state.recompute_job(job)
+            _hold_with_user(state, job, held=False)
     return "applied"
+
+
+def _hold_with_user(state: State, job: Job, *, held: bool) -> None:
+    job.held_with_user = held
+    state.update_job(job, job.priorities, job.time_limit, held=held)
+    state.recompute_job(job)

@@ -1,7 +1,7 @@
 """Forecasts as readers see them."""
 
 from allotd.events.times import to_datetime
-from allotd.projections.forecast.outlook import Outlook, obstacle
+from allotd.projections.forecast.outlook import obstacle
 from allotd.projections.forecast.track_record import Times
 from allotd.projections.state.budgets import UNIT_HOUR, most_cost
 from allotd.projections.state.cluster import State
@@ -15,15 +15,15 @@ def forecast_view(times: Times, made: float, now: float) -> Forecast:
     return Forecast(likely, latest, to_datetime(made))
 
 
-def cause_of_none(job: Job, why: WhyView, outlook: Outlook | None) -> str:
-    """Why a waiting job has no forecast."""
+def cause_of_none(job: Job, why: WhyView, *, is_seen: bool) -> str:
+    """Why a waiting job has no forecast. It `is_seen` once an outlook has included it."""
     if why.never:
         return "it can never start"
     if found := obstacle(job):
         return found
     if not job.waiting:
         return "none of its tasks is ready to be placed"
-    if outlook is None or outlook.seq < job.seq:
+    if not is_seen:
         return "its first forecast is still being worked out"
     if job.blockers:
         return "a job that it waits for has none"

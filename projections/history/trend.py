@@ -13,7 +13,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.totals import Totals, total
 
 STEPS = 300
-"""The lengths of the trend's steps, and how many of each are kept."""
+"""The trend keeps this many steps of each length."""
 STEP_SECONDS = (1, 4, 16, 64, 320, 1920, 9600, 115_200)
 """Each is a multiple of the one before. The longest cover over a year."""
 

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from allotd.events.config import is_within
 from allotd.events.quantities import WHOLE_GPU, scale
 from allotd.projections.state.stays import microseconds
 
@@ -17,7 +18,7 @@ Grouping = Literal["queue", "user", "job", "pool", "gpu.model", "day", "month"]
 Key = tuple[str | None, ...]
 """A name for each `Grouping`, in that order."""
 
-_GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
+GROUPINGS: tuple[Grouping, ...] = get_args(Grouping)
 _UNITS = scale("cpu"), 2**30, WHOLE_GPU
 
 
@@ -102,7 +103,7 @@ class Sums:
 
     def _row(self, key: Key, sums: list[int]) -> UsageRow:
         (queue, user, job, *more), by = key, self.question.by
-        asked = zip(_GROUPINGS[3:], more, strict=True)
+        asked = zip(GROUPINGS[3:], more, strict=True)
         pool, model, day, month = (name if kind in by else UNSET for kind, name in asked)
         return UsageRow(
             *_hours(sums), queue, user, job, _idle(sums), pool, model, day, month, _lost(sums)
@@ -116,7 +117,7 @@ class Sums:
         asked, by = self.question, self.question.by
         if asked.user not in (None, user):
             return None
-        if asked.queue is not None and not (queue and f"{queue}.".startswith(f"{asked.queue}.")):
+        if asked.queue is not None and not (queue and is_within(queue, asked.queue)):
             return None
         if "job" not in by:
             key = (queue if "queue" in by else None, user if "user" in by else None, None, *more)

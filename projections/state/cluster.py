@@ -143,6 +143,10 @@ class State:
         found = self.allocations.get(allocation)
         return self.jobs.get(found.job or "") if found else None
 
+    def node_of(self, allocation: str) -> Node | None:
+        found = self.allocations.get(allocation)
+        return self.nodes.get(found.node or "") if found else None
+
     def count_node(self, node: Node, sign: int) -> None:
         self.node_counts[node.status] += sign
         if node.exists:

@@ -89,6 +89,10 @@ class Ledger:
             return 0
         return dominant_share(account.average(now, self.half_life), capacity)
 
+    def hours(self, share: float) -> float:
+        """The hours of the whole cluster that a fading share stands for."""
+        return share * self.half_life / math.log(2) / 3600
+
     def book(self, allocation: Allocation, job: Job) -> None:
         """Bring the job's accounts in step with all that is known of the allocation."""
         stays, placed, placement = allocation.stays, allocation.placed, allocation.placement

@@ -4,6 +4,7 @@ import math
 
 from msgspec import Struct
 
+from allotd.events.config import is_within
 from allotd.events.record import Record
 from allotd.events.selectors import allows
 from allotd.events.times import to_datetime
@@ -32,7 +33,7 @@ class Window(Struct, frozen=True, gc=False):
     def bars(self, queue: str, ends: float) -> bool:
         """Whether it keeps off a task of this queue that may run until then."""
         own = self.spec.queue
-        return ends > self.start and not (own and f"{queue}.".startswith(f"{own}."))
+        return ends > self.start and not (own and is_within(queue, own))
 
 
 def describe_window(window: Window) -> str:

@@ -161,18 +161,14 @@ class Tables:
             if isinstance(data, JobSubmitted):
                 names = id, data.name or id, words_of(id, data)
                 user = data.user or record.as_user or self._users.get(owner) or owner
-                submitted.append(
-                    (record.seq, *names, owner, user, data.queue, record.time, data.pool)
-                )
+                row = record.seq, *names, owner, user, data.queue, record.time
+                submitted.append((*row, None, None, None, data.pool))
             elif isinstance(data, JobArchived):
                 archived.append((data.status, data.finished.timestamp(), record.seq, id))
             elif isinstance(data, TokenIssued):
                 self._users[id] = data.user
                 self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (id, data.user))
-        self._insert(
-            "INSERT OR IGNORE INTO jobs",
-            [(*row[:-1], None, None, None, row[-1]) for row in submitted],
-        )
+        self._insert("INSERT OR IGNORE INTO jobs", submitted)
         self._db.execute(
             f"""UPDATE stays INDEXED BY stays_without_owner
             SET (queue, user) = (SELECT queue, user FROM jobs WHERE id = job)

@@ -69,7 +69,7 @@ class Shares:
             return share
         if "fair_share" in state.config.evict_for:
             return share + 1e-9 * self.past(branch)
-        hours = self.past(branch) * state.config.half_life / math.log(2) / 3600
+        hours = state.ledger.hours(self.past(branch))
         # Judged halfway through its next job, or large jobs would win a light queue too much.
         hours += self._next_hours.get(branch.queue.path, 0) / 2 / branch.weight
         return share + hours / AHEAD_HOURS
