@@ -100,6 +100,10 @@ class World:
             yield "agents", _event("node.registered", node, capacity=capacity, labels=labels)
             system = {"node": node, "resources": {"cpu": 2, "memory": "8Gi"}, "static": True}
             yield "agents", _event("allocation.reported", f"{node}/system", **system)
+        # The other evictions depend on timing, and a visitor should find at least one.
+        etl = {"queue": "data", "tasks": [{"resources": {"cpu": 120}, "nodes": ["cpu-00"]}]}
+        yield "eli", _event("job.submitted", "etl-backfill", priority=-10, **etl)
+        yield "eli", _event("job.submitted", "etl-urgent", priority=100, not_before="20s", **etl)
 
     def mishaps(self) -> Iterator[Posted]:
         """One of each thing that an operator would want to find."""

@@ -10,7 +10,6 @@ from allotd.daemon.server.demo import showing
 from allotd.projections.state.validate import validate
 from tests.support.builders import path
 from tests.support.cluster import Remote
-from tests.support.waits import until
 
 
 async def test_the_demo_has_gangs_evictions_foreign_work_late_events_and_output(tmp_path):
@@ -24,7 +23,8 @@ async def test_the_demo_has_gangs_evictions_foreign_work_late_events_and_output(
             assert cluster["occupied"]["gpu"] > 0
             assert (await remote.get("/v1/summary"))["overcommitted"] > 0
             assert any(job["min_available"] == "all" for job in await remote.items("/v1/jobs"))
-            await until(lambda: remote.items("/v1/events", type="allocation.preempted"))
+            evictions = await remote.items("/v1/events", type="allocation.preempted")
+            assert "etl-urgent" in {each["data"]["by"] for each in evictions}
             assert max(map(lateness, await remote.items("/v1/events", source="k8s-bridge"))) > 60
 
             running = await remote.items("/v1/allocations", status="running")
