@@ -2,10 +2,10 @@
 
 import math
 import re
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from allotd.events import limits
 from allotd.events.affinity import Affinities, Spreads, Terms, check_terms
@@ -18,7 +18,7 @@ from allotd.events.pods import NAMESPACE_PREFIX, Pods
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience
-from allotd.events.times import Deadline, Duration
+from allotd.events.times import Deadline, Duration, Time
 
 TaskCount = Annotated[int, msgspec.Meta(ge=1, le=limits.JOB_TASKS)]
 Signal = Literal["stop", "kill"]
@@ -59,7 +59,8 @@ class Task(Strict, frozen=True):
     `entrypoint` replaces the image's, and `command` follows it. With no image, the two are run
     as one command. `environment`, `script` and `upload` are the digests of attachments. `near`,
     `apart` and `spread` are rules about the `labels` of the same owner's other tasks. A `paced`
-    task is slowed to the speed of the reader of its output, rather than lose any of it.
+    task is slowed to the speed of the reader of its output, rather than lose any of it. A `slurm`
+    task is treated on its node as Slurm's scripts expect.
     """
 
     resources: Resources
@@ -96,6 +97,7 @@ class Task(Strict, frozen=True):
     apart: Affinities = ()
     spread: Spreads = ()
     paced: bool = False
+    slurm: bool = False
 
     def __post_init__(self) -> None:
         if self.indices is not None:
@@ -167,7 +169,8 @@ class JobSubmitted(Command, frozen=True):
 
     Only an admin may name a `user`, whom it then runs as and is charged to. A job of `pods`
     is placed once, and has no retries: their controller makes any replacement. `nice` is taken
-    off the `priority` for ordering, and has no part in evictions.
+    off the `priority` for ordering, and has no part in evictions. A `moldable` gang starts with as
+    many tasks as there is room for, and keeps that size.
     """
 
     TYPE = "job.submitted"
@@ -205,6 +208,13 @@ class JobSubmitted(Command, frozen=True):
     nice: Priority = 0
     pool: Name | None = None
     notify: tuple[Notice, ...] | None = None
+    after_each: tuple[Name, ...] = ()
+    moldable: bool = False
+
+    @property
+    def is_plain_array(self) -> bool:
+        """An index then names one task, which ends on its own."""
+        return self.on_failure == "continue" and len(self.tasks) == 1
 
     @property
     def names_queue(self) -> bool:
@@ -274,6 +284,17 @@ class JobSubmitted(Command, frozen=True):
         _check_time_limit(self.time_limit)
         if self.pods:
             self._check_pods(self.pods)
+        if self.after_each and not self.is_plain_array:
+            raise Invalid("only an array of one group can have `after_each`")
+        if self.moldable:
+            self._check_moldable()
+
+    def _check_moldable(self) -> None:
+        *whole, last = self.tasks
+        if last.leader or not any(task.leader for task in whole):
+            raise Invalid("a `moldable` job needs a `leader`, which is not its last group")
+        if self.max_running or any(task.min_available < task.count for task in whole):
+            raise Invalid("only the last group of a `moldable` job may start with fewer tasks")
 
     def _check_pods(self, pods: Pods) -> None:
         counts = [task.count for task in self.tasks]
@@ -290,7 +311,10 @@ class JobSubmitted(Command, frozen=True):
 
 
 class JobUpdated(Command, frozen=True):
-    """Changes the fields that it names. A `priority` without a `nice` clears that."""
+    """Changes the fields that it names. A `priority` without a `nice` clears that.
+
+    With `indices`, only those tasks are `held`. An empty `pool` and a `max_running` of 0 are none.
+    """
 
     TYPE = "job.updated"
     ABOUT = "job"
@@ -299,9 +323,46 @@ class JobUpdated(Command, frozen=True):
     time_limit: Duration | None = None
     held: bool | None = None
     nice: Priority | None = None
+    indices: str | None = None
+    name: Name | None = None
+    annotations: dict[Name, str] | None = None
+    notify: tuple[Notice, ...] | None = None
+    not_before: Time | None = None
+    max_running: Annotated[int, msgspec.Meta(ge=0, le=limits.JOB_TASKS)] | None = None
+    on_lost: Literal["retry", "wait", "fail"] | None = None
+    on_evicted: Literal["requeue", "fail"] | None = None
+    queue: Name | None = None
+    pool: Annotated[str, msgspec.Meta(max_length=limits.ID_CHARACTERS)] | None = None
+    tasks: Annotated[tuple[Task, ...], msgspec.Meta(min_length=1)] | None = None
+    min_available: TaskCount | Literal["all"] | None = None
+    max_per_node: TaskCount | None = None
+    moldable: bool | None = None
+    after: tuple[Name, ...] | None = None
+    after_any: tuple[Name, ...] | None = None
+    after_failed: tuple[Name, ...] | None = None
+    after_started: tuple[Name, ...] | None = None
+    after_each: tuple[Name, ...] | None = None
+
+    @property
+    def revisions(self) -> dict[str, Any]:
+        """The fields that take the place of those which were submitted."""
+        names = self.__struct_fields__[self.__struct_fields__.index("name") :]
+        given = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if self.not_before:
+            given["not_before"] = Deadline(self.not_before)
+        return given | {
+            name: given[name] or None for name in given.keys() & {"pool", "max_running"}
+        }
+
+    def applied_to(self, spec: JobSubmitted) -> JobSubmitted:
+        return replace(spec, **self.revisions, time_limit=self.time_limit or spec.time_limit)
 
     def check(self) -> None:
         _check_time_limit(self.time_limit)
+        if self.indices is not None:
+            parse_indices(self.indices)
+            if self.held is None or self != JobUpdated(held=self.held, indices=self.indices):
+                raise Invalid("`data.indices` go with `held` alone")
 
 
 class TasksCommand(Command, frozen=True):
@@ -334,16 +395,23 @@ class JobWithdrawn(Command, frozen=True):
 
 
 class JobSignalled(TasksCommand, frozen=True, kw_only=True):
-    """Sends a signal to the tasks that run now, or to those of them with these `indices`."""
+    """Sends a signal to the tasks that run now, or to those of them with these `indices`.
+
+    With `step`, only the processes of the step with that number get it.
+    """
 
     TYPE = "job.signalled"
 
     signal: SignalName
     to: Audience = "all"
+    step: Count | None = None
 
 
 class RequeueRequested(TasksCommand, frozen=True):
-    """Stops the tasks that run, to run them again. Those named in `indices` may have ended."""
+    """Stops the tasks that run, to run them again. Those named in `indices` may have ended.
+
+    A job that has ended is opened again.
+    """
 
     TYPE = "job.requeue_requested"
 

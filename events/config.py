@@ -55,7 +55,10 @@ class DefaultMemory(Strict, frozen=True):
 
 
 class PoolConfig(Strict, frozen=True):
-    """Hardware with a name. It has these nodes, and any with the label `partition.NAME=true`."""
+    """Hardware with a name. It has these nodes, and any with the label `partition.NAME=true`.
+
+    A job that names no pool is given the `default` one, if there is one.
+    """
 
     name: Name
     selector: dict[Name, str | tuple[str, ...]] | None = None
@@ -63,6 +66,8 @@ class PoolConfig(Strict, frozen=True):
     dedicated: bool = False
     queues: tuple[str, ...] | None = None
     max_time_limit: Duration | None = None
+    default_time_limit: Duration | None = None
+    default: bool = False
 
     def is_open_to(self, queue: str) -> bool:
         return self.queues is None or any(is_within(queue, each) for each in self.queues)
@@ -79,7 +84,11 @@ class Provider(Strict, frozen=True):
 
 
 class QueueConfig(Strict, frozen=True):
-    """One queue. Its limits also bind the queues below it."""
+    """One queue. Its limits also bind the queues below it.
+
+    `members` are as `submitters`, but for this queue alone. `default_for` lists those whose jobs go
+    here if they name no queue.
+    """
 
     name: str
     weight: Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)] = 1
@@ -100,6 +109,12 @@ class QueueConfig(Strict, frozen=True):
     default_memory: DefaultMemory | None = None
     user_max_waiting: Count | None = None
     idle_timeout: Duration | None = None
+    members: tuple[Name, ...] | None = None
+    default_for: tuple[Name, ...] = ()
+
+    @property
+    def listed(self) -> tuple[str, ...] | None:
+        return self.members if self.submitters is None else self.submitters
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""
@@ -164,6 +179,8 @@ def is_within(queue: str, ancestor: str) -> bool:
 
 def _check_pools(pools: tuple[PoolConfig, ...], queues: set[str]) -> None:
     names, listed = Counter(pool.name for pool in pools), 0
+    if sum(pool.default for pool in pools) > 1:
+        raise Invalid("only one pool can be the `default`")
     for pool in pools:
         what = f"pool {pool.name[:80]}"
         if not _POOL_NAME.fullmatch(pool.name):
@@ -172,7 +189,7 @@ def _check_pools(pools: tuple[PoolConfig, ...], queues: set[str]) -> None:
             raise Invalid(f"{what} is defined twice")
         if pool.selector is not None and pool.nodes is not None:
             raise Invalid(f"{what} takes a `selector` or `nodes`, and not both")
-        if pool.max_time_limit == 0.0:
+        if 0.0 in (pool.max_time_limit, pool.default_time_limit):
             raise Invalid(f"{what}: a time limit must be longer than 0")
         if unknown := set(pool.queues or ()) - queues:
             raise Invalid(f"{what}: `queues` names the unknown queue {min(unknown)[:80]!r}")
@@ -222,6 +239,8 @@ def _contradictions(queue: QueueConfig, lineage: list[QueueConfig]) -> Iterator[
     yield from over("the sum of its children's guarantees", below, "its guarantee", queue.guarantee)
     if 0.0 in (queue.default_time_limit, queue.max_time_limit):
         yield "a time limit must be longer than 0"
+    if queue.submitters is not None and queue.members is not None:
+        yield "it takes `submitters` or `members`, and not both"
     if queue.idle_timeout == 0.0:
         yield "its `idle_timeout` must be longer than 0"
     if queue.budget and not queue.budget.hours:

@@ -149,6 +149,7 @@ class JobArchived(Decision, frozen=True):
     cancelled: str | None = None
     succeeded: int | None = None
     failed: int = 0
+    cancelled_by: str | None = None
 
 
 class AllocationPreempted(Decision, frozen=True):
@@ -243,6 +244,8 @@ class AllocationArchived(Decision, frozen=True):
     gpu_seconds: float | None = None
     peak_gpu_memory: float | None = None
     number: int | None = None
+    steps: int = 0
+    step_status: int = 0
 
     @property
     def final(self) -> bool:

@@ -70,3 +70,11 @@ def _ranges(text: str) -> list[tuple[range, int]]:
             raise Invalid(f"{quoted(part)} is not a range of hosts such as 01-04")
         spans.append((span, len(match[1])))
     return spans
+
+
+def count(text: str) -> int:
+    """A text that is no host list, which anyone may have written, names none."""
+    try:
+        return len(expand(text))
+    except Invalid:
+        return 0

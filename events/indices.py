@@ -124,6 +124,9 @@ class Subset:
     def __or__(self, other: "Subset") -> "Subset":
         return Subset(self.whole, self.bits | other.bits)
 
+    def __and__(self, other: "Subset") -> "Subset":
+        return Subset(self.whole, self.bits & other.bits)
+
     def __sub__(self, other: "Subset") -> "Subset":
         return Subset(self.whole, self.bits ^ (self.bits & other.bits))
 
@@ -145,8 +148,8 @@ class Subset:
 
     @cached_property
     def indices(self) -> Indices:
-        if len(self) == len(self.whole):
-            return self.whole
+        if len(self) in (0, len(self.whole)):
+            return self.whole if self.bits else Indices()
         offset = self.first_position
         runs = (
             range(offset + match.start(), offset + match.end(), len(match[1] or "1"))

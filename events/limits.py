@@ -53,6 +53,8 @@ TAIL_BYTES = 64 * 2**10
 TAIL_SECONDS = 30 * 86_400
 ALL_TAILS_BYTES = 2**30
 STREAMS_PER_TOKEN = 4096
+ACCOUNTED_STEPS = 1000
+"""Past this many steps of one run, `srun` reports only one that ends worse than all before it."""
 FAILED_STARTS = 3
 """A node on which this many tasks in a row fail to start is cordoned."""
 SPARED_SECONDS = 300

@@ -16,3 +16,4 @@ class SignalOrder(Struct, frozen=True, gc=False):
     seq: int
     signal: SignalName
     to: Audience
+    step: int | None = None

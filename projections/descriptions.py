@@ -7,6 +7,7 @@ from typing import Any
 from allotd.events import commands, decisions, facts
 from allotd.events.quantities import describe
 from allotd.events.record import Record
+from allotd.events.steps import StepReported
 from allotd.events.times import describe_duration
 from allotd.events.users import UserDisabled, UserSignedIn
 from allotd.events.windows import WindowOpened
@@ -156,8 +157,17 @@ def job_updated(record: Record[commands.JobUpdated]) -> str:
         data.nice is not None and f"nice {data.nice}",
         data.time_limit and f"time limit {describe_duration(data.time_limit)}",
         data.held is not None and ("held" if data.held else "released"),
+        data.indices and f"tasks {data.indices}",
+        data.queue and f"queue {data.queue}",
+        *(f"new {name}" for name in data.revisions if name != "queue"),
     )
     return _because(f"changed by {record.principal}", changes)
+
+
+def step_reported(record: Record[StepReported]) -> str:
+    step = record.data
+    how = f"by signal {step.signal}" if step.signal else f"with exit code {step.exit_code}"
+    return f"step {step.step}, {step.name}, " + (f"ended {how}" if step.ended else "runs")
 
 
 def job_placed(record: Record[decisions.JobPlaced]) -> str:

@@ -95,6 +95,7 @@ class Since:
     CORDON_AND_DRAIN_BOTH_STAND = 3
     TRUE_OUTCOMES = 3
     RULES_SEE_A_USERS_TASKS = 3
+    REQUEUE_OUTLASTS_AN_END = 3
 
 
 class Bounds:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from allotd.events import commands, decisions, facts, windows
 from allotd.events.config import Config
 from allotd.events.record import Record
+from allotd.events.steps import StepReported
 from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn
 from allotd.projections import descriptions as say
 from allotd.projections.audit import cluster as cluster_audit
@@ -23,7 +24,17 @@ from allotd.projections.audit import tasks as task_audit
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.checks import permissions as may
 from allotd.projections.checks.commands import CommandChecker as Checker
-from allotd.projections.folds import allocations, clock, cluster, jobs, nodes, tasks, users
+from allotd.projections.folds import (
+    allocations,
+    clock,
+    cluster,
+    jobs,
+    nodes,
+    requeues,
+    tasks,
+    updates,
+    users,
+)
 
 Check = Callable[[Checker, Record[Any]], None]
 Audit = Callable[[PendingState, Record[Any]], Iterable[str]]
@@ -97,7 +108,7 @@ EVENT_TYPES: dict[type, EventType] = {
         (people.may_submit,),
     ),
     commands.JobUpdated: EventType(
-        jobs.while_open(jobs.updated), say.job_updated, may.JOBS_OWNER, Checker.job_updated
+        jobs.while_open(updates.updated), say.job_updated, may.JOBS_OWNER, Checker.job_updated
     ),
     commands.JobCancelled: EventType(
         jobs.while_open(jobs.cancelled),
@@ -115,13 +126,16 @@ EVENT_TYPES: dict[type, EventType] = {
         jobs.while_open(tasks.signalled), say.job_signalled, may.JOBS_OWNER, Checker.job_signalled
     ),
     commands.RequeueRequested: EventType(
-        jobs.while_open(jobs.requeue_requested),
+        requeues.requested,
         say.requeue_requested,
         may.JOBS_OWNER,
         Checker.requeue_requested,
     ),
     commands.AllocationEntered: EventType(
         tasks.entered, say.allocation_entered, may.TASKS_OWNER, Checker.allocation_exists
+    ),
+    StepReported: EventType(
+        tasks.step_reported, say.step_reported, may.TASKS_OWNER, Checker.allocation_exists
     ),
     commands.StopRequested: EventType(
         allocations.stop_requested, say.stop_requested, may.TASKS_OWNER, Checker.allocation_exists

@@ -5,7 +5,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from allotd.api.auth.callers import Caller
-from allotd.events.commands import JobSubmitted
+from allotd.events.commands import JobSubmitted, JobUpdated
 from allotd.events.record import decode_line, decode_record
 from allotd.projections.state.identities import Identities
 from allotd.projections.views import JobView
@@ -25,9 +25,11 @@ def line_for(caller: Caller, identities: Identities, line: bytes) -> bytes:
     if b'"env"' not in line and b"\\u" not in line:
         return line
     record = decode_line(line)
-    if record.type != JobSubmitted.TYPE:
+    if record.type not in (JobSubmitted.TYPE, JobUpdated.TYPE):
         return line
-    if caller.reads_whole(identities.of_job(decode_record(line))):
+    whole = decode_record(line)
+    user = getattr(whole.data, "user", None) or whole.as_user
+    if not whole.data.tasks or caller.reads_whole(identities.of(whole.principal, whole.seq, user)):
         return line
     data = _decode_object(record.data)
     tasks = _decode_objects(data["tasks"])

@@ -16,7 +16,16 @@ import aiohttp
 import msgspec
 
 from allotd.events import codec
-from allotd.projections.views.streams import AnyMessage, Closed, Credit, Eof, Opened, Resize, Signal
+from allotd.projections.views.streams import (
+    AnyMessage,
+    Barrier,
+    Closed,
+    Credit,
+    Eof,
+    Opened,
+    Resize,
+    Signal,
+)
 
 if TYPE_CHECKING:
     from aiohttp import web
@@ -56,7 +65,8 @@ class Stream:
     """Use it with `async with`."""
 
     def __init__(self, socket: Socket) -> None:
-        self.on_control: Callable[[Resize | Signal], None] = lambda _: None
+        self.on_control: Callable[[Resize | Signal | Barrier], None] | None = None
+        """Takes the messages that must not wait behind the data."""
         self.ended = asyncio.Event()
         """The other end has closed, or the connection is broken."""
         self.was_closed = False
@@ -108,6 +118,7 @@ class Stream:
             self._inbox.put_nowait(item)
             raise item
         if not isinstance(item, bytes):
+            self._unread -= _FRAME_COST
             return item
         self._read += len(item) - 1 + _FRAME_COST
         return item[:1], item[1:]
@@ -176,9 +187,9 @@ class Stream:
         if isinstance(message, Credit):
             self._credit += message.size
             self._has_credit.set()
-        elif isinstance(message, Resize | Signal):
+        elif self.on_control and isinstance(message, Resize | Signal | Barrier):
             self.on_control(message)
-        else:
+        elif not isinstance(message, Resize | Signal):
             self._unread += len(frame) - 1 + _FRAME_COST if message is None else _FRAME_COST
             if self._unread > 2 * _WINDOW_BYTES:
                 raise Broken("the other end sent more than it had credit for")

@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from allotd.events.commands import JobSubmitted
+from msgspec.structs import replace
+
+from allotd.events.commands import JobSubmitted, JobUpdated
 from allotd.events.data import Data
 from allotd.events.decisions import AllocationArchived, JobArchived, JobPlaced, NodeArchived
 from allotd.events.indices import parse_indices
@@ -65,6 +67,12 @@ async def archived_jobs(
 ) -> dict[str, JobView]:
     ends = await latest(store, state, ids, JobArchived)
     submissions = await latest(store, state, ends, JobSubmitted)
+    for update in map(decode_record, await store.about(ends, [JobUpdated.TYPE]) if ends else ()):
+        if update.data.revisions:
+            earlier = submissions[update.subject]
+            submissions[update.subject] = replace(
+                earlier, data=update.data.applied_to(earlier.data)
+            )
     return {
         id: await _job_view(store, state, submissions[id], end.data) for id, end in ends.items()
     }
@@ -96,7 +104,8 @@ async def _job_view(
         finished=end.finished,
         cause=end.cause,
         cancelled=end.cancelled,
-        **submitted_fields(state, submission),
+        cancelled_by=end.cancelled_by,
+        **submitted_fields(state, submission, submission.data),
     )
 
 
@@ -147,5 +156,7 @@ def _allocation_view(id: str, last: AllocationArchived) -> AllocationView:
         cause=last.cause,
         restarts=last.restarts,
         number=last.number,
+        steps=last.steps,
+        step_status=last.step_status,
         **measures_of(last),
     )

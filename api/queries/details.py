@@ -10,6 +10,7 @@ from allotd.projections.explain.reasons import reasons_of
 from allotd.projections.explain.why import Explainer
 from allotd.projections.projection import Projection
 from allotd.projections.state.allocations import Allocation
+from allotd.projections.state.jobs import HOLD
 from allotd.projections.views import AllocationView, JobDetails, JobView
 from allotd.projections.views.entities import allocation_view, indices_text
 
@@ -28,7 +29,11 @@ async def add_details(
             shown = [each for each in attempts if each.active] if job.is_array else _last(attempts)
             tasks = [allocation_view(state, each) for each in shown]
             view.details = JobDetails(reasons.get(job.id), tasks)
-            if job.is_array and job.waiting:
+            if job.blocked:
+                group = job.group(None)
+                held = group.blocks.get(HOLD, group.indices.none)
+                view.details.held, view.details.unready = held.text, (group.blocked - held).text
+            if job.is_array and (job.waiting or job.blocked):
                 waiting.append((view.details, [g.waiting_tasks() for g in job.groups.values()]))
     # Only now is anything awaited, so all the live jobs are of one moment.
     for details, subsets in waiting:

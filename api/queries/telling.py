@@ -1,6 +1,6 @@
 """Records in words, with what each is about."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -9,6 +9,7 @@ from allotd.api.auth.callers import Caller
 from allotd.api.auth.redaction import line_for
 from allotd.api.queries.whereabouts import whereabouts
 from allotd.events import codec
+from allotd.events.commands import RequeueRequested
 from allotd.events.decisions import JobPlaced
 from allotd.events.log import Store
 from allotd.events.log.reading import decode_stored
@@ -77,14 +78,25 @@ class _Endings:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._first: dict[tuple[str, str], list[Record[Any]]] = {}
+        self._first: dict[tuple[str, str, int], list[Record[Any]]] = {}
 
     async def before(self, record: Record[Any]) -> Record[Any] | None:
+        """A requeue opens a job again, so only what comes after the last one counts."""
+        after = 0
+        while ending := await self._next(record, NO_EFFECT_AFTER.get(record.type, ()), after):
+            if not (requeue := await self._next(record, [RequeueRequested.TYPE], ending.seq)):
+                break
+            after = requeue.seq
+        return ending
+
+    async def _next(
+        self, record: Record[Any], types: Iterable[str], after: int
+    ) -> Record[Any] | None:
+        """The first of these types about its subject, between `after` and the record."""
         endings: list[Record[Any]] = []
-        for type in NO_EFFECT_AFTER.get(record.type, ()):
-            key = record.subject, type
-            if key not in self._first:
-                lines = await self._store.read(0, 1, subject=record.subject, type=type)
+        for type in types:
+            if (key := (record.subject, type, after)) not in self._first:
+                lines = await self._store.read(after, 1, subject=record.subject, type=type)
                 self._first[key] = decode_stored(lines)
             endings += (each for each in self._first[key] if each.seq < record.seq)
         return min(endings, key=lambda each: each.seq, default=None)

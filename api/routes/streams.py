@@ -10,6 +10,7 @@ from allotd.api.agents.switchboard import Circuit
 from allotd.api.auth.callers import ADMINS
 from allotd.api.call import Call
 from allotd.api.client import streams
+from allotd.api.http.callers_sockets import callers_socket
 from allotd.api.http.routing import Routes
 from allotd.events.commands import AllocationEntered
 from allotd.events.envelope import Event
@@ -33,7 +34,7 @@ class Upgradable(Struct):
 @routes.get("/v1/allocations/{id}/stream", ADMINS | {"submitter"}, answer=Upgradable, urgent=True)
 async def open_stream(call: Call, id: str) -> web.StreamResponse | Upgradable:
     """A WebSocket into a running task, for its job's owner or an admin."""
-    node, socket = _node_to_enter(call, id), _socket()
+    node, socket = _node_to_enter(call, id), callers_socket(call.request)
     if not socket.can_prepare(call.request):
         return Upgradable()
     await socket.prepare(call.request)
@@ -53,7 +54,7 @@ async def open_stream(call: Call, id: str) -> web.StreamResponse | Upgradable:
 async def answer_stream(call: Call, id: str, stream: str) -> web.StreamResponse | Upgradable:
     """An agent's WebSocket for one of the `streams` in its assignments."""
     call.check_node(id)
-    circuit, socket = call.services.agents.streams.find(id, stream), _socket()
+    circuit, socket = call.services.agents.streams.find(id, stream), _agents_socket()
     if circuit is None:
         raise NotFound("nobody waits for that stream")
     if not socket.can_prepare(call.request):
@@ -65,7 +66,7 @@ async def answer_stream(call: Call, id: str, stream: str) -> web.StreamResponse 
     return socket
 
 
-def _socket() -> web.WebSocketResponse:
+def _agents_socket() -> web.WebSocketResponse:
     return web.WebSocketResponse(
         heartbeat=streams.HEARTBEAT_SECONDS,
         max_msg_size=streams.FRAME_BYTES,
@@ -108,9 +109,13 @@ async def _first_frame(socket: web.WebSocketResponse) -> bytes:
 async def _log_entry(call: Call, id: str, request: object) -> None:
     if not isinstance(request, Open):
         raise Invalid("a stream starts with the message `open`")
-    if request.port and request.command:
-        raise Invalid("`open` takes a `command` or a `port`, not both")
+    if sum(map(bool, (request.port, request.command, request.measure))) > 1:
+        raise Invalid("`open` takes a `command`, a `port` or `measure`, not both")
     _node_to_enter(call, id)
+    # A job can run anything in its own tasks as it is, and reports its steps itself.
+    job_of = call.backend.state.job_of
+    if request.measure or job_of(call.token.job_token or "") is job_of(id):
+        return
     # A browser makes many connections to one port, and one record stands for them all.
     key = call.token.seq, call.token.job_token, id, request.port
     if request.resume or (request.port and key in call.services.forwards):

@@ -49,7 +49,8 @@ class AttemptNumbers:
 
 def _free_indexes(job: Job, group: Group) -> Iterator[tuple[int, str | None]]:
     indices = group.indices
-    freed = (index for index in sorted(group.freed) if index not in group.cancelled)
+    skipped = group.cancelled | group.blocked
+    freed = (index for index in sorted(group.freed) if index not in skipped)
     # Reports can leave a task waiting whose indexes are all taken.
     unused = chain(merge(freed, _fresh(group)), count(indices[len(indices) - 1] + 1))
     if job.spec.on_lost == "retry":

@@ -13,7 +13,7 @@ from allotd.events.slurm.options import BadOption
 
 COMMANDS = (
     *("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo"),
-    *("sacctmgr", "sshare"),
+    *("sacctmgr", "sshare", "sstat", "seff"),
 )
 
 

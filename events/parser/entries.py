@@ -87,7 +87,12 @@ class Reading:
     """Each job's latest run, by Slurm's id of the job."""
     node_labels: dict[str, dict[str, str]] = field(default_factory=dict)
     """By node, labels to add to those that it has."""
+    gpu_models: dict[str, str] = field(default_factory=dict)
+    """By node, from a gres.conf."""
+    root_users: tuple[str, ...] | None = None
+    """Those of Slurm's root account, once its accounts have been read."""
     passed_over: Counter[str] = field(default_factory=Counter)
+    _queues: tuple[Config, set[str], dict[str, str | None]] | None = None
     _warned: set[str] = field(default_factory=set)
 
     def warn(self, cause: str, file: str, line: int | None = None) -> None:
@@ -112,6 +117,11 @@ class Reading:
 
     def queue_named(self, name: str) -> str | None:
         """The path of the configured queue with this path, or of the only one with this name."""
-        paths = {"default", *self.other_queues, *(path for path, _ in self.config.walk())}
-        ending = [path for path in paths if path.endswith(f".{name}")]
-        return name if name in paths else ending[0] if len(ending) == 1 else None
+        if self._queues is None or self._queues[0] is not self.config:
+            paths = {"default", *self.other_queues, *(path for path, _ in self.config.walk())}
+            self._queues = self.config, paths, {}
+        _, paths, found = self._queues
+        if name not in found:
+            ending = [path for path in paths if path.endswith(f".{name}")]
+            found[name] = name if name in paths else ending[0] if len(ending) == 1 else None
+        return found[name]

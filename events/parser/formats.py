@@ -12,7 +12,15 @@ from allotd.events.parser.dialects import alibaba, native, swf, tables, volcano,
 from allotd.events.parser.dialects.kudo import DIALECTS
 from allotd.events.parser.dialects.kudo.reader import KudoReader, dialects_of
 from allotd.events.parser.dialects.manifests import Manifests, is_manifest
-from allotd.events.parser.dialects.slurm import history, nodes, sinfo, topology
+from allotd.events.parser.dialects.slurm import (
+    accounts,
+    conf,
+    gres,
+    history,
+    nodes,
+    sinfo,
+    topology,
+)
 from allotd.events.parser.entries import IN_SEQUENCE, Entry, Reading
 from allotd.events.parser.errors import ParseError
 from allotd.events.parser.text import rows
@@ -42,6 +50,21 @@ _YAML_STREAM = re.compile(r"(---\n)?(object:|type: [A-Z]|apiVersion: v1\nkind: (
 _SCRIPT_START = re.compile(r"\A\s*#!|^#SBATCH\s", re.MULTILINE)
 _JSON_OPENING = re.compile(r'\s*(\[|\{\s*"[^\[}]*+[\[}])')
 _LIST = re.compile(r'"kind"\s*:\s*"\w*List"|"items"\s*:')
+_SLURMS_SETTINGS = (
+    (accounts.START, accounts.read_accounts),
+    (gres.START, gres.read_models),
+    (conf.START, conf.read_conf),
+)
+
+
+def in_reading_order(sources: list[Source]) -> list[Source]:
+    """Slurm's settings come first, and each after those that it refers to."""
+
+    def place(source: Source) -> int:
+        found = (bool(start.search(_head(source))) for start, _ in _SLURMS_SETTINGS)
+        return [*found, True].index(True)
+
+    return sorted(sources, key=place) if len(sources) > 1 else sources
 
 
 def read_entries(source: Source, reading: Reading, format: str | None = None) -> Iterator[Entry]:
@@ -115,6 +138,9 @@ def _read(source: Source, reading: Reading, format: str | None) -> Iterator[Entr
         raise source.error("this is a batch script; `allotd submit` or `sbatch` takes it")
     if format in (None, "slurm") and TOPOLOGY_START.search(head):
         return topology.read_levels(source, reading)
+    for start, read in _SLURMS_SETTINGS if format in (None, "slurm") and not is_yaml else ():
+        if start.search(head):
+            return read(source, reading)
     if header := rows.find_header(head, layouts):
         return rows.read_rows(source, header, reading)
     if format in (None, "slurm") and nodes.START.search(head):

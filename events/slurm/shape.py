@@ -41,6 +41,12 @@ class Shape:
         self.nodes, self.tasks = self._counts()
         self.fixes_nodes = "nodes" in options
         """Otherwise `nodes` only follows from other options, and more may be taken."""
+        span = options.get("nodes", values.span)
+        is_per_node = not {"ntasks", "gpus", "ntasks-per-gpu"} & options.values.keys()
+        self.is_moldable = bool(span and span[0] < span[1] and is_per_node)
+        """It has a range of nodes, and asks for the same on each however many it gets."""
+        if span and self.is_moldable:
+            self.nodes = span
 
     def spread(self, nodes: int) -> list[Share]:
         """Evenly, with the larger shares first."""

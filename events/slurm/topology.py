@@ -1,16 +1,16 @@
 """Slurm's `topology.conf`, for its tree and block plugins, as labels of nodes."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from allotd.events import hostlists, limits
 from allotd.events.errors import Invalid
 from allotd.events.quoting import quoted
+from allotd.events.slurm.settings import BadLine, joined, settings_in
 
 START = re.compile(r"^[ \t]*(SwitchName|BlockName|BlockSizes)[ \t]*=", re.IGNORECASE | re.MULTILINE)
 
-_PAIR = re.compile(r'\s*(\w+)\s*=\s*("[^"]*"|[^\s"]*)')
 _KEYS = {"switchname", "switches", "nodes", "linkspeed", "blockname", "blocksizes"}
 _MOST_NAMES = 1_000_000
 
@@ -23,12 +23,6 @@ class Topology(NamedTuple):
     """The labels to add to each node."""
 
 
-class BadLine(Invalid):
-    def __init__(self, cause: str, line: int) -> None:
-        super().__init__(cause)
-        self.line = line
-
-
 class _Unit(NamedTuple):
     line: int
     nodes: list[str]
@@ -38,8 +32,11 @@ class _Unit(NamedTuple):
 def read_topology(lines: Iterable[str]) -> Topology:
     """What is under several switches, as in a fat tree, belongs to the first."""
     switches, blocks, sizes, names = dict[str, _Unit](), dict[str, _Unit](), list[int](), 0
-    for line, fields in _records(lines):
+    for line, text in joined(lines):
+        fields = {key.lower(): value for key, value in settings_in(text, line, "topology.conf")}
         try:
+            if unknown := " ".join(fields.keys() - _KEYS):
+                raise Invalid(f"{quoted(unknown)} is no part of a topology.conf")
             nodes, below = (_names(fields.get(key, "")) for key in ("nodes", "switches"))
             if (names := names + len(nodes) + len(below)) > _MOST_NAMES:
                 raise Invalid(f"it names over {_MOST_NAMES:,} nodes and switches")
@@ -61,21 +58,6 @@ def read_topology(lines: Iterable[str]) -> Topology:
     if switches and blocks:
         raise BadLine("it has both switches and blocks", next(iter(blocks.values())).line)
     return _of_blocks(blocks, sizes) if blocks else _of_switches(switches)
-
-
-def _records(lines: Iterable[str]) -> Iterator[tuple[int, dict[str, str]]]:
-    text = ""
-    for number, line in enumerate((*lines, ""), start=1):
-        text += line.partition("#")[0].rstrip()
-        if text.endswith("\\"):
-            text = text[:-1]
-            continue
-        fields = {key.lower(): value.strip('"') for key, value in _PAIR.findall(text)}
-        if rest := _PAIR.sub("", text).strip() or " ".join(fields.keys() - _KEYS):
-            raise BadLine(f"{quoted(rest)} is no part of a topology.conf", number)
-        if fields:
-            yield number, fields
-        text = ""
 
 
 def _names(text: str) -> list[str]:

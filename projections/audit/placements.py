@@ -104,6 +104,8 @@ def indexes(pending: PendingState, record: Record[JobPlaced]) -> Iterator[str]:
             yield f"task {each.index} of group {each.task} already has an attempt"
         if each.index not in group.indices or each.index in group.cancelled:
             yield f"group {each.task} has no task {each.index}"
+        if group.blocks and each.index in group.blocked:
+            yield f"task {each.index} is held, or waits for another"
         seen.add((each.task, each.index))
 
 

@@ -5,7 +5,13 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from allotd.events import limits
-from allotd.events.commands import JobCancelled, JobSubmitted, JobWithdrawn, TasksCommand
+from allotd.events.commands import (
+    JobCancelled,
+    JobSubmitted,
+    JobUpdated,
+    JobWithdrawn,
+    TasksCommand,
+)
 from allotd.events.config import Config
 from allotd.events.data import Data, Fact
 from allotd.events.errors import Invalid, Overloaded, TooLarge
@@ -23,7 +29,7 @@ from allotd.projections.state.cluster import State
 from allotd.projections.state.footprints import excess_bytes
 
 _MIB = 2**20
-_COSTLY = Config, UserDisabled, UserEnabled, NodeRemoved, TasksCommand
+_COSTLY = Config, UserDisabled, UserEnabled, NodeRemoved, TasksCommand, JobUpdated
 
 
 def effects(state: State, subject: str, data: Data) -> int:
@@ -35,7 +41,7 @@ def effects(state: State, subject: str, data: Data) -> int:
             return max(len(node.allocations), len(state.ledger.by_node.get(subject, ())))
         case JobCancelled() | JobWithdrawn():
             return len(state.attempts.get(subject, ())) + len(state.dependants.get(subject, ()))
-        case TasksCommand():
+        case TasksCommand() | JobUpdated(indices=str()):
             return len(state.attempts.get(subject, ()))
     return 0
 
@@ -51,7 +57,11 @@ class Allowances:
     def charge(self, records: list[Record[Any]], principal: str) -> None:
         """Count a whole batch, or refuse it and count nothing."""
         jobs = [each.data for each in records if isinstance(each.data, JobSubmitted)]
-        size, used = sum(map(excess_bytes, jobs)), self._state.footprints
+        updates = [each.data for each in records if isinstance(each.data, JobUpdated)]
+        size, used = (
+            sum(map(excess_bytes, jobs)) + sum(map(excess_bytes, updates)),
+            self._state.footprints,
+        )
         asked = {"parked": self._parked(records, principal), "jobs": len(jobs), "bytes": size}
 
         def passes(kind: str, held: Mapping[str, int], limit: int) -> bool:

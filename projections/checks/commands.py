@@ -2,20 +2,26 @@
 
 from collections import ChainMap
 from itertools import chain, islice
-from typing import Any
+from typing import Any, get_args
+
+from msgspec.structs import replace
 
 from allotd.events import commands, facts, limits
 from allotd.events.config import Config
-from allotd.events.decisions import JobPlaced, TokenIssued, TokenRevoked
+from allotd.events.decisions import JobFinished, JobPlaced, TokenIssued, TokenRevoked
 from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unprocessable
+from allotd.events.indices import Indices, parse_indices
 from allotd.events.record import Record
 from allotd.events.times import describe_duration
 from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn, check_user
 from allotd.events.windows import WindowClosed, WindowOpened
+from allotd.projections.checks import revisions
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.submissions import Admission
+from allotd.projections.folds.updates import DEPENDENCIES
 from allotd.projections.state.budgets import most_cost
 from allotd.projections.state.cluster import State
+from allotd.projections.state.dependencies import task_named
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.posters import user_of
 from allotd.projections.state.queues import Queue
@@ -46,12 +52,23 @@ class CommandChecker:
     def accept_batch(self) -> None:
         self._accepted.update(self._batch)
 
-    def completed(self, record: Record[commands.JobSubmitted]) -> commands.JobSubmitted:
-        return self._admission.completed(record)
+    def completed(self, record: Record[Any]) -> commands.JobSubmitted | commands.JobUpdated:
+        change = record.data
+        if isinstance(change, commands.JobSubmitted):
+            return self._admission.completed(record)
+        assert isinstance(change, commands.JobUpdated)
+        if change.tasks and (spec := self._spec(record.subject)):
+            tasks = self._admission.with_default_memory(change.applied_to(spec)).tasks
+            return change if tasks == change.tasks else replace(change, tasks=tasks)
+        return change
 
     def note_decision(self, record: Record[Any]) -> None:
         if self._state.purses and isinstance(record.data, JobPlaced):
             self._note_promise(self._state.jobs[record.subject], record.data)
+        if isinstance(record.data, JobPlaced):
+            self._accepted["started", record.subject] = True
+        elif isinstance(record.data, JobFinished):
+            self._accepted["finished", record.subject] = True
         if isinstance(record.data, JobPlaced) and record.data.lenders:
             loans = self._accepted.setdefault(("loans", record.subject), {})
             loans |= dict.fromkeys(record.data.lenders, record.time)
@@ -91,20 +108,85 @@ class CommandChecker:
         id, spec = record.subject, record.data
         if self._job_exists(id):
             raise Conflict(f"the job id {id!r} is in use")
-        queue = self._admission.queues.get(spec.queue)
-        if queue is None:
-            known = ", ".join(islice(self._admission.queues, 20))
-            raise Unprocessable(f"unknown `queue` {spec.queue[:300]!r}; there are {known}")
-        for kind, dependency in spec.dependencies():
-            if not self._job_exists(dependency):
-                raise Unprocessable(f"`{kind}` names the unknown job {dependency!r}")
-        self._admission.check(record, queue)
-        if queue.counts_waiting:
-            self._check_waiting(record, queue)
+        self._check_entry(record)
+        if spec.after_each or spec.dependencies():
+            self._check_dependencies(spec, spec)
         self._batch["job", id], self._batch["spec", id] = spec.queue, spec
         self._count_open(spec.queue, 1)
 
+    def _check_entry(self, record: Record[commands.JobSubmitted], tasks: int | None = None) -> None:
+        """Whether the caller may put this job, or so many `tasks` of it, in its queue."""
+        queue = self._admission.queues.get(name := record.data.queue)
+        if queue is None:
+            known = ", ".join(islice(self._admission.queues, 20))
+            raise Unprocessable(f"unknown `queue` {name[:300]!r}; there are {known}")
+        self._admission.check(record, queue)
+        if queue.counts_waiting:
+            self._check_waiting(record, queue, tasks)
+
+    def _check_dependencies(
+        self, named: commands.JobSubmitted | commands.JobUpdated, spec: commands.JobSubmitted
+    ) -> None:
+        for kind in get_args(commands.Dependency):
+            for id in getattr(named, kind) or ():
+                if self._job_exists(id):
+                    continue
+                if not (task := task_named(id)):
+                    raise Unprocessable(f"`{kind}` names the unknown job {id!r}")
+                if task[1] not in self._array(task[0], kind).all_indices:
+                    raise Unprocessable(f"job {task[0]} has no task with the index {task[1]}")
+        for id in named.after_each or ():
+            self._count_indices(self._array(id, "after_each").count + spec.tasks[0].count)
+
+    def _array(self, id: str, field: str) -> commands.Task:
+        spec = None if id in self._lookups.jobs else self._spec(id)
+        if spec is None:
+            raise Unprocessable(f"`{field}` names the job {id!r}, which is unknown or archived")
+        if not spec.is_plain_array:
+            raise Unprocessable(f"`{field}` names job {id}, which is not an array of one group")
+        return spec.tasks[0]
+
+    def _count_indices(self, count: int) -> None:
+        self._batch[_INDICES] = named = self._batch.get(_INDICES, 0) + count
+        if named > limits.BATCH_INDICES:
+            raise TooLarge(f"the batch's `indices` name over {limits.BATCH_INDICES} tasks")
+
+    def _is_over(self, id: str) -> bool:
+        job, ends = self._state.jobs.get(id), (("cancelled", id), ("finished", id))
+        if self._ahead.get(("reopened", id)):
+            return False
+        return bool(job and job.outcome) or any(map(self._ahead.get, ends))
+
+    def _check_revision(self, record: Record[commands.JobUpdated]) -> None:
+        """One that is logged always applies, so the archive and the index can follow the log."""
+        id, change, before = record.subject, record.data, self._spec(record.subject)
+        if before is None or id in self._lookups.jobs or self._is_over(id):
+            raise Unprocessable(f"job {id} has finished")
+        self._refuse_pods(record, "change them in Kubernetes")
+        job, after = self._state.jobs.get(id), change.applied_to(before)
+        after.check()
+        revisions.check(self._state, id, before, change, is_placed=("started", id) in self._ahead)
+        if change.revisions.keys() & DEPENDENCIES:
+            revisions.refuse_cycle(self._state, id, after, self._spec)
+        self._check_dependencies(change, after)
+        if change.queue or change.pool is not None or change.tasks:
+            asked = job.priorities if job else None
+            wish = replace(after, priority=asked.asked, nice=asked.nice) if asked else after
+            more = sum(task.count for task in after.tasks)
+            more -= sum(task.count for task in before.tasks) * (after.queue == before.queue)
+            self._check_entry(replace(record, data=wish), more)  # type: ignore[arg-type]
+        self._count_open(before.queue, -1)
+        self._count_open(after.queue, 1)
+        self._batch["job", id], self._batch["spec", id] = after.queue, after
+
     def job_updated(self, record: Record[commands.JobUpdated]) -> None:
+        self._queue_of(record.subject)
+        if record.data.revisions:
+            self._check_revision(record)
+        if record.data.indices is not None and (spec := self._spec(record.subject)):
+            if not spec.is_plain_array:
+                raise Unprocessable("only the tasks of an array of one group are held one by one")
+            self._check_indices(record.subject, spec, parse_indices(record.data.indices))
         if queue := self._admission.queues.get(self._queue_of(record.subject)):
             self._admission.check_limits(record, self._spec(record.subject), queue)
         if record.data.time_limit and (job := self._state.jobs.get(record.subject)):
@@ -122,24 +204,38 @@ class CommandChecker:
                 "`retries`; leave out `failed`"
             )
         self.tasks_exist(record)
+        if spec is None or (id := record.subject) in self._lookups.jobs:
+            raise Unprocessable(f"job {record.subject} is archived, so submit it again")
+        if self._is_over(id):
+            if record.data.indices and spec.on_failure != "continue":
+                raise Unprocessable(f"job {id} has ended and is no array, so leave out `indices`")
+            chosen, job = record.data.chosen, self._state.jobs.get(id)
+            count = (
+                len(chosen) if chosen else job.failed_tasks if record.data.failed and job else None
+            )
+            entry = replace(spec, priority=0, nice=0)
+            self._check_entry(replace(record, data=entry), count)  # type: ignore[arg-type]
+            self._count_open(spec.queue, 1)
+            self._batch["reopened", id] = True
 
     def tasks_exist(self, record: Record[commands.TasksCommand]) -> None:
         self._queue_of(record.subject)
         spec, chosen = self._spec(record.subject), record.data.chosen
         if spec is None or chosen is None:
             return
-        self._batch[_INDICES] = named = self._batch.get(_INDICES, 0) + len(chosen) * len(spec.tasks)
-        if named > limits.BATCH_INDICES:
-            raise TooLarge(f"the batch's `indices` name over {limits.BATCH_INDICES} tasks")
+        self._check_indices(record.subject, spec, chosen)
+        together = spec.min_available != 1 or any(task.min_available for task in spec.tasks)
+        if together and not isinstance(record.data, commands.JobSignalled):
+            raise Unprocessable(f"job {record.subject} is a gang, so leave out `indices`")
+
+    def _check_indices(self, id: str, spec: commands.JobSubmitted, chosen: Indices) -> None:
+        self._count_indices(len(chosen) * len(spec.tasks))
         unknown = ~chosen.none
         for task in spec.tasks:
             unknown -= chosen.subset(task.all_indices)
         if unknown:
             index = chosen[unknown.first_position]
-            raise Unprocessable(f"job {record.subject} has no task with the index {index}")
-        together = spec.min_available != 1 or any(task.min_available for task in spec.tasks)
-        if together and not isinstance(record.data, commands.JobSignalled):
-            raise Unprocessable(f"job {record.subject} is a gang, so leave out `indices`")
+            raise Unprocessable(f"job {id} has no task with the index {index}")
 
     def job_signalled(self, record: Record[commands.JobSignalled]) -> None:
         self._refuse_pods(record, "use `kubectl exec`")
@@ -166,13 +262,12 @@ class CommandChecker:
 
     def _spec(self, id: str) -> commands.JobSubmitted | None:
         job = self._state.jobs.get(id)
-        return job.spec if job else self._ahead.get(("spec", id))
+        return self._ahead.get(("spec", id)) or (job.spec if job else None)
 
     def _end(self, record: Record[Any]) -> None:
-        path, job = self._queue_of(record.subject), self._state.jobs.get(record.subject)
-        if path and not (job and job.outcome) and ("cancelled", record.subject) not in self._ahead:
+        if (path := self._queue_of(id := record.subject)) and not self._is_over(id):
             self._count_open(path, -1)
-        self._batch["cancelled", record.subject] = True
+        self._batch["cancelled", id], self._batch["reopened", id] = True, False
 
     def config_changed(self, record: Record[Config]) -> None:
         admission = Admission(self._state, record.data)
@@ -254,7 +349,9 @@ class CommandChecker:
     def _an_open_job(self, path: str) -> str:
         known = (j.id for j in self._state.jobs.values() if j.queue == path and not j.outcome)
         new = (id for (kind, id), queue in self._ahead.items() if (kind, queue) == ("job", path))
-        return next(id for id in chain(known, new) if ("cancelled", id) not in self._ahead)
+        reopened = (id for kind, id in self._ahead if kind == "reopened")
+        unfinished = (id for id in chain(known, new, reopened) if not self._is_over(id))
+        return next(unfinished, "that ends in this commit")
 
     def _last_coming_or_going(self, id: str) -> Record[Any] | None:
         """The newest of a node's registrations and removals."""
@@ -273,7 +370,7 @@ class CommandChecker:
         if not self._job_exists(id):
             raise Unprocessable(f"unknown job {id!r}")
         job = self._state.jobs.get(id)
-        return job.queue if job else str(self._ahead.get(("job", id), ""))
+        return str(self._ahead.get(("job", id), job.queue if job else ""))
 
     def _check_loans(self, job: Job, time_limit: float) -> None:
         """A backfilled job must still end before the reservation whose room it uses starts."""
@@ -303,9 +400,12 @@ class CommandChecker:
                             f"then starts on node {node.id}"
                         )
 
-    def _check_waiting(self, record: Record[commands.JobSubmitted], queue: Queue) -> None:
-        account, tasks = self._admission.account_of(record), sum(t.count for t in record.data.tasks)
-        if not account:
+    def _check_waiting(
+        self, record: Record[commands.JobSubmitted], queue: Queue, tasks: int | None
+    ) -> None:
+        account = self._admission.account_of(record)
+        tasks = sum(task.count for task in record.data.tasks) if tasks is None else tasks
+        if not account or tasks <= 0:
             return
         for ancestor in queue.lineage():
             if (most := ancestor.spec.user_max_waiting) is None:

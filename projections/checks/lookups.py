@@ -1,9 +1,9 @@
 """What a commit must know that is only in the store: earlier events, and archived subjects."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
-from allotd.events.commands import JobSubmitted
+from allotd.events.commands import Dependency, JobSubmitted, JobUpdated
 from allotd.events.data import Data, Fact
 from allotd.events.decisions import (
     AllocationArchived,
@@ -64,4 +64,6 @@ def nodes_named(event: Event) -> tuple[str, ...]:
 def other_jobs_named(data: Data) -> tuple[str, ...]:
     if isinstance(data, JobSubmitted):
         return tuple(job for _, job in data.dependencies())
+    if isinstance(data, JobUpdated):
+        return tuple(job for kind in get_args(Dependency) for job in getattr(data, kind) or ())
     return (data.job,) if isinstance(data, AllocationReported) and data.job else ()

@@ -38,6 +38,11 @@ class Admission:
             return spec
         if self._directory.lists_anyone and not spec.names_queue and (home := self._home(record)):
             spec = replace(spec, queue=home)
+        if self._pools.default and not spec.pool:
+            spec = replace(spec, pool=self._pools.default)
+        return self.with_default_memory(spec)
+
+    def with_default_memory(self, spec: JobSubmitted) -> JobSubmitted:
         queue = self.queues.get(spec.queue)
         while queue and not queue.spec.default_memory:
             queue = queue.parent
@@ -58,7 +63,7 @@ class Admission:
             self._check_pools(spec)
         self.check_limits(record, spec, queue)
         if not (spec.time_limit or self._is_history(record)):
-            given = min(default_time_limit(queue), self._pools.longest_time_limit(spec))
+            given = self._pools.time_limit(spec, default_time_limit(queue))
             _check_has_limit(given, queue)
 
     def check_limits(
@@ -135,6 +140,7 @@ class Admission:
 def is_same_request(given: JobSubmitted, logged: JobSubmitted) -> bool:
     """Whether a submission that is sent again is the one that was completed and logged."""
     given = given if given.names_queue else replace(given, queue=logged.queue)
+    given = given if given.pool else replace(given, pool=logged.pool)
     if len(given.tasks) == len(logged.tasks):
         given = _with_memory(given, (task.resources.get("memory", 0) for task in logged.tasks))
     return given == logged
@@ -164,7 +170,8 @@ def _check_has_limit(time_limit: float, queue: Queue) -> None:
 def _check_namespace(queue: Queue, namespace: str) -> None:
     """A queue that names its submitters is closed to pods, unless it names namespaces too."""
     for ancestor in queue.lineage():
-        allowed, submitters = ancestor.spec.namespaces, ancestor.spec.submitters
+        allowed = ancestor.spec.namespaces
+        submitters = ancestor.spec.listed if ancestor is queue else ancestor.spec.submitters
         if allowed is None:
             allowed = ("*",) if submitters is None or "*" in submitters else ()
         if "*" not in allowed and namespace not in allowed:

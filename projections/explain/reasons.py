@@ -96,6 +96,6 @@ def _kind(state: State, job: Job) -> Hashable:
     """
     if job.held or job.blockers:
         return job.held, job.held_with_user
-    if job.reserved or job.not_before or any(job.counts.values()):
+    if job.reserved or job.not_before or job.blocked or any(job.counts.values()):
         return job.id
     return job.status, request_key(state, job, None)

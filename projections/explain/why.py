@@ -16,7 +16,7 @@ from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.waiting import outranked_by, requests_of, reservers_in
 from allotd.projections.state.disruptions import describe_disruptions
-from allotd.projections.state.jobs import Job
+from allotd.projections.state.jobs import HOLD, Job
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.state.windows import describe_window
 from allotd.projections.views import WhyView
@@ -136,6 +136,8 @@ class _Diagnosis:
         if stopping := job.counts["leaving"] if not groups and not job.held else 0:
             return Cause("resources", f"It waits for {count(stopping, 'task')} of its own to stop")
         if not job.waiting:
+            if job.blocked:
+                return self._blocked()
             if job.is_array and (failed := job.counts["failed"]):
                 return Cause("retrying", f"It will retry {count(failed, 'failed task')} shortly")
             if lost := job.counts["lost"]:
@@ -152,6 +154,15 @@ class _Diagnosis:
         ]
         undecided = Cause(None, "The scheduler is about to decide on it")
         return min(causes, key=lambda each: each.reason is not None, default=undecided)
+
+    def _blocked(self) -> Cause:
+        other, tasks = next(iter(self._job.group(None).blocks.items()))
+        if other == HOLD:
+            return Cause("held", f"It has {count(len(tasks), 'task')} on hold")
+        message = (
+            f"For {count(len(tasks), 'task')}, it waits for the same of job {other} to succeed"
+        )
+        return Cause("dependency", message, {"job": other})
 
     def _placed(self) -> Cause:
         cause, nodes = Cause(None, "It is not waiting"), self._state.nodes

@@ -84,6 +84,12 @@ class PlacementRequest:
         self.kept_out = False
         """Windows or rules about other tasks had a part in a search, which may change with them."""
 
+    def widened(self, more: int) -> "PlacementRequest":
+        """The same gang with so many of its spare tasks too."""
+        wider = PlacementRequest(self.table, self.job, None)
+        wider.others, wider.size = self.others + more, self.size + more
+        return wider
+
     @cached_property
     def peers(self) -> JobPeers:
         return JobPeers(self.table, self.job)

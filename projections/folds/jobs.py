@@ -9,9 +9,7 @@ from allotd.events import decisions
 from allotd.events.commands import (
     JobCancelled,
     JobSubmitted,
-    JobUpdated,
     JobWithdrawn,
-    RequeueRequested,
 )
 from allotd.events.data import Data
 from allotd.events.decisions import JobOutcome, Placement, Slot
@@ -21,15 +19,15 @@ from allotd.events.record import Applied, Record
 from allotd.projections.editions import Since
 from allotd.projections.folds import tasks
 from allotd.projections.folds.allocations import Fold, dismiss, find_or_add
-from allotd.projections.folds.dependencies import depend, release_dependants
-from allotd.projections.folds.priorities import first_priorities, new_priorities
+from allotd.projections.folds.priorities import first_priorities
+from allotd.projections.state import dependencies
 from allotd.projections.state.census import cluster_realm
 from allotd.projections.state.cluster import State
 from allotd.projections.state.disruptions import Disruptions
 from allotd.projections.state.footprints import excess_bytes
 from allotd.projections.state.identities import Identity, user_in
-from allotd.projections.state.jobs import NO_TASKS, Group, Job, ReservedRoom
-from allotd.projections.state.posters import groups_of, is_admins
+from allotd.projections.state.jobs import NO_TASKS, Job, ReservedRoom, groups_for, size_of
+from allotd.projections.state.posters import groups_of, is_admins, user_of
 from allotd.projections.state.queues import default_time_limit
 from allotd.projections.state.totals import add, total
 
@@ -44,9 +42,7 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
     state.footprints.count_unarchived(job.owner, job.excess_bytes, 1)
     if queue := state.queues.get(job.queue):
         queue.open_jobs += 1
-    for kind, dependency in job.spec.dependencies():
-        if depend(state, job, kind, dependency):
-            state.dependants.setdefault(dependency, []).append(job.id)
+    dependencies.wait_for_all(state, job)
     if attachments := job.spec.attachments():
         add(state.attachments, dict.fromkeys(attachments, 1))
     for allocation in state.attempts_of(job.id) if job.id in state.attempts else ():
@@ -61,25 +57,11 @@ def supposed(state: State, record: Record[JobSubmitted]) -> Job:
     """The job as it would be just after this submission. The state does not get it."""
     job = _new_job(state, record)
     for kind, dependency in job.spec.dependencies():
-        depend(state, job, kind, dependency)
+        dependencies.depend(state, job, kind, dependency, record.archived)
     for group in job.groups.values():
         group.waiting = group.task.count
     job.waiting, job.waits = job.total, True
     return job
-
-
-def updated(state: State, job: Job, record: Record[JobUpdated]) -> None:
-    change = record.data
-    if change.held is not None:
-        job.held_with_user = False
-    if change.held is False:
-        job.held_for = None
-    state.update_job(
-        job,
-        new_priorities(state, job, record),
-        job.time_limit if change.time_limit is None else float(change.time_limit),
-        job.held if change.held is None else change.held,
-    )
 
 
 def held(state: State, job: Job, record: Record[decisions.JobHeld]) -> None:
@@ -89,6 +71,7 @@ def held(state: State, job: Job, record: Record[decisions.JobHeld]) -> None:
 
 
 def cancelled(state: State, job: Job, record: Record[JobCancelled]) -> None:
+    job.cancelled_by = user_of(state, record) or record.principal
     if record.data.indices is None:
         _finish(state, job, "cancelled", f"{record.principal} asked for it", record.time)
     else:
@@ -97,13 +80,6 @@ def cancelled(state: State, job: Job, record: Record[JobCancelled]) -> None:
 
 def withdrawn(state: State, job: Job, record: Record[JobWithdrawn]) -> None:
     _finish(state, job, "cancelled", record.data.message, record.time)
-
-
-def requeue_requested(state: State, job: Job, record: Record[RequeueRequested]) -> None:
-    if job.is_gang:
-        _requeue_gang(state, job, record, f"{record.principal} requeued it")
-    else:
-        tasks.requeue_requested(state, job, record)
 
 
 def finished(state: State, job: Job, record: Record[decisions.JobFinished]) -> None:
@@ -121,6 +97,8 @@ def placed(state: State, job: Job, record: Record[decisions.JobPlaced]) -> None:
     keeps_nomination = job.nomination and not (job.is_gang and job.below_minimum)
     job.launched_at = job.launched_at if job.launched else record.seq
     job.launched = job.admitted = True
+    if job.spec.moldable:
+        job.minimum, job.cached_minimum = len(record.data.allocations), None
     job.message, job.vain_nominations = None, (0, 0)
     for lender in record.data.lenders:
         job.borrowed[lender] = record.time
@@ -203,11 +181,16 @@ def retrying(state: State, job: Job, record: Record[decisions.JobRetrying]) -> N
 def requeued(state: State, job: Job, record: Record[decisions.JobRequeued]) -> None:
     if record.data.timed_out:
         job.timeouts[None] = job.timeouts.get(None, 0) + 1
-    _requeue_gang(state, job, record, record.data.message)
+    requeue_gang(state, job, record, record.data.message)
 
 
-def _requeue_gang(state: State, job: Job, record: Record[Data], message: str) -> None:
+def requeue_gang(state: State, job: Job, record: Record[Data], message: str) -> None:
     job.launched, job.requeued_at, job.message = False, record.seq, message
+    if job.spec.moldable:
+        job.minimum, job.cached_minimum = size_of(job.spec)[1], None
+        state.update_job(job, job.priorities, job.time_limit, job.held)
+        for group in job.groups.values():
+            state.recompute_group(job, group)
     state.set_reserved(job, None)
     for allocation in state.attempts_of(job.id):
         if allocation.attempt_state != "failed":
@@ -233,11 +216,7 @@ def archived(state: State, record: Record[decisions.JobArchived]) -> Applied:
 
 def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
     spec, token = record.data, state.tokens.get(record.principal)
-    groups, count, least = {}, 0, 0
-    for name, task in zip(spec.task_names(), spec.tasks, strict=True):
-        groups[name] = Group(name, task, NO_TASKS.copy(), task.all_indices.none)
-        count += task.count
-        least += task.min_available
+    count, minimum = size_of(spec)
     queue, identity = state.queues.get(spec.queue), state.identities.of_job(record)
     priorities = first_priorities(state, record)
     not_before = spec.not_before.instant(record.recorded) if spec.not_before else 0
@@ -246,9 +225,6 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         by_admin = not record.job_token
     user, realm = user_in(identity), _realm(state, record, identity)
     pools, is_disabled = state.pools.choice_of(spec), state.users.is_disabled(user)
-    time_limit = spec.time_limit or (default_time_limit(queue) if queue else math.inf)
-    if spec.pool:
-        time_limit = min(time_limit, state.pools.longest_time_limit(spec))
     grace: float = USUAL_GRACE_SECONDS
     if spec.grace is not None:
         grace = min(spec.grace, queue.longest_grace if queue else math.inf)
@@ -268,12 +244,12 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
         host_user=host_user,
         identity=identity,
         realm=realm,
-        groups=groups,
+        groups=groups_for(spec),
         total=count,
-        minimum=count if spec.min_available == "all" else max(spec.min_available, least),
+        minimum=minimum,
         priorities=priorities,
         priority=priorities.shared,
-        time_limit=float(time_limit),
+        time_limit=time_limit_of(state, spec),
         grace=grace,
         pools=pools,
         member_of=groups_of(state, record) if record.session else (),
@@ -294,12 +270,29 @@ def _new_job(state: State, record: Record[JobSubmitted]) -> Job:
     return job
 
 
+def time_limit_of(state: State, spec: JobSubmitted) -> float:
+    queue = state.queues.get(spec.queue)
+    limit = spec.time_limit or (default_time_limit(queue) if queue else math.inf)
+    if spec.pool and spec.time_limit:
+        limit = min(limit, state.pools.longest_time_limit(spec))
+    elif spec.pool:
+        limit = min(
+            state.pools.time_limit(spec, limit), queue.longest_time_limit if queue else math.inf
+        )
+    return float(limit)
+
+
+def classify(state: State, job: Job) -> None:
+    job.pools = state.pools.choice_of(job.spec)
+    owner = job.user or job.host_user, job.by_admin, job.realm, job.pools
+    job.job_class = state.job_classes.of(job.spec, owner)
+
+
 def follow_pools(state: State) -> None:
     """Give each unfinished job the class that a change of the config's pools puts it in."""
     for job in state.jobs.values():
-        if not job.outcome and (pools := state.pools.choice_of(job.spec)) != job.pools:
-            owner = job.user or job.host_user, job.by_admin, job.realm, pools
-            job.pools, job.job_class = pools, state.job_classes.of(job.spec, owner)
+        if not job.outcome and state.pools.choice_of(job.spec) != job.pools:
+            classify(state, job)
             state.recompute_job(job)
 
 
@@ -323,7 +316,7 @@ def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, ti
     for group in job.groups.values():
         state.recompute_group(job, group)
     state.stop_attempts(job)
-    release_dependants(state, job, outcome)
+    dependencies.job_ended(state, job)
 
 
 def _reserved_room(

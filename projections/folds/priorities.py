@@ -31,6 +31,12 @@ def new_priorities(state: State, job: Job, record: Record[JobUpdated]) -> Priori
     return _granting(state, record, job.spec, priorities)
 
 
+def in_new_queue(state: State, job: Job, record: Record[JobUpdated]) -> Priorities:
+    """What one queue granted does not carry over to another."""
+    anew = _granting(state, record, job.spec, job.priorities._replace(granted=0))
+    return anew._replace(granted=min(anew.granted, job.priorities.granted))
+
+
 def _granting(
     state: State, record: Record[Any], spec: JobSubmitted, wish: Priorities
 ) -> Priorities:

@@ -8,8 +8,10 @@ from allotd.events.indices import Indices
 from allotd.events.record import Applied, Record
 from allotd.events.signal_names import SignalName
 from allotd.events.signals import Audience, SignalOrder
+from allotd.events.steps import StepReported
 from allotd.projections.folds import stops
-from allotd.projections.folds.allocations import conclude, dismiss
+from allotd.projections.folds.allocations import conclude
+from allotd.projections.state import dependencies
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
@@ -19,43 +21,26 @@ _SIGNALS_KEPT_APART = 16
 
 
 def cancelled(state: State, job: Job, record: Record[commands.JobCancelled]) -> None:
+    cancel(state, job, record.data.chosen or Indices(), record)
+    dependencies.tasks_changed(state, job, ())
+
+
+def cancel(state: State, job: Job, chosen: Indices, cause: Record[Any]) -> None:
     """A task that has succeeded, or failed for good, stays so."""
-    for allocation in _attempts(state, job, record.data):
-        held = job.holds_index(allocation.attempt_state)
+    for allocation in state.attempts_of(job.id):
+        held = allocation.index in chosen and job.holds_index(allocation.attempt_state)
         if held and allocation.attempt_state not in ("succeeded", "given_up"):
-            conclude(state, allocation, "withdrawn", record)
-    chosen = record.data.chosen or Indices()
+            conclude(state, allocation, "withdrawn", cause)
     for group in job.groups.values():
         held_by_attempts = Indices.of(index for index in group.taken if index in chosen)
-        group.cancelled |= group.indices.subset(chosen) - group.indices.subset(held_by_attempts)
-        group.pass_used_indexes()
-        state.recompute_group(job, group)
-
-
-def requeue_requested(state: State, job: Job, record: Record[commands.RequeueRequested]) -> None:
-    chosen, only_failed = record.data.chosen, record.data.failed
-    for allocation in _attempts(state, job, record.data):
-        if only_failed and allocation.attempt_state != "given_up":
-            continue
-        if allocation.live or allocation.attempt_state == "lost":
-            dismiss(state, allocation, record)
-        elif (chosen or only_failed) and job.holds_index(allocation.attempt_state):
-            job.retries_used.pop(job.key_of(allocation), None)
-            conclude(state, allocation, None if allocation.active else "withdrawn", record)
-    if chosen is None or only_failed:
-        return
-    for group in job.groups.values():
-        kept = group.cancelled - group.indices.subset(chosen)
-        if revived := group.cancelled - kept:
-            group.cancelled = kept
-            group.first_fresh = min(group.first_fresh, revived.first_position)
+        group.cancel(group.indices.subset(chosen) - group.indices.subset(held_by_attempts))
         state.recompute_group(job, group)
 
 
 def signalled(state: State, job: Job, record: Record[commands.JobSignalled]) -> None:
     for allocation in _attempts(state, job, record.data):
         if allocation.active:
-            _signal(state, allocation, record.data.signal, record.data.to)
+            _signal(state, allocation, record.data.signal, record.data.to, record.data.step)
 
 
 def warned(state: State, record: Record[decisions.AllocationWarned]) -> Applied:
@@ -93,6 +78,15 @@ def entered(state: State, record: Record[commands.AllocationEntered]) -> Applied
     return "applied"
 
 
+def step_reported(state: State, record: Record[StepReported]) -> Applied:
+    """The steps themselves are read from the log."""
+    if (allocation := state.allocations.get(record.subject)) is None:
+        return "superseded"
+    allocation.steps = max(allocation.steps, record.data.step + 1)
+    allocation.step_status = max(allocation.step_status, record.data.status)
+    return "applied"
+
+
 def token_issued(state: State, record: Record[facts.JobTokenIssued]) -> Applied:
     allocation, job = _task(state, record)
     if not (allocation and job and job.group(allocation.task).task.token):
@@ -115,10 +109,15 @@ def _attempts(state: State, job: Job, command: commands.TasksCommand) -> Iterato
     return (each for each in state.attempts_of(job.id) if chosen is None or each.index in chosen)
 
 
-def _signal(state: State, allocation: Allocation, signal: SignalName, to: Audience) -> None:
+def _signal(
+    state: State, allocation: Allocation, signal: SignalName, to: Audience, step: int | None = None
+) -> None:
     """Of older orders, the last of each kind stands for its like, as a pending Unix signal does."""
-    orders = (*allocation.signals, SignalOrder(state.numbering.of(state.seq), signal, to))
-    last = {(order.signal, order.to): order for order in orders}
+    orders = (*allocation.signals, SignalOrder(state.numbering.of(state.seq), signal, to, step))
+    last = {(order.signal, order.to, order.step): order for order in orders}
     older, newer = orders[:-_SIGNALS_KEPT_APART], orders[-_SIGNALS_KEPT_APART:]
-    allocation.signals = (*(each for each in older if last[each.signal, each.to] is each), *newer)
+    allocation.signals = (
+        *(each for each in older if last[each.signal, each.to, each.step] is each),
+        *newer,
+    )
     state.recompute_allocation(allocation)

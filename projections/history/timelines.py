@@ -24,7 +24,6 @@ NO_EFFECT_AFTER = {
     commands.JobCancelled.TYPE: _JOB_ENDINGS,
     commands.JobUpdated.TYPE: _JOB_ENDINGS,
     commands.JobSignalled.TYPE: _JOB_ENDINGS,
-    commands.RequeueRequested.TYPE: _JOB_ENDINGS,
     commands.StopRequested.TYPE: (facts.AllocationEnded.TYPE,),
 }
 """The commands that have no effect once the log has one of these types about their subject."""

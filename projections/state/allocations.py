@@ -91,6 +91,8 @@ class Allocation(Struct, gc=False):
     job_token: str | None = None
     """The SHA-256 of its job token."""
     exclusive: bool = False
+    steps: int = 0
+    step_status: int = 0
     ended_at: float = math.inf
     """The time of the earliest of its ends."""
     stays: tuple[Stay, ...] = ()

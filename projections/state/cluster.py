@@ -14,6 +14,7 @@ from msgspec import Struct
 from allotd.events.config import Config
 from allotd.events.decisions import TokenIssued
 from allotd.events.record import Record
+from allotd.projections.state import dependencies
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.budgets import Purse
 from allotd.projections.state.census import Census, Profile, cluster_realm, profile_of
@@ -223,7 +224,7 @@ class State:
             changes.learned[job.account] = None
 
     def recompute_job(self, job: Job) -> None:
-        for group in job.groups.values() if job.waiting and job.is_spent else ():
+        for group in job.groups.values() if job.waiting and job.launched and job.is_sized else ():
             self.recompute_group(job, group)
         status = job.derive_status()
         if status != job.status:
@@ -232,7 +233,8 @@ class State:
             job.status = status
             if status == "running" and not job.has_started:
                 job.has_started = True
-                self._release_on_start(job)
+                if job.id in self.dependants:
+                    dependencies.job_started(self, job)
             if job.committed is not None or status == "admitted":
                 self._commit(job, -1)
                 job.committed = job.derive_commitment()
@@ -343,6 +345,8 @@ class State:
             if holders := group.taken.pop(index, 0) + sign:
                 group.taken[index] = holders
                 group.freed.pop(index, None)
+                if sign > 0 and job.spec.on_failure == "continue":
+                    group.latest[index] = allocation.id
             else:
                 group.freed[index] = None
         if attempt_state == "lost":
@@ -438,16 +442,11 @@ class State:
             self.ledger.unbook(allocation, self.jobs[former_job])
             self.recompute_job(self.jobs[former_job])
         if allocation.job in self.jobs:
-            self.recompute_job(self.jobs[allocation.job])
+            self.recompute_job(job := self.jobs[allocation.job])
+            if (job.awaited or job.followers) and allocation.index is not None:
+                dependencies.tasks_changed(self, job, [allocation.index])
         for changes in self._work_watchers:
             changes.allocations[allocation.id] = None
-
-    def _release_on_start(self, job: Job) -> None:
-        for id in self.dependants.get(job.id, ()):
-            dependant = self.jobs.get(id)
-            if dependant and ("after_started", job.id) in dependant.blockers:
-                del dependant.blockers["after_started", job.id]
-                self.recompute_job(dependant)
 
     def _commit(self, job: Job, sign: int) -> None:
         if job.committed and (queue := self.queues.get(job.queue)):

@@ -3,16 +3,16 @@
 from msgspec import Struct
 
 from allotd.events import codec, limits
-from allotd.events.commands import JobSubmitted
+from allotd.events.commands import JobSubmitted, JobUpdated
 from allotd.projections.state.totals import Totals, add
 
 # A task group can be written in 20 bytes, and takes many times that in memory.
 _GROUP_BYTES = 512
 
 
-def excess_bytes(spec: JobSubmitted) -> int:
+def excess_bytes(spec: JobSubmitted | JobUpdated) -> int:
     """How much larger than an ordinary job this one is."""
-    size = len(codec.encode(spec)) + _GROUP_BYTES * len(spec.tasks)
+    size = len(codec.encode(spec)) + _GROUP_BYTES * len(spec.tasks or ())
     return max(size - limits.ORDINARY_JOB_BYTES, 0)
 
 

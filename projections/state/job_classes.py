@@ -21,6 +21,7 @@ _INERT = frozenset(
         *("workdir", "output", "error", "environment", "script", "upload", "tasks", "queue"),
         *("annotations", "time_limit", "priority", "nice", "not_before", "held", "after"),
         *("after_any", "after_failed", "after_started", "pods", "pool", "notify", "user"),
+        *("after_each", "slurm"),
     }
 )
 _DEFAULTS = {Task: astuple(Task(NOTHING)), JobSubmitted: astuple(JobSubmitted(()))}

@@ -1,6 +1,8 @@
 """One job: its spec, the state of its tasks, and the room that is reserved for it."""
 
 import math
+from functools import reduce
+from operator import or_
 from typing import get_args
 
 from msgspec import Struct, field
@@ -22,6 +24,8 @@ from allotd.projections.state.priorities import Priorities
 from allotd.projections.state.totals import Totals, add, total
 
 NO_TASKS: dict[AttemptState, int] = dict.fromkeys(get_args(AttemptState), 0)
+HOLD = ""
+"""The key, among a group's `blocks`, of the tasks that are held one by one."""
 
 
 class Group(Struct, gc=False):
@@ -31,6 +35,8 @@ class Group(Struct, gc=False):
     task: Task
     counts: dict[AttemptState, int]
     cancelled: Subset
+    blocked: Subset
+    """All of its `blocks`."""
     waiting: int = 0
     taken: dict[int, int] = {}
     """Task indexes that are not free to be placed, with how many attempts hold each."""
@@ -42,7 +48,11 @@ class Group(Struct, gc=False):
     freed: dict[int, None] = {}
     """The indexes that have been placed, and that no attempt holds now."""
     first_fresh: int = 0
-    """Each of its indexes before this position has been placed or cancelled."""
+    """Each of its indexes before this position has been placed or cancelled, or is blocked."""
+    blocks: dict[str, Subset] = {}
+    """The tasks that may not start yet, by the array whose own task each waits for."""
+    latest: dict[int, str] = {}
+    """In an array, the attempt that last held each index."""
 
     @property
     def indices(self) -> Indices:
@@ -58,8 +68,9 @@ class Group(Struct, gc=False):
         return self.counts["succeeded"] + self.counts["given_up"] + len(self.cancelled)
 
     def next_fresh(self, position: int) -> int:
-        """The first position, from this one on, whose index was neither placed nor cancelled."""
-        while (position := self.cancelled.next_gap(position)) < self.task.count:
+        """The first position, from this one on, whose index is free and was never placed."""
+        skipped = self.cancelled | self.blocked if self.blocks else self.cancelled
+        while (position := skipped.next_gap(position)) < self.task.count:
             if self.indices[position] not in self.launches:
                 break
             position += 1
@@ -67,6 +78,20 @@ class Group(Struct, gc=False):
 
     def pass_used_indexes(self) -> None:
         self.first_fresh = self.next_fresh(self.first_fresh)
+
+    def block(self, cause: str, tasks: Subset) -> None:
+        """Replace what this cause blocks. The caller must recompute the group."""
+        blocks = self.blocks | {cause: tasks}
+        self.blocks = {key: left for key, each in blocks.items() if (left := each - self.cancelled)}
+        before, self.blocked = self.blocked, reduce(or_, self.blocks.values(), self.indices.none)
+        if freed := before - self.blocked:
+            self.first_fresh = min(self.first_fresh, freed.first_position)
+
+    def cancel(self, tasks: Subset) -> None:
+        self.cancelled |= tasks
+        if self.blocks:
+            self.block(HOLD, self.blocks.get(HOLD, self.indices.none))
+        self.pass_used_indexes()
 
     def waiting_tasks(self) -> Subset:
         return ~(self.cancelled | self.indices.subset(Indices.of(self.taken)))
@@ -138,6 +163,10 @@ class Job(Struct, gc=False):
     """The part of `allocated` that is stopping."""
     blockers: dict[tuple[Dependency, str], None] = {}
     failed_dependency: tuple[Dependency, str] | None = None
+    awaited: dict[int, None] = {}
+    """The indices of its tasks that other jobs wait for."""
+    followers: dict[str, None] = {}
+    """The arrays that name it in `after_each`."""
     has_started: bool = False
     failures_answered: int = 0
     not_before: float = 0
@@ -176,6 +205,7 @@ class Job(Struct, gc=False):
     """Where the job that submitted this one runs. Its `admin_token` counts only there."""
     host_user: str | None = None
     """The user of the private node where the job that submitted this one runs."""
+    cancelled_by: str | None = None
     outcome: JobOutcome | None = None
     cause: StopCause | None = None
     message: str | None = None
@@ -195,6 +225,11 @@ class Job(Struct, gc=False):
     def is_spent(self) -> bool:
         """A job of pods is placed once. Those left out come again in another."""
         return self.launched and self.spec.pods is not None
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether it gets no more tasks once it is launched."""
+        return self.spec.moldable or self.spec.pods is not None
 
     def has_pod(self, path: str) -> bool:
         pods, (namespace, _, name) = self.spec.pods, path.partition("/")
@@ -216,7 +251,7 @@ class Job(Struct, gc=False):
 
     @property
     def is_gang(self) -> bool:
-        return self.minimum > 1
+        return self.minimum > 1 or self.spec.moldable
 
     @property
     def is_movable(self) -> bool:
@@ -226,6 +261,11 @@ class Job(Struct, gc=False):
     @property
     def is_array(self) -> bool:
         return self.spec.on_failure == "continue"
+
+    @property
+    def blocked(self) -> int:
+        """How many of its tasks are held one by one, or wait under `after_each`."""
+        return 0 if self.outcome or not self.is_array else len(self.group(None).blocked)
 
     @property
     def failures(self) -> int:
@@ -301,12 +341,13 @@ class Job(Struct, gc=False):
         return counts["starting"] + counts["running"] + counts["succeeded"] + awaited
 
     def derive_waiting(self, group: Group) -> int:
-        if self.outcome or self.is_spent or self.is_doomed:
+        if self.outcome or (self.launched and self.is_sized) or self.is_doomed:
             return 0
         counts = group.counts
         away = counts["leaving"] + counts["given_up"] + len(group.cancelled)
         if counts["failed"] and self.is_array:
             away += counts["failed"]
+        away += len(group.blocked) if group.blocks else 0
         return max(group.task.count - self.present(counts) - away, 0)
 
     def derive_status(self) -> JobStatus:
@@ -327,7 +368,8 @@ class Job(Struct, gc=False):
             return True
         counts = self.counts
         stalled = counts["lost"] and self.spec.on_lost != "retry"
-        stalled = stalled or (counts["failed"] and self.is_array)
+        if self.spec.on_failure == "continue":
+            stalled = stalled or bool(counts["failed"] or self.blocked)
         return bool(stalled and not (self.outcome or self.is_spent))
 
     def derive_commitment(self) -> Totals | None:
@@ -376,3 +418,20 @@ class Job(Struct, gc=False):
         for name, count in tasks.items():
             add(totals, self.groups[name].task.resources.units, count)
         return totals
+
+
+def groups_for(spec: JobSubmitted) -> dict[str, Group]:
+    groups = {}
+    for name, task in zip(spec.task_names(), spec.tasks, strict=True):
+        none = task.all_indices.none
+        groups[name] = Group(name, task, NO_TASKS.copy(), none, none)
+    return groups
+
+
+def size_of(spec: JobSubmitted) -> tuple[int, int]:
+    """How many tasks it has, and the fewest that it starts with."""
+    count = least = 0
+    for task in spec.tasks:
+        count += task.count
+        least += task.min_available
+    return count, count if spec.min_available == "all" else max(spec.min_available, least)

@@ -13,16 +13,18 @@ NodeStatus = Literal["ready", "cordoned", "draining", "lost", "removed"]
 FINISHED: frozenset[JobStatus] = frozenset({"succeeded", "failed", "cancelled"})
 ACTIVE: frozenset[AllocationState] = frozenset({"placed", "starting", "running", "stopping"})
 ENDED: frozenset[AllocationState] = frozenset({"succeeded", "failed", "stopped"})
+_REOPENED: frozenset[JobStatus] = frozenset({"pending", "running"})
 
 # A job whose task was reported before its admission goes back to `pending` if that task is lost.
+# So does one that is given another queue or shape.
 JOB_MOVES: dict[JobStatus, frozenset[JobStatus]] = {
     "pending": FINISHED | {"admitted", "scheduled", "running"},
-    "admitted": FINISHED | {"scheduled", "running"},
+    "admitted": FINISHED | {"pending", "scheduled", "running"},
     "scheduled": FINISHED | {"pending", "admitted", "running"},
     "running": FINISHED | {"pending", "admitted", "scheduled"},
-    "succeeded": frozenset(),
-    "failed": frozenset(),
-    "cancelled": frozenset(),
+    "succeeded": _REOPENED,
+    "failed": _REOPENED,
+    "cancelled": _REOPENED,
 }
 
 # Facts merge by their own time, so a newer one can step back, and a newer end can correct an end.

@@ -53,6 +53,7 @@ class Pools:
     def __init__(self, config: Config) -> None:
         self.specs = {spec.name: spec for spec in config.pools}
         self.by_name = {spec.name: Pool.of(spec) for spec in config.pools}
+        self.default = next((spec.name for spec in config.pools if spec.default), None)
         self._choices: dict[tuple[str | None, str], PoolChoice] = {}
 
     def choice_of(self, job: JobSubmitted) -> PoolChoice:
@@ -67,6 +68,12 @@ class Pools:
     def longest_time_limit(self, job: JobSubmitted) -> float:
         specs = (self.specs[name] for name in job.pools if name in self.specs)
         return min(filter(None, (spec.max_time_limit for spec in specs)), default=float("inf"))
+
+    def time_limit(self, job: JobSubmitted, of_queue: float) -> float:
+        """For a job that names none. A pool's default comes before its queue's."""
+        specs = (self.specs[name] for name in job.pools if name in self.specs)
+        default = min(filter(None, (spec.default_time_limit for spec in specs)), default=of_queue)
+        return min(default, self.longest_time_limit(job))
 
     def of_node(self, node: str, labels: dict[str, str]) -> list[str]:
         """The names of a node's pools: those of the config, in its order, and then the rest."""

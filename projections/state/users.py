@@ -68,12 +68,16 @@ class Directory:
                 self._groups.setdefault(member, []).append(group)
         self.submitters: dict[str, frozenset[str]] = {}
         """By the path of each queue that is not open to all."""
+        self._of_members: set[str] = set()
         self._listings: dict[str, list[tuple[int, str]]] = {}
         for position, (path, queue) in enumerate(config.walk()):
-            if queue.submitters is not None and "*" not in queue.submitters:
-                self.submitters[path] = frozenset(queue.submitters)
-            for name in queue.submitters or ():
-                self._listings.setdefault(name, []).append((position, path))
+            if queue.listed is not None and "*" not in queue.listed:
+                self.submitters[path] = frozenset(queue.listed)
+            if queue.members is not None:
+                self._of_members.add(path)
+            for names, rank in ((queue.listed or (), position), (queue.default_for, -1)):
+                for name in names:
+                    self._listings.setdefault(name, []).append((rank, path))
 
     @property
     def lists_anyone(self) -> bool:
@@ -88,13 +92,15 @@ class Directory:
 
     def closed_to(self, names: set[str], path: str) -> str | None:
         """The nearest queue, of this one and those above it, that lists none of the names."""
+        own = path
         while path and self.submitters:
-            if path in self.submitters and names.isdisjoint(self.submitters[path]):
+            binds = path in self.submitters and (path == own or path not in self._of_members)
+            if binds and names.isdisjoint(self.submitters[path]):
                 return path
             path = path.rpartition(".")[0]
         return None
 
     def queues_of(self, names: set[str]) -> list[str]:
-        """The queues that list one of the names and are open to them, in the config's order."""
+        """The queues that list one of the names and are open to them. Their default comes first."""
         listed = sorted({each for name in names for each in self._listings.get(name, ())})
-        return [path for _, path in listed if not self.closed_to(names, path)]
+        return list({path: None for _, path in listed if not self.closed_to(names, path)})

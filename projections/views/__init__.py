@@ -145,6 +145,10 @@ class AllocationView(Struct):
     checkpointed: datetime | None = None
     idle_since: datetime | None = None
     """It is set once its GPUs have been idle for its queue's `idle_timeout`."""
+    steps: int = 0
+    """One more than the highest number of its steps in the log."""
+    step_status: int = 0
+    """The highest of their wait statuses: an exit code times 256, or a signal."""
 
 
 class TaskCounts(Struct):
@@ -189,11 +193,14 @@ class JobDetails(Struct):
     """Why it waits, and each task's last attempt.
 
     An array may be large, so it has only its active attempts, and the indices that are `waiting`.
+    Some of those may be `held` one by one, or `unready` under `after_each`.
     """
 
     reason: Reason | None
     allocations: list[AllocationView]
     waiting: str = ""
+    held: str = ""
+    unready: str = ""
 
 
 class JobView(Struct):
@@ -251,6 +258,9 @@ class JobView(Struct):
     """It has been taken off the `priority` that is shown."""
     pool: str | None = None
     notify: tuple[str, ...] | None = None
+    after_each: tuple[str, ...] = ()
+    moldable: bool = False
+    cancelled_by: str | None = None
     details: JobDetails | UnsetType = UNSET
     forecast: Forecast | UnsetType = UNSET
 

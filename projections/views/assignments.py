@@ -39,6 +39,8 @@ class Gang(Struct, frozen=True):
     """Those of the gang by rank, for a task with a job token that is not `idle`."""
     runs_steps: bool = False
     """Its job has `idle` tasks, so its processes are steps, which have ranks of their own."""
+    cpus: tuple[int, ...] = ()
+    """The whole cores that it has on each of those `nodes`."""
 
 
 class Stopping(Struct, frozen=True):
@@ -83,6 +85,8 @@ class Assignment(Struct, frozen=True):
     """The `seq` that issued that admin's token, if it names no user."""
     signed_in: bool = False
     """Its `user` was vouched for, and so may not be a system account of the node."""
+    cause: str | None = None
+    """Why it is `stopping`, if that is known."""
 
 
 class OutputRead(Struct, frozen=True):
@@ -227,7 +231,12 @@ def _assignment(state: "State", allocation: "Allocation", job_id: str) -> Assign
         signals=allocation.signals,
         admin_token=job.admin_token if job and job.host_node in (None, allocation.node) else None,
         signed_in=bool(job and job.submission.session and not job.spec.user),
+        cause=_cause(job, allocation) if job and allocation.status == "stopping" else None,
     )
+
+
+def _cause(job: "Job", allocation: "Allocation") -> str | None:
+    return "evicted" if _follows_eviction(job, allocation) else allocation.cause or job.cause
 
 
 def _is_at_home(state: "State", job: "Job", allocation: "Allocation") -> bool:
@@ -274,4 +283,6 @@ def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
     port, task = _GANG_PORTS[launch.seq % len(_GANG_PORTS)], job.groups[placement.task].task
     members = sorted(placed.data.allocations, key=rank) if task.token and not task.idle else ()
     nodes, idle = tuple(each.node for each in members), any(each.idle for each in job.spec.tasks)
-    return Gang(rank(placement), job.total, address, port, nodes, idle)
+    cpus = tuple(int(each.resources.numbers.get("cpu", 0)) for each in members)
+    size = job.minimum if job.spec.moldable else job.total
+    return Gang(rank(placement), size, address, port, nodes, idle, cpus)

@@ -29,7 +29,7 @@ from allotd.projections.state.windows import Window
 _EXAMPLES = 5
 _AS_SUBMITTED = (
     *("queue", "tasks", "name", "min_available", "within", "preemptible", "max_running"),
-    *("max_per_node", "preempts", "pods", "pool", "notify"),
+    *("max_per_node", "preempts", "pods", "pool", "notify", "after_each", "moldable"),
     *("retries", "on_failure", "on_lost", "on_timeout", "max_restarts", "on_evicted", "warning"),
     *get_args(Dependency),
 )
@@ -115,6 +115,8 @@ def allocation_view(state: State, allocation: Allocation) -> views.AllocationVie
         cause=allocation.cause,
         restarts=allocation.restarts,
         number=allocation.number,
+        steps=allocation.steps,
+        step_status=allocation.step_status,
         pod=_pod_of(state.jobs.get(allocation.job or ""), allocation),
         checkpointed=_time(allocation.saved.time if allocation.saved else None),
         idle_since=_time(allocation.idle_since if allocation.marked_idle < math.inf else None),
@@ -153,7 +155,7 @@ def job_view(state: State, job: Job) -> views.JobView:
         pending=to_numbers(job.demand({name: each.waiting for name, each in job.groups.items()})),
         counts=views.TaskCounts(
             job.total,
-            job.waiting,
+            job.waiting + job.blocked,
             job.active,
             counts["succeeded"],
             job.failed_tasks,
@@ -168,13 +170,15 @@ def job_view(state: State, job: Job) -> views.JobView:
         finished=_time(finish_time(job, attempts)),
         cause=job.cause,
         cancelled=cancelled_indices(job),
-        **submitted_fields(state, job.submission),
+        cancelled_by=job.cancelled_by,
+        **submitted_fields(state, job.submission, job.spec),
     )
 
 
-def submitted_fields(state: State, submission: Record[JobSubmitted]) -> dict[str, Any]:
-    """The fields of a `JobView` that never change."""
-    spec = submission.data
+def submitted_fields(
+    state: State, submission: Record[JobSubmitted], spec: JobSubmitted
+) -> dict[str, Any]:
+    """The fields of a `JobView` that its owner chose. `spec` has any later changes."""
     return {name: getattr(spec, name) for name in _AS_SUBMITTED} | {
         "id": submission.subject,
         "number": state.numbering.of(submission.seq),

@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 TOPICS = (
-    "speed running sharing stalls packing agent lab slurm importing history upgrade accounting "
-    "simulate waits people kubernetes fleet dashboard postgres soak"
+    "speed running sharing stalls packing agent lab slurm steps importing history upgrade "
+    "accounting simulate waits people kubernetes fleet dashboard postgres soak"
 )
 
 parser = argparse.ArgumentParser(prog="python -m tests.bench", description=__doc__)

@@ -41,7 +41,7 @@ class Site:
 class Allotd(Site):
     """Its users' programs listen on every interface, so as root it has a network of its own."""
 
-    def __init__(self, data, public, stack):
+    def __init__(self, data, public, stack, nodes=NODES):
         self.data, self._stack, self.agents = data, stack, {}
         self._network = _private_network(stack) if IS_ROOT else []
         self._listen = "127.0.0.1:0"
@@ -53,9 +53,9 @@ class Allotd(Site):
         become = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] * IS_ROOT
         variables = {"ALLOTD_URL": f"http://{self._listen}", "ALLOTD_TOKEN": self.token(user)}
         super().__init__(public / "bin", user, self._network + become, **variables)
-        for node, flags in NODES.items():
+        for node, flags in nodes.items():
             self.start_agent(node, *flags)
-        until(lambda: len(json.loads(self.admin("nodes", "--json"))) == len(NODES))
+        until(lambda: len(json.loads(self.admin("nodes", "--json"))) == len(nodes))
 
     def admin(self, *arguments):
         return run(*self._network, ALLOTD, *arguments, env=environment(ALLOTD_DATA=str(self.data)))
@@ -72,7 +72,9 @@ class Allotd(Site):
         self._listen = url.read_text().strip().partition("//")[2]
 
     def start_agent(self, node, *flags):
-        self.agents[node] = self._start("agent", "--node", node, "--shared", *QUIET_NODE, *flags)
+        engine = "podman" if "--allow-mount" in flags else "none"
+        quiet = (engine if word == "none" else word for word in QUIET_NODE)
+        self.agents[node] = self._start("agent", "--node", node, "--shared", *quiet, *flags)
 
     def _start(self, *arguments):
         env = environment(ALLOTD_DATA=str(self.data))

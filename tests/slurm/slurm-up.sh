@@ -26,7 +26,7 @@ network='hostname localhost && ip link set lo up && ip address add 127.0.0.2/8 d
 setsid unshare --net --uts sh -c "$network && touch ready && exec sleep infinity" </dev/null >log/holder 2>&1 &
 NS=$!; echo $NS > pids; await test -e ready
 start() { local name=$1; shift; setsid nsenter -t $NS -n -u "$@" </dev/null >"log/$name" 2>&1 & echo $! >> pids; }
-for c in salloc sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare; do
+for c in salloc sacct sacctmgr sbatch scancel scontrol sinfo squeue srun sshare sstat; do
   printf '#!/bin/bash\nexport LD_LIBRARY_PATH=%s SLURM_CONF=%s\nexec nsenter -t %s -n -u %s "$@"\n' \
     "$LD_LIBRARY_PATH" "$SLURM_CONF" $NS "$R/usr/bin/$c" > bin/$c; chmod +x bin/$c
 done
@@ -49,7 +49,11 @@ SlurmdPidFile=$S/slurmd-%n.pid
 MailProg=/bin/true
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
-MpiDefault=none
+MpiDefault=pmi2
+JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=1
+AccountingStoreFlags=job_comment,job_script
+PropagateResourceLimitsExcept=MEMLOCK
 SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides

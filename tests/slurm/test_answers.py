@@ -5,6 +5,7 @@ import pytest
 from allotd.api.auth.callers import Caller
 from allotd.daemon.clients.slurm import answers
 from allotd.events import commands, config, record
+from allotd.events.steps import StepReported
 from allotd.projections import views
 from allotd.projections.views.nodes import NodeType
 
@@ -23,6 +24,11 @@ VIEWS = {
     answers.Forecast: views.Forecast,
     answers.Rehearsal: views.Rehearsal,
     answers.Queue: views.QueueView,
+    answers.Step: StepReported,
+    answers.Balance: views.Balance,
+    answers.Budget: views.BudgetView,
+    answers.User: views.UserView,
+    answers.PoolConfig: config.PoolConfig,
     answers.QueueConfig: config.QueueConfig,
 }
 

@@ -30,8 +30,8 @@ runroot = "{folder}/run"
 """
 
 
-def set_up(folder):
-    """Returns the variables under which podman uses it."""
+def set_up(folder, *change):
+    """Returns the variables under which podman uses it. `change` is a line of a Dockerfile."""
     programs = map(shutil.which, ("podman", "runc", "catatonit", "busybox"))
     if not (IN_CI or (os.getuid() == 0 and all(programs))):
         pytest.skip("it needs root, podman, runc, catatonit and a static busybox")
@@ -45,6 +45,7 @@ def set_up(folder):
         Path(programs, name).symlink_to("busybox")
     with tarfile.open(folder / "image.tar", "w") as archive:
         archive.add(folder / "image", ".")
-    command = ["podman", "import", "--quiet", folder / "image.tar", IMAGE]
+    command = ["podman", "import", "--quiet", *[f"--change={' '.join(change)}"] * bool(change)]
+    command += folder / "image.tar", IMAGE
     subprocess.run(command, env=os.environ | env, check=True, capture_output=True)
     return env

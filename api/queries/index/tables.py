@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from allotd.events import codec
-from allotd.events.commands import JobSubmitted
+from allotd.events.commands import JobSubmitted, JobUpdated
 from allotd.events.config import Config
 from allotd.events.data import Data
 from allotd.events.decisions import JobArchived, JobPlaced, TokenIssued
@@ -31,7 +31,7 @@ from allotd.projections.state.stays import (
 )
 
 TYPES: tuple[type[Data], ...] = (
-    *(JobSubmitted, JobPlaced, JobArchived, TokenIssued, *OF_TIMELINES),
+    *(JobSubmitted, JobUpdated, JobPlaced, JobArchived, TokenIssued, *OF_TIMELINES),
     *(NodeUpdated, Config, *Outages.TYPES),
     *node_histories.TYPES,
 )
@@ -155,7 +155,7 @@ class Tables:
         self.seq, self.digest = seq, digest_of(line)
 
     def _jobs(self, records: Iterable[Record[Any]]) -> None:
-        submitted, archived = [], []
+        submitted, revised, archived = [], [], []
         for record in records:
             id, data, owner = record.subject, record.data, record.principal
             if isinstance(data, JobSubmitted):
@@ -163,12 +163,20 @@ class Tables:
                 user = data.user or record.as_user or self._users.get(owner) or owner
                 row = record.seq, *names, owner, user, data.queue, record.time
                 submitted.append((*row, None, None, None, data.pool))
+            elif isinstance(data, JobUpdated) and data.revisions:
+                words = data.name and f"{id}\n{data.name}".lower()
+                revised.append((data.name, words, data.queue, data.pool, id))
             elif isinstance(data, JobArchived):
                 archived.append((data.status, data.finished.timestamp(), record.seq, id))
             elif isinstance(data, TokenIssued):
                 self._users[id] = data.user
                 self._db.execute("REPLACE INTO tokens VALUES (?, ?)", (id, data.user))
         self._insert("INSERT OR IGNORE INTO jobs", submitted)
+        self._db.executemany(
+            """UPDATE jobs SET name = coalesce(?, name), words = coalesce(?, words),
+                queue = coalesce(?, queue), pool = nullif(coalesce(?, pool), '') WHERE id = ?""",
+            revised,
+        )
         self._db.execute(
             f"""UPDATE stays INDEXED BY stays_without_owner
             SET (queue, user) = (SELECT queue, user FROM jobs WHERE id = job)

@@ -27,6 +27,7 @@ from allotd.daemon.agent.core.messages import (
     Disconnected,
     Effect,
     Exited,
+    KillLargest,
     Measured,
     Reaction,
     Refused,
@@ -217,7 +218,7 @@ class Agent:
         elif status == "stopping":
             self._pass_signals(run, assignment)
             warn = bool(assignment.stopping and assignment.stopping.warned)
-            self._effects.append(Stop(run, assignment.signal == "kill", warn))
+            self._effects.append(Stop(run, assignment.signal == "kill", warn, assignment.cause))
         elif status == "lost" and not self.spool.holds(AllocationReported, id):
             self.spool.add(
                 id, AllocationReported(self.node, run.resources, devices=run.devices), now
@@ -264,7 +265,7 @@ class Agent:
             refusal = f"this node runs only admins' jobs and those of {self._users.own}"
             self._end(run, ends.refusal(refusal), now)
         else:
-            run.cpus = self._free_cpus(run)
+            run.cpus, run.slurm = self._free_cpus(run), spec.slurm
             self._save(run)
             spare = None if memory.promised(run) else self.spare_memory
             self._effects.append(
@@ -308,7 +309,9 @@ class Agent:
         for run in runs:
             run.peak_memory = max(run.peak_memory, used[run.id])
             use = self._with_gpus(run.id, measured.tasks[run.id], now)
-            if run.id in over:
+            if run.id in over and run.slurm:
+                self._effects.append(KillLargest(run))
+            elif run.id in over:
                 run.over_memory = True
                 self._save(run)
                 self._effects.append(Stop(run, kill=True))

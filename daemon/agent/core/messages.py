@@ -35,6 +35,7 @@ class Run(Struct):
     peak_gpu_memory: int | None = None
     cpus: tuple[int, ...] = ()
     """The cores that the task is pinned to."""
+    slurm: bool = False
 
 
 class Started(Struct):
@@ -162,6 +163,13 @@ class Stop(Struct):
     run: Run
     kill: bool = False
     warn: bool = False
+    cause: str | None = None
+
+
+class KillLargest(Struct):
+    """Kill the task's largest process, as the kernel does to a `slurm` task with a cgroup."""
+
+    run: Run
 
 
 class SendSignal(Struct):
@@ -188,7 +196,7 @@ class SetAside(Struct):
     detail: str
 
 
-Effect = Start | Watch | Stop | SendSignal | Discard | Post | SetAside
+Effect = Start | Watch | Stop | KillLargest | SendSignal | Discard | Post | SetAside
 
 
 class Reaction(Struct):

@@ -31,23 +31,30 @@ def enable(parent: Path) -> None:
     (parent / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in sorted(offered)))
 
 
-def create(cgroup: Path, cores: float, memory: int, cpus: Sequence[int] = ()) -> None:
-    """CPU is a weight rather than a cap, so that idle cores are not wasted."""
+def create(
+    cgroup: Path, cores: float, memory: int, cpus: Sequence[int] = (), *, as_one: bool = True
+) -> None:
+    """CPU is a weight rather than a cap, so that idle cores are not wasted.
+
+    With `as_one`, all its processes die if one runs out of memory.
+    """
     enable(cgroup.parent)  # systemd turns the controllers off when it restarts the parent's unit.
     cgroup.mkdir(exist_ok=True)
-    _limit(cgroup, cores, memory, cpus)
+    _limit(cgroup, cores, memory, cpus, as_one)
 
 
-def restore(cgroup: Path, cores: float, memory: int, cpus: Sequence[int]) -> None:
+def restore(
+    cgroup: Path, cores: float, memory: int, cpus: Sequence[int], *, as_one: bool = True
+) -> None:
     """A cgroup's limits go with its controllers."""
     with suppress(OSError):
         if not (mark := cgroup / "memory.oom.group").exists() or mark.read_text().strip() == "0":
             enable(cgroup.parent)
-            _limit(cgroup, cores, memory, cpus)
+            _limit(cgroup, cores, memory, cpus, as_one)
 
 
-def _limit(cgroup: Path, cores: float, memory: int, cpus: Sequence[int]) -> None:
-    (cgroup / "memory.oom.group").write_text("1")
+def _limit(cgroup: Path, cores: float, memory: int, cpus: Sequence[int], as_one: bool) -> None:
+    (cgroup / "memory.oom.group").write_text(str(int(as_one)))
     if memory:
         (cgroup / "memory.max").write_text(str(memory))
         _write_if_offered(cgroup / "memory.swap.max", 0)
@@ -84,11 +91,11 @@ def join(cgroup: Path) -> None:
     (cgroup / "cgroup.procs").write_text("0")
 
 
-def ran_out_of_memory(cgroup: Path) -> bool:
+def oom_kills(cgroup: Path) -> int:
     with suppress(OSError):
         counts = dict(line.split() for line in (cgroup / "memory.events").read_text().splitlines())
-        return counts.get("oom_kill", "0") != "0"
-    return False
+        return int(counts.get("oom_kill", 0))
+    return 0
 
 
 def peak_memory(cgroup: Path) -> int | None:

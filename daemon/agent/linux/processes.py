@@ -2,16 +2,20 @@
 
 import ctypes
 import os
+import re
+import resource
 import signal
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_FORK_GROWTH_BYTES = 4 * 2**20
+_HIGHEST = re.compile(rb"^VmHWM:\s+(\d+)", re.MULTILINE)
 
 _prctl = ctypes.CDLL(None).prctl
 
@@ -59,7 +63,7 @@ def reap(ours: Container[int] = ()) -> Reaped:
     try:
         while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             pid = child.si_pid
-            cpu_seconds += _childrens_cpu_seconds(pid) if pid in ours else 0
+            cpu_seconds += childrens_cpu_seconds(pid) if pid in ours else 0
             _, status, used = os.wait4(pid, 0)
             cpu_seconds += 0 if pid in ours else used.ru_utime + used.ru_stime
             codes[pid], peak = os.waitstatus_to_exitcode(status), max(peak, used.ru_maxrss * 1024)
@@ -68,11 +72,38 @@ def reap(ours: Container[int] = ()) -> Reaped:
     return Reaped(codes, Usage(cpu_seconds, peak), any_left=True)
 
 
-def _childrens_cpu_seconds(pid: int) -> float:
+def childrens_cpu_seconds(pid: int) -> float:
     with suppress(psutil.Error):
         times = psutil.Process(pid).cpu_times()
         return times.children_user + times.children_system
     return 0
+
+
+def own_peak(peak: int) -> int | None:
+    """A process's peak is at least that of the copy of this one which it began as."""
+    inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + _FORK_GROWTH_BYTES
+    return peak if peak > inherited else None
+
+
+def usage_of(processes: Iterable[psutil.Process]) -> Usage:
+    """So far, with the children that they have reaped. The peak is at least what they hold now."""
+    cpu_seconds, held, peak = 0.0, 0, 0
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            cpu_seconds += sum(process.cpu_times()[:4])
+            held += process.memory_info().rss
+            highest = _HIGHEST.search(Path(f"/proc/{process.pid}/status").read_bytes())
+            peak = max(peak, int(highest[1]) * 1024 if highest else 0)
+    return Usage(cpu_seconds, max(held, peak))
+
+
+def set_limits(limits: Mapping[Any, int]) -> None:
+    """Soft limits, by name. One that is over its hard limit is set to that."""
+    for name, wanted in limits.items():
+        kind = getattr(resource, f"RLIMIT_{name}")
+        hard = resource.getrlimit(kind)[1]
+        is_over = hard != resource.RLIM_INFINITY and not 0 <= wanted <= hard
+        resource.setrlimit(kind, (hard if is_over else wanted, hard))
 
 
 def as_a_shell_gives(code: int) -> int:

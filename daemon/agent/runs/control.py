@@ -52,8 +52,16 @@ def receive(connection: socket.socket) -> tuple[bytes, list[int]]:
     return text, descriptors
 
 
+def send_large(connection: socket.socket, message: AnyMessage) -> None:
+    with in_memory_file(message) as file:
+        send(connection, None, [file])
+
+
 def receive_message(connection: socket.socket) -> tuple[AnyMessage | None, list[int]]:
     text, descriptors = receive(connection)
+    if text == b"null":
+        with os.fdopen(descriptors.pop(), "rb") as file:
+            text = file.read()
     return _decode(text) if text else None, descriptors
 
 

@@ -28,8 +28,10 @@ STARTED = "started"
 RESULT = "result"
 READER = "reader"
 """How far the reader of a `paced` task has come."""
+CAUSE = "cause"
+"""Why a `slurm` task is being stopped."""
 
-STOP, KILL, WARN = b"s", b"k", b"w"
+STOP, KILL, WARN, KILL_LARGEST = b"s", b"k", b"w", b"m"
 """`WARN` is a stop that starts with the job's warning."""
 RUN_VARIABLE = "ALLOTD_RUN"
 STEP_VARIABLE = "ALLOTD_STEP"
@@ -46,6 +48,14 @@ class Container(msgspec.Struct):
     image: str
     options: list[str]
     mounts: tuple[Mount, ...] = ()
+    allowed_mounts: tuple[Mount, ...] = ()
+
+
+class Engine(msgspec.Struct):
+    """What a step needs for a container of its own. `gpus` are the task's, as NVML numbers them."""
+
+    path: str
+    gpus: tuple[int, ...] = ()
     allowed_mounts: tuple[Mount, ...] = ()
 
 
@@ -93,6 +103,8 @@ class Plan(msgspec.Struct):
     prolog: str | None = None
     epilog: str | None = None
     hook_seconds: float = 300
+    engine: Engine | None = None
+    slurm: bool = False
 
 
 class Start(msgspec.Struct):

@@ -22,6 +22,7 @@ from allotd.daemon.agent.core.messages import (
     Disconnected,
     Effect,
     Exited,
+    KillLargest,
     Post,
     Reaction,
     Refused,
@@ -39,6 +40,7 @@ from allotd.daemon.agent.core.users import Users
 from allotd.daemon.agent.hardware import discovery
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.hardware.sensor import Sensor
+from allotd.daemon.agent.runs import folder
 from allotd.daemon.agent.service import outputs, streams
 from allotd.daemon.agent.service.faults import attempt, persist, survived
 from allotd.daemon.agent.service.health import check_health, check_room
@@ -219,6 +221,8 @@ class _Service:
                 self._tasks.watch(effect.run)
             case Stop():
                 self._tasks.stop(effect)
+            case KillLargest():
+                self._tasks.order(effect.run, folder.KILL_LARGEST)
             case SendSignal():
                 self._tasks.send_signal(effect)
             case Discard():

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from allotd.daemon.agent.core.messages import Run, Start
 from allotd.daemon.agent.hardware.gpus import Gpus
-from allotd.daemon.agent.runs.folder import RUN_VARIABLE, Container, Plan
+from allotd.daemon.agent.runs.folder import RUN_VARIABLE, Container, Engine, Plan
 from allotd.daemon.agent.supervisor import containers
 from allotd.daemon.agent.supervisor.scratch import CA_FILE, CHECKPOINT, PREFIX
 from allotd.events import hostlists
@@ -50,9 +50,10 @@ def make_plan(
     run, assignment, spec = start.run, start.assignment, start.assignment.spec
     assert spec is not None
     container, command = None, list(spec.arguments)
+    indices = {number: each.index_in_nvml for number, each in enumerate(gpus.devices)}
+    in_nvml = tuple(indices.get(device, device) for device in run.devices)
     if spec.image and settings.engine:
-        indices = {number: each.index_in_nvml for number, each in enumerate(gpus.devices)}
-        options = containers.gpu_options(settings.engine, [indices.get(d, d) for d in run.devices])
+        options = containers.gpu_options(settings.engine, in_nvml)
         if spec.entrypoint is not None:
             program = command.pop(0) if spec.entrypoint else None
             options.append(containers.entrypoint_option(settings.engine, program))
@@ -68,6 +69,7 @@ def make_plan(
         "ALLOTD_JOB_NUMBER": str(assignment.number),
         "ALLOTD_TASK_NUMBER": str(assignment.task_number),
         "ALLOTD_CPUS": f"{run.resources.numbers.get('cpu', 0):g}",
+        "ALLOTD_GPUS": ",".join(map(str, run.devices)),
         "ALLOTD_RESTARTS": str(assignment.restarts),
         "ALLOTD_TASK": assignment.task or "",
         "ALLOTD_TASK_INDEX": index,
@@ -84,6 +86,7 @@ def make_plan(
         fixed_env["ALLOTD_CHECKPOINT"] = f"{scratch}/{CHECKPOINT}"
     if assignment.gang and assignment.gang.nodes:
         fixed_env["ALLOTD_NODES"] = ",".join(assignment.gang.nodes)
+        fixed_env["ALLOTD_NODES_CPUS"] = ",".join(map(str, assignment.gang.cpus))
         fixed_env["ALLOTD_HOSTLIST"] = hostlists.compress(assignment.gang.nodes)
     stopping = assignment.stopping or Stopping()
     grace = settings.grace if stopping.grace is None else stopping.grace
@@ -91,7 +94,9 @@ def make_plan(
         grace = min(grace, stopping.max_grace)
     warning = stopping.warning
     gang = assignment.gang
-    gang_env = _gang_env(gang, len(run.devices)) if gang and not gang.runs_steps else {}
+    gang_env = (
+        _gang_env(gang, len(run.devices)) if gang and not (gang.runs_steps or spec.slurm) else {}
+    )
     # The letters are those of Slurm's file name patterns.
     fields = {"j": assignment.job, "a": index, "N": settings.node, "u": start.user}
     fields |= {"number": str(assignment.number), "index": index}
@@ -131,6 +136,10 @@ def make_plan(
         prolog=settings.prolog,
         epilog=settings.epilog,
         hook_seconds=settings.hook_seconds,
+        engine=Engine(settings.engine, in_nvml, settings.allowed_mounts)
+        if settings.engine
+        else None,
+        slurm=spec.slurm,
     )
 
 
@@ -151,11 +160,10 @@ def _named(run: Run, gpus: Gpus) -> Sequence[int | str]:
 def _default_env(start: Start, spec: Task) -> dict[str, str]:
     gpus, env = len(start.run.devices), {}
     # Under Slurm's commands, as under Slurm, a script divides its cores among its own steps.
-    is_slurms = any(name.startswith("SLURM_") for name in spec.env or ())
-    if (cores := start.run.resources.numbers.get("cpu", 0)) and not is_slurms:
+    if (cores := start.run.resources.numbers.get("cpu", 0)) and not spec.slurm:
         # As a rule each GPU has a process, and each of those would start this many threads.
         env["OMP_NUM_THREADS"] = str(max(int(cores) // max(gpus, 1), 1))
-    if gpus > 1 and not is_slurms:
+    if gpus > 1 and not spec.slurm:
         env["PET_NPROC_PER_NODE"] = str(gpus)
     if spec.image:  # The image knows nothing of this user.
         env |= {"HOME": "/tmp", "USER": start.user, "LOGNAME": start.user}

@@ -17,7 +17,9 @@ from allotd.daemon.agent.service import descriptors
 from allotd.daemon.agent.supervisor.relays import END_OF_INPUT
 from allotd.projections.views.streams import (
     STEP_IS_OVER,
+    Abort,
     AnyMessage,
+    Barrier,
     Closed,
     Eof,
     Open,
@@ -67,8 +69,7 @@ def _connect(request: Open, home: Path) -> socket.socket:
     if request.resume:
         return control.connect(home, control.step_socket(request.step or ""))
     connection = control.connect(home, folder.SOCKET)
-    with control.in_memory_file(request) as file:
-        control.send(connection, None, [file])
+    control.send_large(connection, request)
     return connection
 
 
@@ -109,7 +110,8 @@ class _Bridge:
         async with asyncio.TaskGroup() as group:
             for descriptor, channel in zip(self._ends, (DATA, ERROR), strict=False):
                 group.create_task(self._pass_on(descriptor, channel))
-            last, _ = await _receive(self._step)
+            while isinstance(last := (await _receive(self._step))[0], Barrier | Abort):
+                await self._stream.send(last)
         await self._stream.send(last or Closed(error="the step was killed with its task"))
         await self._stream.ended.wait()
 
@@ -132,8 +134,11 @@ class _Bridge:
                 stdin = None
                 self._tell(item)
 
-    def _control(self, message: Resize | Signal) -> None:
-        if isinstance(message, Signal) or self._is_relayed:
+    def _control(self, message: Resize | Signal | Barrier) -> None:
+        if isinstance(message, Barrier):
+            with suppress(OSError):
+                control.send_large(self._step, message)
+        elif isinstance(message, Signal) or self._is_relayed:
             self._tell(message)
         elif self._is_terminal:
             with suppress(OSError, termios.error):

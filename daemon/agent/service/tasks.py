@@ -81,7 +81,7 @@ class Tasks:
     def restore_limits(self, run: Run) -> None:
         if (parent := self._settings.cgroup) and (parent / run.key).exists():
             size = run.resources.numbers.get("cpu", 0), run.resources.get("memory", 0)
-            cgroups.restore(parent / run.key, *size, run.cpus)
+            cgroups.restore(parent / run.key, *size, run.cpus, as_one=not run.slurm)
 
     def limit_to_spare(self, runs: Iterable[Run], spare: int | None) -> None:
         """It may block. The kernel holds each to `spare`, and the agent checks their sum."""
@@ -127,11 +127,19 @@ class Tasks:
             staging.cancel()
             self._tell(Exited(stop.run.id, None, interrupted="agent"))
             return
+        if stop.cause and stop.run.slurm:
+            with suppress(OSError):
+                folder.write(self.folder_of(stop.run) / folder.CAUSE, stop.cause)
+        self.order(
+            stop.run, folder.KILL if stop.kill else folder.WARN if stop.warn else folder.STOP
+        )
+
+    def order(self, run: Run, order: bytes) -> None:
         # If nothing reads the FIFO the supervisor has gone, and `_follow` says so.
         with suppress(OSError):
-            fifo = os.open(self.folder_of(stop.run) / folder.CONTROL, os.O_WRONLY | os.O_NONBLOCK)
+            fifo = os.open(self.folder_of(run) / folder.CONTROL, os.O_WRONLY | os.O_NONBLOCK)
             with os.fdopen(fifo, "wb", buffering=0) as stops:
-                stops.write(folder.KILL if stop.kill else folder.WARN if stop.warn else folder.STOP)
+                stops.write(order)
 
     def send_signal(self, effect: SendSignal) -> None:
         try:
@@ -229,6 +237,8 @@ class Tasks:
                 cgroups.kill(settings.cgroup / run.key)
         if settings.engine and self.container_of(run) is not None:
             await asyncio.to_thread(containers.remove, settings.engine, containers.name_of(run.key))
+        if settings.engine:
+            await asyncio.to_thread(containers.remove_steps, settings.engine, self.folder_of(run))
         while await asyncio.to_thread(orphans.kill, run.key):
             await asyncio.sleep(pause)
             pause = min(pause * 2, _LONGEST_KILL_PAUSE_SECONDS)

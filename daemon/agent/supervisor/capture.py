@@ -33,16 +33,22 @@ class Capture:
     def take(self, pipe: int) -> bool:
         """False at its end. A full disk loses output, but never stops the task."""
         data = os.read(pipe, _READ_BYTES)
+        self._keep(data, self.pipes[pipe])
+        return bool(data)
+
+    def remark(self, line: str) -> None:
+        """Add a line of the agent's own to the task's errors."""
+        self._keep(line.encode(), [*self.pipes.values()][-1])
+
+    def _keep(self, data: bytes, file: tuple[str, int] | None) -> None:
         self._kept.write(data)
-        if file := self.pipes[pipe]:
+        if file:
             try:
                 with self._account.acting():
-                    rest = data
-                    while rest:
-                        rest = rest[os.write(file[1], rest) :]
+                    while data:
+                        data = data[os.write(file[1], data) :]
             except OSError as error:
                 self.problem = f"some output is missing from {file[0]}: {error.strerror}"
-        return bool(data)
 
     def drain(self) -> None:
         for pipe in self.pipes:

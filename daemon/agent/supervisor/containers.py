@@ -20,6 +20,7 @@ _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA
 _VARIABLE = re.compile(r"[^\s#]\S*")
 _HOSTS_OWN = {"PATH", "HOME", "PWD", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONHOME", "TMPDIR"}
 _DOCKER_CONFIG = "config.json"
+_STEP_FOLDER = "env.step."
 _ENGINE_SECONDS = 30
 _ENGINES_OWN_ERRORS = (1, 125)
 # CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
@@ -97,8 +98,7 @@ def command(
 ) -> list[str]:
     container = plan.container
     assert container is not None
-    if not _REFERENCE.fullmatch(container.image):
-        raise CannotStart(f"{container.image!r} is not an image's name, such as python:3.12")
+    _check_name(container.image)
     _write_env(env, env_file)
     podman = Path(container.engine).name == "podman"
     return [
@@ -108,7 +108,6 @@ def command(
         f"--user={account.uid}:{account.gid}",
         f"--env-file={env_file}",
         f"--cidfile={env_file.with_name(CONTAINER_ID)}",
-        "--init",
         "--network=host",
         "--cap-drop=ALL",
         "--security-opt=no-new-privileges",
@@ -117,8 +116,6 @@ def command(
         *(["--userns=keep-id"] if podman and os.getuid() != 0 else []),
         *([f"--memory={plan.memory}", f"--memory-swap={plan.memory}"] if plan.memory else []),
         *([] if plan.memory else ["--oom-score-adj=1000"]),
-        # The defaults are too small for a DataLoader's workers, or for NCCL.
-        f"--shm-size={plan.memory or psutil.virtual_memory().total // 2}",
         "--pids-limit=-1",
         "--log-driver=none",  # The supervisor keeps the output, within a bound.
         *([f"--cpuset-cpus={','.join(map(str, plan.cpus))}"] if plan.cpus else []),
@@ -128,6 +125,44 @@ def command(
         container.image,
         *plan.command,
     ]
+
+
+def task_options(memory: int) -> list[str]:
+    """The default of shared memory is too small for a DataLoader's workers, or for NCCL."""
+    return ["--init", f"--shm-size={memory or psutil.virtual_memory().total // 2}"]
+
+
+def step_options(engine: str, umask: int | None, descriptors: Sequence[int]) -> list[str]:
+    """Ranks on one node share memory. That opens nothing to a user who runs on the host anyway."""
+    options = ["--ipc=host", "--pid=host"]
+    if Path(engine).name == "podman":
+        options += [] if umask is None else [f"--umask={umask:04o}"]
+        options += [f"--preserve-fds={each - 2}" for each in descriptors]
+    return options
+
+
+def variables_of(engine: str, image: str) -> set[str]:
+    """The names of those that the image sets. It is pulled if the node lacks it."""
+    _check_name(image)
+    inspect = engine, "image", "inspect", "--format={{json .Config.Env}}", image
+    if (found := _ask(*inspect)) is None:
+        pull = subprocess.run([engine, "pull", "--quiet", image], capture_output=True, check=False)
+        if (found := _ask(*inspect)) is None:
+            cause = pull.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise CannotStart(f"the image {image} can't be pulled: {cause}", 1)
+    return {each.partition("=")[0] for each in json.loads(found) or ()}
+
+
+def step_folder(home: Path) -> tuple[Path, str]:
+    """For the container of this process's step: a new folder, and its name."""
+    (made := home / f"{_STEP_FOLDER}{os.getpid()}").mkdir(0o700)
+    return made, name_of(home.name + made.suffix)
+
+
+def remove_steps(engine: str, home: Path) -> None:
+    """Remove the containers that steps' parents did not live to remove."""
+    for left in home.glob(f"{_STEP_FOLDER}*"):
+        remove(engine, name_of(home.name + left.suffix))
 
 
 def send_signal(container: Container, signal: str) -> bool:
@@ -153,6 +188,11 @@ def remove(engine: str, name: str) -> None:
     _ask(engine, "kill", name)
     _ask(engine, "rm", "--force", "--volumes", name)
     mounts.release(name)
+
+
+def _check_name(image: str) -> None:
+    if not _REFERENCE.fullmatch(image):
+        raise CannotStart(f"{image!r} is not an image's name, such as python:3.12")
 
 
 def _write_env(env: Mapping[str, str], file: Path) -> None:

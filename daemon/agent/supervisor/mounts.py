@@ -7,6 +7,7 @@ checks what it has opened, and binds that to a path which no user can change.
 import ctypes
 import errno
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +26,10 @@ def options(container: Container, account: Account, scratch: Path | None) -> lis
     """A job mounts only what the agent allows, and what its user could open anyway."""
     volumes = [(scratch.parent.resolve() / scratch.name, str(scratch))] if scratch else []
     for mount in container.mounts:
+        if not re.fullmatch(r"/[^:,\0]*", mount.target or mount.source):
+            raise CannotStart(
+                f"{mount.target or mount.source!r} is not an absolute path without : and ,"
+            )
         source = account.resolve("mount", mount.source)
         allowing = [each for each in container.allowed_mounts if source.is_relative_to(each.source)]
         if not allowing or not set(str(source)).isdisjoint(":,"):

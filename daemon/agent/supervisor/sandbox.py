@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import termios
 from collections.abc import Mapping, Sequence
@@ -11,10 +12,11 @@ from pathlib import Path
 import msgspec
 
 from allotd.daemon.agent.linux import cgroups, device_filter, orphans, processes
-from allotd.daemon.agent.runs.folder import Plan
+from allotd.daemon.agent.runs.folder import Container, Plan
 from allotd.daemon.agent.supervisor import containers, mounts, scratch
 from allotd.daemon.agent.supervisor.account import Account, CannotStart
-from allotd.projections.views.streams import Open
+from allotd.daemon.agent.supervisor.out_of_memory import OomKills
+from allotd.projections.views.streams import Open, StepImage
 
 Stdio = tuple[int, int, int]
 
@@ -32,6 +34,10 @@ class Sandbox:
         """A container's /tmp is its own already."""
         self._env: dict[str, str] = {}
         self._command, self._workdir = plan.command, plan.workdir
+        self.oom_kills = OomKills(home, self.cgroup)
+        self._step = Open()
+        self._inherited: Sequence[int] = ()
+        self._step_folder: Path | None = None
 
     def prepare(self, stops: int) -> str | None:
         """Returns what the job's owner should know about how it will run. `stops` cuts it short."""
@@ -50,7 +56,7 @@ class Sandbox:
         exported |= {"TMPDIR": self._temporary}
         self._env = {**plan.default_env, **exported, **plan.env, **secrets, **plan.fixed_env}
         if self.cgroup:
-            cgroups.create(self.cgroup, plan.cores, plan.memory, plan.cpus)
+            cgroups.create(self.cgroup, plan.cores, plan.memory, plan.cpus, as_one=not plan.slurm)
             if not plan.memory:
                 cgroups.limit_memory(self.cgroup, plan.spare_memory)
             if plan.closed_gpus:
@@ -64,14 +70,21 @@ class Sandbox:
             return self._spawn(self._command, self._on_host(env), stdio, terminal)
         engine = plan.container.engine
         options = containers.stdio_options(stdin=plan.interactive, terminal=terminal)
+        options += containers.task_options(plan.memory)
         options += mounts.options(plan.container, self.account, self._scratch)
         plan = msgspec.structs.replace(plan, command=self._command, workdir=self._workdir)
         command = containers.command(plan, self.account, env, self.home / "env", options)
         own = containers.run_environment(engine, self.home / "env.config")
         return self._spawn_engine(command, own, stdio, terminal)
 
-    def start_step(self, request: Open, stdio: Stdio, env: Mapping[str, str]) -> int:
-        """A step may have variables of its own, but no devices beyond the task's."""
+    def start_step(
+        self, request: Open, stdio: Stdio, env: Mapping[str, str], inherited: Sequence[int]
+    ) -> int:
+        """A step may have variables of its own, but no devices beyond the task's.
+
+        Only the step's parent calls it, whose copy of the sandbox then stands for that step.
+        """
+        self._step, self._inherited = request, inherited
         command, workdir, terminal = request.command or (), request.workdir, bool(request.terminal)
         env = {**(self._env if request.inherit else {}), **env, **self.plan.fixed_env}
         # A step's variables may come from a task on another node, whose folder is not here.
@@ -80,6 +93,8 @@ class Sandbox:
         if request.devices is not None:
             own = enumerate(env[_DEVICES].split(","))
             env[_DEVICES] = ",".join(each for position, each in own if position in request.devices)
+        if request.container:
+            return self._start_in_image(request, request.container, stdio, env)
         if container := self.plan.container:
             env_file = self.home / f"env.{os.getpid()}"
             options = containers.stdio_options(stdin=True, terminal=terminal)
@@ -88,6 +103,54 @@ class Sandbox:
         if workdir:
             self.account.enter(workdir)
         return self._spawn(command, self._on_host(env), stdio, terminal)
+
+    def _start_in_image(
+        self, request: Open, wanted: StepImage, stdio: Stdio, env: dict[str, str]
+    ) -> int:
+        plan, engine = self.plan, self.plan.engine
+        if plan.container:
+            raise CannotStart("a task in a container can't start another")
+        if engine is None:
+            raise CannotStart("this node has neither podman nor docker", 1)
+        chosen = request.devices
+        gpus = [gpu for at, gpu in enumerate(engine.gpus) if chosen is None or at in chosen]
+        hidden = containers.variables_of(engine.path, wanted.image) - plan.fixed_env.keys()
+        kept = {
+            name: value for name, value in containers.passable(env).items() if name not in hidden
+        }
+        kept |= {name: env[name] for name in wanted.forced if name in env}
+        env = {
+            "HOME": "/tmp",
+            **kept,
+            "TMPDIR": "/tmp",
+            _DEVICES: ",".join(map(str, range(len(gpus)))),
+        }
+        program, *arguments = request.command or ()
+        options = containers.gpu_options(engine.path, gpus)
+        options.append(containers.entrypoint_option(engine.path, program))
+        self._step_folder, name = containers.step_folder(self.home)
+        container = Container(
+            engine.path, name, wanted.image, options, wanted.mounts, engine.allowed_mounts
+        )
+        changes = {"container": container, "command": arguments, "workdir": request.workdir}
+        self.plan, self.cgroup = msgspec.structs.replace(plan, **changes), None
+        options = containers.stdio_options(stdin=True, terminal=bool(request.terminal))
+        options += containers.step_options(engine.path, request.umask, self._inherited)
+        options += mounts.options(container, self.account, self._scratch)
+        command = containers.command(
+            self.plan, self.account, env, self._step_folder / "env", options
+        )
+        own = containers.run_environment(engine.path, self._step_folder / "config")
+        return self._spawn_engine(command, own, stdio, bool(request.terminal))
+
+    def end_step(self, code: int | None) -> bool:
+        """Remove the step's own container, if it has one. Returns whether it ran out of memory."""
+        if not (self._step_folder and (container := self.plan.container)):
+            return False
+        ran_out = bool(code) and containers.ran_out_of_memory(container.engine, container.name)
+        containers.remove(container.engine, container.name)
+        shutil.rmtree(self._step_folder, ignore_errors=True)
+        return ran_out
 
     def clean_up(self) -> None:
         if self.cgroup:
@@ -149,6 +212,7 @@ class Sandbox:
                 stdout=stdio[1],
                 stderr=stdio[2],
                 start_new_session=True,
+                pass_fds=self._inherited,
                 preexec_fn=lambda: self._prepare_child(terminal),
             )
         except ValueError as error:
@@ -170,6 +234,9 @@ class Sandbox:
                 processes.be_killed_first()
             orphans.mark_self(self.home.name)
             self.account.become()
+            processes.set_limits(self._step.limits or {})
+            if self._step.umask is not None:
+                os.umask(self._step.umask)
         processes.die_with_parent()
 
     def _cannot_run(self, program: str, env: dict[str, str], error: OSError) -> CannotStart:

@@ -10,13 +10,15 @@ import time
 from contextlib import suppress
 
 import psutil
+from msgspec.structs import replace
 
 from allotd.daemon.agent.linux import processes
 from allotd.daemon.agent.runs import control, folder
 from allotd.daemon.agent.supervisor.account import CannotStart
+from allotd.daemon.agent.supervisor.pmi import PmiServer
 from allotd.daemon.agent.supervisor.relays import Relays
 from allotd.daemon.agent.supervisor.sandbox import Sandbox, Stdio
-from allotd.projections.views.streams import Closed, Eof, Open, Opened, Resize, Signal
+from allotd.projections.views.streams import Barrier, Closed, Eof, Open, Opened, Resize, Signal, Use
 
 _HANG_UP_SECONDS = 2
 _KILL_AGAIN_SECONDS = 0.05
@@ -28,6 +30,8 @@ class StepParent:
 
     def __init__(self, sandbox: Sandbox, request: Open, connection: socket.socket) -> None:
         self._sandbox, self._request = sandbox, request
+        # It comes first, since podman passes on only the lowest descriptors.
+        self._pmi = PmiServer(request.rank) if request.rank else None
         self._connection: socket.socket | None = connection
         self._listener: socket.socket | None = None
         self._signals = processes.signals_as_pipe(signal.SIGCHLD, signal.SIGTERM)
@@ -38,6 +42,7 @@ class StepParent:
         """They take the place of the agent's ends if the caller counts what it has received."""
         self._pid = 0
         self._code: int | None = None
+        self._end, self._used = Closed(), processes.Usage(0, 0)
         self._linger = request.linger if request.step else 0
         self._give_up_at: float | None = None
         self._is_stopping = self._told_end = False
@@ -45,10 +50,12 @@ class StepParent:
     def run(self) -> int:
         """Returns the step's exit code."""
         processes.adopt_orphans()
+        kills, earlier = self._sandbox.oom_kills, self._sandbox.oom_kills.count
         try:
             self._start()
         except (CannotStart, OSError, subprocess.SubprocessError) as error:
             code = getattr(error, "exit_code", None) or 126
+            self._sandbox.end_step(None)
             self._tell(Closed(code, str(error)[:1000]))
             return code
         if self._request.received:
@@ -58,10 +65,18 @@ class StepParent:
             self._reap()
         if self._code is None:
             self._hang_up()
+        elif self._pmi and self._pmi.connection and self._pmi.serve():
+            self._ask_caller()  # A rank may abort and exit in one breath.
         while self._reap():
             processes.send(signal.SIGKILL, [*processes.below(os.getpid()), *self._members()])
             select.select([self._signals], [], [], _KILL_AGAIN_SECONDS)
             self._signalled()
+        if own := kills.count - earlier if self._code else 0:
+            kills.blame_step(own)
+        use = Use(self._request.number, round(self._used[0], 3), processes.own_peak(self._used[1]))
+        ran_out = self._sandbox.end_step(self._code) or bool(own)
+        used = () if self._sandbox.plan.container or use.step is None else (use,)
+        self._end = replace(self._end, used=used, out_of_memory=ran_out)
         self._see_caller_out()
         return self._code or 0
 
@@ -70,7 +85,7 @@ class StepParent:
         last_call = None
         while True:
             if not self._told_end and (self._relays is None or self._relays.are_drained):
-                self._tell(Closed(self._code))
+                self._tell(self._end)
                 self._told_end = True
             if not self._linger and (self._told_end or not self._connection):
                 return
@@ -99,8 +114,12 @@ class StepParent:
             self._listener = control.listen(sandbox.home, control.step_socket(request.step))
         stdio = self._make_terminal() if request.terminal else self._make_pipes()
         env = {**(request.env or {}), folder.STEP_VARIABLE: self._mark}
-        if request.command:
-            self._pid = sandbox.start_step(request, stdio, env)
+        if request.command and self._pmi:
+            with self._pmi.theirs as theirs:
+                env |= self._pmi.variables
+                self._pid = sandbox.start_step(request, stdio, env, [theirs.fileno()])
+        elif request.command:
+            self._pid = sandbox.start_step(request, stdio, env, [])
         else:
             self._pid = sandbox.start(stdio, env, terminal=bool(request.terminal))
         for descriptor in set(stdio):
@@ -138,13 +157,16 @@ class StepParent:
             return False
         poll = select.poll()
         poll.register(self._signals, select.POLLIN)
-        for each in filter(None, (self._connection, self._listener)):
+        pmi = self._pmi.connection if self._pmi else None
+        for each in filter(None, (self._connection, self._listener, pmi)):
             poll.register(each, select.POLLIN)
         for descriptor, event in self._relays.awaited() if self._relays else ():
             poll.register(descriptor, event)
         ready = dict(poll.poll(None if left is None else left * 1000))
         if self._relays:
             self._relays.move(ready)
+        if self._pmi and pmi and pmi.fileno() in ready and self._pmi.serve():
+            self._ask_caller()
         if self._signals in ready:
             self._signalled()
         if self._connection and self._connection.fileno() in ready:
@@ -165,6 +187,9 @@ class StepParent:
         message, _ = control.receive_message(connection)
         if isinstance(message, Signal):
             self._send(processes.number_of(message.signal))
+        elif isinstance(message, Barrier):
+            if self._pmi:
+                self._pmi.release(message)
         elif isinstance(message, Resize):
             if self._request.terminal:
                 with suppress(OSError, termios.error):
@@ -178,9 +203,15 @@ class StepParent:
             if not (message.received and self._relays.send_from(message.received)):
                 self._tell(Closed(error="its output can't be resumed from there without a gap"))
                 self._relays.disconnect()
+            self._ask_caller()
         else:
             self._linger = 0 if message else self._linger
             self._connection, self._give_up_at = None, time.monotonic() + self._linger
+
+    def _ask_caller(self) -> None:
+        if self._connection and self._pmi and self._pmi.awaited:
+            with suppress(OSError):
+                control.send_large(self._connection, self._pmi.awaited)
 
     def _tell(self, message: Opened | Closed, descriptors: list[int] | None = None) -> None:
         if self._connection:
@@ -210,7 +241,9 @@ class StepParent:
 
     def _reap(self) -> bool:
         """Whether any of its processes is left."""
-        ended, _, left = processes.reap()
+        ended, used, left = processes.reap()
+        self._used = processes.Usage(self._used[0] + used[0], max(self._used[1], used[1]))
         if self._pid in ended and self._code is None:
-            self._code = processes.as_a_shell_gives(ended[self._pid])
+            self._code = processes.as_a_shell_gives(code := ended[self._pid])
+            self._end = Closed(self._code, signal=-code if code < 0 else None)
         return left or (self._code is not None and bool(self._members()))

@@ -5,7 +5,6 @@ Orphans of the task become its children, so it knows when the last of them is go
 
 import math
 import os
-import resource
 import select
 import signal
 import socket
@@ -25,18 +24,20 @@ from allotd.daemon.agent.supervisor import containers
 from allotd.daemon.agent.supervisor.account import CannotStart
 from allotd.daemon.agent.supervisor.capture import Capture
 from allotd.daemon.agent.supervisor.hooks import run_hook
+from allotd.daemon.agent.supervisor.last_lines import last_lines
 from allotd.daemon.agent.supervisor.sandbox import Sandbox
 from allotd.daemon.agent.supervisor.steps import StepParent
 from allotd.daemon.agent.supervisor.uploads import Withdrawn
 from allotd.events import codec
 from allotd.events.signals import Audience
-from allotd.projections.views.streams import Closed, Open
+from allotd.projections.views.streams import Closed, Open, Use
 
 ATTACH_SECONDS = 60
 _KILL_AGAIN_SECONDS = 0.1
 _READER_CHECK_SECONDS = 0.05
 _MOST_STEPS = 1024
-_FORK_GROWTH_BYTES = 4 * 2**20
+# An order may rest on a measurement from before the last kill.
+_BETWEEN_OOM_KILLS_SECONDS = 1
 
 _decode_open = codec.decoder(Open).decode
 
@@ -52,7 +53,11 @@ class Supervisor:
         self._cpu_seconds, self._peak_memory = 0.0, 0
         self._main: int | None = None
         """The process whose exit code is the task's."""
-        self._steps: set[int] = set()
+        self._steps: dict[int, int | None] = {}
+        """The number of each step, by its parent."""
+        self._in_images: set[int] = set()
+        """The parents of the steps that have, or had, a container of their own."""
+        self._stopped = self._oom_killed_at = 0.0
         self._code: int | None = None
         self._interrupted: str | None = None
         self._message: str | None = None
@@ -84,11 +89,29 @@ class Supervisor:
             if self._signals in ready and set(os.read(self._signals, 512)) - {signal.SIGCHLD}:
                 self._stop("system")
             if self._stops in ready:
-                self._stop("agent", os.read(self._stops, 2**16))
+                self._obey(os.read(self._stops, 2**16))
             if self._listener.fileno() in ready:
                 self._answer()
         self._capture.drain()
+        if self._in_images and self._plan.engine:
+            containers.remove_steps(self._plan.engine.path, self._sandbox.home)
+        if self._plan.slurm and not (self._plan.idle or self._plan.interactive):
+            self._add_last_lines()
         return self._result()
+
+    def _obey(self, orders: bytes) -> None:
+        if stops := orders.replace(folder.KILL_LARGEST, b""):
+            self._stop("agent", stops)
+        elif time.monotonic() > self._oom_killed_at + _BETWEEN_OOM_KILLS_SECONDS:
+            self._oom_killed_at = time.monotonic()
+            self._sandbox.oom_kills.kill_largest(self._all()[0])
+
+    def _add_last_lines(self) -> None:
+        kills, stop = self._sandbox.oom_kills, None
+        if by := self._interrupted:
+            stop = folder.read(self._sandbox.home / folder.CAUSE, str) or by, self._stopped
+        for line in last_lines(self._plan.fixed_env, stop, max(kills.count - kills.in_steps, 0)):
+            self._capture.remark(line)
 
     def _await_any(self, pipes: set[int], seconds: float | None) -> set[int]:
         # A task that is being stopped needs its grace to save, so it waits for no reader.
@@ -111,13 +134,20 @@ class Supervisor:
         # What a container uses is not counted for the command that started it.
         if not container:
             result.cpu_seconds = round(self._cpu_seconds, 3)
-            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or self._own_peak()
+            result.peak_memory = (cgroup and cgroups.peak_memory(cgroup)) or processes.own_peak(
+                self._peak_memory
+            )
         return result
 
-    def _own_peak(self) -> int | None:
-        """A process's peak is at least that of the copy of this one which it began as."""
-        inherited = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 + _FORK_GROWTH_BYTES
-        return self._peak_memory if self._peak_memory > inherited else None
+    def _measure(self) -> tuple[Use, ...]:
+        steps, others = [], set(self._all()[0])
+        for pid, number in self._steps.items():
+            others.difference_update(own := self._of_step(pid))
+            cpu_seconds, peak = processes.usage_of(own)
+            steps.append(Use(number, cpu_seconds + processes.childrens_cpu_seconds(pid), peak))
+        cpu_seconds, peak = processes.usage_of(others)
+        cpu_seconds += self._cpu_seconds + sum(each.cpu_seconds for each in steps)
+        return Use(None, cpu_seconds, peak), *(each for each in steps if each.step is not None)
 
     def _answer(self) -> None:
         with suppress(OSError), self._listener.accept()[0] as connection:
@@ -129,14 +159,18 @@ class Supervisor:
                     self._open(_decode_open(file.read()), connection)
             elif text:
                 order = control.decode_order(text)
-                self._send(order.signal, order.to)
+                self._send(order.signal, order.to, order.step)
 
     def _open(self, request: Open, connection: socket.socket) -> None:
+        if request.measure:
+            control.send(connection, Closed(0, used=self._measure()))
+            return
         if refusal := self._refusal(request):
             control.send(connection, Closed(error=refusal))
             return
         if pid := os.fork():
-            self._steps.add(pid)
+            self._steps[pid] = request.number
+            (self._in_images.add if request.container else self._in_images.discard)(pid)
             if not request.command:
                 self._main, self._attach_by = pid, math.inf
             return
@@ -168,7 +202,8 @@ class Supervisor:
         ended, (cpu_seconds, peak_memory), left = processes.reap(ours=self._steps)
         self._cpu_seconds += cpu_seconds
         self._peak_memory = max(self._peak_memory, peak_memory)
-        self._steps -= ended.keys()
+        for pid in ended:
+            self._steps.pop(pid, None)
         if self._main in ended and self._code is None:
             code = ended[self._main or 0]
             self._code = processes.as_a_shell_gives(code)
@@ -181,7 +216,7 @@ class Supervisor:
         if by == "agent":
             self._reap()
         if self._code is None:
-            self._interrupted = self._interrupted or by
+            self._interrupted, self._stopped = self._interrupted or by, self._stopped or time.time()
             self._code = None if self._main else 0
         now, warning = time.monotonic(), self._plan.warning
         if folder.KILL in orders:
@@ -212,44 +247,57 @@ class Supervisor:
             if self._sandbox.cgroup:
                 cgroups.kill(self._sandbox.cgroup)
             processes.send(signal.SIGKILL, *self._all())
+            for step in self._in_images.intersection(self._steps):
+                processes.send(signal.SIGKILL, processes.below(step))
             return _KILL_AGAIN_SECONDS
         if self._code is not None and not self._reap():
             return 0
         due = min(self._attach_by, self._stop_at, self._kill_at, self._reporter.due)
         return None if due == math.inf else min(due - now, 86_400)
 
-    def _send(self, name: str, to: Audience) -> None:
+    def _send(self, name: str, to: Audience, step: int | None = None) -> None:
         number, container = processes.number_of(name), self._plan.container
-        if container:
-            # The engine's own processes must not get it: they would die of it, or pass it on again.
-            is_missing = to != "steps" and not containers.send_signal(container, name)
-            if is_missing and self._kill_at < math.inf:  # Its image may still be on the way.
-                processes.send(signal.SIGTERM, *self._all())
-            marks = (f"{self._sandbox.home.name}.{step}" for step in self._steps - {self._main})
-            for mark in marks if to != "main" else ():
-                processes.send(number, processes.marked(folder.STEP_VARIABLE, mark))
+        steps = [
+            pid for pid, known in self._steps.items() if pid != self._main and step in (None, known)
+        ]
+        if to == "steps" or step is not None:
+            processes.send(number, (each for pid in steps for each in self._of_step(pid)))
+        elif container:
+            if not containers.send_signal(container, name) and self._kill_at < math.inf:
+                processes.send(signal.SIGTERM, *self._all())  # Its image may still be on the way.
+            if to == "all":
+                self._send(name, "steps")
         elif to == "all":
             processes.send(number, *self._all())
-        elif to == "steps":
-            steps = self._steps - {self._main}
-            processes.send(number, (each for step in steps for each in processes.below(step)))
         elif self._main in self._steps:
             processes.send(number, psutil.Process(self._main).children())
         elif self._main and self._code is None:
             os.kill(self._main, number)
 
+    def _of_step(self, parent: int) -> list[psutil.Process]:
+        """An engine's processes are left out, as they would die of a signal or repeat it."""
+        if self._plan.container or parent in self._in_images:
+            return processes.marked(folder.STEP_VARIABLE, f"{self._sandbox.home.name}.{parent}")
+        return processes.below(parent)
+
     def _all(self) -> tuple[list[psutil.Process], int | None]:
         """The task's processes without its steps' parents, and the group of its first."""
         leads = self._code is None and self._main not in self._steps
         found = [each for each in processes.below(os.getpid()) if each.pid not in self._steps]
+        for step in self._in_images.intersection(self._steps):
+            found = [*set(found).difference(processes.below(step)), *self._of_step(step)]
         return found, self._main if leads else None
 
     def _ran_out_of_memory(self) -> bool:
+        """A `slurm` task may go on after a kill. It fails unless one of its steps has said so."""
+        kills = self._sandbox.oom_kills
+        if self._plan.slurm:
+            return not self._interrupted and kills.count > (0 if self._code else kills.in_steps)
         if self._code == 0:
             return False
         if container := self._plan.container:
             return containers.ran_out_of_memory(container.engine, container.name)
-        return self._sandbox.cgroup is not None and cgroups.ran_out_of_memory(self._sandbox.cgroup)
+        return kills.count > 0
 
 
 def supervise(plan: Plan, home: Path, alive: int, stops: int, signals: int) -> None:

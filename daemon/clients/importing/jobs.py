@@ -2,6 +2,8 @@
 
 from graphlib import CycleError, TopologicalSorter
 
+from msgspec.structs import replace
+
 from allotd.api.client import Client
 from allotd.events.commands import JobSubmitted
 from allotd.events.errors import NotFound
@@ -18,6 +20,13 @@ def objection(job: JobSubmitted, queues: dict[str, Queue]) -> str | None:
         most = describe_duration(longest)
         return f"`time_limit` is over the {most} that queue {queue.path} allows"
     return None
+
+
+def as_history(job: JobSubmitted, queues: dict[str, Queue]) -> JobSubmitted:
+    """What ran elsewhere may have had a longer time limit than its queue allows today."""
+    queue = queues.get(job.queue)
+    is_over = queue and job.held and job.time_limit and job.time_limit > queue.longest_time_limit
+    return replace(job, time_limit=None) if is_over else job
 
 
 async def in_order(entries: list[Entry], client: Client | None) -> list[Entry]:

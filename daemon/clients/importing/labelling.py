@@ -1,4 +1,4 @@
-"""Adds the labels of a `topology.conf` to nodes, whether they come in the same import or not."""
+"""Adds the labels of Slurm's config files to nodes, whether they come in the same import or not."""
 
 from msgspec.structs import replace
 
@@ -27,7 +27,8 @@ async def labelled(entries: list[Entry], client: Client | None, reading: Reading
         elif not more.items() <= node.labels.items():
             if AGENT_ID_LABEL in node.labels:
                 reading.warn(
-                    "an agent that restarts drops these labels, unless it has --topology", _FILE
+                    "an agent drops these labels as it restarts, without --topology or --label",
+                    _FILE,
                 )
             updates.append(Entry([Event(name, NodeUpdated(labels=node.labels | more))], _FILE, 1))
     return updates

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from allotd.api.client import Client
 from allotd.daemon.clients.importing.identity import content_id
-from allotd.daemon.clients.importing.jobs import in_order, objection
+from allotd.daemon.clients.importing.jobs import as_history, in_order, objection
 from allotd.daemon.clients.importing.labelling import labelled
 from allotd.daemon.clients.importing.nodes import known_nodes, reconcile
 from allotd.daemon.clients.importing.requeues import requeued_runs, without_known_runs
@@ -81,6 +81,8 @@ class Planner:
             first = entry.events[0].data
             if isinstance(first, Config):
                 queues = build_queues(first)
+            if isinstance(first, JobSubmitted) and len(entry.events) > 1:
+                first = entry.events[0].data = as_history(first, queues)
             if isinstance(first, JobSubmitted) and (cause := objection(first, queues)):
                 self._reading.reject(entry.error(cause))
             elif any(event.time and event.time.timestamp() > latest for event in entry.events):

@@ -43,6 +43,26 @@ class Allocation(TypedDict):
     restarts: int
     cpu_seconds: float | None
     peak_memory: float | None
+    gpu_seconds: float | None
+    steps: int
+    step_status: int
+
+
+class Step(TypedDict):
+    step: int
+    name: str
+    started: str
+    command: NotRequired[str]
+    nodes: NotRequired[str]
+    tasks: NotRequired[int]
+    cpus: NotRequired[int]
+    gpus: NotRequired[int]
+    ended: NotRequired[str]
+    exit_code: NotRequired[int]
+    signal: NotRequired[int]
+    out_of_memory: NotRequired[bool]
+    cpu_seconds: NotRequired[float]
+    peak_memory: NotRequired[float]
 
 
 class Task(TypedDict):
@@ -55,6 +75,9 @@ class Task(TypedDict):
     exclusive: NotRequired[bool]
     output: NotRequired[str]
     error: NotRequired[str]
+    script: NotRequired[str]
+    environment: NotRequired[str]
+    slurm: NotRequired[bool]
 
 
 class TaskCounts(TypedDict):
@@ -69,6 +92,8 @@ class JobDetails(TypedDict):
     reason: str | None
     allocations: list[Allocation]
     waiting: str
+    held: str
+    unready: str
 
 
 class Forecast(TypedDict):
@@ -96,6 +121,10 @@ class Job(TypedDict):
     tasks: list[Task]
     counts: TaskCounts
     cancelled: str | None
+    cancelled_by: str | None
+    moldable: bool
+    held: bool
+    min_available: int | str
     priority: int
     nice: int
     time_limit: float | None
@@ -131,9 +160,36 @@ class NodeType(TypedDict):
     ids: list[str]
 
 
+class Balance(TypedDict):
+    hours: float
+    used: float
+
+
+class Budget(TypedDict):
+    gpu: Balance | None
+    cpu: Balance | None
+
+
 class Queue(TypedDict):
     name: str
     parent: str | None
+    weight: float
+    max: Amounts
+    past_use: float
+    budget: Budget | None
+
+
+class User(TypedDict):
+    name: str
+    admin: bool
+    groups: list[str]
+    past_use: float
+
+
+class PoolConfig(TypedDict, total=False):
+    name: str
+    default: bool
+    default_time_limit: float | str | None
 
 
 class QueueConfig(TypedDict, total=False):
@@ -142,6 +198,12 @@ class QueueConfig(TypedDict, total=False):
     default_time_limit: float | str | None
     max_time_limit: float | str | None
     submitters: list[str] | None
+    members: list[str] | None
+    default_for: list[str]
+    user_max: Amounts
+    users: dict[str, Amounts]
+    user_max_jobs: int
+    user_max_waiting: int
 
 
 class Pool(TypedDict):

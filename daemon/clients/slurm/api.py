@@ -55,6 +55,9 @@ class Daemon:
             return {} if self.caller["user"] else {self.caller["name"]: getpass.getuser()}
         return {}
 
+    def may_change(self, job: answers.Job) -> bool:
+        return self.caller["role"] == "admin" or self.caller["identity"] == job["identity"]
+
     def jobs(self, **query: object) -> Iterator[answers.Job]:
         return self._items("jobs", **{"details": True, **query})
 
@@ -92,8 +95,33 @@ class Daemon:
         """The config's `queues` are the top-level ones."""
         return {"queues": self._config.get("queues", [])}
 
-    def has_configured_pools(self) -> bool:
-        return bool(self._config.get("pools"))
+    def configured_pools(self) -> list[answers.PoolConfig]:
+        return list(self._config.get("pools", ()))
+
+    @property
+    def default_pool(self) -> str | None:
+        return next((pool["name"] for pool in self.configured_pools() if pool.get("default")), None)
+
+    def groups(self) -> dict[str, list[str]]:
+        return dict(self._config.get("groups") or {})
+
+    def admins(self) -> list[str]:
+        return list(self._config.get("admins", ()))
+
+    def users(self) -> Iterator[answers.User]:
+        return self._items("users")
+
+    def usage(self) -> list[Json]:
+        """The hours of each user in each queue."""
+        return list(self._get("usage")["items"])
+
+    def steps(self, allocation: str) -> Iterator[answers.Step]:
+        lines = self._items("events", subject=allocation, type="allocation.step")
+        return (line["data"] for line in lines)
+
+    def download(self, digest: str) -> bytes:
+        attempts = Attempts(self.transport, route("attachments", digest), None, repeatable=True)
+        return self.transport.fetch(attempts, "GET")
 
     def post(self, events: list[Event]) -> list[answers.Result]:
         """All or none."""

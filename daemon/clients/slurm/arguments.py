@@ -15,7 +15,7 @@ Found = Iterable[tuple[Flag, str]]
 
 _EVERYWHERE = flags("help usage V,version", ignored="v,verbose")
 # An option from a later layer replaces itself and its rivals from earlier ones.
-_RIVALS = (
+RIVALS = (
     {"mem", "mem-per-cpu", "mem-per-gpu"},
     {"cpus-per-task", "cpus-per-gpu"},
     {"requeue", "no-requeue"},
@@ -71,7 +71,7 @@ def layered(*layers: Found) -> Options:
     given: list[tuple[str, str]] = []
     for layer in map(list, layers):
         names = {flag.name for flag, _ in layer}
-        replaced = names.union(*(rivals for rivals in _RIVALS if rivals & names))
+        replaced = names.union(*(rivals for rivals in RIVALS if rivals & names))
         given = [(name, value) for name, value in given if name not in replaced]
         for flag, value in layer:
             if flag.treatment == "refused":

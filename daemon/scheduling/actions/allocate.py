@@ -21,7 +21,10 @@ def run(cycle: Cycle) -> None:
     ordinary = placing.ordinary(cycle)
     for eq_class in in_order(cycle, wanted, lambda queue: queue.allocated):
         request = cycle.request(eq_class)
-        found = placing.find_bindings(cycle, request, placing.usable_reservations(cycle, request))
+        reservers = placing.usable_reservations(cycle, request)
+        if request.job.spec.moldable:
+            request = placing.widest(cycle, request, reservers)
+        found = placing.find_bindings(cycle, request, reservers)
         if isinstance(found, list):
             cycle.admit(request.job)
             placing.place_head(cycle, eq_class, request, found)

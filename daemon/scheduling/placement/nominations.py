@@ -73,6 +73,7 @@ def _place(cycle: Cycle, job: Job, bindings: list[Binding], whole: bool) -> bool
         for binding in bindings:
             cycle.taken_up.setdefault(binding.location.row, []).append(binding)
         queue.reserve(job, demand, -1, nominated=True)
+        cycle.admit(job)  # It is pending again if it ran only by a report, and that task is lost.
         cycle.place(request, bindings)
     return fits
 

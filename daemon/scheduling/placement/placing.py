@@ -1,6 +1,7 @@
 """Places the oldest job of a class in free room, or marks the class as blocked."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
@@ -77,6 +78,20 @@ def find_bindings(
     return found
 
 
+def widest(cycle: Cycle, request: PlacementRequest, reservers: list[Job]) -> PlacementRequest:
+    """For a `moldable` gang: the request with as many of its spare tasks as there is room for."""
+
+    def fails(more: int) -> bool:
+        savepoint = cycle.table.savepoint()
+        found = find_bindings(cycle, request.widened(more), reservers)
+        cycle.table.rollback(savepoint)
+        cycle.spend(request.size + more)
+        return not isinstance(found, list)
+
+    more = bisect_left(range(1, request.job.total - request.size + 1), True, key=fails)
+    return request.widened(more) if more else request
+
+
 def place_head(
     cycle: Cycle,
     eq_class: EquivalenceClass,
@@ -88,7 +103,7 @@ def place_head(
     # The cycle halts, so that released room and a gang's elastic tasks are served in the right
     # order.
     halt = bool(job.reserved) or (group is None and job.waiting > request.size)
-    cycle.place(request, bindings, lenders, halt=halt)
+    cycle.place(request, bindings, lenders, halt=halt or job.spec.moldable)
     if not cycle.may_add(job):
         cycle.backlog.drop(job.id)
     elif group is None or not cycle.unplaced(job, group):

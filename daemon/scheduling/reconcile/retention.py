@@ -92,6 +92,7 @@ def _archive_job(cycle: Cycle, job: Job) -> None:
         cause=job.cause,
         cancelled=cancelled_indices(job),
         user=job.user,
+        cancelled_by=job.cancelled_by,
         allocations=tuple(each.id for each in attempts),
     )
     cycle.decide(job.id, summary)
@@ -125,5 +126,7 @@ def _summary(allocation: Allocation) -> AllocationArchived:
         cause=allocation.cause,
         restarts=allocation.restarts,
         number=allocation.number,
+        steps=allocation.steps,
+        step_status=allocation.step_status,
         **measures_of(allocation.end.data if allocation.end else None),
     )

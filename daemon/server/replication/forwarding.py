@@ -10,6 +10,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 from allotd.api.client.streams import FRAME_BYTES, HEARTBEAT_SECONDS, relay
+from allotd.api.http.callers_sockets import callers_socket
 from allotd.events.errors import Unavailable
 
 FORWARDED = "Allotd-Forwarded"
@@ -96,8 +97,9 @@ class Forwarder:
     ) -> web.WebSocketResponse | None:
         """None unless both sides take a WebSocket. A plain request then gives the cause."""
         limits: dict[str, Any] = {"heartbeat": HEARTBEAT_SECONDS, "max_msg_size": FRAME_BYTES}
-        socket = web.WebSocketResponse(**limits, compress=False, timeout=2)
-        if hdrs.UPGRADE not in request.headers or not socket.can_prepare(request):
+        if hdrs.UPGRADE not in request.headers:
+            return None
+        if not (socket := callers_socket(request)).can_prepare(request):
             return None
         own = {k: v for k, v in headers.items() if not k.lower().startswith("sec-websocket")}
         try:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from allotd.events import limits
-from allotd.events.commands import JobSubmitted
+from allotd.events.commands import JobSubmitted, JobUpdated
 from allotd.events.config import CLUSTER
 from allotd.events.data import DAEMON, Data
 from allotd.events.decisions import EDITION, ClockStepped, LogRestored, RulesAdopted, TokenRevoked
@@ -128,7 +128,8 @@ class PendingCommit:
         if token and (token.job_token or token.session):
             behind = {"job_token": token.job_token, "session": token.session}
             record = replace(record, as_user=token.data.user, **behind)
-        data = self._checker.completed(record) if type(event.data) is JobSubmitted else event.data
+        is_about_spec = type(event.data) in (JobSubmitted, JobUpdated)
+        data = self._checker.completed(record) if is_about_spec else event.data
         if data is not event.data:
             record, event = replace(record, data=data), replace(event, verbatim=None)
         self._push(record, event)
@@ -178,4 +179,7 @@ def _check_repeat(event: Event, original: Record[Any]) -> None:
 def _is_same(given: Data, logged: Data) -> bool:
     if isinstance(given, JobSubmitted) and isinstance(logged, JobSubmitted):
         return is_same_request(given, logged)
+    if isinstance(given, JobUpdated) and isinstance(logged, JobUpdated) and logged.tasks:
+        tasks = (JobSubmitted(each.tasks or ()) for each in (given, logged))
+        return replace(given, tasks=logged.tasks) == logged and is_same_request(*tasks)
     return given == logged

@@ -30,7 +30,7 @@ from allotd.events.config import CLUSTER
 from allotd.events.errors import Forbidden, Invalid
 from allotd.events.parser import ParseError
 from allotd.events.parser.entries import BAD, Entry, Reading
-from allotd.events.parser.formats import is_stream, read_entries
+from allotd.events.parser.formats import in_reading_order, is_stream, read_entries
 from allotd.events.parser.text.source import Source
 
 _PATIENCE_SECONDS = 60
@@ -49,8 +49,9 @@ async def import_files(
     """Import nodes, jobs, history and queues from other schedulers and from tables.
 
     It reads `kubectl get -o json` or `-o yaml` and their watches, YuniKorn's queues.yaml, Volcano's
-    config, Queues and Jobs, `scontrol show nodes`, `sinfo`, `sacct -P`, Kudo's messages,
-    CSV tables with a `node` or `job` column, the Alibaba traces, and allotd's own files.
+    config, Queues and Jobs, slurm.conf, `sacctmgr dump`, `sacct -P`, `scontrol show nodes`,
+    `sinfo`, Kudo's messages, CSV tables with a `node` or `job` column, the Alibaba traces, and
+    allotd's own files.
 
     Importing a file twice changes nothing. If a file has a fault, nothing is posted. It also fails
     if all that the files hold is passed over.
@@ -137,7 +138,7 @@ async def _batches(
             yield entries
         yield []  # for settings that came after the last entry
         return
-    files = [list(_read(source, reading, format, progress)) for source in sources]
+    files = [list(_read(source, reading, format, progress)) for source in in_reading_order(sources)]
     files.sort(key=lambda entries: any(entry.events[0].data.ABOUT == "job" for entry in entries))
     yield list(chain.from_iterable(files))
 

@@ -163,6 +163,9 @@ async def requeue(
 ) -> None:
     """Stop jobs' running tasks, and run them again. A task named by --index may have ended.
 
+    A job that has ended runs again. Of an array, only the tasks that did not succeed do, unless all
+    did.
+
     Parameters
     ----------
     failed
@@ -218,4 +221,7 @@ async def _change(client: Client, names: list[str], change: Command, done: str) 
     )
     for job, result in zip(jobs, receipt.results, strict=True):
         over = result.outcome == "superseded"
-        say(f"{job} had already finished" if over else f"{done} {job}{only}")
+        nothing = (
+            "has no failed task" if isinstance(change, RequeueRequested) else "had already finished"
+        )
+        say(f"{job} {nothing}" if over else f"{done} {job}{only}")

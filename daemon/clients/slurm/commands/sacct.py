@@ -4,18 +4,19 @@ import math
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain, islice
+from functools import lru_cache, partial
+from itertools import starmap
 
 from allotd.daemon.clients.slurm import times
 from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.arguments import Command, layered
-from allotd.daemon.clients.slurm.display import accounting_fields
-from allotd.daemon.clients.slurm.display.accounting_fields import AccountingLine
-from allotd.daemon.clients.slurm.display.formats import Format
+from allotd.daemon.clients.slurm.display import as_json, tables
+from allotd.daemon.clients.slurm.display.accounting_fields import OF_USE, TABLE, AccountingLine
 from allotd.daemon.clients.slurm.jobs import lookup, states
-from allotd.daemon.clients.slurm.jobs.records import BATCH, Record
+from allotd.daemon.clients.slurm.jobs.records import Record, earlier_runs
+from allotd.daemon.clients.slurm.jobs.steps import cpu_seconds_of, steps_of
 from allotd.daemon.clients.slurm.messages import Failure
+from allotd.daemon.clients.slurm.submitting import attachments
 from allotd.events.slurm.options import Options, flags
 
 COMMAND = Command(
@@ -24,9 +25,9 @@ COMMAND = Command(
         """A,accounts,account= X,allocations a,allusers array b,brief M,cluster,clusters= delimiter=
         E,endtime= o,fields,format= h,help e,helpformat j,job,jobs= l,long name= noconvert
         N,nodelist= n,noheader p,parsable P,parsable2 r,partition= q,qos= S,starttime= s,state=
-        u,uid,users,user= units= W,wckeys,wckey=""",
-        ignored="L,allclusters c,completion D,duplicates federation local use-local-uid",
-        refused="""B,batch-script C,constraints= env-vars F,flags= g,gid,group= json? I,ncpus=
+        u,uid,users,user= units= W,wckeys,wckey= B,batch-script D,duplicates env-vars json?""",
+        ignored="L,allclusters c,completion federation local use-local-uid",
+        refused="""C,constraints= F,flags= g,gid,group= I,ncpus=
         i,nnodes= R,reason= K,timelimit-max= k,timelimit-min= T,truncate yaml?""",
     ),
     anywhere=True,
@@ -43,49 +44,77 @@ def run(words: list[str]) -> int:
     if others:
         raise Failure(f"Unknown arguments: {' '.join(others)}")
     if "helpformat" in options:
-        print("\n".join(accounting_fields.NAMES))
+        print("\n".join(TABLE.names))
         return 0
-    form = _format(options)
-    rows = _rows(Daemon(), options)
-    first = list(islice(rows, 1))  # So that a failure comes before the header.
-    if "noheader" not in options:
-        sys.stdout.write(form.header())
-        if form.columns[0].width:
-            print(*("-" * column.width for column in form.columns), "")
-    sys.stdout.writelines(map(form.line, chain(first, rows)))
+    daemon = Daemon()
+    ids = lookup.read_ids(value for name, value in options.given if name == "jobs")
+    records = _runs(daemon, options, _records(daemon, options, ids))
+    if "batch-script" in options or "env-vars" in options:
+        if not ids:
+            raise Failure("Options --batch-script and --env-vars require the use of --jobs")
+        _show_attachments(daemon, records, script="batch-script" in options)
+    elif "json" in options:
+        runs = ((_line(daemon, each, None), steps_of(daemon, each)) for each in records)
+        as_json.write("dbv0.0.38", starmap(as_json.of_accounts, runs))
+    else:
+        form = TABLE.format(
+            options, _BRIEF if "brief" in options else _LONG if "long" in options else _PLAIN
+        )
+        measured = bool(ids) and any(column.field.title in OF_USE for column in form.columns)
+        tables.show(options, form, _rows(daemon, options, ids, records, measured=measured))
     return 0
 
 
-def _format(options: Options) -> Format[AccountingLine]:
-    default = _BRIEF if "brief" in options else _LONG if "long" in options else _PLAIN
-    names = " ".join(options.listed("format")).split() or default.split(",")
-    if [name.upper() for name in names] == ["ALL"]:
-        names = accounting_fields.NAMES
-    columns = list(map(accounting_fields.column, names))
-    if "parsable" in options or "parsable2" in options:
-        delimiter = options.values.get("delimiter", "|")
-        columns = [column._replace(width=0, suffix=delimiter) for column in columns]
-        columns[-1] = columns[-1]._replace(suffix="" if "parsable2" in options else delimiter)
-    return Format(columns, mark="+")
+def _line(daemon: Daemon, record: Record, unit: str | None) -> AccountingLine:
+    return AccountingLine(record, record.user(daemon.aliases), cpu_seconds_of(record), unit=unit)
 
 
-def _rows(daemon: Daemon, options: Options) -> Iterator[AccountingLine]:
+def _rows(
+    daemon: Daemon,
+    options: Options,
+    ids: list[lookup.JobId],
+    records: Iterable[Record],
+    *,
+    measured: bool,
+) -> Iterator[AccountingLine]:
     unit = options.values.get("units", "M" if "noconvert" in options else "")[:1].upper() or None
     if unit and unit not in "KMGTP":
         raise Failure("--units takes K, M, G, T or P")
-    ids = lookup.read_ids(value for name, value in options.given if name == "jobs")
     asked = {(id.number, id.step) for id in ids}
-    for found in _records(daemon, options, ids):
-        for record in found.one_by_one() if "array" in options else [found]:
-            row = AccountingLine(record, record.user(daemon.aliases), unit=unit)
-            numbers = record.number, record.array
-            whole, script = (any((n, step) in asked for n in numbers) for step in (None, BATCH))
-            if whole or not ids:
-                yield row
-            # Only a batch script is listed as a step.
-            has_script = record.tasks and record.tasks[0]["task"] == BATCH
-            if has_script and "allocations" not in options and (whole or script or not ids):
-                yield row._replace(is_step=True)
+    for record in records:
+        numbers, row = (record.number, record.array), _line(daemon, record, unit)
+        whole = not ids or any((number, None) in asked for number in numbers)
+        is_live = measured and bool(record.active) and daemon.may_change(record.job)
+        steps = (
+            []
+            if "allocations" in options and not is_live
+            else steps_of(daemon, record, measured=is_live)
+        )
+        if whole:
+            yield row._replace(cpu_seconds=sum(s.cpu_seconds for s in steps)) if is_live else row
+        for step in () if "allocations" in options else steps:
+            if whole or any((number, step.id) in asked for number in numbers):
+                yield row._replace(step=step)
+
+
+def _runs(daemon: Daemon, options: Options, records: Iterable[Record]) -> Iterator[Record]:
+    attempts_of = lru_cache(maxsize=1)(lambda job: list(daemon.allocations(job)))
+    for record in records:
+        if "duplicates" in options and (record.restarts or record.is_range):
+            yield from earlier_runs(record, attempts_of(record.job["id"]))
+        yield from record.one_by_one() if "array" in options else [record]
+
+
+def _show_attachments(daemon: Daemon, records: Iterable[Record], *, script: bool) -> None:
+    for record in {each.job["id"]: each for each in records}.values():
+        content = (
+            attachments.script_of(daemon, record)
+            if script
+            else attachments.variables_of(daemon, record)
+        )
+        title = "Batch Script" if script else "Environment used"
+        print(f"{title} for {record.array or record.number}", "-" * 80, sep="\n", flush=True)
+        sys.stdout.buffer.write((content or b"NONE\n") + b"\n")
 
 
 def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Iterator[Record]:

@@ -12,7 +12,7 @@ from allotd.daemon.clients.slurm.messages import Failure, tell
 from allotd.daemon.clients.slurm.steps import claims
 from allotd.daemon.clients.slurm.steps.allocations import Job, new_job
 from allotd.daemon.clients.slurm.steps.holding import holding
-from allotd.daemon.clients.slurm.steps.links import client_of
+from allotd.daemon.clients.slurm.streaming import client_of
 from allotd.daemon.clients.slurm.submitting.environment import outside_any_job
 from allotd.daemon.clients.slurm.submitting.flags import JOB_FLAGS, variables_of
 from allotd.events.signal_names import SignalName

@@ -23,8 +23,8 @@ COMMAND = Command(
     JOB_FLAGS,
     flags(
         """a,array= e,error= export= h,help i,input= kill-on-invalid-dep= no-requeue open-mode=
-        o,output= parsable requeue test-only W,wait wrap=""",
-        ignored="cpu-bind= get-user-env? ignore-pbs",
+        get-user-env? o,output= parsable requeue test-only W,wait wrap=""",
+        ignored="cpu-bind= ignore-pbs",
         refused="batch= export-file=",
     ),
 )

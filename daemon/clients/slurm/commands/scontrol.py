@@ -9,7 +9,11 @@ from allotd.events.slurm.options import flags
 COMMAND = Command(
     """scontrol [OPTIONS] show job|node|partition|hostnames|hostlist|config [NAME]
        scontrol hold|release|requeue|requeuehold JOB ...
-       scontrol update JobId=JOB TimeLimit=|Priority=|Nice=...
+       scontrol update JobId=JOB TimeLimit=|Priority=|Nice=|JobName=|Comment=|QOS=|StartTime=|
+         Dependency=|ArrayTaskThrottle=|Requeue=|MailType=|Account=|Partition=|Features=|Gres=|
+         NumNodes=|NumTasks=|NumCPUs=|CPUsPerTask=|TasksPerNode=|MinCPUsNode=|MinMemoryNode=|
+         MinMemoryCPU=|MinTmpDiskNode=|ReqNodeList=|ExcNodeList=|OverSubscribe=|WorkDir=|StdOut=...
+       scontrol write batch_script JOB [FILE|-]
        scontrol update NodeName=NODES State=DRAIN|DOWN|RESUME Reason=...
        scontrol ping""",
     flags(
@@ -33,6 +37,8 @@ def run(words: list[str]) -> int:
             return int(not changing.requeue(Daemon(), rest, held=verb != "requeue"))
         case "update":
             return int(not changing.update(Daemon(), rest))
+        case "write" if len(rest) in (2, 3) and rest[0].lower() == "batch_script":
+            showing.write_script(Daemon(), *rest[1:])
         case "ping":
             daemon = Daemon()
             _ = daemon.caller

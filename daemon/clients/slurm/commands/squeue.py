@@ -10,7 +10,7 @@ from allotd.daemon.clients.slurm.display import listing
 from allotd.daemon.clients.slurm.display.job_fields import squeue_fields
 from allotd.daemon.clients.slurm.jobs import lookup, states
 from allotd.daemon.clients.slurm.jobs.records import Record
-from allotd.daemon.clients.slurm.messages import Failure, unsupported
+from allotd.daemon.clients.slurm.messages import Failure
 from allotd.events.slurm.options import Options, flags
 
 COMMAND = Command(
@@ -18,10 +18,10 @@ COMMAND = Command(
     flags(
         """A,account= r,array M,cluster,clusters= o,format= O,Format= i,iterate= j,job,jobs? l,long
         me n,name= w,node,nodes,nodelist= h,noheader p,partition= q,qos= S,sort= start
-        t,state,states= u,users,user=""",
-        ignored="""a,all array-unique federation hide local noconvert only-job-state P,priority
+        t,state,states= u,users,user= json? noconvert s,steps?""",
+        ignored="""a,all array-unique federation hide local only-job-state P,priority
         sibling""",
-        refused="json? L,licenses= R,reservation= s,steps? yaml?",
+        refused="L,licenses= R,reservation= yaml?",
     ),
     anywhere=True,
 )
@@ -39,16 +39,42 @@ _START = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R"
 def run(words: list[str]) -> int:
     found, others = COMMAND.read(words)
     options, daemon = layered(COMMAND.variables(_VARIABLES), found), Daemon()
-    if others and "jobs" not in options:
+    if others and not ("jobs" in options or "steps" in options):
         raise Failure(f"Unrecognized option: {others[0]}")
-    ids = lookup.read_ids([options.values.get("jobs", ""), *others])
-    if any(id.step for id in ids):
-        raise unsupported("listing steps")
-    fields = squeue_fields(lambda record: record.user(daemon.aliases))
+    ids = lookup.read_ids([*(options.values.get(name, "") for name in ("jobs", "steps")), *others])
+    if "steps" in options:
+        _show_steps(daemon, options, ids)
+        return 0
+    unit = "M" if "noconvert" in options else None
+    fields = squeue_fields(lambda record: record.user(daemon.aliases), unit)
+    if "json" in options:
+        # Imported late, as for steps: a plain listing is called in loops.
+        from allotd.daemon.clients.slurm.display import as_json
+
+        options.given += [] if "states" in options else [("states", "all")]
+        as_json.write(
+            "v0.0.38", (as_json.of_queue(r, fields) for r in _records(daemon, options, ids))
+        )
+        return 0
     default = _START if "start" in options else _LONG if "long" in options else _PLAIN
     form = listing.chosen_format(fields, options, default)
     listing.show(options, fields, form, "P,t,-p", lambda: _records(daemon, options, ids))
     return 0
+
+
+def _show_steps(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> None:
+    from allotd.daemon.clients.slurm.display.accounting_fields import AccountingLine
+    from allotd.daemon.clients.slurm.display.step_fields import FIELDS, PLAIN
+    from allotd.daemon.clients.slurm.jobs.steps import steps_of
+
+    def rows() -> Iterator[AccountingLine]:
+        for record in _records(daemon, options, ids):
+            named = {id.step for id in ids if id.number in (record.number, record.array)}
+            for step in steps_of(daemon, record):
+                if step.state == "RUNNING" and (not named or named & {None, step.id}):
+                    yield AccountingLine(record, record.user(daemon.aliases), 0, step)
+
+    listing.show(options, FIELDS, listing.chosen_format(FIELDS, options, PLAIN), "P,i", rows)
 
 
 def _records(daemon: Daemon, options: Options, ids: list[lookup.JobId]) -> Iterator[Record]:

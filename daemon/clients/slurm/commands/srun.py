@@ -23,11 +23,13 @@ COMMAND = Command(
     flags(
         """e,error= exact export= h,help I,immediate? i,input= jobid= K,kill-on-bad-exit? l,label
         mpi= open-mode= o,output= overlap s,share,oversubscribe E,preserve-env pty r,relative=
-        u,unbuffered W,wait= whole""",
+        u,unbuffered W,wait= whole container-image= container-mounts= container-workdir=
+        container-env= container-name= container-mount-home""",
         ignored="""accel-bind= compress? cpu_bind,cpu-bind= X,disable-status external-launcher
-        msg-timeout= quit-on-interrupt resv-ports? slurmd-debug= T,threads=""",
+        msg-timeout= quit-on-interrupt resv-ports? slurmd-debug= T,threads= no-container-mount-home
+        container-writable container-readonly no-container-entrypoint no-container-remap-root""",
         refused="""bcast? epilog= het-group= multi-prog Z,no-allocate prolog= task-epilog=
-        task-prolog= test-only""",
+        task-prolog= test-only container-entrypoint container-remap-root container-save=""",
     ),
 )
 
@@ -47,12 +49,15 @@ _OF_THE_JOB_ALONE = "nodes nodelist exclude gpus gpus-per-node gres exclusive ti
 
 def run(words: list[str]) -> int:
     found, command = COMMAND.read(words)
+    if layered(found).values.get("mpi") == "list":
+        print("MPI plugin types are...", "none", "pmi2", sep="\n\t")
+        return 0
     if not command:
         raise Failure("No command given to execute.")
     found = [*COMMAND.variables(_FOR_ANY_STEP), *found]
     options, daemon = layered(found), Daemon()
-    if (mpi := options.values.get("mpi", "none")) != "none":
-        raise unsupported(f"--mpi={mpi}", "start MPI programs with mpirun")
+    if not (mpi := options.values.get("mpi", "none")).startswith(("none", "pmi")):
+        raise unsupported(f"--mpi={mpi}", "use pmi2, or start the program with mpirun")
     if ":" in command:
         raise unsupported("heterogeneous jobs, which a lone : asks for")
     if "pty" in options and not os.isatty(0):
@@ -80,7 +85,7 @@ def _in_job(daemon: Daemon, job: Job, found: Found, command: list[str]) -> int:
         layout = Layout(options, job.hosts, values.positive(tasks) if tasks else None)
         alone = layout.on_idle_nodes()
     file = os.environ.get(claims.FILE_VARIABLE) if job.is_own else None
-    with claims.claimed(layout, alone, job.number, file) as (number, parts):
+    with claims.claimed(layout, alone, job, file) as (number, parts):
         return _launch(daemon, Step(job, number, layout, parts), options, command, exported)
 
 

@@ -1,8 +1,10 @@
 """`scontrol show`."""
 
 import os
+import sys
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from allotd.daemon.clients.slurm import times
 from allotd.daemon.clients.slurm.api import Daemon
@@ -12,6 +14,7 @@ from allotd.daemon.clients.slurm.display.job_fields import squeue_fields
 from allotd.daemon.clients.slurm.jobs import lookup, states
 from allotd.daemon.clients.slurm.messages import Failure, unsupported
 from allotd.daemon.clients.slurm.partitions import all_nodes, all_partitions
+from allotd.daemon.clients.slurm.submitting import attachments
 from allotd.daemon.clients.slurm.submitting.nodes import read_hosts
 from allotd.daemon.clients.slurm.submitting.request import GRACE_SECONDS
 from allotd.events import hostlists, limits
@@ -25,7 +28,7 @@ _CONFIG = {
     "MaxArraySize": limits.JOB_TASKS,
     "MaxJobCount": limits.UNFINISHED_JOBS_PER_TOKEN,
     "MinJobAge": f"{states.SHOWN_SECONDS} sec",
-    "MpiDefault": "none",
+    "MpiDefault": "pmi2",
     "SchedulerType": "allotd",
     "SelectType": "select/cons_tres",
     "SLURM_VERSION": SLURM_VERSION,
@@ -57,6 +60,17 @@ def show(words: list[str], *, one_line: bool) -> None:
         _print(_partitions(Daemon(), names), one_line, "No partitions in the system")
     else:
         raise unsupported(f"scontrol show {entity}".strip())
+
+
+def write_script(daemon: Daemon, job: str, file: str = "") -> None:
+    record = next(lookup.named(daemon, lookup.read_ids([job]), ended=True), None)
+    if not (script := record and attachments.script_of(daemon, record)):
+        raise Failure(f"job script retrieval failed: there is none for job {job}")
+    if file == "-":
+        sys.stdout.buffer.write(script)
+    else:
+        Path(file := file or f"slurm-{job}.sh").write_bytes(script)
+        print(f"batch script for job {job} written to {file}")
 
 
 def _show_hostnames(names: list[str]) -> None:

@@ -1,108 +1,136 @@
-"""The fields of sacct."""
+"""The fields of sacct and sstat."""
 
-import re
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm import amounts, times
 from allotd.daemon.clients.slurm.arguments import CLUSTER
-from allotd.daemon.clients.slurm.display import amounts, job_fields, users
-from allotd.daemon.clients.slurm.display.formats import Column, Field
+from allotd.daemon.clients.slurm.display import job_fields, users
+from allotd.daemon.clients.slurm.display.tables import Table
 from allotd.daemon.clients.slurm.jobs.records import Record
-from allotd.events.errors import Invalid
-from allotd.events.quoting import quoted
+from allotd.daemon.clients.slurm.jobs.steps import StepRecord
+from allotd.events import hostlists
 
 
 class AccountingLine(NamedTuple):
-    """A job, or its batch script, which Slurm lists as a step."""
+    """A job, or one `step` of it. A job's `cpu_seconds` are those of all its steps."""
 
     record: Record
     user: str
-    is_step: bool = False
+    cpu_seconds: float
+    step: StepRecord | None = None
     unit: str | None = None
+
+    @property
+    def run(self) -> Record | StepRecord:
+        return self.step or self.record
+
+    @property
+    def suffix(self) -> str:
+        return f".{self.step.id}" if self.step else ""
+
+    @property
+    def cpus(self) -> int:
+        return math.ceil(self.step.resources.get("cpu", 0)) if self.step else self.record.cpus
+
+    @property
+    def node_list(self) -> str:
+        return (
+            self.step.nodes if self.step else job_fields.node_list(self.record) or "None assigned"
+        )
+
+    @property
+    def node_count(self) -> int:
+        return hostlists.count(self.step.nodes) if self.step else self.record.node_count
 
 
 Value = Callable[[AccountingLine], object]
 
-# Slurm too leaves these empty where nothing gathers them.
-_UNMEASURED = """AdminComment AssocID AveCPU AveCPUFreq AveDiskRead AveDiskWrite AvePages AveRSS
-    AveVMSize ConsumedEnergy ConsumedEnergyRaw Flags Layout MaxDiskRead MaxDiskWrite MaxPages
-    MaxRSSNode MaxRSSTask MaxVMSize MaxVMSizeNode MinCPU Reservation SubmitLine SystemCPU
-    TRESUsageInAve TRESUsageInMax TRESUsageInTot UserCPU"""
+# Slurm too leaves these empty where nothing gathers them. A number is a column's width.
+_UNMEASURED = """AdminComment:15 AssocID:7 AveCPUFreq AveDiskRead:14 AveDiskWrite:14 AvePages
+    AveVMSize BlockID:16 ConsumedEnergy:14 ConsumedEnergyRaw:17 Container:19 DBIndex
+    Flags:19 Layout:9
+    MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15 MaxDiskWrite:12 MaxDiskWriteNode:16
+    MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12 MaxPagesTask:14 MaxRSSNode MaxRSSTask MaxVMSize
+    MaxVMSizeNode:14 MaxVMSizeTask:14 McsLabel:12 MinCPU MinCPUNode MinCPUTask Pids:20 QOSRAW:6
+    Reservation:20 ReservationId:8 WCKeyID TRESUsageInAve:14 TRESUsageInMax:14 TRESUsageInMaxNode:18
+    TRESUsageInMaxTask:18 TRESUsageInMin:14 TRESUsageInMinNode:18 TRESUsageInMinTask:18
+    TRESUsageInTot:14 TRESUsageOutAve:15 TRESUsageOutMax:15 TRESUsageOutMaxNode:19
+    TRESUsageOutMaxTask:19 TRESUsageOutMin:15 TRESUsageOutMinNode:19 TRESUsageOutMinTask:19
+    TRESUsageOutTot:15"""
 
 
 def _of_job(value: Callable[[Record], object]) -> Value:
-    return lambda row: "" if row.is_step else value(row.record)
+    return lambda row: "" if row.step else value(row.record)
 
 
-def _of_both(value: Callable[[Record], object]) -> Value:
-    return lambda row: value(row.record)
+def _of_step(value: Callable[[StepRecord], object]) -> Value:
+    return lambda row: value(row.step) if row.step else ""
 
 
 def _state(row: AccountingLine) -> str:
-    state = row.record.lasting_state
-    stopped = state in ("TIMEOUT", "PREEMPTED", "NODE_FAIL", "REQUEUED")
-    return "CANCELLED" if row.is_step and stopped else state
-
-
-def _exit(row: AccountingLine) -> str:
-    return "{}:{}".format(*(row.record.script_exit if row.is_step else row.record.exit))
-
-
-def _nodes(row: AccountingLine) -> str:
-    record = row.record
-    return record.nodes[0] if row.is_step else job_fields.node_list(record) or "None assigned"
-
-
-def _cpus(row: AccountingLine) -> int:
-    return int(row.record.tasks[0]["resources"].get("cpu", 0)) if row.is_step else row.record.cpus
-
-
-def _node_count(row: AccountingLine) -> int:
-    return 1 if row.is_step else row.record.node_count
+    state, by = (
+        row.step.state if row.step else row.record.lasting_state,
+        row.record.job["cancelled_by"],
+    )
+    is_asked_for = state == "CANCELLED" and by and not row.step and row.record.job["cause"] is None
+    return f"CANCELLED by {users.uid_of(by or '') or by}" if is_asked_for else state
 
 
 def _allocated(row: AccountingLine) -> str:
-    record = row.record
-    held = record.tasks[0]["resources"] if row.is_step else record.allocated
-    return ",".join(sorted(amounts.tres(held, _node_count(row), row.unit))) if held else ""
+    held = row.step.resources if row.step else row.record.allocated
+    found = amounts.tres(held, row.node_count, row.unit, billed=not row.step)
+    return ",".join(sorted(found)) if held else ""
 
 
 def _requested(row: AccountingLine) -> str:
     found = amounts.tres(row.record.requested, row.record.node_count, row.unit)
-    return "" if row.is_step else ",".join(sorted(found))
+    return "" if row.step else ",".join(sorted(found))
 
 
-def _peak_memory(row: AccountingLine) -> str:
-    peak = max((task["peak_memory"] or 0 for task in row.record.tasks), default=0)
-    return amounts.size(peak // 1024 * 1024, row.unit or "K") if row.is_step and peak else ""
+def _memory(row: AccountingLine, of: Callable[[list[float]], float]) -> str:
+    peaks = row.step.peaks if row.step else []
+    return amounts.size(of(peaks) // 1024 * 1024, row.unit or "K") if peaks else ""
 
 
-def _cpu_used(record: Record) -> str:
-    seconds = sum(task["cpu_seconds"] or 0 for task in record.tasks)
+def _mean_memory(row: AccountingLine) -> str:
+    knows_each = row.step and len(row.step.peaks) == row.step.tasks
+    return _memory(row, lambda peaks: sum(peaks) / len(peaks)) if knows_each else ""
+
+
+def _cpu_time(seconds: float) -> str:
     if 0 < seconds < 3600:
         return f"{int(seconds // 60):02}:{int(seconds * 1000) % 60_000 / 1000:06.3f}"
     return times.duration(seconds)
+
+
+def _cpu_used(row: AccountingLine) -> str:
+    return _cpu_time(row.step.cpu_seconds if row.step else row.cpu_seconds)
 
 
 def _minutes(record: Record) -> object:
     return round(record.job["time_limit"] / 60) if record.job["time_limit"] else "UNLIMITED"
 
 
-def _waited(record: Record) -> str:
-    return times.duration((record.started or record.ended or time.time()) - record.eligible)
+def _waited(record: Record) -> int:
+    return int(max((record.started or record.ended or time.time()) - record.eligible, 0))
+
+
+def _submitted(row: AccountingLine, of_job: float) -> str:
+    return times.stamp(row.step.started if row.step else of_job)
 
 
 _FIELDS: dict[str, tuple[int, Value]] = {
-    "JobID": (-12, lambda row: row.record.id + ".batch" * row.is_step),
-    "JobIDRaw": (-12, lambda row: str(row.record.number) + ".batch" * row.is_step),
-    "JobName": (10, lambda row: "batch" if row.is_step else row.record.name),
-    "User": (9, lambda row: "" if row.is_step else row.user),
-    "UID": (6, lambda row: "" if row.is_step else users.uid_of(row.user)),
-    "Group": (9, lambda row: "" if row.is_step else users.group_of(row.user)[0]),
-    "GID": (6, lambda row: "" if row.is_step else users.group_of(row.user)[1]),
-    "Account": (10, _of_both(lambda record: record.account)),
+    "JobID": (-12, lambda row: row.record.id + row.suffix),
+    "JobIDRaw": (-12, lambda row: f"{row.record.number}{row.suffix}"),
+    "JobName": (10, lambda row: row.run.name),
+    "User": (9, lambda row: "" if row.step else row.user),
+    "UID": (6, lambda row: "" if row.step else users.uid_of(row.user)),
+    "Group": (9, lambda row: "" if row.step else users.group_of(row.user)[0]),
+    "GID": (6, lambda row: "" if row.step else users.group_of(row.user)[1]),
+    "Account": (10, lambda row: row.record.account),
     "Cluster": (10, lambda _: CLUSTER),
     "Partition": (10, _of_job(lambda record: record.partition)),
     "QOS": (10, _of_job(job_fields.noted("qos", "normal"))),
@@ -111,49 +139,48 @@ _FIELDS: dict[str, tuple[int, Value]] = {
     "SystemComment": (15, _of_job(lambda record: record.message)),
     "Constraints": (19, _of_job(job_fields.noted("constraint", ""))),
     "WorkDir": (20, _of_job(job_fields.noted("workdir", ""))),
+    "SubmitLine": (
+        20,
+        lambda row: row.step.command if row.step else row.record.note("submit-line"),
+    ),
     "Priority": (10, _of_job(lambda record: record.job["priority"])),
     "State": (10, _state),
     "Reason": (22, _of_job(lambda record: record.reason)),
-    "ExitCode": (8, _exit),
-    "DerivedExitCode": (15, _of_job(lambda record: "{}:{}".format(*record.exit))),
+    "ExitCode": (8, lambda row: "{}:{}".format(*row.run.exit)),
+    "DerivedExitCode": (15, _of_job(lambda record: "{}:{}".format(*record.derived_exit))),
     "Restarts": (8, _of_job(lambda record: record.restarts)),
-    "Submit": (19, _of_both(lambda record: times.stamp(record.submitted))),
-    "Eligible": (19, _of_both(lambda record: times.stamp(record.eligible))),
-    "Start": (19, _of_both(lambda r: times.stamp(r.started, "None" if r.outcome else "Unknown"))),
-    "End": (19, _of_both(lambda record: times.stamp(record.ended))),
-    "Elapsed": (10, _of_both(lambda record: times.duration(record.elapsed))),
-    "ElapsedRaw": (10, _of_both(lambda record: int(record.elapsed))),
-    **dict.fromkeys(("Reserved", "Planned"), (10, _of_job(_waited))),
-    "Suspended": (10, lambda _: "00:00:00"),
+    "Submit": (19, lambda row: _submitted(row, row.record.submitted)),
+    "Eligible": (19, lambda row: _submitted(row, row.record.eligible)),
+    "Start": (19, lambda r: times.stamp(r.run.started, "None" if r.record.outcome else "Unknown")),
+    "End": (19, lambda row: times.stamp(row.run.ended)),
+    "Elapsed": (10, lambda row: times.duration(row.run.elapsed)),
+    "ElapsedRaw": (10, lambda row: int(row.run.elapsed)),
+    **dict.fromkeys(("Reserved", "Planned"), (10, _of_job(lambda r: times.duration(_waited(r))))),
+    "ResvCPU": (10, _of_job(lambda record: times.duration(_waited(record) * record.cpus))),
+    "ResvCPURAW": (10, _of_job(lambda record: _waited(record) * record.cpus)),
+    **dict.fromkeys(("Suspended", "SystemCPU"), (10, lambda _: "00:00:00")),
     "Timelimit": (10, _of_job(lambda record: times.duration(record.time_limit))),
     "TimelimitRaw": (10, _of_job(_minutes)),
-    "NodeList": (15, _nodes),
-    **dict.fromkeys(("NNodes", "ReqNodes"), (8, _node_count)),
-    "AllocNodes": (10, lambda row: _node_count(row) if row.record.tasks else 0),
-    **dict.fromkeys(("AllocCPUS", "NCPUS"), (10, _cpus)),
-    "ReqCPUS": (8, _cpus),
-    "NTasks": (8, lambda row: "1" * row.is_step),
-    "ReqMem": (
-        10,
-        lambda row: "" if row.is_step else amounts.size(row.record.requested["memory"], row.unit),
-    ),
+    "NodeList": (15, lambda row: row.node_list),
+    **dict.fromkeys(("NNodes", "ReqNodes"), (8, lambda row: row.node_count)),
+    "AllocNodes": (10, lambda row: row.node_count if row.record.tasks else 0),
+    **dict.fromkeys(("AllocCPUS", "NCPUS"), (10, lambda row: row.cpus)),
+    "ReqCPUS": (8, lambda row: row.cpus),
+    "NTasks": (8, _of_step(lambda step: step.tasks)),
+    "ReqMem": (10, lambda r: "" if r.step else amounts.size(r.record.requested["memory"], r.unit)),
     "AllocTRES": (10, _allocated),
     "ReqTRES": (10, _requested),
-    "MaxRSS": (10, _peak_memory),
-    "TotalCPU": (10, _of_both(_cpu_used)),
-    "CPUTime": (10, lambda row: times.duration(int(row.record.elapsed) * _cpus(row))),
-    "CPUTimeRAW": (10, lambda row: int(row.record.elapsed) * _cpus(row)),
-    **dict.fromkeys(_UNMEASURED.split(), (10, lambda _: "")),
+    "MaxRSS": (10, lambda row: _memory(row, max)),
+    "AveRSS": (10, _mean_memory),
+    "AveCPU": (10, _of_step(lambda step: times.duration(step.cpu_seconds / max(step.tasks, 1)))),
+    **dict.fromkeys(("TotalCPU", "UserCPU"), (10, _cpu_used)),
+    "CPUTime": (10, lambda row: times.duration(int(row.run.elapsed) * row.cpus)),
+    "CPUTimeRAW": (10, lambda row: int(row.run.elapsed) * row.cpus),
+    **{
+        f"ReqCPUFreq{end}": (13 if end else 10, lambda _: "Unknown")
+        for end in ("", "Min", "Max", "Gov")
+    },
 }
-NAMES = sorted(_FIELDS, key=str.lower)
-
-
-def column(text: str) -> Column[AccountingLine]:
-    """From `State` or `JobName%-30`. As in Slurm, the start of a name will do."""
-    given, sign, digits = re.findall(r"(.*?)(?:%(-?)(\d{1,4}))?$", text, re.DOTALL)[0]
-    name = next((name for name in NAMES if name.lower().startswith(given.lower())), None)
-    if name is None or not given:
-        raise Invalid(f"Invalid field requested: {quoted(text)}; see --helpformat")
-    width, value = _FIELDS[name]
-    width = int(sign + digits) if digits else width
-    return Column(Field(name, name, value), abs(width), width > 0, " ")
+TABLE = Table(_FIELDS, _UNMEASURED)
+OF_USE = {"MaxRSS", "AveRSS", "AveCPU", "TotalCPU", "UserCPU"}
+"""For a job that runs, these are asked of its nodes."""

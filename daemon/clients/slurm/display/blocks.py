@@ -1,11 +1,11 @@
 """Jobs, nodes and partitions as `scontrol show` prints them: lines of `Name=value`."""
 
-from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm import amounts, times
 from allotd.daemon.clients.slurm.answers import Node
-from allotd.daemon.clients.slurm.display import amounts, job_fields, node_fields
+from allotd.daemon.clients.slurm.display import job_fields, node_fields
 from allotd.daemon.clients.slurm.display.formats import Fields
-from allotd.daemon.clients.slurm.jobs.records import BATCH, Record
-from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, Partition
+from allotd.daemon.clients.slurm.jobs.records import Record
+from allotd.daemon.clients.slurm.partitions import Partition
 from allotd.events import hostlists
 
 Block = list[dict[str, object]]
@@ -15,9 +15,13 @@ def job_block(record: Record, fields: Fields[Record]) -> Block:
     def of(name: str) -> str:
         return fields[name].text(record) or job_fields.NULL
 
-    array = {} if record.array is None else {"ArrayJobId": record.array, "ArrayTaskId": of("K")}
+    array: dict[str, object] = (
+        {} if record.array is None else {"ArrayJobId": record.array, "ArrayTaskId": of("K")}
+    )
+    if array and record.job["max_running"]:
+        array["ArrayTaskThrottle"] = record.job["max_running"]
     gres = {"TresPerNode": of("b")} if of("b") != "N/A" else {}
-    is_batch = record.job["tasks"][0].get("name") == BATCH
+    is_batch = record.is_batch
     memory = "MinMemoryCPU" if record.note("mem-per-cpu") else "MinMemoryNode"
     return [
         {"JobId": record.number, **array, "JobName": of("j")},
@@ -28,6 +32,7 @@ def job_block(record: Record, fields: Fields[Record]) -> Block:
             **{"Requeue": of("requeue"), "Restarts": record.restarts, "BatchFlag": int(is_batch)},
             **{"Reboot": 0, "ExitCode": "{}:{}".format(*record.exit)},
         },
+        {"DerivedExitCode": "{}:{}".format(*record.derived_exit)},
         {"RunTime": times.duration(record.elapsed), "TimeLimit": times.duration(record.time_limit)},
         {"SubmitTime": of("V"), "EligibleTime": of("eligibletime")},
         {
@@ -90,7 +95,7 @@ def node_block(node: Node, partitions: list[str]) -> Block:
 
 
 def partition_block(partition: Partition) -> Block:
-    name, nodes, default, most, accounts = partition
+    name, nodes, default, most, accounts, is_default = partition
     total = {
         resource: sum(node["capacity"].get(resource, 0) for node in nodes)
         for resource in {resource for node in nodes for resource in node["capacity"]}
@@ -98,7 +103,7 @@ def partition_block(partition: Partition) -> Block:
     return [
         {"PartitionName": name},
         {"AllowGroups": "ALL", "AllowAccounts": ",".join(accounts or ["ALL"]), "AllowQos": "ALL"},
-        {"AllocNodes": "ALL", "Default": "YES" if name == DEFAULT_PARTITION else "NO"},
+        {"AllocNodes": "ALL", "Default": "YES" if is_default else "NO"},
         {"DefaultTime": times.duration(default) if default else "NONE"},
         {"MaxNodes": "UNLIMITED", "MaxTime": times.duration(most), "MaxCPUsPerNode": "UNLIMITED"},
         {"Nodes": hostlists.compress(node["id"] for node in nodes)},

@@ -76,7 +76,7 @@ class Fields(Generic[T]):
 
     def by_names(self, text: str) -> Format[T]:
         columns = []
-        for item in filter(None, text.split(",")):
+        for item in filter(str.strip, text.split(",")):
             name, sized, rest = item.partition(":")
             dot, width, suffix = re.findall(r"(\.?)(\d{0,4})(.*)", rest, re.DOTALL)[0]
             columns.append(Column(self[name], int(width or 0) if sized else 20, bool(dot), suffix))

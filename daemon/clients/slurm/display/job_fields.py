@@ -2,12 +2,13 @@
 
 import math
 import re
+import time
 from collections.abc import Callable
 from typing import Literal
 
-from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm import amounts, times
 from allotd.daemon.clients.slurm.arguments import CLUSTER
-from allotd.daemon.clients.slurm.display import amounts, users
+from allotd.daemon.clients.slurm.display import users
 from allotd.daemon.clients.slurm.display.formats import Field, Fields
 from allotd.daemon.clients.slurm.jobs.records import Record
 from allotd.daemon.clients.slurm.jobs.states import CODES
@@ -15,6 +16,29 @@ from allotd.events import hostlists
 from allotd.events.file_patterns import expand
 
 NULL = "(null)"
+
+# What Slurm prints for a job that has none. Each field has its names, and perhaps a title.
+_CONSTANTS = {
+    NULL: """Y,schednodes v,reservation W,licenses admin_comment burstbuffer=BURST_BUFFER container
+        burstbufferstate=BURST_BUFFER_STATE clusterfeature=CLUSTER_FEATURES mcslabel network prefer
+        allocnodes=ALLOC_NODES""",
+    "*": "H,sockets=SOCKETS_PER_NODE I,cores=CORES_PER_SOCKET J,threads=THREADS_PER_CORE",
+    "*:*:*": "z,sct=S:C:T",
+    "0": """O,contiguous allocsid=ALLOC_SID associd=ASSOC_ID boardspernode=BOARDS_PER_NODE reboot
+        ntperboard=NTASKS_PER_BOARD reqswitch=REQ_SWITCH sperboard=SOCKETS_PER_BOARD""",
+    "0:00": "delayboot=DELAY_BOOT mintime=TIME_MIN wait4switch",
+    "N/A": """X,corespec=CORE_SPEC cpus-per-tres=CPUS_PER_TRES deadline hetjobid=HET_JOB_ID
+        hetjoboffset=HET_JOB_OFFSET hetjobidset=HET_JOB_ID_SET mem-per-tres=MEM_PER_TRES
+        ntpercore=NTASKS_PER_CORE ntpersocket=NTASKS_PER_SOCKET preempttime=PREEMPT_TIME
+        resizetime=RESIZE_TIME tres-bind=TRES_BIND tres-freq=TRES_FREQ
+        tres-per-socket=TRES_PER_SOCKET""",
+    "NA": """origin originraw=ORIGIN_RAW siblingsactive=ACTIVE_SIBLINGS
+        siblingsviable=VIABLE_SIBLINGS
+        siblingsactiveraw=ACTIVE_SIBLINGS_RAW siblingsviableraw=VIABLE_SIBLINGS_RAW""",
+    "NotSet": "profile",
+    "/dev/null": "stdin",
+    "": "selectjobinfo",
+}
 
 
 def noted(name: str, missing: str = NULL) -> Callable[[Record], str]:
@@ -43,9 +67,9 @@ def tres(record: Record) -> str:
     return ",".join(amounts.tres(record.allocated or record.requested, record.node_count))
 
 
-def memory(record: Record) -> str:
+def memory(record: Record, unit: str | None) -> str:
     share = per_node(record, "cpu") if record.note("mem-per-cpu") else 1
-    return amounts.size(per_node(record, "memory") / (share or 1))
+    return amounts.size(per_node(record, "memory") / (share or 1), unit)
 
 
 def output_path(record: Record, field: Literal["output", "error"], user: str) -> str:
@@ -75,7 +99,16 @@ def _span(names: str, title: str, value: Callable[[Record], float]) -> Field[Rec
     return Field(names, title, lambda record: times.duration(value(record), short=True), value)
 
 
-def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
+def _gpus(option: str) -> Callable[[Record], str]:
+    return lambda record: f"gres:gpu:{record.note(option)}" if record.note(option) else "N/A"
+
+
+def _constant(word: str, text: str) -> Field[Record]:
+    names, _, title = word.partition("=")
+    return Field(names.replace(",", " "), title or names.rpartition(",")[2].upper(), lambda _: text)
+
+
+def squeue_fields(user: Callable[[Record], str], unit: str | None = None) -> Fields[Record]:
     return Fields[Record](
         Field("i jobarrayid", "JOBID", lambda r: r.id, _order),
         Field("A jobid", "JOBID", lambda r: r.number),
@@ -111,7 +144,9 @@ def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
         Field("numtasks", "TASKS", lambda r: r.note("tasks") or r.node_count),
         Field("cpus-per-task", "CPUS_PER_TASK", noted("cpus-per-task", "1")),
         Field("c mincpus", "MIN_CPUS", lambda r: math.ceil(per_node(r, "cpu"))),
-        Field("m minmemory", "MIN_MEMORY", memory, lambda r: per_node(r, "memory")),
+        Field(
+            "m minmemory", "MIN_MEMORY", lambda r: memory(r, unit), lambda r: per_node(r, "memory")
+        ),
         Field("d mintmpdisk", "MIN_TMP_DISK", lambda r: amounts.size(per_node(r, "disk"))),
         Field("b tres-per-node gres", "TRES_PER_NODE", gres),
         Field("tres-alloc tres", "TRES_ALLOC", tres),
@@ -128,13 +163,25 @@ def squeue_fields(user: Callable[[Record], str]) -> Fields[Record]:
         Field("restartcnt", "RESTART_COUNT", lambda r: r.restarts),
         Field("requeue", "REQUEUE", lambda r: int(r.job["on_evicted"] == "requeue")),
         Field("cluster", "CLUSTER", lambda _: CLUSTER),
-        Field("z sct", "S:C:T", lambda _: "*:*:*"),
         Field(
             "h oversubscribe",
             "OVER_SUBSCRIBE",
             lambda r: "NO" if r.job["tasks"][0].get("exclusive") else "OK",
         ),
-        Field("Y schednodes", "SCHEDNODES", lambda _: NULL),
-        Field("v reservation", "RESERVATION", lambda _: NULL),
-        Field("W licenses", "LICENSES", lambda _: NULL),
+        Field("derivedec", "DERIVED_EC", lambda r: r.derived_exit[0] << 8 | r.derived_exit[1]),
+        Field("batchflag", "BATCH_FLAG", lambda r: int(r.is_batch)),
+        Field("system_comment", "SYSTEM_COMMENT", lambda r: r.message or NULL),
+        Field("maxcpus", "MAX_CPUS", lambda r: r.cpus),
+        Field("maxnodes", "MAX_NODES", lambda r: r.node_count),
+        Field("ntpernode", "NTASKS_PER_NODE", noted("ntasks-per-node", "0")),
+        Field("tres-per-job", "TRES_PER_JOB", _gpus("gpus")),
+        Field("tres-per-task", "TRES_PER_TASK", _gpus("gpus-per-task")),
+        _time("accruetime", "ACCRUE_TIME", lambda r: r.eligible),
+        _time("lastschedeval", "LAST_SCHED_EVAL", lambda r: r.started or time.time()),
+        Field(
+            "pendingtime",
+            "PENDING_TIME",
+            lambda r: int((r.started or r.ended or time.time()) - r.submitted),
+        ),
+        *(_constant(word, text) for text, words in _CONSTANTS.items() for word in words.split()),
     )

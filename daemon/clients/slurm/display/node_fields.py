@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from allotd.daemon.clients.slurm import times
+from allotd.daemon.clients.slurm import amounts, times
+from allotd.daemon.clients.slurm.amounts import MIB
 from allotd.daemon.clients.slurm.answers import Node
 from allotd.daemon.clients.slurm.arguments import CLUSTER
-from allotd.daemon.clients.slurm.display import amounts
-from allotd.daemon.clients.slurm.display.amounts import MIB
 from allotd.daemon.clients.slurm.display.formats import Field, Fields
-from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, Partition, labelled
+from allotd.daemon.clients.slurm.partitions import Partition, labelled
 from allotd.events import hostlists
 from allotd.events.selectors import GPU_MODEL_LABEL
 from allotd.events.slurm.labels import FEATURE
@@ -112,7 +111,7 @@ def _limit(seconds: float | None) -> str:
 
 
 def _partition(row: NodeLine) -> str:
-    return row.partition.name + "*" * (row.partition.name == DEFAULT_PARTITION)
+    return row.partition.name + "*" * row.partition.is_default
 
 
 def _first_name(row: NodeLine) -> tuple[tuple[int, str], ...]:

@@ -1,4 +1,4 @@
-"""Sends a command to the jobs, or the tasks of arrays, that records stand for."""
+"""Sends commands to the jobs, or the tasks of arrays, that records stand for."""
 
 from collections.abc import Iterable
 from itertools import groupby
@@ -11,28 +11,36 @@ from allotd.events.errors import Refusal
 from allotd.events.indices import Indices
 
 _JOBS_AT_ONCE = 500
-_INDICES_AT_ONCE = 100_000
+_INDICES_AT_ONCE = 50_000
+
+Batch = list[tuple[int, list[Event]]]
+"""The events for each job, by its number."""
 
 
-def send(daemon: Daemon, records: Iterable[Record], type: str, data: Json) -> bool:
-    """Returns whether every job took it. One that is refused does not hold up the rest."""
-    batch: list[tuple[int, Event]] = []
+def send(
+    daemon: Daemon, records: Iterable[Record], *commands: tuple[str, Json], ended: bool = False
+) -> bool:
+    """Returns whether every job took them. One that refuses any does not hold up the rest.
+
+    With `ended`, those that have ended are meant too.
+    """
+    batch: Batch = []
     size, taken = 0, True
-    unfinished = (record for record in records if not record.outcome)
-    for _, alike in groupby(unfinished, lambda record: record.job["number"]):
+    meant = (record for record in records if ended or not record.outcome)
+    for _, alike in groupby(meant, lambda record: record.job["number"]):
         some = list(alike)
-        job = some[0].job
-        count = sum(len(record.indices) for record in some)
-        is_part = is_array(job) and count < _unfinished_tasks(job)
-        if is_part and type == "job.updated":
+        job, count = some[0].job, sum(len(record.indices) for record in some)
+        is_part = is_array(job) and (ended or count < _unfinished_tasks(job))
+        if is_part and any(
+            type == "job.updated" and data.keys() != {"held"} for type, data in commands
+        ):
             raise unsupported("changing part of an array", f"name all of it, as {job['number']}")
         ranges = (run for record in some for run in record.indices.ranges)
         chosen = {"indices": str(Indices.union(ranges))} if is_part else {}
-        batch.append((job["number"], (type, job["id"], data | chosen)))
-        size += count if is_part else 0
-        if len(batch) == _JOBS_AT_ONCE or size >= _INDICES_AT_ONCE:
+        if (size := size + count * is_part) > _INDICES_AT_ONCE or len(batch) == _JOBS_AT_ONCE:
             taken &= _post(daemon, batch)
-            batch, size = [], 0
+            batch, size = [], count * is_part
+        batch.append((job["number"], [(type, job["id"], data | chosen) for type, data in commands]))
     return _post(daemon, batch) and taken
 
 
@@ -41,14 +49,14 @@ def _unfinished_tasks(job: Job) -> int:
     return int(counts["total"] - counts["succeeded"] - counts["failed"] - counts["cancelled"])
 
 
-def _post(daemon: Daemon, batch: list[tuple[int, Event]]) -> bool:
+def _post(daemon: Daemon, batch: Batch) -> bool:
     size = len(batch)
     while batch:
         try:
-            daemon.post([event for _, event in batch])
+            daemon.post([event for _, events in batch for event in events])
             break
         except Refusal as error:
             if error.index is None:
                 raise
-            tell(f"error: job {batch.pop(error.index)[0]}: {error}")
+            tell(f"error: job {batch.pop(error.index // len(batch[0][1]))[0]}: {error}")
     return len(batch) == size

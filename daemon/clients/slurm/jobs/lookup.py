@@ -110,7 +110,7 @@ class Filter:
             (users, lambda record: [record.user({})]),
             (options.listed("name"), lambda record: [record.name]),
             (options.listed("partition"), lambda record: record.partition.split(",")),
-            (options.listed("account"), lambda record: [record.account]),
+            (options.listed("account"), lambda record: [record.account, record.job["queue"]]),
             (options.listed("qos"), lambda record: [record.note("qos") or "normal"]),
             (options.listed("wckey"), lambda record: [record.note("wckey")]),
             (options.get("nodelist", hostlists.expand) or [], lambda record: record.nodes),

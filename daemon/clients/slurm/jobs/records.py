@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from allotd.daemon.clients.slurm import times
 from allotd.daemon.clients.slurm.answers import Allocation, Job, Task
 from allotd.daemon.clients.slurm.jobs import states
+from allotd.daemon.clients.slurm.partitions import account_of
 from allotd.events.indices import Indices, first_indices, parse_indices
 from allotd.projections.state.lifecycles import ACTIVE
 
@@ -25,6 +26,9 @@ class Record:
         self, job: Job, tasks: list[Allocation], outcome: str | None, indices: Indices = _NONE
     ) -> None:
         self.job, self.outcome, self.indices = job, outcome, indices
+        self.is_earlier = False
+        """It is a run that a later one has followed."""
+        self._reason: str | None = None
         self.is_range = bool(indices) and not tasks and is_array(job)
         self.active = [task for task in tasks if task["status"] in ACTIVE]
         self.attempts = tasks
@@ -45,6 +49,17 @@ class Record:
             return None
         return self._part(kept) if self.is_range else self
 
+    def by_reason(self) -> Iterator["Record"]:
+        """An array's tasks that wait, parted into those that are held, unready, and free to run."""
+        details, rest = self.job["details"], self.indices
+        for reason, text in (("held", details["held"]), ("dependency", details["unready"])):
+            if text and (some := rest & parse_indices(text)):
+                part, rest = self._part(some), rest - some
+                part._reason = reason
+                yield part
+        if rest:
+            yield Record(self.job, [], None, rest)
+
     def one_by_one(self) -> Iterable["Record"]:
         return (
             (self._part(Indices.of([index])) for index in self.indices) if self.is_range else [self]
@@ -52,8 +67,12 @@ class Record:
 
     def _part(self, indices: Indices) -> "Record":
         part = Record(self.job, [], self.outcome, indices)
-        part.is_range = len(indices) > 1
+        part.is_range, part._reason = len(indices) > 1, self._reason
         return part
+
+    @property
+    def is_batch(self) -> bool:
+        return self.job["tasks"][0].get("name") == BATCH
 
     @property
     def index_text(self) -> str:
@@ -82,7 +101,7 @@ class Record:
     @property
     def reason(self) -> str:
         if self.state == "PENDING":
-            return states.REASONS.get(self.job["details"]["reason"] or "", "None")
+            return states.REASONS.get(self._reason or self.job["details"]["reason"] or "", "None")
         if self.job["cause"] == "dependency":
             return "DependencyNeverSatisfied"
         return states.ENDINGS.get(self.outcome or "", "None")
@@ -104,7 +123,9 @@ class Record:
     @property
     def account(self) -> str:
         queue = self.job["queue"]
-        return self.note("account") or ("" if queue in ("default", self.partition) else queue)
+        return self.note("account") or (
+            "" if queue in ("default", self.partition) else account_of(queue)
+        )
 
     def user(self, aliases: dict[str, str]) -> str:
         return str(self.job["user"] or aliases.get(self.job["owner"], self.job["owner"]))
@@ -115,13 +136,16 @@ class Record:
 
     @property
     def node_count(self) -> int:
-        return len(self.nodes) or (1 if is_array(self.job) else self.job["counts"]["total"])
+        least = self.job["min_available"] if self.job["moldable"] else self.job["counts"]["total"]
+        return len(self.nodes) or (1 if is_array(self.job) else int(least))
 
     @property
     def requested(self) -> Counter[str]:
         total = Counter[str]()
         for group in self.job["tasks"]:
             count = 1 if is_array(self.job) else group.get("count", 1)
+            if self.job["moldable"] and group is self.job["tasks"][-1]:
+                count = self.node_count - 1
             total.update({name: amount * count for name, amount in group["resources"].items()})
         return total
 
@@ -160,7 +184,8 @@ class Record:
     def ended(self) -> float | None:
         if not self.outcome:
             return None
-        own = self.tasks[0]["ended"] if self.tasks and is_array(self.job) else None
+        has_own = self.tasks and (is_array(self.job) or self.is_earlier)
+        own = self.tasks[0]["ended"] if has_own else None
         return times.from_api(own or self.job["finished"]) or time.time()
 
     @property
@@ -198,6 +223,11 @@ class Record:
         return self.script_exit if self.outcome in ("FAILED", "OUT_OF_MEMORY") else (0, 0)
 
     @property
+    def derived_exit(self) -> tuple[int, int]:
+        """The highest of its steps'."""
+        return divmod(self.tasks[0]["step_status"], 256) if self.tasks else (0, 0)
+
+    @property
     def dependency(self) -> str:
         return self.note("dependency") if self.reason == "Dependency" else ""
 
@@ -211,15 +241,36 @@ def records_of(job: Job, attempts: Iterable[Allocation] | None = None) -> Iterat
     if is_array(job):
         yield from _of_array(job, attempts)
         return
-    order = {group.get("name", str(at)): at for at, group in enumerate(job["tasks"])}
-    tasks = job["details"]["allocations"]
-    tasks.sort(key=lambda task: (order.get(task["task"], 0), task["index"] or 0))
+    tasks = _by_rank(job, job["details"]["allocations"])
+    if job["moldable"]:  # An earlier run may have had more nodes.
+        tasks = [task for task in tasks if task["started"] == tasks[0]["started"]]
     index = job["annotations"].get(f"{NOTE}index")
-    member = Indices.of([int(index)]) if index and _is_member(job["annotations"]) else _NONE
+    member = Indices.of([int(index)]) if index and is_member(job["annotations"]) else _NONE
     yield Record(job, tasks, states.outcome_of_job(job, tasks), member)
 
 
-def _is_member(notes: dict[str, str]) -> bool:
+def earlier_runs(record: Record, attempts: Iterable[Allocation]) -> Iterator[Record]:
+    """`attempts` are all of its job's. The tasks of one run were placed at one moment."""
+    runs: dict[str, list[Allocation]] = {}
+    for task in attempts:
+        if not is_array(record.job) or task["index"] in record.indices:
+            runs.setdefault(task["started"] or "", []).append(task)
+    shown = {task["id"] for task in record.tasks}
+    for tasks in sorted(runs.values(), key=lambda run: times.from_api(run[0]["started"]) or 0):
+        if shown.isdisjoint(task["id"] for task in tasks):
+            tasks = _by_rank(record.job, tasks)
+            indices = Indices.of([tasks[0]["index"]]) if is_array(record.job) else record.indices
+            run = Record(record.job, tasks, states.outcome_of_run(tasks), indices)
+            run.is_earlier = True
+            yield run
+
+
+def _by_rank(job: Job, tasks: list[Allocation]) -> list[Allocation]:
+    order = {group.get("name", str(at)): at for at, group in enumerate(job["tasks"])}
+    return sorted(tasks, key=lambda task: (order.get(task["task"], 0), task["index"] or 0))
+
+
+def is_member(notes: dict[str, str]) -> bool:
     """Anyone can write annotations, and theirs must not break a listing."""
     texts = (notes.get(NOTE + name, "") for name in ("index", "position", "members"))
     return all(text.isascii() and text.isdecimal() and len(text) < 10 for text in texts)
@@ -236,7 +287,7 @@ def _of_array(job: Job, attempts: Iterable[Allocation] | None) -> Iterator[Recor
     last |= {task["index"]: task for task in details["allocations"]}
     started = Indices.of(index for index in last if index is not None)
     if unstarted := waiting - started:
-        yield Record(job, [], None, unstarted)
+        yield from Record(job, [], None, unstarted).by_reason()
     for index in started:
         outcome = states.outcome_of_task(job, last[index], cancelled=index in cancelled)
         yield Record(job, [last[index]], outcome, Indices.of([index]))

@@ -52,6 +52,15 @@ def outcome_of_job(job: Job, tasks: list[Allocation]) -> str | None:
     return next((_BY_CAUSE[cause] for cause in causes if cause in _BY_CAUSE), "FAILED")
 
 
+def outcome_of_run(tasks: list[Allocation]) -> str:
+    """For a run that another has followed."""
+    if any(task["status"] == "lost" for task in tasks):
+        return "NODE_FAIL"
+    first = tasks[0]
+    ended = {"succeeded": "COMPLETED", "failed": "FAILED"}.get(first["status"], "REQUEUED")
+    return _BY_CAUSE.get(first["cause"] or "", ended)
+
+
 def outcome_of_task(job: Job, task: Allocation, *, cancelled: bool) -> str | None:
     """For a task of an array. It has none while it runs, or if it is to run again."""
     if task["status"] == "succeeded" and not task["cause"]:

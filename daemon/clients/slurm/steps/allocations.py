@@ -14,6 +14,7 @@ from allotd.daemon.clients.slurm.arguments import CLUSTER
 from allotd.daemon.clients.slurm.jobs import lookup
 from allotd.daemon.clients.slurm.jobs.records import Record, is_array
 from allotd.daemon.clients.slurm.messages import Failure, tell
+from allotd.daemon.clients.slurm.submitting.dependencies import without_counterparts
 from allotd.daemon.clients.slurm.submitting.request import Request, refused_as
 from allotd.daemon.clients.slurm.times import pauses
 from allotd.events import hostlists
@@ -40,6 +41,9 @@ class Job(NamedTuple):
     hosts: list[Host]
     variables: dict[str, str]
     is_own: bool = False
+    steps: int = 0
+    step_status: int = 0
+    """These two are from the accounts, as in its first allocation."""
 
 
 def enclosing_job(daemon: Daemon, options: Options) -> Job | None:
@@ -54,7 +58,8 @@ def enclosing_job(daemon: Daemon, options: Options) -> Job | None:
     record = _own_task(daemon) if text == get("ALLOTD_TASK_NUMBER") else None
     record = record or _running(daemon, text)
     hosts = [_host(task) for task in record.tasks]
-    return Job(record.number, hosts, _placed(record, hosts), text == own)
+    accounts = record.tasks[0]["steps"], record.tasks[0]["step_status"]
+    return Job(record.number, hosts, _placed(record, hosts), text == own, *accounts)
 
 
 def _own_task(daemon: Daemon) -> Record | None:
@@ -84,6 +89,7 @@ def new_job(daemon: Daemon, options: Options, name: str, *, held: bool = True) -
         request = Request(daemon, options, name)
     id, first = request.new_id(), _HOLDER if held else {"idle": True}
     spec = request.job("first", first, {"env": {"PWD": str(request.folder)}}, {})
+    spec = without_counterparts(spec, None)
     try:
         with refused_as("Unable to allocate resources"):
             event = "job.submitted", id, spec | {"on_lost": "fail", "on_evicted": "fail"}

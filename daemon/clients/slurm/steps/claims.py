@@ -10,39 +10,49 @@ from pathlib import Path
 
 from allotd.daemon.clients.slurm.api import Json
 from allotd.daemon.clients.slurm.messages import tell
+from allotd.daemon.clients.slurm.steps.allocations import Job
 from allotd.daemon.clients.slurm.steps.layout import Claim, Layout, Part
 from allotd.daemon.clients.slurm.times import pauses
 
 FILE_VARIABLE = "ALLOTD_SLURM_STEPS"
+_BUSY = "Requested nodes are busy"
 
 
 @contextmanager
 def claimed(
-    layout: Layout, alone: list[Part], job: int, file: str | None
+    layout: Layout, alone: list[Part], job: Job, file: str | None
 ) -> Iterator[tuple[int, list[Part]]]:
     """The step's number and parts. `alone` are its parts on idle nodes, as without a `file`."""
     own = str(os.getpid())
     if not file:
-        yield 0, alone
+        yield job.steps, alone
         return
     for turn, pause in enumerate(pauses()):
         with _locked(Path(file)) as ledger:
             parts = layout.beside(_taken(ledger["claims"]))
             if parts or not layout.needs_own:
-                number, ledger["steps"] = ledger["steps"], ledger["steps"] + 1
+                number = max(ledger["steps"], job.steps)
+                ledger["steps"] = number + 1
                 if parts and not layout.shares:
                     ledger["claims"][own] = {part.host.name: part.claim for part in parts}
                 break
         if not turn:
-            tell(
-                f"Job {job} step creation temporarily disabled, retrying (Requested nodes are busy)"
-            )
+            tell(f"Job {job.number} step creation temporarily disabled, retrying ({_BUSY})")
         time.sleep(pause)
     try:
         yield number, parts or alone
     finally:
         with suppress(OSError), _locked(Path(file)) as ledger:
             ledger["claims"].pop(own, None)
+
+
+def image_named(name: str, image: str | None, file: str | None) -> str | None:
+    """The image that a step of this job first gave with this name."""
+    if not file:
+        return image
+    with _locked(Path(file)) as ledger:
+        images: dict[str, str] = ledger.setdefault("images", {})
+        return images.setdefault(name, image) if image else images.get(name)
 
 
 @contextmanager

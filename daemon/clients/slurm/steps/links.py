@@ -9,19 +9,22 @@ from msgspec.structs import replace
 
 from allotd.api.client import Client
 from allotd.api.client.client import NotEntered
-from allotd.api.client.concurrent import ConcurrentTransport
 from allotd.api.client.streams import DATA, ERROR, Broken, Stream
-from allotd.daemon.clients.slurm.api import Daemon
 from allotd.daemon.clients.slurm.messages import tell
 from allotd.daemon.common.resending import Sent
 from allotd.events.errors import Overloaded, Refusal, Unavailable
-from allotd.projections.views.streams import STEP_IS_OVER, Closed, Eof, Open, Resize, Signal
+from allotd.projections.views.streams import (
+    STEP_IS_OVER,
+    Abort,
+    Barrier,
+    Closed,
+    Eof,
+    Open,
+    Resize,
+    Signal,
+)
 
 _RETRY_SECONDS = 0.5
-
-
-def client_of(daemon: Daemon) -> Client:
-    return Client.over(ConcurrentTransport(daemon.credentials, timeout=10, patience=30))
 
 
 class Link:
@@ -36,7 +39,7 @@ class Link:
         self._writable = asyncio.Event()
         """Set while the stream has been given all earlier input, and once it is closed."""
         self._catching_up: asyncio.Task[None] | None = None
-        self._owed: list[Resize | Signal] = []
+        self._owed: list[Resize | Signal | Barrier] = []
         """What is to be sent on the next connection."""
 
     async def open(self) -> None:
@@ -52,7 +55,7 @@ class Link:
             await stream.send(Closed())
             await stream.close()
 
-    async def read(self) -> tuple[bytes, bytes] | Closed:
+    async def read(self) -> tuple[bytes, bytes] | Barrier | Abort | Closed:
         while stream := self._stream:
             try:
                 item = await stream.read()
@@ -64,7 +67,7 @@ class Link:
                 continue
             if isinstance(item, tuple):
                 self._received[item[0]] += len(item[1])
-            if isinstance(item, tuple | Closed):
+            if isinstance(item, tuple | Barrier | Abort | Closed):
                 return item
         return Closed()
 
@@ -80,7 +83,7 @@ class Link:
             except Broken:
                 self._hold_input(stream)
 
-    async def send(self, message: Resize | Signal) -> None:
+    async def send(self, message: Resize | Signal | Barrier) -> None:
         self._owed.append(message)
         await self._send_owed()
 

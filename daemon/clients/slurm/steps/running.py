@@ -16,14 +16,15 @@ from allotd.api.client.streams import DATA, ERROR
 from allotd.daemon.clients import stdio
 from allotd.daemon.clients.slurm.messages import Failure, tell
 from allotd.daemon.clients.slurm.steps.links import Link
+from allotd.daemon.clients.slurm.steps.mpi import Barriers
 from allotd.daemon.clients.slurm.steps.outputs import Channel, Sinks
 from allotd.daemon.clients.slurm.steps.tasks import File, Task
 from allotd.daemon.clients.slurm.submitting.request import GRACE_SECONDS
-from allotd.events.errors import Refusal
+from allotd.events.errors import Invalid, Refusal
 from allotd.events.signal_names import SignalName
 from allotd.events.slurm import values
 from allotd.events.slurm.options import Options
-from allotd.projections.views.streams import Closed, Open, Signal
+from allotd.projections.views.streams import Abort, Barrier, Closed, Open, Signal
 
 _OPENED_AT_ONCE = 32
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126
@@ -44,12 +45,13 @@ class Running:
         self._emptied: set[tuple[str, str | None]] = set()
         self._channels = {task.rank: self._channels_of(task) for task in tasks}
         self._links = {t.rank: Link(client, t.allocation, self._open(request, t)) for t in tasks}
-        self._codes: dict[int, int] = {}
+        self._ends: dict[int, Closed] = {}
+        self._barriers, self._abort = Barriers(len(tasks)), Closed()
         self._background: set[asyncio.Task[None]] = set()
         self._interrupted = False
 
-    async def run(self) -> int:
-        """Returns the highest exit code."""
+    async def run(self) -> list[Closed]:
+        """Returns how each task ended. Those that an abort ended have its code."""
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._handle_signals()
@@ -57,17 +59,21 @@ class Running:
             with stdio.raw_terminal(enabled=self._terminal):
                 await self._start()
                 self._pass_input()
-                started = (task for task in self._tasks if task.rank not in self._codes)
+                started = (task for task in self._tasks if task.rank not in self._ends)
                 await asyncio.gather(*map(self._attend, started))
         finally:
             await asyncio.gather(*(link.close() for link in self._links.values()))
-        return max(self._codes.values())
+        code = self._abort.code
+        return [
+            replace(end, code=code, signal=None) if code else end for end in self._ends.values()
+        ]
 
     def _open(self, request: Open, task: Task) -> Open:
         def on_node(file: File | None) -> str | None:
             return file.path if file and file.on_node else None
 
         request = replace(request, env=task.env, devices=task.gpus, inherit=False)
+        request = replace(request, rank=request.rank and replace(request.rank, rank=task.rank))
         if self._terminal and task.rank == 0:
             return replace(request, terminal=stdio.window_size())
         # Tasks that share a file on their node leave it to the first to empty it.
@@ -127,24 +133,58 @@ class Running:
     async def _attend(self, task: Task) -> None:
         link, channels = self._links[task.rank], self._channels[task.rank]
         while not isinstance(item := await link.read(), Closed):
-            if channels:
+            if isinstance(item, Barrier):
+                self._arrive(task, item)
+            elif isinstance(item, Abort):
+                self._end_program(f"{task.node}: task {task.rank} aborted the program", item.code)
+            elif channels:
                 await channels[item[0]].write(item[1])
         for channel in channels.values():
             await channel.flush()
         await link.close()
         self._ended(task, item)
 
+    def _arrive(self, task: Task, barrier: Barrier) -> None:
+        try:
+            ranks, merged = self._barriers.arrive(task.rank, barrier)
+        except Invalid as error:
+            self._end_program(error.detail, 1)
+            return
+        for rank in ranks:
+            self._soon(self._links[rank].send(merged))
+        self._check_barrier()
+
+    def _check_barrier(self) -> None:
+        if self._barriers.waiting and (gone := self._ends.keys() - self._barriers.waiting):
+            code = self._ends[min(gone)].code or 1
+            self._end_program(
+                f"task {min(gone)} has ended, and the others wait for it in MPI", code
+            )
+
+    def _end_program(self, cause: str, code: int) -> None:
+        if self._abort.code is None and not self._interrupted:
+            tell(f"error: {cause}")
+            self._abort, self._interrupted = Closed(code % 256 or 1), True
+            self._signal("KILL")
+
     def _ended(self, task: Task, closed: Closed) -> None:
-        code = self._codes[task.rank] = 128 + signal.SIGKILL if closed.code is None else closed.code
-        if code and not self._interrupted:
-            how = closed.error or f"Exited with exit code {code}"
+        lost = Closed(128 + signal.SIGKILL, signal=int(signal.SIGKILL))
+        end = self._ends[task.rank] = lost if closed.code is None else closed
+        if (code := end.code) and not self._interrupted:
+            how = (
+                signal.strsignal(closed.signal)
+                if closed.signal
+                else f"Exited with exit code {code}"
+            )
+            how = closed.error or ("Out Of Memory" if closed.out_of_memory else how)
             tell(f"error: {task.node}: task {task.rank}: {how}")
+        self._check_barrier()
         # The others would wait for ever for one that is lost.
         kills = self._options.values.get("kill-on-bad-exit", "0") != "0"
         if (code and kills) or closed.code is None:
             self._interrupted = True
             self._signal("KILL")
-        if self._patience and len(self._codes) == 1:
+        if self._patience and len(self._ends) == 1:
             self._later(self._patience, "KILL", f"First task exited {self._patience}s ago")
 
     def _handle_signals(self) -> None:
@@ -177,7 +217,7 @@ class Running:
 
     def _signal(self, name: str) -> None:
         message = Signal(SignalName.of(name))
-        for rank in self._links.keys() - self._codes.keys():
+        for rank in self._links.keys() - self._ends.keys():
             self._soon(self._links[rank].send(message))
 
     def _later(self, seconds: float, name: str, cause: str = "") -> None:

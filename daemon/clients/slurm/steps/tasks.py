@@ -33,6 +33,7 @@ class Task(NamedTuple):
     gpus: tuple[int, ...]
     output: File | None
     error: File | None
+    node_number: int
 
 
 class Step(NamedTuple):
@@ -60,7 +61,15 @@ class Step(NamedTuple):
                 output, error = (self._file(options, name, env) for name in ("output", "error"))
                 gpus = self.layout.gpus_of(part, local)
                 yield Task(
-                    rank, local, host.name, host.allocation, env, gpus, output, error or output
+                    rank,
+                    local,
+                    host.name,
+                    host.allocation,
+                    env,
+                    gpus,
+                    output,
+                    error or output,
+                    position,
                 )
 
     def _variables(self, options: Options) -> dict[str, object]:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from allotd.daemon.clients.slurm.api import Daemon, Event, Json
 from allotd.daemon.clients.slurm.jobs.records import BATCH
 from allotd.daemon.clients.slurm.messages import unsupported
-from allotd.daemon.clients.slurm.submitting import environment, patterns, scripts
+from allotd.daemon.clients.slurm.submitting import environment, patterns, process_limits, scripts
+from allotd.daemon.clients.slurm.submitting.dependencies import without_counterparts
 from allotd.daemon.clients.slurm.submitting.request import Request
 from allotd.events import limits
 from allotd.events.errors import Invalid
@@ -37,7 +38,7 @@ class Batch:
         self._script = daemon.upload(scripts.with_prologue(script))
         id, indices = self._request.new_id(), self._indices
         if not indices:
-            jobs = {id: self._job({}, {}, {})}
+            jobs = {id: without_counterparts(self._job({}, {}, {}), None)}
         elif len(self._request.shares) == 1:
             jobs = {id: self._array()}
         else:
@@ -49,7 +50,7 @@ class Batch:
 
     def outline(self) -> Json:
         """The job, or one of an array's, with nothing to run and so with no attachment."""
-        return self._request.job(BATCH, {}, {}, {})
+        return without_counterparts(self._request.job(BATCH, {}, {}, {}), None)
 
     def _array(self) -> Json:
         fields = {"A": patterns.agents("number"), "a": patterns.agents("index")}
@@ -63,7 +64,8 @@ class Batch:
         fields = {"A": patterns.agents(f"number-{position}"), "a": index}
         env = {"ALLOTD_SLURM_POSITION": str(position), "ALLOTD_SLURM_INDEX": str(index)}
         notes = {"position": position, "index": index, "members": len(self._indices)}
-        return self._job({"env": env}, fields, {name: str(n) for name, n in notes.items()})
+        job = self._job({"env": env}, fields, {name: str(n) for name, n in notes.items()})
+        return without_counterparts(job, index)
 
     def _job(self, task: Json, fields: Mapping[str, patterns.Value], notes: dict[str, str]) -> Json:
         request, given = self._request, self._options.values
@@ -96,9 +98,12 @@ class Batch:
             counts = {"COUNT": len(indices), "MIN": first[0], "MAX": last[-1]}
             counts["STEP"] = first.step if len(indices.ranges) == 1 else 1
             found |= {f"SLURM_ARRAY_TASK_{name}": str(n) for name, n in counts.items()}
-        os.umask(umask := os.umask(0))
+        if path := environment.login(self._options):
+            found["ALLOTD_SLURM_LOGIN"] = path
         return found | {
-            "ALLOTD_SLURM_UMASK": f"{umask:04o}",
+            "ALLOTD_SLURM_UMASK": f"{process_limits.umask():04o}",
+            "ALLOTD_SLURM_LIMITS": process_limits.for_bash(
+                process_limits.propagated(self._options)
+            ),
             "ALLOTD_SLURM_INPUT": str(self._request.folder / (given.get("input") or os.devnull)),
-            "ALLOTD_SLURM_TASK_CPUS": str(self._options.get("cpus-per-task", values.positive) or 1),
         }

@@ -7,15 +7,17 @@ JOB_FLAGS = flags(
     c,cpus-per-task= d,dependency= m,distribution= x,exclude= exclusive? gpu-bind= G,gpus=
     gpus-per-node= gpus-per-task= gres= H,hold J,job-name= mem= mem-per-cpu= mem-per-gpu= mincpus=
     nice? F,nodefile= w,nodelist= N,nodes= n,ntasks= ntasks-per-gpu= tasks-per-node,ntasks-per-node=
-    mail-type= O,overcommit p,partition= priority= q,qos= Q,quiet signal= t,time= tmp= wckey=""",
+    mail-type= O,overcommit p,partition= priority= propagate? q,qos= Q,quiet signal= t,time= tmp=
+    wckey=""",
     # These tune where a job's CPUs are, or what else is recorded of it.
     ignored="""acctg-freq= contiguous S,core-spec= cores-per-socket= cpu-freq= delay-boot= extra=
     B,extra-node-info= gpu-freq= gres-flags= hint= mail-user= mcs-label= mem-bind=
     network= ntasks-per-core= ntasks-per-socket= s,share,oversubscribe power= prefer= profile=
-    propagate? sockets-per-node= spread-job switches= thread-spec= threads-per-core= time-min=
+    sockets-per-node= spread-job switches= thread-spec= threads-per-core= time-min=
     use-min-nodes wait-all-nodes=""",
-    refused="""bb= bbf= cluster-constraint= container= container-id= deadline= gid= gpus-per-socket=
-    L,licenses= k,no-kill? reboot reservation= segment= tres-bind= tres-per-task= uid= x11?""",
+    refused="""bb= bbf= cluster-constraint= container= container-id= container-image= deadline= gid=
+    gpus-per-socket= L,licenses= k,no-kill? reboot reservation= segment= tres-bind= tres-per-task=
+    uid= x11?""",
 )
 
 _VARIABLES = """account clusters constraint cpus-per-gpu distribution exclusive export gpu-bind gpus

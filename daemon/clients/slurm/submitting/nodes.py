@@ -4,7 +4,7 @@ from pathlib import Path
 
 from allotd.daemon.clients.slurm.answers import NodeType, Pool, QueueConfig
 from allotd.daemon.clients.slurm.api import Daemon, Json
-from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, leaves, walk
+from allotd.daemon.clients.slurm.partitions import DEFAULT_PARTITION, leaves, listed_in, walk
 from allotd.daemon.clients.slurm.submitting.features import read_constraint
 from allotd.events import hostlists
 from allotd.events.errors import Invalid
@@ -30,14 +30,15 @@ class Candidates:
         self.required = options.get("nodelist", read_hosts) or []
         self.excluded = options.get("exclude", read_hosts) or []
         self._gpu_model = gpu_model
-        named, partitions = {*self.required, *self.excluded}, options.values.get("partition", "")
-        pools = list(daemon.pools()) if partitions or daemon.has_configured_pools() else []
+        named = {*self.required, *self.excluded}
+        partitions = options.values.get("partition") or daemon.default_pool or ""
+        pools = list(daemon.pools()) if partitions or daemon.configured_pools() else []
         types = daemon.node_types(f"{FEATURE},{GPU_MODEL_LABEL}", ids=bool(named or pools))
         if unknown := named.difference(*(each["ids"] for each in types)):
             raise Invalid(f"Invalid node name specified: {min(unknown)}")
         if both := set(self.required).intersection(self.excluded):
             raise Invalid(f"{min(both)} is in both --nodelist and --exclude")
-        self.queue, chosen = _destination(daemon, options, pools)
+        self.queue, chosen = _destination(daemon, options, partitions, pools)
         self.pool = ",".join(pool["name"] for pool in chosen) or None
         self.partition = self.pool or (partitions and partitions.split(",")[0]) or DEFAULT_PARTITION
         known = {k for each in types for k, value in each["labels"].items() if value == "true"}
@@ -72,10 +73,10 @@ class Candidates:
 
 
 def _destination(
-    daemon: Daemon, options: Options, pools: list[Pool]
+    daemon: Daemon, options: Options, partitions: str, pools: list[Pool]
 ) -> tuple[str | None, list[Pool]]:
     """The queue, unless the daemon is to choose it, and the pools of which any will do."""
-    names = [name for name in options.values.get("partition", "").split(",") if name]
+    names = [name for name in partitions.split(",") if name]
     queue = _account(daemon, options.values.get("account", ""))
     by_name, queues = {pool["name"]: pool for pool in pools}, leaves(daemon) if names else []
     for name in names:
@@ -96,7 +97,7 @@ def _account(daemon: Daemon, account: str) -> str | None:
     alike = [p for p in queues if wanted in (p.casefold(), p.rpartition(".")[2].casefold())]
     if account in queues or len(alike) == 1:
         return account if account in queues else alike[0]
-    if alike or any(queue.get("submitters") is not None for queue in queues.values()):
+    if alike or any(listed_in(queue) is not None for queue in queues.values()):
         cause = (
             f"it could be {' or '.join(alike)}" if alike else f"there is no queue {quoted(account)}"
         )

@@ -16,7 +16,7 @@ from allotd.daemon.clients.slurm.messages import Failure
 from allotd.daemon.clients.slurm.submitting import environment
 from allotd.daemon.clients.slurm.submitting.dependencies import dependencies
 from allotd.daemon.clients.slurm.submitting.nodes import INVALID_ACCOUNT, Candidates, read_hosts
-from allotd.daemon.clients.slurm.submitting.sizing import fits, shares_for
+from allotd.daemon.clients.slurm.submitting.sizing import fits, most_nodes, shares_for
 from allotd.events import hostlists
 from allotd.events.errors import Forbidden, Invalid, Refusal
 from allotd.events.signal_names import SignalName
@@ -33,8 +33,12 @@ _MAIL_TYPES = {
     **dict.fromkeys(("NONE", "STAGE_OUT", "ARRAY_TASKS"), ""),
     **dict.fromkeys(("TIME_LIMIT_90", "TIME_LIMIT_80", "TIME_LIMIT_50"), ""),
 }
-_NOTED = """account comment constraint cpus-per-task dependency gres gpus-per-node mem mem-per-cpu
-    qos wckey"""
+SHAPING = """account constraint cpus-per-gpu cpus-per-task exclude exclusive gpus gpus-per-node
+    gpus-per-task gres mem mem-per-cpu mem-per-gpu mincpus nodelist nodes ntasks ntasks-per-gpu
+    ntasks-per-node overcommit tmp"""
+"""These options are kept in annotations, so that `scontrol update` can shape the job again."""
+_SWITCH = {"exclusive": "yes", "overcommit": "yes"}
+_NOTED = f"{SHAPING} comment dependency qos wckey"
 
 
 @contextmanager
@@ -64,6 +68,9 @@ class Request:
         self._nodes = Candidates(daemon, options, shape.gpu_model)
         self.partition = self._nodes.partition
         self.shares = shares_for(shape, self._nodes.types)
+        self._least = len(self.shares)
+        if shape.is_moldable and not self._nodes.required and not options.values.get("array"):
+            self.shares = self.shares[:1] * most_nodes(shape, self._nodes.types, self.shares)
         self._check_required_nodes()
         self._fields |= dependencies(daemon, options.values.get("dependency", ""), self.name)
         self.exclusive = "exclusive" in options or shape.all_memory
@@ -72,22 +79,21 @@ class Request:
         return id_after(self.name, 6)
 
     def variables(self, cpus: list[int] | None = None) -> dict[str, str]:
-        """An exclusive job's `cpus` on each node are known only once it has them."""
-        shape, shares = self._shape, self.shares
-        found = environment.as_asked(
-            self.options, self.name, self.partition, len(shares), shape.tasks or 0
-        )
-        cpus = cpus or ([] if self.exclusive else [each.amounts["cpu"] for each in shares])
+        """Without the `cpus` that it got on each node, what follows from them is left out."""
+        shape, nodes = self._shape, len(cpus or self.shares)
+        tasks = [each.tasks for each in self.shares[:nodes]] if shape.tasks else []
+        if self._least < len(self.shares) and not cpus:
+            tasks = []
+        found = environment.as_asked(self.options, self.name, self.partition, nodes, sum(tasks))
         if cpus:
             found["SLURM_JOB_CPUS_PER_NODE"] = environment.per_node(cpus)
-        slots = [count // (shape.cpus_per_task or 1) or 1 for count in cpus]
-        if tasks := [each.tasks for each in shares] if shape.tasks else slots:
+        if tasks := tasks or [count // (shape.cpus_per_task or 1) or 1 for count in cpus or ()]:
             found["SLURM_TASKS_PER_NODE"] = environment.per_node(tasks)
         return found
 
     def job(self, name: str, first: Json, every: Json, notes: dict[str, str]) -> Json:
         """The task on the first node has this `name`, and also the fields in `first`."""
-        common = {"token": True, "exclusive": self.exclusive, **every}
+        common = {"token": True, "slurm": True, "exclusive": self.exclusive, **every}
         if "chdir" in self.options:
             common["workdir"] = str(self.folder)
         required = len(self._nodes.required)
@@ -97,12 +103,18 @@ class Request:
             own = {"name": f"others-{at}", "idle": True, "count": len(list(alike))}
             if is_first:
                 own = {"name": name, "leader": len(kinds) > 1, **first}
+                own |= {"min_available": 1} if self._least < len(kinds) else {}
             where = self._nodes.fields(required=is_required)
             tasks.append({"resources": amounts, **where, **common, **own})
-        notes = {each: self.options.values.get(each, "") for each in _NOTED.split()} | notes
+        given = self.options.values
+        notes = {
+            each: given[each] or _SWITCH.get(each, "") for each in _NOTED.split() if each in given
+        } | notes
+        notes["submit-line"] = environment.submit_line(self.options)
         notes |= {"partition": self.partition, "workdir": str(self.folder)}
-        notes["tasks"] = str(sum(share.tasks for share in self.shares))
-        gang = {"min_available": "all", "max_per_node": 1} if len(kinds) > 1 else {}
+        notes["tasks"] = str(sum(share.tasks for share in self.shares[: self._least]))
+        gang: Json = {"min_available": "all", "max_per_node": 1} if len(kinds) > 1 else {}
+        gang |= {"min_available": self._least, "moldable": True} if self._least < len(kinds) else {}
         return {
             **{"tasks": tasks, "name": self.name},
             **{field: name for field in ("queue", "pool") if (name := getattr(self._nodes, field))},
@@ -123,7 +135,7 @@ class Request:
             "grace": GRACE_SECONDS,
             "warning": options.get("signal", _warning),
         }
-        notify = options.get("mail-type", _notices)
+        notify = options.get("mail-type", notices)
         given = {name: value for name, value in fields.items() if value}
         return given if notify is None else given | {"notify": notify}
 
@@ -143,10 +155,10 @@ def _warning(text: str) -> Json:
     return {"signal": SignalName.of(match[2]), "before": int(match[3] or 60), "to": to}
 
 
-def _notices(text: str) -> list[str]:
-    notices: list[str] = []
+def notices(text: str) -> list[str]:
+    found: list[str] = []
     for kind in text.upper().split(","):
         if kind not in _MAIL_TYPES:
             raise Invalid(f"use any of {', '.join(_MAIL_TYPES)}")
-        notices += _MAIL_TYPES[kind].split()
-    return list(dict.fromkeys(notices))
+        found += _MAIL_TYPES[kind].split()
+    return list(dict.fromkeys(found))

@@ -11,7 +11,7 @@ from allotd.events import limits
 from allotd.events.slurm.options import BadOption, Flag, directive_words, directives, read_words
 
 _PROLOGUE = Path(__file__).with_name("prologue.sh")
-LONGEST = limits.SMALL_ATTACHMENT_BYTES - 2**12
+LONGEST = limits.SMALL_ATTACHMENT_BYTES - 2**13
 
 
 def read_script(path: str | None) -> bytes:
@@ -62,3 +62,8 @@ def options_in(script: bytes, table: dict[str, Flag]) -> Iterator[tuple[Flag, st
 def with_prologue(script: bytes) -> bytes:
     """The prologue is the same for every job. All that varies reaches it in variables."""
     return _PROLOGUE.read_bytes() + script
+
+
+def without_prologue(script: bytes) -> bytes:
+    """The prologue of every release ends alike."""
+    return script.partition(b'/slurm_script" "$@"\n')[2] or script

@@ -4,8 +4,8 @@ import math
 from bisect import bisect_left
 from functools import cache
 
+from allotd.daemon.clients.slurm.amounts import tres
 from allotd.daemon.clients.slurm.answers import NodeType
-from allotd.daemon.clients.slurm.display.amounts import tres
 from allotd.events import limits
 from allotd.events.errors import Invalid
 from allotd.events.slurm.shape import Shape, Share
@@ -24,6 +24,7 @@ def shares_for(shape: Shape, types: list[NodeType]) -> list[Share]:
         return nodes_for(tasks, math.ceil(shape.gpus / nodes))
 
     least, most = shape.nodes or (1, shape.tasks or shape.gpus or 1)
+    most = least if shape.is_moldable else most
     if shape.nodes and not shape.fixes_nodes:
         most = max(most, shape.tasks or 0)
     if least > limits.GANG_TASKS:
@@ -39,6 +40,12 @@ def shares_for(shape: Shape, types: list[NodeType]) -> list[Share]:
     needs = tres(shape.spread(least)[0].amounts, billed=False)
     cause = f"{least} node(s) with {','.join(needs)} among those that it may use"
     raise Invalid(f"Requested node configuration is not available: it needs {cause}")
+
+
+def most_nodes(shape: Shape, types: list[NodeType], least: list[Share]) -> int:
+    """For a job that takes what there is room for. Each node gets the share of the first."""
+    there = sum(kind["count"] for kind in types if fits(least[0], kind))
+    return max(min((shape.nodes or (0, 0))[1], there, limits.GANG_TASKS), len(least))
 
 
 def fits(share: Share, kind: NodeType) -> bool:

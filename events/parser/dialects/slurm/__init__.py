@@ -1,1 +1,1 @@
-"""Slurm: `scontrol show nodes`, `sinfo`, `sacct -P` and topology.conf."""
+"""Slurm: its config files, and what `scontrol`, `sinfo`, `sacct` and `sacctmgr` print."""

@@ -48,7 +48,7 @@ def layout() -> Columns:
         _History().read,
         optional=(
             *(*sizes, "ReqMem", "NNodes", "NodeList", "Partition", "ExitCode", "JobIDRaw"),
-            "User",
+            *("User", "Account"),
             *("Submit", "Start", "End", "Elapsed", "ElapsedRaw", "Timelimit", "TimelimitRaw"),
         ),
         one_of=sizes,
@@ -103,7 +103,8 @@ def _note_latest(name: str, row: Row, reading: Reading) -> None:
 
 
 def _queue(row: Row, reading: Reading) -> str:
-    return reading.queue_named(row.cells.get("Partition", "")) or DEFAULT_QUEUE
+    account, partition = row.cells.get("Account", "").lower(), row.cells.get("Partition", "")
+    return reading.queue_named(account) or reading.queue_named(partition) or DEFAULT_QUEUE
 
 
 class _Run:

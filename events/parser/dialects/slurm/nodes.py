@@ -87,4 +87,6 @@ def _registration(fields: dict[str, str]) -> NodeRegistered:
     }
     if models := sorted({each.type for each in generic if each.name == GPU and each.type}):
         labels[GPU_MODEL_LABEL] = "+".join(models)
+    elif capacity[GPU] and fields.get("gpumodel"):
+        labels[GPU_MODEL_LABEL] = fields["gpumodel"]
     return NodeRegistered(amounts.resources(capacity), labels or None, (f"{NO_AGENT}=slurm",))

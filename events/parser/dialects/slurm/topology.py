@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.source import Source
-from allotd.events.slurm.topology import BadLine, Topology, read_topology
+from allotd.events.slurm.settings import BadLine
+from allotd.events.slurm.topology import Topology, read_topology
 
 
 def topology_in(source: Source) -> Topology:
@@ -22,5 +23,6 @@ def topology_in(source: Source) -> Topology:
 def read_levels(source: Source, reading: Reading) -> Iterator[Entry]:
     found = topology_in(source)
     reading.config = replace(reading.config, topology=found.levels)
-    reading.node_labels |= found.labels
+    for node, labels in found.labels.items():
+        reading.node_labels.setdefault(node, {}).update(labels)
     return iter(())

@@ -21,7 +21,7 @@ class World:
     def __init__(self, seed):
         self.chance, self.clock = random.Random(seed), Clock(1_700_000_000)
         self.writer = Writer(MemoryStore(), clock=self.clock)
-        self.jobs, self.allocations = [], ["f1", "f2", "f3"]
+        self.jobs, self.arrays, self.allocations = [], [], ["f1", "f2", "f3"]
 
     def one(self, *choices):
         return self.chance.choice(choices)
@@ -43,6 +43,9 @@ class World:
         data = {"capacity": {"cpu": 4, "gpu": 2}, "labels": {"rack": self.one("a", "b")}}
         return event("node.registered", node, {**data, "heartbeat": self.one(10, "never")})
 
+    def waits(self):
+        return self.one([], [], self.jobs[-1:], [f"{id}[1]" for id in self.arrays[-1:]])
+
     def submission(self):
         groups = [
             {"resources": self.one(*SIZES), "count": self.one(1, 2)} for _ in range(self.one(1, 2))
@@ -56,8 +59,19 @@ class World:
             "time_limit": self.one(None, None, 100),
             "on_lost": self.one("retry", "retry", "wait", "fail"),
             "within": self.one(None, None, "rack"),
-            "after": self.one([], [], self.jobs[-1:]),
+            "after": self.waits(),
         }
+        if self.one(True, False, False):
+            groups = [{"resources": self.one(*SIZES), "indices": self.one("0-2", "1,3")}]
+            each = self.one([], self.arrays[-1:])
+            spec |= {"min_available": 1, "on_failure": "continue", "after_each": each}
+            self.arrays.append(f"j{len(self.jobs)}")
+        elif self.one(True, False, False, False):
+            groups = [
+                {"resources": self.one(*SIZES), "leader": True, "min_available": 1},
+                {"resources": self.one(*SIZES), "count": 3},
+            ]
+            spec |= {"min_available": self.one(1, 2), "moldable": True}
         self.jobs.append(f"j{len(self.jobs)}")
         return event("job.submitted", self.jobs[-1], {"tasks": groups, **spec})
 
@@ -82,8 +96,20 @@ class World:
     def command(self):
         job, node = self.one(*self.jobs[-5:]), self.one(*NODES)
         change = self.one({"held": True}, {"held": False}, {"priority": 2}, {"time_limit": 30})
+        revision = self.one(
+            {"held": self.one(True, False), "indices": "1"},
+            {"queue": self.one("default", "lab")},
+            {"tasks": [{"resources": self.one(*SIZES), "count": 2}], "min_available": "all"},
+            {"after": self.waits()},
+            {"after_each": self.one([], self.arrays[:1])},
+            {"name": "renamed", "max_running": 1},
+        )
         return self.one(
             self.config(),
+            event("job.updated", job, revision),
+            event(
+                "job.requeue_requested", job, self.one({}, {}, {"indices": "1"}, {"failed": True})
+            ),
             event("job.updated", job, change),
             event("job.cancelled", job),
             event("allocation.stop_requested", self.one(*self.allocations[-6:])),

@@ -37,3 +37,7 @@ def tres(
     }
     found |= {f"gres/{name}": count for name, count in generic(amounts).items()}
     return [f"{name}={amount}" for name, amount in found.items() if amount]
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    return ",".join(f"{name}={count}" for name, count in counts.items())
