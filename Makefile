@@ -6,7 +6,7 @@ export ALLOTD_PEERS ?= /var/tmp/allotd-peers
 export ALLOTD_SLURM ?= /var/tmp/allotd-slurm
 MACHINE ?= /var/tmp/allotd-machine
 
-.PHONY: install up demo test lint bench compare clients kubernetes peers test-slurm test-machine
+.PHONY: install up demo test lint bench compare clients kubernetes peers test-kubernetes test-slurm test-machine
 
 install: $(BIN)/uv
 	@$(BIN)/uv sync --quiet --all-extras --inexact --python $(BIN)/python
@@ -36,11 +36,16 @@ clients:
 	$(ALLOTD_CLIENTS)/bin/pip install --quiet --requirement tests/slurm/clients.txt
 
 # A real control plane for the tests, from conda-forge.
-kubernetes: $(ALLOTD_KUBERNETES)/bin/kubectl
+kubernetes: $(ALLOTD_KUBERNETES)/bin/helm
 
-$(ALLOTD_KUBERNETES)/bin/kubectl:
+$(ALLOTD_KUBERNETES)/bin/helm:
 	micromamba create --quiet --yes --prefix $(ALLOTD_KUBERNETES) --channel conda-forge \
-		kubernetes-server=1.34 kubernetes-client=1.34 etcd
+		kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd
+
+# The comparison with kube-scheduler and the random kills, on many seeds.
+SEEDS ?= 50
+test-kubernetes: install kubernetes
+	ALLOTD_KUBERNETES_SEEDS=$(SEEDS) $(BIN)/pytest tests/kubernetes -k 'exactly_when or killing' $(ARGS)
 
 # The same cases against a real Slurm. It needs root, on Debian 12.
 test-slurm: install

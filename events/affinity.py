@@ -45,6 +45,13 @@ Terms = tuple[tuple[Requirement, ...], ...]
 """A node must meet all the requirements of any one term."""
 
 
+class Preference(Strict, frozen=True):
+    """Of the nodes with room, a task takes one whose preferences have the most `weight` in all."""
+
+    affinity: Terms
+    weight: _Positive = 1
+
+
 class Neighbours(Strict, frozen=True):
     """The tasks whose `labels` meet all of `match`, on nodes with the same value of the label
     `within`, or without one on the same node.
@@ -81,6 +88,7 @@ class Spread(Neighbours, frozen=True):
 
 
 Affinities = Annotated[tuple[Neighbours, ...], Meta(max_length=limits.TASK_RULES)]
+Preferences = Annotated[tuple[Preference, ...], Meta(max_length=limits.TASK_RULES)]
 Spreads = Annotated[tuple[Spread, ...], Meta(max_length=limits.TASK_RULES)]
 
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import force_setattr, replace
 
 from allotd.events import limits
-from allotd.events.affinity import Affinities, Spreads, Terms, check_terms
+from allotd.events.affinity import Affinities, Preferences, Spreads, Terms, check_terms
 from allotd.events.affinity import Requirement as Requirement  # It is public under this name.
 from allotd.events.codec import to_plain
 from allotd.events.data import Command, Count, Name, Priority, Strict, check_name
@@ -32,9 +32,9 @@ DEFAULT_QUEUE = "DEFAULT".lower()
 """This very object stands for no queue at all. An equal string names the default queue."""
 
 _OF_PODS = {"tasks", "queue", "priority", "min_available", "user", "name", "preempts", "pods"}
-_OF_A_POD = {"resources", "name", "count", "min_available", "tolerations", "affinity"} | {
-    *("labels", "near", "apart", "spread")
-}
+_OF_PODS |= {"preemptible", "within", "max_per_node"}
+_OF_A_POD = {"resources", "name", "count", "min_available", "tolerations", "affinity", "prefer"}
+_OF_A_POD |= {"labels", "near", "apart", "spread"}
 
 
 class Mount(Strict, frozen=True):
@@ -98,6 +98,7 @@ class Task(Strict, frozen=True):
     spread: Spreads = ()
     paced: bool = False
     slurm: bool = False
+    prefer: Preferences = ()
 
     def __post_init__(self) -> None:
         if self.indices is not None:
@@ -144,6 +145,8 @@ class Task(Strict, frozen=True):
             if text and "\0" in text:
                 raise Invalid(f"`{path}` holds a NUL character in {text[:60]!r}")
         check_terms(self.affinity, f"{path}.affinity")
+        for preference in self.prefer:
+            check_terms(preference.affinity, f"{path}.prefer")
         for field in ("near", "apart", "spread") if self.rules else ():
             for rule in getattr(self, field):
                 rule.check(f"{path}.{field}")

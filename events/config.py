@@ -7,13 +7,21 @@ from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from allotd.events import hostlists, limits, pins
 from allotd.events.commands import DEFAULT_QUEUE
 from allotd.events.data import Command, Count, Name, Priority, Strict
 from allotd.events.decisions import SharingRule
 from allotd.events.errors import Invalid
-from allotd.events.quantities import FEW_BYTES, NOTHING, Resources, describe, to_units
+from allotd.events.quantities import (
+    FEW_BYTES,
+    KUBERNETES_NAMES,
+    NOTHING,
+    Resources,
+    describe,
+    to_units,
+)
 from allotd.events.times import Duration
 from allotd.events.users import GROUP
 
@@ -87,7 +95,7 @@ class QueueConfig(Strict, frozen=True):
     """One queue. Its limits also bind the queues below it.
 
     `members` are as `submitters`, but for this queue alone. `default_for` lists those whose jobs go
-    here if they name no queue.
+    here if they name no queue. With `managed_by`, it and all below it are that cluster's objects.
     """
 
     name: str
@@ -111,10 +119,29 @@ class QueueConfig(Strict, frozen=True):
     idle_timeout: Duration | None = None
     members: tuple[Name, ...] | None = None
     default_for: tuple[Name, ...] = ()
+    managed_by: Name | None = None
 
     @property
     def listed(self) -> tuple[str, ...] | None:
         return self.members if self.submitters is None else self.submitters
+
+    def with_usual_names(self) -> "QueueConfig":
+        """With allotd's name for each resource that Kubernetes calls otherwise."""
+
+        def renamed(given: Resources) -> Resources:
+            units = {KUBERNETES_NAMES.get(name, name): each for name, each in given.items()}
+            if len(units) < len(given):
+                twice = min(n for n in given if KUBERNETES_NAMES.get(n) in given)
+                raise Invalid(f"queue {self.name[:80]}: {twice} is named twice, in two ways")
+            return Resources(units)
+
+        limited = "guarantee", "max", "user_max", "non_preemptible_max"
+        return replace(
+            self,
+            **{field: renamed(getattr(self, field)) for field in limited},
+            users=self.users and {user: renamed(most) for user, most in self.users.items()},
+            queues=tuple(queue.with_usual_names() for queue in self.queues),
+        )
 
     def promised(self) -> dict[str, int]:
         """The guarantee, where a resource left out is the sum of the children's."""
@@ -125,7 +152,9 @@ class QueueConfig(Strict, frozen=True):
 
 
 class Config(Command, frozen=True):
-    """The whole config. A key left out takes its default."""
+    """The whole config. A key left out takes its default, except that `queues_from` and the queues
+    of those clusters stay.
+    """
 
     TYPE = "config.changed"
     ABOUT = CLUSTER
@@ -145,6 +174,17 @@ class Config(Command, frozen=True):
     groups: dict[Name, tuple[Name, ...]] | None = None
     admins: tuple[Name, ...] = ()
     oidc: Provider | None = None
+    queues_from: tuple[Name, ...] | None = None
+
+    def with_usual_names(self) -> "Config":
+        renamed = replace(self, queues=tuple(queue.with_usual_names() for queue in self.queues))
+        return self if renamed == self else renamed
+
+    @property
+    def unmanaged(self) -> "Config":
+        """What is left without all that clusters' objects bring."""
+        own = tuple(queue for queue in self.queues if not queue.managed_by)
+        return replace(self, queues=own, queues_from=None)
 
     def walk(self) -> Iterator[tuple[str, QueueConfig]]:
         """Every configured queue with its dotted path, parents first."""
@@ -221,6 +261,8 @@ def _check_queues(queues: tuple[QueueConfig, ...], above: list[QueueConfig]) -> 
             raise Invalid(f"queue {path}: nesting is deeper than the limit of {limits.NESTING}")
         if not _QUEUE_NAME.fullmatch(queue.name):
             raise Invalid(f"queue {path!r}: a `name` is 1 to 64 letters, digits and _ - : # / @")
+        if above and queue.managed_by:
+            raise Invalid(f"queue {path}: only a queue at the top can be `managed_by` a cluster")
         if queue.name in seen:
             raise Invalid(f"queue {path} is defined twice")
         seen.add(queue.name)

@@ -18,7 +18,7 @@ QUANTITY_UNITS = 2**53
 RESOURCE_NAMES = 64
 RESOURCE_NAMES_IN_USE = 512
 """Among nodes' capacities; and beyond those, among reports and among one queue's jobs."""
-NODE_GPUS = 128
+NODE_GPUS = 1024
 NODE_TASKS = 1_000
 WINDOWS = 256
 POOLS = 256
@@ -61,3 +61,5 @@ SPARED_SECONDS = 300
 """How long a job is not evicted again after an eviction was refused."""
 DISRUPTIONS = 5
 """A job is held once one of its tasks has been lost, or has met a node's fault, this often."""
+APPLICANTS = 2000
+"""The gangs that one request asks to have admitted."""

@@ -6,7 +6,7 @@ import msgspec
 
 from allotd.events import limits
 from allotd.events.affinity import Affinities
-from allotd.events.data import Name, Strict
+from allotd.events.data import Count, Name, Strict
 
 NO_AGENT = "no-agent"
 """The taint of a node that another scheduler runs. An agent's registration clears it."""
@@ -25,7 +25,8 @@ class Pods(Strict, frozen=True):
     """The pods that are a job's tasks. `uids` and `names` have a list for each group, in order of
     index.
 
-    `version` changes with anything that the job was made from.
+    `version` changes with anything that the job was made from. The jobs of one `gang` are evicted
+    as one, once they would have fewer than its `minimum` of pods between them.
     """
 
     cluster: Name
@@ -33,6 +34,8 @@ class Pods(Strict, frozen=True):
     uids: tuple[tuple[Name, ...], ...]
     names: tuple[tuple[Name, ...], ...]
     version: str = ""
+    gang: Name | None = None
+    minimum: Count = 0
 
 
 class PodReport(Strict, frozen=True):

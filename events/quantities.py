@@ -16,6 +16,8 @@ WHOLE_GPU = 1000
 FEW_BYTES = 2**20
 """Whoever types less memory or disk than this has likely left out the unit."""
 
+KUBERNETES_NAMES = {"nvidia.com/gpu": GPU, "ephemeral-storage": "disk"}
+
 _SUFFIXES = {
     **{name: Fraction(1000) ** power for power, name in enumerate("num kMGTPE", start=-3)},
     **{f"{name}i": Fraction(1024) ** power for power, name in enumerate("KMGTPE", start=1)},

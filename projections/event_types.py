@@ -156,7 +156,7 @@ EVENT_TYPES: dict[type, EventType] = {
     Config: EventType(
         cluster.config_changed,
         say.fixed("config replaced by {}"),
-        may.ADMIN,
+        may.ADMIN.or_bridge,
         Checker.config_changed,
     ),
     windows.WindowOpened: EventType(

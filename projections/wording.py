@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 from allotd.events.commands import Dependency
 from allotd.events.quantities import describe
+from allotd.projections.state.quotas import Breach
 
 _NAMED = 8
 _NAME_CHARACTERS = 80
@@ -37,3 +38,13 @@ AWAITED: dict[Dependency, str] = {
     "after_failed": "fail",
     "after_started": "start",
 }
+
+
+def describe_breach(breach: Breach) -> str:
+    """It counts what waits ahead too, since that will have its turn first."""
+    most, wanted = (describe(breach.resource, n) for n in (breach.limit, breach.wanted))
+    quota = breach.quota
+    return (
+        f"Queue {quota.queue} has a {quota.TITLE} of {most}. With what runs and what waits ahead, "
+        f"that leaves no room for {wanted}."
+    )

@@ -82,7 +82,8 @@ class _Session:
         more = any(kind.unexamined for kind in self._kinds)
         found = BridgeChanges(self.cursor, state.numbering.of(state.seq), is_first, more)
         if self._config is not state.config:
-            self._config, found.queues = state.config, tuple(state.queues)
+            self._config = state.config
+            found.queues = {path: queue.spec.namespaces for path, queue in state.queues.items()}
         found.nodes, found.gone_nodes = self._nodes.take()
         found.jobs, found.gone_jobs = self._jobs.take()
         found.pods, found.gone_pods = self._pods.take()

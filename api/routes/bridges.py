@@ -7,11 +7,19 @@ from msgspec import Meta, Struct
 from allotd.api.auth.callers import ADMINS
 from allotd.api.call import Call
 from allotd.api.http.routing import Query, Routes
+from allotd.events import limits
 from allotd.events.data import Name, Strict, check_name
 from allotd.events.decisions import Role
 from allotd.events.errors import Forbidden
+from allotd.projections.explain.applicants import not_admitted
 from allotd.projections.explain.reasons import MOST_JOBS, waits_of
-from allotd.projections.views.bridges import BridgeChanges, Wait
+from allotd.projections.views.bridges import (
+    Applicant,
+    BridgeChanges,
+    BridgedQueues,
+    Wait,
+    bridged_queues,
+)
 
 routes = Routes()
 
@@ -32,6 +40,10 @@ class News(Struct):
 
 class WaitsRequest(Strict, frozen=True):
     jobs: Annotated[list[Name], Meta(max_length=MOST_JOBS)]
+
+
+class AdmissionsRequest(Strict, frozen=True):
+    gangs: Annotated[list[Applicant], Meta(max_length=limits.APPLICANTS)]
 
 
 @routes.get("/v1/bridges/{cluster}/changes", _BRIDGES, urgent=True)
@@ -60,6 +72,20 @@ async def explain_waits(call: Call, cluster: str, body: WaitsRequest) -> dict[st
         if job.id in waits and (forecast := call.services.forecasts.of(job)):
             waits[job.id].likely = forecast.likely
     return waits
+
+
+@routes.post("/v1/bridges/{cluster}/admissions", _BRIDGES)
+async def judge_admissions(call: Call, cluster: str, body: AdmissionsRequest) -> dict[str, Wait]:
+    """Which of these gangs may not make their pods yet, and why. It changes nothing."""
+    _check(call, cluster)
+    return not_admitted(call.backend.state, cluster, body.gangs)
+
+
+@routes.get("/v1/bridges/{cluster}/queues", _BRIDGES)
+async def get_bridge_queues(call: Call, cluster: str) -> BridgedQueues:
+    """The queues that come from a cluster's objects."""
+    _check(call, cluster)
+    return bridged_queues(call.backend.state, cluster, call.backend.now())
 
 
 def _check(call: Call, cluster: str) -> None:

@@ -20,6 +20,7 @@ from allotd.api.http.routing import JSON, Query, Routes
 from allotd.api.queries import scanning
 from allotd.api.queries.scanning import Filter, seq_of
 from allotd.events import limits
+from allotd.events.config import Config
 from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.record import Line, Receipt
@@ -87,7 +88,7 @@ async def post_events(call: Call, query: dialects.DialectQuery) -> Receipt:
         backend.heartbeat(caller.node)
     config = backend.state.config
     receipt = await call.submit(events, size)
-    if backend.state.config is not config and any(e.data is backend.state.config for e in events):
+    if backend.state.config is not config and any(type(e.data) is Config for e in events):
         for warning in warnings_on_reconfiguring(
             config, backend.state.config, backend.state.tokens
         ) + unknown_labels(backend.state, "`topology`", backend.state.config.topology):

@@ -49,6 +49,8 @@ class DaemonOptions:
         Serve other machines without TLS, as behind a proxy that adds it.
     new_admin_token
         Revoke the token named admin, and write a new one to admin.token.
+    bridge_token_file
+        Make the secret in this file that of the token named bridge, as the Helm chart does.
     access_log
         Log every request.
     log_level
@@ -69,6 +71,7 @@ class DaemonOptions:
     tls: bool = False
     plain_http: bool = False
     new_admin_token: bool = False
+    bridge_token_file: Path | None = None
     access_log: bool = False
     log_level: LogLevel = "info"
     log_format: LogFormat = "auto"

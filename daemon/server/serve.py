@@ -63,6 +63,7 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
     Whatever a `clock` that is given gains is taken for time that has passed.
     """
     config = read_config(settings.config, log.warning) if settings.config else None
+    bridge = bootstrap.read_token(file) if (file := settings.bridge_token_file) else None
     tls = load_certificate(settings.tls_cert, settings.tls_key)
     async with AsyncExitStack() as stack:
         store = await open_store(settings.data, settings.store)
@@ -92,7 +93,9 @@ async def running(settings: Settings, clock: Seconds | None = None) -> AsyncIter
         runner = await member.join(writer, advertised) if member else writer
         writing = asyncio.create_task(runner.run(), name="writer")
         stack.push_async_callback(_stop, runner.stop, writing)
-        start = bootstrap.Start(writer, settings.data, config, settings.new_admin_token, pin)
+        start = bootstrap.Start(
+            writer, settings.data, config, settings.new_admin_token, pin, bridge
+        )
         await (start.write() if isinstance(runner, Writer) else runner.start_up(start))
 
         index = await stack.enter_async_context(Index(writer, settings.data / CACHE_FOLDER))

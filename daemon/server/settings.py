@@ -20,6 +20,7 @@ class Settings:
     tls: bool = False
     plain_http: bool = False
     new_admin_token: bool = False
+    bridge_token_file: Path | None = None
     access_log: bool = False
     advertise: str | None = None
     lease: float = DEFAULT_LEASE_SECONDS

@@ -1,14 +1,14 @@
 apiVersion: batch/v1
 kind: Job
-metadata: {name: train}
+metadata:
+  name: train
+  labels: {allotd/queue: vision}
+  annotations: {allotd/min-available: "4"}
 spec:
   completions: 4
   parallelism: 4
   completionMode: Indexed
   template:
-    metadata:
-      labels: {allotd/gang: train}
-      annotations: {allotd/min-available: "4"}
     spec:
       schedulerName: allotd
       restartPolicy: Never

@@ -164,11 +164,18 @@ class PodTerm(Object, frozen=True):
     namespace_selector: LabelSelector | None = None
 
 
+class WeightedTerm(Object, frozen=True):
+    weight: int
+    preference: NodeTerm = NodeTerm()
+
+
 _REQUIRED = {"required": "requiredDuringSchedulingIgnoredDuringExecution"}
+_PREFERRED = {"preferred": "preferredDuringSchedulingIgnoredDuringExecution"}
 
 
-class NodeAffinity(Object, frozen=True, rename=_REQUIRED):
+class NodeAffinity(Object, frozen=True, rename=_REQUIRED | _PREFERRED):
     required: NodeSelector | None = None
+    preferred: tuple[WeightedTerm, ...] = ()
 
 
 class PodAffinity(Object, frozen=True, rename=_REQUIRED):

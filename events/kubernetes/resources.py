@@ -9,9 +9,7 @@ from functools import lru_cache
 
 from allotd.events.errors import Invalid
 from allotd.events.kubernetes.objects import Container, PodSpec, PodStatus, Quantities, Requirements
-from allotd.events.quantities import Resources, parse_quantity
-
-RESOURCE_NAMES = {"nvidia.com/gpu": "gpu", "ephemeral-storage": "disk"}
+from allotd.events.quantities import KUBERNETES_NAMES, Resources, parse_quantity
 
 _Milli = dict[str, int]
 _NO_STATUS = PodStatus()
@@ -114,5 +112,5 @@ def _thousandths(name: str, quantity: str | float) -> int:
 def _resources(total: tuple[tuple[str, int], ...], zeros: bool) -> Resources:
     """A cluster's pods have few sizes between them."""
     kept = {name: amount for name, amount in total if amount or zeros}
-    renamed = _sum({RESOURCE_NAMES.get(name, name): amount} for name, amount in kept.items())
+    renamed = _sum({KUBERNETES_NAMES.get(name, name): amount} for name, amount in kept.items())
     return Resources.of({name: f"{amount}m" for name, amount in renamed.items()})

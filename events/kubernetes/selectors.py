@@ -1,15 +1,22 @@
 """Kubernetes' selectors and tolerations as allotd's, with the same meaning."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from allotd.events.affinity import Requirement, Terms
 from allotd.events.errors import Invalid
-from allotd.events.kubernetes.objects import Expression, LabelSelector, NodeSelector, Toleration
+from allotd.events.kubernetes.objects import (
+    Expression,
+    LabelSelector,
+    Node,
+    NodeSelector,
+    Toleration,
+)
 from allotd.events.pods import CLUSTER_LABEL
 from allotd.events.selectors import GPU_MODEL_LABEL
 
 ANY_NODE: Terms = ((),)
-_NO_NODE: Terms = ((Requirement(operator="absent"),),)
+NO_NODE: Terms = ((Requirement(operator="absent"),),)
 _MOST_TERMS = 1024
 _OPERATORS: dict[str, Any] = {
     **{"In": "in", "NotIn": "not_in", "Exists": "exists", "DoesNotExist": "absent"},
@@ -44,7 +51,7 @@ def node_terms(selector: NodeSelector | None) -> Terms:
         except Invalid:
             continue
         terms += [tuple(found)] if found else []
-    return tuple(terms) or _NO_NODE
+    return tuple(terms) or NO_NODE
 
 
 def both(ours: Terms, theirs: Terms) -> Terms:
@@ -52,6 +59,28 @@ def both(ours: Terms, theirs: Terms) -> Terms:
         problem = f"Its node affinity and its volumes' combine into over {_MOST_TERMS} terms"
         raise CannotPlace("Unsupported", problem)
     return tuple({tuple(dict.fromkeys(one + other)): None for one in ours for other in theirs})
+
+
+def either(choices: Iterable[Terms]) -> Terms:
+    """Terms that differ only in their one value become one, as with a volume on each node."""
+    values: dict[str | None, set[str]] = {}
+    others: dict[tuple[Requirement, ...], None] = {}
+    for term in (term for terms in choices for term in terms):
+        if len(term) == 1 and term[0].operator == "in":
+            values.setdefault(term[0].label, set()).update(term[0].values)
+        else:
+            others[term] = None
+    merged = ((Requirement(label, "in", tuple(sorted(each))),) for label, each in values.items())
+    return ANY_NODE if () in others else (*merged, *others) or NO_NODE
+
+
+def allows(terms: Terms, node: Node) -> bool:
+    about = node.metadata
+    labels = {node_label(key): value for key, value in (about.labels or {}).items()}
+    return any(
+        all(each.holds(labels.get(each.label) if each.label else about.name) for each in term)
+        for term in terms
+    )
 
 
 def requirements(selector: LabelSelector) -> tuple[Requirement, ...]:

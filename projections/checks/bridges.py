@@ -1,13 +1,15 @@
-"""What a bridge's token may post: only about its own cluster's nodes and pods."""
+"""What a bridge's token may post: only about its own cluster's nodes, pods and queues."""
 
 from collections.abc import MutableMapping
 from typing import Any
 
 from allotd.events.commands import JobSubmitted, NodeCordoned, NodeUncordoned
+from allotd.events.config import Config
 from allotd.events.envelope import Event
 from allotd.events.errors import Forbidden
 from allotd.events.facts import AllocationReported, NodeRegistered
 from allotd.events.pods import CLUSTER_LABEL, IN_KUBERNETES, POD_PREFIX
+from allotd.projections.checks.configs import is_only_queues
 from allotd.projections.state.bridged import cluster_of, may_adopt
 from allotd.projections.state.cluster import State
 
@@ -38,6 +40,8 @@ def check(state: State, ahead: MutableMapping[Any, Any], cluster: str, event: Ev
                 node.cordon.data.reason if node.cordon and not node.stands(node.drain) else None
             )
             allowed = owns("node", id) and (reason or "").startswith(IN_KUBERNETES)
+        case Config():
+            allowed = is_only_queues(data)
         case _:
             allowed = not isinstance(data, NodeRegistered) and owns(data.ABOUT, id)
     if not allowed:

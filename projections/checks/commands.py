@@ -1,13 +1,14 @@
 """Checks commands against state, and against the events ahead of them that are not applied yet."""
 
 from collections import ChainMap
-from itertools import chain, islice
+from itertools import chain
 from typing import Any, get_args
 
 from msgspec.structs import replace
 
 from allotd.events import commands, facts, limits
 from allotd.events.config import Config
+from allotd.events.data import Data
 from allotd.events.decisions import JobFinished, JobPlaced, TokenIssued, TokenRevoked
 from allotd.events.errors import Conflict, Forbidden, Invalid, NotFound, TooLarge, Unprocessable
 from allotd.events.indices import Indices, parse_indices
@@ -15,7 +16,7 @@ from allotd.events.record import Record
 from allotd.events.times import describe_duration
 from allotd.events.users import UserDisabled, UserEnabled, UserSignedIn, check_user
 from allotd.events.windows import WindowClosed, WindowOpened
-from allotd.projections.checks import revisions
+from allotd.projections.checks import configs, revisions
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.submissions import Admission
 from allotd.projections.folds.updates import DEPENDENCIES
@@ -52,8 +53,13 @@ class CommandChecker:
     def accept_batch(self) -> None:
         self._accepted.update(self._batch)
 
-    def completed(self, record: Record[Any]) -> commands.JobSubmitted | commands.JobUpdated:
+    def completed(self, record: Record[Any]) -> Data:
         change = record.data
+        if isinstance(change, Config):
+            token, before = self._state.tokens.get(record.principal), self._admission.config
+            if token and token.data.role == "bridge":
+                return configs.of_bridge(change, before, token.data.cluster or "")
+            return configs.of_admin(change, before)
         if isinstance(change, commands.JobSubmitted):
             return self._admission.completed(record)
         assert isinstance(change, commands.JobUpdated)
@@ -116,10 +122,7 @@ class CommandChecker:
 
     def _check_entry(self, record: Record[commands.JobSubmitted], tasks: int | None = None) -> None:
         """Whether the caller may put this job, or so many `tasks` of it, in its queue."""
-        queue = self._admission.queues.get(name := record.data.queue)
-        if queue is None:
-            known = ", ".join(islice(self._admission.queues, 20))
-            raise Unprocessable(f"unknown `queue` {name[:300]!r}; there are {known}")
+        queue = self._admission.queue_named(record.data.queue)
         self._admission.check(record, queue)
         if queue.counts_waiting:
             self._check_waiting(record, queue, tasks)

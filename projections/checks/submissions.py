@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 from msgspec.structs import replace
@@ -52,6 +53,12 @@ class Admission:
             )
             spec = _with_memory(spec, sizes)
         return spec
+
+    def queue_named(self, path: str) -> Queue:
+        if path not in self.queues:
+            known = ", ".join(islice(self.queues, 20))
+            raise Unprocessable(f"unknown `queue` {path[:300]!r}; there are {known}")
+        return self.queues[path]
 
     def check(self, record: Record[JobSubmitted], queue: Queue) -> None:
         spec = record.data

@@ -8,12 +8,12 @@ from random import Random
 from msgspec import Struct
 
 from allotd.projections.explain.why import Explainer
-from allotd.projections.fit.quotas import breach
 from allotd.projections.fit.waiting import request_key
 from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.views import Reason
 from allotd.projections.views.bridges import Wait
+from allotd.projections.wording import describe_breach
 
 # Bounds on the work, however long the backlog. Past either, a random sample is counted.
 MOST_JOBS = 2000
@@ -75,11 +75,14 @@ def waits_of(explainer: Explainer, jobs: Iterable[Job]) -> dict[str, Wait]:
     """The same, for an autoscaler too. More nodes are no help to a job that a quota stops."""
     found, state = dict[str, Wait](), explainer.state
     for alike in islice(_by_kind(state, filter(_waits, jobs)), MOST_DIAGNOSES):
-        job, why = alike[0], explainer.why(alike[0])
-        needs_nodes = why.reason in _FOR_WANT_OF_NODES and not breach(
-            state.queues[job.queue], job, job.demand(job.next_tasks()), reserved=False
-        )
-        found |= {each.id: Wait(why.reason, why.message, needs_nodes) for each in alike}
+        why = explainer.why(alike[0])
+        needs_nodes = why.reason in _FOR_WANT_OF_NODES
+        for job in alike:
+            is_limited = needs_nodes and state.queues[job.queue].binds(job)
+            if is_limited and (breach := explainer.beyond_quotas.get(job.id)):
+                found[job.id] = Wait("queue_max", describe_breach(breach), False)
+            else:
+                found[job.id] = Wait(why.reason, why.message, needs_nodes)
     return found
 
 

@@ -1,5 +1,7 @@
 """Why a job waits, worked out by the filters and limits that place it."""
 
+from functools import cached_property
+
 from allotd.events.config import Config
 from allotd.events.times import describe_duration, to_datetime
 from allotd.projections.explain import room
@@ -12,12 +14,14 @@ from allotd.projections.fit.exclusive import granted_demand, least_demand
 from allotd.projections.fit.feasibility import needs_unready_node
 from allotd.projections.fit.gangs import Binding, bind_now
 from allotd.projections.fit.node_table import NodeTable
+from allotd.projections.fit.quotas import beyond_quotas
 from allotd.projections.fit.requests import PlacementRequest
 from allotd.projections.fit.scratch_table import ScratchTable
 from allotd.projections.fit.waiting import outranked_by, requests_of, reservers_in
 from allotd.projections.state.disruptions import describe_disruptions
 from allotd.projections.state.jobs import HOLD, Job
 from allotd.projections.state.lifecycles import JobStatus
+from allotd.projections.state.quotas import Breach
 from allotd.projections.state.windows import describe_window
 from allotd.projections.views import WhyView
 from allotd.projections.views.entities import eviction_view
@@ -40,6 +44,10 @@ class Explainer:
         self.state = table.state
         self._table, self._now = ScratchTable(table, now), now
         self._limits = Limits(self._table, now)
+
+    @cached_property
+    def beyond_quotas(self) -> dict[str, Breach]:
+        return beyond_quotas(self.state)
 
     def why(self, job: Job) -> WhyView:
         evicted = eviction_view(job.eviction)

@@ -235,6 +235,8 @@ def _take_location(
     fitting = table.fitting(task_class, allowed)
     if not np.count_nonzero(fitting):  # Several times faster than `any`.
         return None
+    if task_class.preferences:
+        fitting = _preferred(table, task_class, fitting)
     # It will take the whole node, so the smallest one wastes least.
     choose = best_fit if task_class.resources.exclusive else choose
     location = choose(table, task_class, fitting)
@@ -249,6 +251,14 @@ def _take_location(
             location = regrouped(table, location, whole, table.devices[location.row].tolist())
     table.take(task_class.resources, location)
     return location
+
+
+def _preferred(table: NodeTable, task_class: TaskClass, fitting: NodeMask) -> NodeMask:
+    score = np.zeros(len(fitting), np.int64)
+    for weight, nodes in task_class.preferences:
+        score += weight * table.allowed(nodes)
+    best: NodeMask = score == score[fitting].max(initial=0)
+    return fitting & best
 
 
 def locate(table: NodeTable, task_class: TaskClass, row: int, free: list[int]) -> Location:
@@ -279,7 +289,9 @@ class _BulkFinder:
             rows += [location.row] if location else []
             return location
         if not rows:
-            fitting = np.flatnonzero(table.fitting(task_class, allowed))
+            fitting = np.flatnonzero(
+                _preferred(table, task_class, table.fitting(task_class, allowed))
+            )
             ranked = fitting[np.argsort(left_over(table, fitting), kind="stable")]
             rows += ranked[:_BULK_TASKS][::-1].tolist()
         if not rows:

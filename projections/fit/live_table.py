@@ -7,7 +7,7 @@ import numpy as np
 from allotd.events.quantities import WHOLE_GPU, Resources
 from allotd.projections.fit.node_table import ALL_SHARES, GPU, NodeTable, ReservedSlot
 from allotd.projections.state.cluster import State
-from allotd.projections.state.devices import spread
+from allotd.projections.state.devices import spread, whole_and_largest
 from allotd.projections.state.jobs import ReservedRoom
 from allotd.projections.state.nodes import Node
 from allotd.projections.state.totals import minus
@@ -184,7 +184,7 @@ class LiveTable(NodeTable):
         tasks = node.free_tasks - len(slots)
         exclusive = node.exclusive_tasks + sum(slot.resources.exclusive for slot in slots)
         shares = ALL_SHARES - node.tasks - len(slots) - exclusive * (ALL_SHARES - 1)
-        free = [tasks, devices.count(WHOLE_GPU), max(*devices, 0), 0, shares, *left]
+        free = [tasks, *whole_and_largest(devices), 0, shares, *left]
         if min(left) < _FLOOR:
             free = [max(units, _FLOOR) for units in free]
         grew = any(map(int.__gt__, free, self.free[:, row].tolist()))

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable
 
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
 from allotd.projections.state.quotas import SCOPED_QUOTAS, Amounts, Breach, Quota
-from allotd.projections.state.totals import Totals, minus, total
+from allotd.projections.state.totals import Totals, add, minus, total
 
 
 def breach(queue: Queue, job: Job, demand: Totals, *, reserved: bool = True) -> Breach | None:
@@ -18,6 +19,24 @@ def breach(queue: Queue, job: Job, demand: Totals, *, reserved: bool = True) -> 
         if found := quota.breach(used, job, demand):
             return found
     return None
+
+
+def beyond_quotas(state: State) -> dict[str, Breach]:
+    """The waiting jobs that a quota would stop, however many nodes there were."""
+    found, used = dict[str, Breach](), dict[Hashable, Totals]()
+    waiting = (job for job in state.jobs.values() if job.waiting and not (job.held or job.blockers))
+    for job in sorted(waiting, key=lambda job: (job.reserved is None, -job.priority, job.seq)):
+        queue = state.queues.get(job.queue)
+        quotas = [*queue.quotas_on(job)] if queue and queue.binds(job) else []
+        demand = job.demand(job.next_tasks()) if quotas else {}
+        totals = [used.setdefault(each.id, dict(each.usage.allocated)) for each in quotas]
+        pairs = list(zip(quotas, totals, strict=True))
+        if stop := next(filter(None, (q.breach(sum_, job, demand) for q, sum_ in pairs)), None):
+            found[job.id] = stop
+        else:
+            for quota, sum_ in pairs:
+                add(sum_, quota.usage.cost(job, demand))
+    return found
 
 
 def headroom(queue: Queue, job: Job) -> Totals:

@@ -13,7 +13,7 @@ from allotd.projections.constraints.neighbours import Surroundings
 from allotd.projections.constraints.nodes import NodeNames, Selector
 from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location, NodeTable
 from allotd.projections.fit.task_classes import NodeConstraints
-from allotd.projections.state.devices import spread
+from allotd.projections.state.devices import spread, whole_and_largest
 from allotd.projections.state.jobs import Job, ReservedRoom
 from allotd.projections.state.windows import Window
 
@@ -56,7 +56,7 @@ class ScratchTable(NodeTable):
                 if device < len(left):
                     left[device] -= sign * size
             devices[:] = left
-            free[WHOLE], free[LARGEST] = left.count(WHOLE_GPU), max(left)
+            free[WHOLE], free[LARGEST] = whole_and_largest(left)
 
     def release(self, jobs: Iterable[str]) -> None:
         """Give back the room that is reserved for these jobs."""

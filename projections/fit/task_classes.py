@@ -10,6 +10,7 @@ from allotd.projections.constraints import CONSTRAINTS
 from allotd.projections.constraints.base import Constraint, GangConstraint, NodeConstraint
 from allotd.projections.constraints.gangs import MaxPerNode
 from allotd.projections.constraints.neighbours import NeighbourRules
+from allotd.projections.constraints.nodes import Affinity
 from allotd.projections.state.jobs import Group, Job
 
 
@@ -26,6 +27,8 @@ class TaskClass(Struct, frozen=True, cache_hash=True, gc=False):
     max_per_node: int | None = None
     """The least `most_per_node` of its gang constraints."""
     neighbours: NeighbourRules | None = None
+    preferences: tuple[tuple[int, NodeConstraints], ...] = ()
+    """Each has its weight, and the nodes that meet it."""
 
     def bounds(self, group: str) -> dict[str | None, int]:
         """The most tasks on a node, by the group whose tasks count. None stands for all groups."""
@@ -50,6 +53,9 @@ def task_class_of(job: Job, group: Group) -> TaskClass:
         task_class = _interned(group.footprint, *constraints)
         if neighbours := NeighbourRules.of(job, group.task):
             task_class = replace(task_class, neighbours=neighbours)
+        if prefer := group.task.prefer:
+            weighed = ((p.weight, NodeConstraints((Affinity(p.affinity),))) for p in prefer)
+            task_class = replace(task_class, preferences=tuple(weighed))
         known[group.name] = task_class
     return task_class
 

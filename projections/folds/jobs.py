@@ -42,6 +42,8 @@ def submitted(state: State, record: Record[JobSubmitted]) -> Applied:
     state.footprints.count_unarchived(job.owner, job.excess_bytes, 1)
     if queue := state.queues.get(job.queue):
         queue.open_jobs += 1
+    if (pods := job.spec.pods) and pods.gang:
+        state.gangs.setdefault((pods.cluster, pods.gang), {})[job.id] = job
     dependencies.wait_for_all(state, job)
     if attachments := job.spec.attachments():
         add(state.attachments, dict.fromkeys(attachments, 1))
@@ -315,6 +317,10 @@ def _finish(state: State, job: Job, outcome: JobOutcome, message: str | None, ti
         state.set_reserved(job, None)
     for group in job.groups.values():
         state.recompute_group(job, group)
+    if (pods := job.spec.pods) and pods.gang:
+        del state.gangs[pods.cluster, pods.gang][job.id]
+        if not state.gangs[pods.cluster, pods.gang]:
+            del state.gangs[pods.cluster, pods.gang]
     state.stop_attempts(job)
     dependencies.job_ended(state, job)
 

@@ -6,6 +6,7 @@ what is known, never on the order in which it was learned.
 """
 
 import math
+from collections.abc import Collection
 from operator import attrgetter
 from typing import Any, get_args
 
@@ -92,6 +93,8 @@ class State:
         self.attempts: dict[str, dict[str, Allocation]] = {}
         """The allocations of each job, whether or not that job is known yet."""
         self.dependants: dict[str, list[str]] = {}
+        self.gangs: dict[tuple[str, str], dict[str, Job]] = {}
+        """The unfinished jobs of each gang of pods, by its cluster and its name."""
         self.reserving: dict[str, Job] = {}
         self.ledger = Ledger(self.config.half_life)
         self.purses: dict[str, Purse] = {}
@@ -116,6 +119,12 @@ class State:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "watchers": [], "_work_watchers": []}
+
+    def gang_of(self, job: Job) -> Collection[Job]:
+        """The job, with any others whose pods are of the same gang."""
+        pods = job.spec.pods
+        found = self.gangs.get((pods.cluster, pods.gang or "")) if pods else None
+        return found.values() if found and job.id in found else (job,)
 
     def watch_nodes(self) -> Changes:
         """Start noting which nodes change. Everything that exists counts as changed."""

@@ -23,6 +23,11 @@ def spread(gpu: int, devices: tuple[int, ...]) -> Pieces:
     return [(device, each + (position < extra)) for position, device in enumerate(devices)]
 
 
+def whole_and_largest(free: list[int]) -> tuple[int, int]:
+    """From what is free of each device: how many are idle, and the largest share to be had."""
+    return free.count(WHOLE_GPU), max(0, 0, *free)
+
+
 def lay_out(
     count: int, allocations: Iterable[Allocation], unhealthy: tuple[int, ...]
 ) -> DeviceLayout:

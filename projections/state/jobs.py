@@ -254,6 +254,11 @@ class Job(Struct, gc=False):
         return self.minimum > 1 or self.spec.moldable
 
     @property
+    def gang_minimum(self) -> int:
+        """For pods, that of all their gang's jobs together."""
+        return max(self.minimum, self.spec.pods.minimum) if self.spec.pods else self.minimum
+
+    @property
     def is_movable(self) -> bool:
         spec = self.spec
         return spec.preemptible and spec.on_evicted != "fail" and not (self.is_gang or spec.pods)

@@ -1,6 +1,7 @@
 """What a bridge is told of its cluster. It compares this with Kubernetes, and mends the rest."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 
@@ -8,13 +9,17 @@ from msgspec import Struct
 
 from allotd.events import codec
 from allotd.events.affinity import Neighbours
+from allotd.events.config import QueueConfig
+from allotd.events.data import Name, Priority, Strict
 from allotd.events.decisions import AllocationPreempted
 from allotd.events.pods import uid_in
 from allotd.events.quantities import Resources
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.bridged import cluster_of, may_adopt
 from allotd.projections.state.cluster import State
-from allotd.projections.views import Reason
+from allotd.projections.state.jobs import Job
+from allotd.projections.views import QueueView, Reason
+from allotd.projections.views.queues import queue_views
 
 
 class _Item(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -35,6 +40,8 @@ class WaitingPods(_Item, frozen=True):
 
     version: str
     pods: tuple[tuple[str, str], ...]
+    nominated: tuple[tuple[str, str], ...] = ()
+    """The uid and the node of each pod for which room is being freed."""
 
 
 class BridgedPod(_Item, frozen=True):
@@ -55,6 +62,9 @@ class BridgedPod(_Item, frozen=True):
     lost: bool = False
     stop: bool = False
     evicted_for: str | None = None
+    gang: str | None = None
+    ends_gang: bool = False
+    """Its job was cancelled or ran out of time, and its gang can't do without it."""
 
 
 class BridgeChanges(Struct, omit_defaults=True):
@@ -68,8 +78,8 @@ class BridgeChanges(Struct, omit_defaults=True):
     """The head's number, which unlike its `seq` never comes again after a restore."""
     reset: bool = False
     more: bool = False
-    queues: tuple[str, ...] | None = None
-    """Given whenever the config has changed."""
+    queues: dict[str, tuple[str, ...] | None] | None = None
+    """Each queue's path, with its `namespaces`. It is given whenever the config has changed."""
     nodes: list[BridgedNode] = []
     jobs: list[WaitingPods] = []
     pods: list[BridgedPod] = []
@@ -87,6 +97,27 @@ class Wait(Struct):
     likely: datetime | None = None
 
 
+class Applicant(Strict, frozen=True):
+    """A gang that needs `resources` in all, before it has its pods."""
+
+    gang: Name
+    namespace: Name
+    queue: Name
+    resources: Resources
+    priority: Priority = 0
+    waited: float = 0
+    admitted: bool = False
+
+
+class BridgedQueues(Struct):
+    """The queues that come from the cluster's objects, and the use of each, by its path."""
+
+    declared: tuple[QueueConfig, ...]
+    use: dict[str, QueueView]
+    waiting: dict[str, int]
+    """How many tasks wait, in it and below."""
+
+
 def node_digest(
     capacity: Resources, labels: Mapping[str, str], taints: Iterable[str], max_tasks: int
 ) -> int:
@@ -97,6 +128,21 @@ def pod_digest(
     resources: Resources, labels: Iterable[tuple[str, str]], apart: tuple[Neighbours, ...]
 ) -> int:
     return _digest(_amounts(resources), sorted(labels), apart)
+
+
+def bridged_queues(state: State, cluster: str, now: float) -> BridgedQueues:
+    declared = tuple(each for each in state.config.queues if each.managed_by == cluster)
+    tops = {each.name for each in declared}
+    use = {v.name: v for v in queue_views(state, now) if v.name.partition(".")[0] in tops}
+    waiting = dict.fromkeys(use, 0)
+    by_queue = Counter[str]()
+    for job in state.jobs.values() if use else ():
+        if job.waiting:
+            by_queue[job.queue] += job.waiting
+    for path in by_queue.keys() & use.keys():
+        for queue in state.queues[path].lineage():
+            waiting[queue.path] += by_queue[path]
+    return BridgedQueues(declared, use, waiting)
 
 
 def bridged_node(state: State, cluster: str, id: str) -> BridgedNode | None:
@@ -117,8 +163,15 @@ def waiting_pods(state: State, cluster: str, id: str) -> WaitingPods | None:
     pods = job.spec.pods if job and job.waiting else None
     if job is None or pods is None or pods.cluster != cluster:
         return None
-    groups = zip(job.groups, pods.uids, strict=True)
-    return WaitingPods(id, pods.version, tuple((uid, name) for name, all in groups for uid in all))
+    groups = dict(zip(job.groups, pods.uids, strict=True))
+    unused = {name: iter(uids) for name, uids in groups.items()}
+    slots = job.nomination.slots if job.nomination else ()
+    return WaitingPods(
+        id,
+        pods.version,
+        tuple((uid, name) for name, uids in groups.items() for uid in uids),
+        tuple((uid, slot.node) for slot in slots if (uid := next(unused[slot.task], None))),
+    )
 
 
 def bridged_pod(state: State, cluster: str, id: str) -> BridgedPod | None:
@@ -145,7 +198,18 @@ def bridged_pod(state: State, cluster: str, id: str) -> BridgedPod | None:
         lost=not allocation.active,
         stop=bool(job and told and not allocation.refusal),
         evicted_for=cause.by if isinstance(cause, AllocationPreempted) else None,
+        gang=job.spec.pods.gang if job and job.spec.pods else None,
+        ends_gang=bool(job and job.outcome and _ends_its_gang(state, job)),
     )
+
+
+def _ends_its_gang(state: State, job: Job) -> bool:
+    pods = job.spec.pods
+    if not (pods and pods.gang and (job.cancelled_by or job.cause == "time_limit")):
+        return False
+    others = state.gangs.get((pods.cluster, pods.gang), {}).values()
+    is_vital = any(task.min_available for task in job.spec.tasks)
+    return is_vital or sum(each.present(each.counts) for each in others) < pods.minimum
 
 
 def _reported(allocation: Allocation) -> str | None:

@@ -129,7 +129,7 @@ BAD_EVENTS = [
     (node("n1", cpu="2 cores"), 400, "cpu"),
     (node("n1", memory="2GB"), 400, "unit"),
     (node("n1", memory=limits.QUANTITY_UNITS + 1), 400, "too large"),
-    (node("n1", gpu=limits.NODE_GPUS + 1), 400, "128"),
+    (node("n1", gpu=limits.NODE_GPUS + 1), 400, "1024"),
     (node("n1", **{f"r{n}": 1 for n in range(limits.RESOURCE_NAMES + 1)}), 400, "64"),
     (node("n" * (limits.ID_CHARACTERS + 1)), 400, "255"),
     (node("n1", {"note": "x" * limits.EVENT_BYTES}), 413, str(limits.EVENT_BYTES)),

@@ -16,7 +16,7 @@ from tests.support.processes import ALLOTD
 
 @pytest.fixture(scope="package")
 def plane(tmp_path_factory):
-    if not (IN_CI or (BIN / "kube-apiserver").exists()):
+    if not (IN_CI or (BIN / "helm").exists()):
         pytest.skip("it needs Kubernetes' programs, which `make kubernetes` installs")
     with ControlPlane(tmp_path_factory.mktemp("kubernetes")) as plane:
         plane.start()
@@ -80,4 +80,4 @@ def verify(server):
 async def bridge(bridges):
     """One that has nothing to complain of."""
     yield (made := await bridges().start())
-    assert '"warning"' not in made.log
+    assert made.warnings_are_expected or '"warning"' not in made.log

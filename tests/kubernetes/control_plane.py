@@ -10,6 +10,10 @@ from tests.support.outside import CHECKOUT, KUBERNETES
 
 BIN = KUBERNETES / "bin"
 MANIFESTS = CHECKOUT / "docs/kubernetes"
+CHART = MANIFESTS / "chart"
+CONTROLLERS = (
+    "job,disruption,replicaset,statefulset,persistentvolume-binder,resourceclaim-controller"
+)
 
 
 def free_port():
@@ -40,9 +44,13 @@ class ControlPlane(contextlib.ExitStack):
         key = self.folder / "accounts.key"
         subprocess.run(["openssl", "genrsa", "-out", key, "2048"], check=True, capture_output=True)
         (self.folder / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        self.certify("clients")
         self.etcd = self.spawn("etcd", *etcd_flags(self.folder, self._etcd))
         self.start_api_server()
-        self.kubectl("apply", "--filename", MANIFESTS / "rbac.yaml")
+        self.helm(
+            "install", "allotd", CHART, "-n", "allotd", "--create-namespace", "--set=image=none"
+        )
+        self.kubectl("scale", "statefulset/allotd", "--namespace=allotd", "--replicas=0")
         token = self.kubectl(
             "create", "token", "allotd-bridge", "--namespace=allotd", "--duration=3h"
         )
@@ -57,6 +65,7 @@ class ControlPlane(contextlib.ExitStack):
             *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"),
             f"--secure-port={self.url.rpartition(':')[2]}",
             f"--cert-dir={self.folder}",
+            f"--client-ca-file={self.folder / 'clients.crt'}",
             f"--token-auth-file={self.folder / 'tokens.csv'}",
             *(f"--service-account-{flag}-file={key}" for flag in ("key", "signing-key")),
             "--service-account-issuer=https://127.0.0.1",
@@ -78,7 +87,8 @@ class ControlPlane(contextlib.ExitStack):
         return self.spawn(
             "kube-controller-manager",
             f"--kubeconfig={self.admin}",
-            "--controllers=job,disruption,replicaset",
+            f"--controllers={CONTROLLERS}",
+            "--pvclaimbinder-sync-period=1s",
             *("--leader-elect=false", "--secure-port=0", "--kube-api-qps=500"),
         )
 
@@ -107,6 +117,19 @@ class ControlPlane(contextlib.ExitStack):
         done = subprocess.run([*command, *words], input=input, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
+
+    def helm(self, *words):
+        env = {"KUBECONFIG": str(self.admin), "HOME": str(self.folder)}
+        done = subprocess.run([BIN / "helm", *words], env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout + done.stderr
+
+    def certify(self, name, user="authority", *signed):
+        """Writes NAME.crt and NAME.key."""
+        files = "-out", self.folder / f"{name}.crt", "-keyout", self.folder / f"{name}.key"
+        key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"
+        command = "openssl", "req", "-x509", *key, *files, "-subj", f"/CN={user}", *signed
+        subprocess.run(command, check=True, capture_output=True)
 
     def kubeconfig(self, name, token, url=None):
         cluster = {"server": url or self.url}

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 
 from allotd.events.quantities import parse_quantity
-from tests.kubernetes.objects import GPU
+from tests.kubernetes.objects import GPU, named
 from tests.support.processes import ALLOTD
 from tests.support.waits import until
 
@@ -26,9 +26,18 @@ _PATHS = {
     "CSINode": "/apis/storage.k8s.io/v1/csinodes",
     "PodDisruptionBudget": "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
     "PriorityClass": "/apis/scheduling.k8s.io/v1/priorityclasses",
+    "StatefulSet": "/apis/apps/v1/namespaces/{}/statefulsets",
+    "StorageClass": "/apis/storage.k8s.io/v1/storageclasses",
+    "CSIDriver": "/apis/storage.k8s.io/v1/csidrivers",
+    "CSIStorageCapacity": "/apis/storage.k8s.io/v1/namespaces/{}/csistoragecapacities",
+    "DeviceClass": "/apis/resource.k8s.io/v1/deviceclasses",
+    "ResourceSlice": "/apis/resource.k8s.io/v1/resourceslices",
+    "ResourceClaim": "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaims",
+    "ResourceClaimTemplate": "/apis/resource.k8s.io/v1/namespaces/{}/resourceclaimtemplates",
+    "Queue": "/apis/allotd.io/v1alpha1/queues",
     "Lease": "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
 }
-_NOW = {"gracePeriodSeconds": 0}
+_NOW = {"gracePeriodSeconds": 0, "propagationPolicy": "Background"}
 ENDS = "test/ends"
 """An annotation with the phase in which the stand-in for kubelets ends a pod at once."""
 
@@ -93,6 +102,17 @@ class Kubernetes:
 
         return await until(all_are, timeout)
 
+    async def until_count(self, count):
+        async def has():
+            return len(bound := await self.bound()) == count and [bound]
+
+        return (await until(has, 40))[0]
+
+    async def reasons(self):
+        """How many pods wait for each reason."""
+        waiting = (p for p in await self.all() if "nodeName" not in p["spec"])
+        return Counter(c.get("reason") for p in waiting for c in p["status"].get("conditions", ()))
+
     async def until_waits(self, name, reason, saying="", namespace="default"):
         """Gives its message."""
         seen = []
@@ -110,13 +130,48 @@ class Kubernetes:
             error.add_note(str(seen))
             raise
 
+    async def define(self, api, kind):
+        """A kind that another project installs. Its objects may have any fields."""
+        (group, version), plural = api.split("/"), f"{kind.lower()}s"
+        schema = {
+            "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        }
+        served = {"name": version, "served": True, "storage": True, "schema": schema}
+        about = {
+            "name": f"{plural}.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved"},
+        }
+        names = {"plural": plural, "kind": kind}
+        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [served]}
+        with contextlib.suppress(Refused):
+            path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+            await self.request("POST", path, {"metadata": about, "spec": spec})
+
+        async def is_served():
+            with contextlib.suppress(Refused):
+                return await self.request("DELETE", f"/apis/{api}/namespaces/default/{plural}")
+
+        await until(is_served)
+
+    async def custom(self, api, kind, name, spec, **about):
+        """Makes one of a kind that is defined. Gives the reference that its pods have to it."""
+        path = f"/apis/{api}/namespaces/default/{kind.lower()}s"
+        made = await self.request(
+            "POST", path, named(kind, name, apiVersion=api, spec=spec, **about)
+        )
+        return {
+            "apiVersion": api,
+            "kind": kind,
+            "name": name,
+            "uid": made["metadata"]["uid"],
+            "controller": True,
+        }
+
     async def clear(self):
+        await self.request("DELETE", path_of("StatefulSet", "default"), _NOW)
         for kind in (
-            "Job",
-            "PodDisruptionBudget",
-            "Pod",
-            "PersistentVolumeClaim",
-            "PersistentVolume",
+            *("Job", "PodDisruptionBudget", "Pod", "PersistentVolumeClaim", "PersistentVolume"),
+            *("ResourceClaim", "CSIStorageCapacity"),
         ):
             for each in await self.all(kind):
                 about = each["metadata"]
@@ -126,7 +181,10 @@ class Kubernetes:
                     await self.patch(
                         where[0], {"metadata": {"finalizers": None}}, *where[1:], patch="merge"
                     )
-        for kind in ("Node", "CSINode", "Event"):
+        for kind in (
+            *("Node", "CSINode", "Event", "StorageClass", "CSIDriver", "Queue"),
+            *("DeviceClass", "ResourceSlice", "ResourceClaimTemplate"),
+        ):
             await self.request("DELETE", path_of(kind, "default"))
         await self.patch("allotd", {"spec": None}, "Lease", "kube-system", patch="merge")
 
@@ -164,7 +222,7 @@ class Bridge:
         self._command = [ALLOTD, "kubernetes", "--kubeconfig", kubeconfig, *flags]
         self._environment = os.environ | server.environment | {"ALLOTD_TOKEN": token}
         self._log = server.data.with_name(f"bridge-{id(self)}.log")
-        self.process = None
+        self.process, self.warnings_are_expected = None, False
 
     @property
     def log(self):
@@ -210,11 +268,12 @@ async def charges_differ(kube, server):
     return {k: (ours[k], theirs[k]) for k in ours if abs(ours[k] - float(theirs[k])) > 1e-6}
 
 
-async def until_charged(kube, server, timeout=30):
+async def until_charged(kube, server, timeout=30, only=None):
     last = []
 
     async def agree():
-        last[:] = [await charges_differ(kube, server)]
+        found = await charges_differ(kube, server)
+        last[:] = [{key: pair for key, pair in found.items() if only in (None, key[1])}]
         return not last[0]
 
     try:

@@ -7,12 +7,13 @@ import os
 import signal
 import sys
 from collections import Counter
+from itertools import pairwise
 from random import Random
 
 import aiohttp
 import pytest
 
-from tests.kubernetes.control_plane import MANIFESTS, end
+from tests.kubernetes.control_plane import end, free_port
 from tests.kubernetes.objects import HOST, claimed, foreign, gang, node, pod, required, using
 from tests.kubernetes.proxy import Proxy
 from tests.kubernetes.site import ENDS, Refused, is_over, logged, until_charged, until_holds
@@ -198,11 +199,74 @@ async def test_a_credential_plugin_is_run_again_once_its_token_is_refused(kube, 
     await bridge.until_says("in step")
 
 
-def test_the_manifests_meet_the_restricted_pod_security_standard(plane):
-    for name in ("daemon.yaml", "bridge.yaml"):
-        said = plane.kubectl("apply", "--dry-run=server", "--filename", MANIFESTS / name)
-        assert "created" in said
-        assert "Warning" not in said
+async def test_a_plugin_that_fails_and_a_renewed_certificate_do_not_stop_it(
+    kube, bridges, tmp_path
+):
+    plane, api, user = (
+        kube.plane,
+        "client.authentication.k8s.io/v1",
+        "system:serviceaccount:allotd:allotd-bridge",
+    )
+    signed = "-CA", plane.folder / "clients.crt", "-CAkey", plane.folder / "clients.key"
+
+    def certify(*flags):
+        plane.certify("own", user, *flags)
+        pair = {"clientCertificateData": "crt", "clientKeyData": "key"}
+        status = {key: (plane.folder / f"own.{end}").read_text() for key, end in pair.items()}
+        (tmp_path / "credential").write_text(
+            json.dumps({"kind": "ExecCredential", "apiVersion": api, "status": status})
+        )
+
+    plugin = {"apiVersion": api, "command": "cat", "args": [str(tmp_path / "credential")]}
+    bridge = await bridges(kubeconfig=plane.kubeconfig("renewed", {"exec": plugin})).start(
+        "can't get credentials"
+    )
+    certify()  # The API server knows nothing of this one.
+    await bridge.until_says("Unauthorized")
+    (tmp_path / "credential").unlink()
+    failures = bridge.log.count("can't get credentials")
+    await until(lambda: bridge.log.count("can't get credentials") > failures)
+    certify(*signed)
+    await bridge.until_says("in step")
+
+
+@contextlib.asynccontextmanager
+async def proxied(kube, bridges, *flags):
+    async with Proxy(kube.plane) as proxy:
+        config = kube.plane.kubeconfig("proxied", kube.plane.bridge_token, proxy.url)
+        yield proxy, await bridges(*flags, kubeconfig=config).start()
+
+
+async def test_a_gang_that_is_throttled_half_way_waits_as_told_and_loses_no_pod(
+    kube, server, bridges
+):
+    async with proxied(kube, bridges) as (proxy, _):
+        proxy.binds_until_throttled = 2
+        await kube.create(node("a"), *gang("g", 4))
+        await kube.until_count(4)
+    times = [at for path, at in proxy.throttled if path == proxy.throttled[0][0]]
+    assert len(times) == 3
+    assert min(later - earlier for earlier, later in pairwise(times)) > 2.9
+    assert not await logged(server, "job.withdrawn")
+
+
+async def test_a_silent_watch_is_noticed_and_the_probe_says_so(kube, server, bridges):
+    async def readiness():
+        async with kube.http.get(f"http://{address}/readyz") as answer:
+            return answer.status
+
+    address = f"127.0.0.1:{free_port()}"
+    async with proxied(kube, bridges, *BRIEF, "--probes", address) as (proxy, bridge):
+        assert await readiness() == 200
+        proxy.is_deaf = proxy.hangs = True
+        await kube.create(node("a"), pod("p"))
+        await kube.until_bound("p")
+        assert "can't follow Kubernetes" in bridge.log
+        proxy.is_deaf = proxy.hangs = False
+        await server.kill()
+        await until_holds(readiness, 503)
+        await server.start()
+        await until_holds(readiness, 200)
 
 
 @pytest.mark.timeout(400)

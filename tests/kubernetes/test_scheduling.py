@@ -1,13 +1,20 @@
 """Pods are scheduled, on a real API server with the real Job and disruption controllers."""
 
 import asyncio
-import contextlib
 
 import pytest
-import yaml
 
-from tests.kubernetes.control_plane import MANIFESTS
-from tests.kubernetes.objects import HOST, foreign, gang, named, node, pod, required, using
+from tests.kubernetes.objects import (
+    HOST,
+    batch_job,
+    foreign,
+    gang,
+    named,
+    node,
+    pod,
+    required,
+    using,
+)
 from tests.kubernetes.site import ENDS, logged, until_charged, until_holds
 from tests.support.builders import config, event
 from tests.support.builders import node as agents_node
@@ -16,10 +23,13 @@ from tests.support.waits import until
 pytestmark = pytest.mark.usefixtures("bridge")
 
 
-async def test_the_manuals_gang_runs_to_completion(kube, server, controllers, kubelets):
-    job = yaml.safe_load((MANIFESTS / "gang.yaml").read_text())
+async def test_a_job_with_more_completions_than_its_gang_runs_them_all(
+    kube, server, controllers, kubelets
+):
+    [template] = gang("train", 1, minimum=4, cpu=0.5)
+    template["metadata"]["annotations"][ENDS] = "Succeeded"
+    job = batch_job("train", 4, template)
     job["spec"]["completions"] = 6  # The last two can run only because four have succeeded.
-    job["spec"]["template"]["metadata"]["annotations"][ENDS] = "Succeeded"
     await kube.create(node("a", 1), node("b", 1), job)
 
     async def succeeded():
@@ -65,42 +75,19 @@ async def count_bound(kube):
 
 
 @pytest.mark.parametrize(
-    ("group", "version", "member"),
+    ("api", "key"),
     [
-        (
-            "scheduling.volcano.sh",
-            "v1beta1",
-            {"annotations": {"scheduling.k8s.io/group-name": "g"}},
-        ),
-        ("scheduling.x-k8s.io", "v1alpha1", {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}),
+        ("scheduling.volcano.sh/v1beta1", "scheduling.k8s.io/group-name"),
+        ("scheduling.x-k8s.io/v1alpha1", "scheduling.x-k8s.io/pod-group"),
+        ("scheduling.run.ai/v2alpha2", "pod-group-name"),
     ],
 )
-async def test_a_pod_group_gives_the_minimum(kube, group, version, member):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    definition = {
-        "metadata": {
-            "name": f"podgroups.{group}",
-            "annotations": {"api-approved.kubernetes.io": "unapproved"},
-        },
-        "spec": {
-            **{"group": group, "scope": "Namespaced"},
-            "names": {"plural": "podgroups", "kind": "PodGroup"},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        },
-    }
-    await kube.create(node("a", 3), *(pod(f"p{n}", 2, **member) for n in range(2)))
-    await kube.until_waits("p0", "WaitingForGang", "PodGroup g does not exist")
-    await kube.request(
-        "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition
-    )
-    body = named("PodGroup", "g", apiVersion=f"{group}/{version}", spec={"minMember": 2})
-
-    async def is_created():
-        with contextlib.suppress(AssertionError):
-            path = f"/apis/{group}/{version}/namespaces/default/podgroups"
-            return await kube.request("POST", path, body)
-
-    await until(is_created)
+async def test_a_pod_group_gives_the_minimum(kube, api, key):
+    name = "made-later"
+    await kube.create(node("a", 3), *(pod(f"p{n}", 2, annotations={key: name}) for n in range(2)))
+    await kube.until_waits("p0", "WaitingForGang", f"PodGroup {name} does not exist")
+    await kube.define(api, "PodGroup")
+    await kube.custom(api, "PodGroup", name, {"minMember": 2})
     await kube.until_waits("p0", "Unschedulable", "2 tasks placed together")
     await kube.create(node("b"))
     await kube.until_bound("p0", "p1")
@@ -223,10 +210,10 @@ async def test_a_wait_names_its_cause(kube):
         ),
         "web": ({"ports": [{"containerPort": 1, "hostPort": 80}]}, "Unschedulable", "TCP/80"),
         "huge": ({"gpu": 8}, "Unschedulable", "can never start"),
-        "fresh": ({"volumes": using("later")}, "WaitingForVolume", "provision one on first use"),
+        "fresh": ({"volumes": using("later")}, "WaitingForVolume", "not bound to a volume"),
         "dra": (
             {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]},
-            *("Unsupported", "resource claim"),
+            *("WaitingForClaim", "resource claim gpu does not exist"),
         ),
         "loose": ({"labels": {"allotd/gang": "g"}}, "Refused", "allotd/min-available"),
     }

@@ -183,7 +183,7 @@ async def _sweeping(life):
     await life.step(
         event("allocation.token_issued", first.id, {"sha256": "2" * 64}),
         event("allocation.entered", first.id, {"command": ["bash"]}),
-        event("allocation.step", first.id, {"step": 0, "name": "bash", "started": 1_700_000_000}),
+        event("allocation.step", first.id, {"step": 0, "name": "bash", "started": stamp(0)}),
         event("job.signalled", "sweep", {"signal": "HUP", "indices": "3"}),
     )
     await life.step(event("job.requeue_requested", "sweep"), after=250)

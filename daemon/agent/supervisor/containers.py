@@ -120,8 +120,8 @@ def command(
         "--log-driver=none",  # The supervisor keeps the output, within a bound.
         *([f"--cpuset-cpus={','.join(map(str, plan.cpus))}"] if plan.cpus else []),
         *([f"--workdir={plan.workdir}"] if plan.workdir else []),
-        *container.options,
         *options,
+        *container.options,
         container.image,
         *plan.command,
     ]

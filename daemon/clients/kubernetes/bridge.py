@@ -7,6 +7,7 @@ import structlog
 
 from allotd.api.client import Client, Unreachable, route
 from allotd.daemon.clients.kubernetes import watching
+from allotd.daemon.clients.kubernetes.admitting import Admitter
 from allotd.daemon.clients.kubernetes.announcing import Announcer
 from allotd.daemon.clients.kubernetes.api import Api
 from allotd.daemon.clients.kubernetes.binding import Binder
@@ -14,7 +15,10 @@ from allotd.daemon.clients.kubernetes.cluster import Cluster
 from allotd.daemon.clients.kubernetes.conditions import Conditions
 from allotd.daemon.clients.kubernetes.evicting import Evictor
 from allotd.daemon.clients.kubernetes.facts import Change
+from allotd.daemon.clients.kubernetes.gangs.reading import follow_owners
 from allotd.daemon.clients.kubernetes.lease import Lease
+from allotd.daemon.clients.kubernetes.probes import probes
+from allotd.daemon.clients.kubernetes.queues.syncing import QueueObjects
 from allotd.daemon.clients.kubernetes.reconciler import Reconciler
 from allotd.events.errors import Overloaded, Refusal, Unauthenticated, Unavailable
 from allotd.events.facts import AllocationReported
@@ -28,15 +32,21 @@ _NEWS_SECONDS = 30
 _GATHER_SECONDS = 0.05
 
 
-async def serve(api: Api, client: Client, lease: Lease, scheduler: str, cluster: str) -> None:
+async def serve(
+    api: Api, client: Client, lease: Lease, scheduler: str, cluster: str, listen: str | None
+) -> None:
     """Each turn as the leader starts from nothing, so no stale cache is ever acted on."""
+    bridge: Bridge | None = None
     try:
-        while True:
-            await lease.acquire()
-            async with asyncio.TaskGroup() as tasks:
-                leading = tasks.create_task(Bridge(api, client, scheduler, cluster).run())
-                await lease.keep()
-                leading.cancel()
+        async with probes(listen, lambda: bridge.problem if bridge else lease.problem):
+            while True:
+                await lease.acquire()
+                async with asyncio.TaskGroup() as tasks:
+                    bridge = Bridge(api, client, scheduler, cluster)
+                    leading = tasks.create_task(bridge.run())
+                    await lease.keep()
+                    leading.cancel()
+                bridge = None
     finally:
         await lease.release()
 
@@ -52,11 +62,20 @@ class Bridge:
         self._evictor = Evictor(api, self._reconciler, self._announcer, self._tasks)
         self._news: asyncio.Task[None] | None = None
 
+    @property
+    def problem(self) -> str | None:
+        is_behind = self._cluster.was_interrupted or not self._cluster.is_listed
+        return "it is not in step with Kubernetes and the daemon" if is_behind else None
+
     async def run(self) -> None:
         api, cluster, is_away = self._api, self._cluster, False
         conditions = Conditions(api, self._client, self._reconciler, self._announcer, self._name)
+        queues = QueueObjects(api, self._client, self._name)
         async with self._tasks as tasks:
-            for kind in cluster.kinds:
+            tasks.create_task(queues.run())
+            tasks.create_task(follow_owners(api, cluster.owners))
+            tasks.create_task(Admitter(api, self._client, self._reconciler, self._name).run())
+            for kind in (*cluster.kinds, queues.kind):
                 tasks.create_task(watching.follow(api, cluster, kind))
             tasks.create_task(conditions.run())
             tasks.create_task(self._announcer.run())

@@ -1,50 +1,24 @@
 """The cluster as its watches show it, and which parts of it have changed."""
 
 import asyncio
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from allotd.daemon.clients.kubernetes import objects, pods
-from allotd.daemon.clients.kubernetes.pods import GangKey, GangKind, Pod
+from allotd.daemon.clients.kubernetes.devices.rules import GPU_DRIVER
+from allotd.daemon.clients.kubernetes.devices.watched import Devices
+from allotd.daemon.clients.kubernetes.gangs import groups
+from allotd.daemon.clients.kubernetes.gangs.groups import Group
+from allotd.daemon.clients.kubernetes.gangs.owners import Owners
+from allotd.daemon.clients.kubernetes.kinds import Kind, index, namespaced
+from allotd.daemon.clients.kubernetes.membership import GangKey, GangKind
+from allotd.daemon.clients.kubernetes.pods import Pod
+from allotd.daemon.clients.kubernetes.storage.objects import HOST
+from allotd.daemon.clients.kubernetes.storage.watched import Storage
 from allotd.events.facts import AllocationEnded
 from allotd.events.kubernetes.objects import Metadata, Node
-
-V = TypeVar("V")
-
-
-class Kind(Generic[V]):
-    """The objects at one path of the API. `keep` gives what is kept of each, if anything."""
-
-    def __init__(
-        self,
-        path: str,
-        type: type,
-        keep: Callable[[Any], V | None],
-        changed: Callable[[str, V | None, V | None], None],
-        key: Callable[[Metadata], str] = lambda about: about.name,
-        optional: bool = False,
-    ) -> None:
-        self.path, self.type, self.key, self.optional = path, type, key, optional
-        self.items: dict[str, V] = {}
-        self.is_listed = False
-        self._keep, self._changed = keep, changed
-
-    def put(self, found: Any) -> None:
-        self._set(self.key(found.metadata), self._keep(found))
-
-    def remove(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self._set(key, None)
-
-    def _set(self, key: str, value: V | None) -> None:
-        if (former := self.items.get(key)) != value:
-            if value is None:
-                del self.items[key]
-            else:
-                self.items[key] = value
-            self._changed(key, former, value)
 
 
 class Cluster:
@@ -59,11 +33,14 @@ class Cluster:
         """How the pods that were deleted since the last pass had ended."""
         self.on_node: dict[str, set[str]] = {}
         self.in_gang: dict[GangKey, set[str]] = {}
-        self._by_claim: dict[str, set[str]] = {}
-        self._by_volume: dict[str, set[str]] = {}
+        self.avoided: set[str] = set()
+        """The keys of the `PreferNoSchedule` taints that any node has had."""
+        self.has_claimed_gpus = False
+        self.admitted: set[str] = set()
+        """The uids of the PodGroups that have been admitted."""
+        self.not_admitted: dict[GangKey, tuple[str, str]] = {}
+        self._by_host: dict[str, set[str]] = {}
         self._selecting_namespaces: set[str] = set()
-        self.limited_drivers: set[str] = set()
-        """The storage drivers for which any node has a limit on volumes."""
 
         self.pods = Kind[Pod](
             "/api/v1/pods",
@@ -79,25 +56,38 @@ class Cluster:
             lambda namespace: namespace.metadata.labels or {},
             lambda *_: self.revisit(self._selecting_namespaces),
         )
-        self.claims = Kind[objects.Claim](
-            "/api/v1/persistentvolumeclaims", objects.Claim, _claim, self._claim_changed, _path
+        self.priorities = Kind[int](
+            "/apis/scheduling.k8s.io/v1/priorityclasses",
+            objects.PriorityClass,
+            lambda found: found.value,
+            lambda *_: self.revisit_gangs(self.in_gang),
+            optional=True,
         )
-        self.volumes = Kind[objects.PersistentVolume](
-            "/api/v1/persistentvolumes", objects.PersistentVolume, _volume, self._volume_changed
+        self.budgets = Kind[objects.DisruptionBudget](
+            "/apis/policy/v1/poddisruptionbudgets",
+            objects.DisruptionBudget,
+            lambda found: replace(found, metadata=objects.Metadata()),
+            key=namespaced,
+            optional=True,
         )
-        self.volume_limits = Kind[dict[str, int]](
-            "/apis/storage.k8s.io/v1/csinodes", objects.CsiNode, _limits, self._limits_changed
-        )
-        self.pod_groups = {
-            "volcano": self._pod_groups("volcano", "scheduling.volcano.sh/v1beta1"),
-            "coscheduling": self._pod_groups("coscheduling", "scheduling.x-k8s.io/v1alpha1"),
-        }
-        self.kinds: list[Kind[Any]] = [self.pods, self.nodes, self.namespaces, self.claims]
-        self.kinds += self.volumes, self.volume_limits, *self.pod_groups.values()
+        self.groups = {kind: self._groups(kind, api) for kind, api in groups.APIS.items()}
+        self.owners = Owners(self.pods.items, self.revisit)
+        self.storage = Storage(self.revisit, self._revisit_host, self._revisit_node)
+        self.devices = Devices(self.revisit, self._devices_changed)
+        self.kinds: list[Kind[Any]] = [self.pods, self.nodes, self.namespaces, self.priorities]
+        self.kinds += self.budgets, *self.groups.values(), *self.storage.kinds, *self.devices.kinds
 
     @property
     def is_listed(self) -> bool:
         return all(kind.is_listed for kind in self.kinds)
+
+    def members(self, gang: GangKey) -> list[Pod]:
+        return [self.pods.items[uid] for uid in self.in_gang.get(gang, ())]
+
+    def is_admitted(self, key: GangKey, group: Group) -> bool:
+        """Volcano's say so themselves. Any that has a pod on a node has been."""
+        says_so = key.kind == "volcano" and group.phase not in ("", "Pending")
+        return says_so or group.uid in self.admitted or any(pod.node for pod in self.members(key))
 
     def wake(self) -> None:
         self._woken.set()
@@ -106,17 +96,39 @@ class Cluster:
         self.changed_pods |= dict.fromkeys(uids)
         self.wake()
 
+    def revisit_gangs(self, gangs: Iterable[GangKey]) -> None:
+        self.changed_gangs |= dict.fromkeys(gangs)
+        self.wake()
+
+    def revisit_pending(self) -> None:
+        self.revisit(uid for uid, pod in self.pods.items.items() if pod.is_pending)
+
+    def _revisit_node(self, name: str | None) -> None:
+        self.changed_nodes |= dict.fromkeys(self.nodes.items if name is None else [name])
+        self.wake()
+
+    def _revisit_host(self, host: str) -> None:
+        for name in self._by_host.get(host, ()):
+            self._revisit_node(name)
+
+    def _devices_changed(self, node: str) -> None:
+        self._revisit_node(node)
+        if GPU_DRIVER in self.devices.drivers and not self.has_claimed_gpus:
+            self.has_claimed_gpus = True
+            self.revisit_pending()
+
     def _pod_changed(self, uid: str, former: Pod | None, pod: Pod | None) -> None:
         for each, is_there in ((former, False), (pod, True)):
             if each is None:
                 continue
             if each.node and not each.end:
-                _index(self.on_node, each.node, uid, is_there)
+                index(self.on_node, each.node, uid, is_there)
             if each.gang:
-                _index(self.in_gang, each.gang, uid, is_there)
+                index(self.in_gang, each.gang, uid, is_there)
                 self.changed_gangs[each.gang] = None
-            for claim, _ in each.claims:
-                _index(self._by_claim, f"{each.namespace}/{claim}", uid, is_there)
+            if each.claims or each.device_claims:
+                self.storage.note(each, is_there)
+                self.devices.note(each, is_there)
         self._selecting_namespaces.discard(uid)
         if pod and pod.needs.selects_namespaces:
             self._selecting_namespaces.add(uid)
@@ -124,39 +136,25 @@ class Cluster:
             self.ends[uid] = former.end
         self.revisit([uid])
 
-    def _node_changed(self, name: str, former: object, node: object) -> None:
+    def _node_changed(self, name: str, former: Node | None, node: Node | None) -> None:
+        for each, is_there in ((former, False), (node, True)):
+            if each and (host := (each.metadata.labels or {}).get(HOST)):
+                index(self._by_host, host, name, is_there)
+        taints = node.spec.taints or () if node else ()
+        if keys := {t.key for t in taints if t.effect == "PreferNoSchedule"} - self.avoided:
+            self.avoided |= keys
+            self.revisit_pending()
         self.changed_nodes[name] = None
         self.revisit(self.on_node.get(name, ()) if former is None else ())
 
-    def _claim_changed(self, path: str, *claims: objects.Claim | None) -> None:
-        for claim, is_there in zip(claims, (False, True), strict=True):
-            if claim:
-                _index(self._by_volume, claim.spec.volume_name, path, is_there)
-        self.revisit(self._by_claim.get(path, ()))
-
-    def _volume_changed(self, name: str, *_: object) -> None:
-        for claim in self._by_volume.get(name, ()):
-            self.revisit(self._by_claim.get(claim, ()))
-
-    def _limits_changed(self, node: str, _: object, limits: dict[str, int] | None) -> None:
-        self.changed_nodes[node] = None
-        if (limits or {}).keys() - self.limited_drivers:
-            self.limited_drivers.update(limits or ())
-            self.changed_nodes |= dict.fromkeys(self.nodes.items)
-            self.revisit(uid for uids in self._by_claim.values() for uid in uids)
-        self.wake()
-
-    def _pod_groups(self, kind: GangKind, api: str) -> Kind[objects.PodGroupSpec]:
-        def changed(path: str, *_: object) -> None:
-            self.changed_gangs[GangKey(kind, *path.split("/"))] = None
-            self.wake()
+    def _groups(self, kind: GangKind, api: str) -> Kind[Group]:
+        def changed(path: str, former: Group | None, group: Group | None) -> None:
+            if former and not (group and group.uid == former.uid):
+                self.admitted.discard(former.uid)
+            self.revisit_gangs([GangKey(kind, *path.split("/"))])
 
         path = f"/apis/{api}/podgroups"
-        return Kind(path, objects.PodGroup, lambda group: group.spec, changed, _path, optional=True)
-
-
-def _path(about: Metadata) -> str:
-    return f"{about.namespace}/{about.name}"
+        return Kind(path, groups.PodGroup, groups.digest, changed, namespaced, optional=True)
 
 
 def _node(node: Node) -> Node:
@@ -164,33 +162,3 @@ def _node(node: Node) -> Node:
     ready = tuple(replace(c, message="") for c in node.status.conditions or () if c.type == "Ready")
     about = Metadata(node.metadata.name, labels=node.metadata.labels)
     return Node(about, node.spec, replace(node.status, conditions=ready))
-
-
-def _claim(claim: objects.Claim) -> objects.Claim:
-    """A claim counts as bound only once its controller has said so."""
-    about = claim.metadata
-    is_bound = "pv.kubernetes.io/bind-completed" in (about.annotations or ())
-    return objects.Claim(
-        objects.Metadata(
-            deletion_timestamp=about.deletion_timestamp, owner_references=about.owner_references
-        ),
-        claim.spec if is_bound else replace(claim.spec, volume_name=""),
-    )
-
-
-def _volume(volume: objects.PersistentVolume) -> objects.PersistentVolume:
-    return replace(volume, metadata=objects.Metadata(labels=volume.metadata.labels))
-
-
-def _limits(node: objects.CsiNode) -> dict[str, int]:
-    counts = {driver.name: driver.allocatable.count for driver in node.spec.drivers or ()}
-    return {driver: count for driver, count in counts.items() if count is not None}
-
-
-def _index(index: dict[Any, set[str]], key: object, member: str, is_there: bool) -> None:
-    if is_there:
-        index.setdefault(key, set()).add(member)
-    elif key in index:
-        index[key].discard(member)
-        if not index[key]:
-            del index[key]

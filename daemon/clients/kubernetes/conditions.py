@@ -40,6 +40,7 @@ class Conditions:
         self._api, self._client, self._announcer = api, client, announcer
         self._reconciler, self._route = reconciler, route("bridges", cluster, "waits")
         self._waiting: dict[str, _Waiting] = {}
+        self._nominated: dict[str, str] = {}
         self._turns = asyncio.Semaphore(_WRITES_AT_ONCE)
 
     async def run(self) -> None:
@@ -53,6 +54,12 @@ class Conditions:
         now, reconciler, former = time.monotonic(), self._reconciler, self._waiting
         uids = (*reconciler.ledger.job_of, *reconciler.submitter.notes)
         self._waiting = waiting = {uid: former.get(uid) or _Waiting(now, now) for uid in uids}
+        before = self._nominated
+        self._nominated = dict(
+            pair for job in reconciler.ledger.jobs.values() for pair in job.nominated
+        )
+        for uid in {uid for uid, _ in before.items() ^ self._nominated.items()} & waiting.keys():
+            waiting[uid].check_at = 0
         due = (uid for uid, each in waiting.items() if each.check_at < now)
         return heapq.nsmallest(_PODS_PER_TICK, due, key=lambda uid: waiting[uid].check_at)
 
@@ -64,7 +71,7 @@ class Conditions:
             waits = _decode_waits(
                 await self._client.transport.request("POST", self._route, body=body)
             )
-        writes, now = [], time.monotonic()
+        writes, now, nominated = [], time.monotonic(), self._nominated
         for uid in uids:
             wait, waiting = waits.get(jobs.get(uid, "")), self._waiting[uid]
             if uid in jobs and wait is None:
@@ -72,15 +79,17 @@ class Conditions:
             waiting.check_at = now + min((now - waiting.since) / 2, _LONGEST_UNCHECKED_SECONDS)
             condition = _condition(wait) if wait else reconciler.submitter.notes.get(uid)
             pod = reconciler.cluster.pods.items.get(uid)
-            if not (condition and pod and pod.is_pending) or condition == pod.condition:
+            node = nominated.get(uid, "")
+            if not (condition and pod and pod.is_pending):
                 continue
             is_news = pod.condition is None or pod.condition[0] != condition[0]
-            if is_news or waiting.rewrite_at <= now:
-                writes.append(self._write(pod, waiting, *condition, is_news))
+            is_due = condition != pod.condition and waiting.rewrite_at <= now
+            if is_news or is_due or node != pod.nominated:
+                writes.append(self._write(pod, waiting, *condition, node, is_news))
         await asyncio.gather(*writes)
 
     async def _write(
-        self, pod: Pod, waiting: _Waiting, reason: str, message: str, is_news: bool
+        self, pod: Pod, waiting: _Waiting, reason: str, message: str, node: str, is_news: bool
     ) -> None:
         condition = {
             "type": "PodScheduled",
@@ -92,7 +101,7 @@ class Conditions:
         # With the version, it can't land on a pod that has been bound since.
         patch = {
             "metadata": {"resourceVersion": pod.version},
-            "status": {"conditions": [condition]},
+            "status": {"conditions": [condition], "nominatedNodeName": node or None},
         }
         with suppress(Refused, *NO_ANSWER):
             async with self._turns:

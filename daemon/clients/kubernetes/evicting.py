@@ -9,8 +9,10 @@ from allotd.daemon.clients.kubernetes.acting import Actor
 from allotd.daemon.clients.kubernetes.api import NO_ANSWER, Refused, describe, pod_path
 from allotd.daemon.clients.kubernetes.pods import Pod
 from allotd.daemon.clients.kubernetes.reconciler import Targets
+from allotd.events.affinity import Neighbours
 from allotd.events.envelope import Event
 from allotd.events.facts import EvictionRefused
+from allotd.events.kubernetes.selectors import requirements
 
 log = structlog.get_logger()
 
@@ -47,18 +49,41 @@ class Evictor(Actor):
 
     async def _make_room(self, targets: Targets) -> None:
         """Part of the room is no use, so once one victim is refused the rest are left too."""
+        if objection := self._objection(targets):
+            self._refuse(targets, *objection)
+            return
         for dry_run in (True, False) if len(targets) > 1 else (False,):
             for position, (victim, pod) in enumerate(targets):
                 if cause := await self._evict(pod, dry_run):
-                    message = f"{pod.path}: {cause}"
-                    self._reconciler.told += (
-                        Event(each.id, EvictionRefused(message, collateral=each is not victim))
-                        for each, _ in targets[0 if dry_run else position :]
-                    )
-                    self._reconciler.cluster.wake()
+                    self._refuse(targets[0 if dry_run else position :], pod, cause)
                     return
                 if not dry_run:
                     self._announcer.stopped(pod, "Preempted", f"Evicted for {victim.evicted_for}")
+
+    def _objection(self, targets: Targets) -> tuple[Pod, str] | None:
+        """A dry run tries each pod alone, so what a budget allows of them all is counted here."""
+        pods = [pod for _, pod in targets]
+        if critical := next((pod for pod in pods if pod.needs.asks.preemptible is False), None):
+            return critical, "it may not be preempted"
+        for path, budget in self._reconciler.cluster.budgets.items.items():
+            namespace, _, name = path.partition("/")
+            here = [pod for pod in pods if pod.namespace == namespace and pod.ready]
+            if len(here) > 1 and budget.spec.selector:
+                selects = Neighbours(requirements(budget.spec.selector)).matches
+                covered = [pod for pod in here if selects(dict(pod.labels))]
+                if len(covered) > max(allowed := budget.status.disruptions_allowed, 1):
+                    cause = (
+                        f"the disruption budget {name} lets {allowed} go, and not {len(covered)}"
+                    )
+                    return covered[0], cause
+        return None
+
+    def _refuse(self, targets: Targets, blamed: Pod, cause: str) -> None:
+        self._reconciler.told += (
+            Event(each.id, EvictionRefused(f"{blamed.path}: {cause}", collateral=pod is not blamed))
+            for each, pod in targets
+        )
+        self._reconciler.cluster.wake()
 
     async def _evict(self, pod: Pod, dry_run: bool) -> str | None:
         """Returns why it was refused."""
@@ -70,10 +95,9 @@ class Evictor(Actor):
         }
         try:
             query = {"dryRun": "All"} if dry_run else {}
-            await self._api.request("POST", pod_path(pod, "eviction"), eviction, **query)
+            await self._api.insist("POST", pod_path(pod, "eviction"), eviction, 2, **query)
         except Refused as error:
-            is_overload = error.status == 429 and "disruption budget" not in str(error)
-            if is_overload or error.status in (401, 502, 503, 504):
+            if error.status in (401, 502, 503, 504):
                 raise
             # It has gone, or its name is now another pod's.
             return None if error.status in (404, 409) else str(error)

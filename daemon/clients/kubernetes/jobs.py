@@ -1,20 +1,22 @@
 """Pending pods as jobs: one for each pod, or one for what a gang lacks of its minimum."""
 
 from collections import Counter
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Iterable
 
 from msgspec import ValidationError
 from msgspec.structs import replace
 
 from allotd.daemon.clients.kubernetes.cluster import Cluster
+from allotd.daemon.clients.kubernetes.forming import Gang, Lack
 from allotd.daemon.clients.kubernetes.mapping import task_of
-from allotd.daemon.clients.kubernetes.pods import GangKey, Pod
+from allotd.daemon.clients.kubernetes.pods import Pod
+from allotd.daemon.clients.kubernetes.queues.naming import QueueNames
 from allotd.events import codec, limits
 from allotd.events.affinity import Neighbours
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.errors import Invalid
-from allotd.events.kubernetes.selectors import CannotPlace
+from allotd.events.kubernetes.asks import NO_ASKS, Asks
+from allotd.events.kubernetes.selectors import CannotPlace, node_label
 from allotd.events.parser.entries import digest
 from allotd.events.pods import NAMESPACE_PREFIX, Pods
 
@@ -22,61 +24,49 @@ _NAME_CHARACTERS = 200
 _ENVELOPE_BYTES = 2048
 
 
-class Lack(NamedTuple):
-    """How many more pods a gang needs at once: in all, and of some roles."""
-
-    pods: int
-    by_role: dict[str, int]
-    queue: str | None
-
-
 class Jobs:
     def __init__(self, cluster: Cluster, name: str) -> None:
         self._cluster, self._name = cluster, name
-        self._queues: dict[str, str] = {}
+        self.queues = QueueNames({})
         self._tested: set[str | None] = set()
         """The labels that any pod's rules have tested."""
-
-    def set_queues(self, paths: Collection[str]) -> None:
-        """A namespace finds a queue by its path, or by its own name if no other has that."""
-        names = Counter(path.rpartition(".")[2] for path in paths)
-        self._queues = {n: p for p in paths if names[n := p.rpartition(".")[2]] == 1}
-        self._queues |= {path: path for path in paths}
+        self.crowding: dict[str, int] = {}
+        """By uid: the most pods of its gang that a node turned out to have claims for."""
 
     def note_rules(self, *rules: Neighbours) -> None:
         tested = {each.label for rule in rules for each in rule.match}
         if not tested <= self._tested:
             self._tested |= tested
-            self._cluster.changed_gangs |= dict.fromkeys(self._cluster.in_gang)
-            self._cluster.wake()
+            self._cluster.revisit_gangs(self._cluster.in_gang)
 
-    def task(self, pod: Pod) -> Task:
-        task = task_of(self._cluster, pod)
+    def asks(self, pod: Pod, gang: Gang | None) -> Asks:
+        own = pod.needs.asks.over(gang.asks) if gang else pod.needs.asks
+        return own.over(self._cluster.owners.asks_of(pod))
+
+    def task(self, pod: Pod, gang: Gang | None) -> Task:
+        is_a_run = bool(gang and gang.run and gang.run == pod.controller)
+        task = task_of(self._cluster, pod, self.asks(pod, gang), is_a_run)
         self.note_rules(*task.near, *task.apart, *task.spread)
         return task
 
-    def of_pod(self, pod: Pod, queue: str | None = None) -> JobSubmitted:
-        return self._job(pod.path, [(self.task(pod), [pod])], 1, queue)
+    def of_pod(self, pod: Pod, gang: Gang | None = None) -> JobSubmitted:
+        return self._job(pod.path, [(self.task(pod, gang), [pod])], 1, gang, [self.asks(pod, gang)])
 
     def of_bound(self, pod: Pod, task: Task) -> JobSubmitted:
-        return self._job(pod.path, [(task, [pod])], 1, None)
+        """All that were bound without a job are taken to be needed by their gang."""
+        key, gang = pod.gang, None
+        if key and key.kind != "job":
+            stated = (pod.needs.asks.minimum or "").strip()
+            run = pod.controller or "" if key.kind == "named" else ""
+            minimum = (
+                int(stated[:9])
+                if stated.isascii() and stated.isdecimal()
+                else len(self._cluster.in_gang[key])
+            )
+            gang = Gang(key, run, minimum, {}, NO_ASKS, pod.needs.priority)
+        return self._job(pod.path, [(task, [pod])], 1, gang, [pod.needs.asks])
 
-    def lack(self, gang: GangKey, pending: list[Pod], present: list[Pod]) -> Lack:
-        """`present` are the members that count towards the minimum already."""
-        if gang.kind == "allotd":
-            return Lack(_minimum(gang, pending) - len(present), {}, None)
-        group = self._cluster.pod_groups[gang.kind].items.get(f"{gang.namespace}/{gang.name}")
-        if group is None:
-            raise CannotPlace("WaitingForGang", f"Its PodGroup {gang.name} does not exist")
-        roles = Counter(group.min_task_member or {})
-        # Volcano, too, heeds the roles only if the minimum covers them all.
-        by_role = roles - Counter(p.role or "" for p in present)
-        by_role = by_role if roles.total() <= group.min_member else Counter()
-        lacking = max(group.min_member - len(present), by_role.total())
-        queue = None if group.queue == DEFAULT_QUEUE else group.queue
-        return Lack(lacking, by_role, queue or None)
-
-    def of_gang(self, gang: GangKey, tasks: list[tuple[Pod, Task]], lack: Lack) -> JobSubmitted:
+    def of_gang(self, gang: Gang, tasks: list[tuple[Pod, Task]], lack: Lack) -> JobSubmitted:
         """It takes no more like pods than the gang lacks. The rest follow one by one."""
         shapes: dict[tuple[str | None, bytes], list[tuple[Pod, Task]]] = {}
         for pod, task in sorted(tasks, key=lambda pair: (pair[0].created, pair[0].name)):
@@ -103,28 +93,51 @@ class Jobs:
         if len(tasks) < lack.pods:
             problem = f"Its gang needs {lack.pods} more pods at once, and {len(tasks)} can start"
             raise CannotPlace("WaitingForGang", problem)
-        return self._job(f"{gang.namespace}/gang/{gang.name}", groups, lack.pods, lack.queue)
+        pods = [pod for _, members in groups for pod in members]
+        self._refuse_shared_claims(pods)
+        name, asks = (
+            f"{gang.key.namespace}/gang/{gang.key.name}",
+            [self.asks(p, gang) for p in pods],
+        )
+        return self._job(name, groups, lack.pods, gang, asks)
+
+    def _refuse_shared_claims(self, pods: list[Pod]) -> None:
+        claims = (claim for pod in pods for claim in self._cluster.devices.claims_of(pod))
+        fresh = Counter(claim.metadata.name for claim in claims if not claim.status.allocation)
+        for name, _ in (pair for pair in fresh.items() if pair[1] > 1):
+            problem = f"The pods of its gang share the resource claim {name}"
+            raise CannotPlace("Unsupported", f"{problem}, which allotd does not support")
 
     def _job(
-        self, name: str, groups: list[tuple[Task, list[Pod]]], minimum: int, queue: str | None
+        self,
+        name: str,
+        groups: list[tuple[Task, list[Pod]]],
+        minimum: int,
+        gang: Gang | None,
+        asks: list[Asks],
     ) -> JobSubmitted:
         pods = [pod for _, members in groups for pod in members]
-        namespace, named = pods[0].namespace, {pod.needs.queue or queue for pod in pods} - {None}
-        if len(named) > 1:
-            queues = ", ".join(sorted(filter(None, named))[:5])
-            raise CannotPlace("Refused", f"The pods of its gang name different queues: {queues}")
+        namespace = pods[0].namespace
+        queue = _agreed("name different queues", (self.queues.of(namespace, each) for each in asks))
+        within = _agreed("must be within different labels", (each.within for each in asks))
+        crowded = (self.crowding[pod.uid] for pod in pods if pod.uid in self.crowding)
         uids = tuple(tuple(pod.uid for pod in members) for _, members in groups)
         names = tuple(tuple(pod.name for pod in members) for _, members in groups)
         spec = JobSubmitted(
             tuple(task for task, _ in groups),
-            next(iter(named), None) or self._queues.get(namespace, DEFAULT_QUEUE),
-            max(pod.needs.priority for pod in pods),
+            queue or DEFAULT_QUEUE,
+            gang.priority if gang else pods[0].needs.priority,
             minimum,
+            preemptible=all(each.preemptible is not False for each in asks),
+            within=node_label(within) if within and minimum > 1 else None,
             user=NAMESPACE_PREFIX + namespace,
             name=name[:_NAME_CHARACTERS],
+            max_per_node=min(crowded, default=None) if minimum > 1 else None,
             preempts=all(pod.needs.preempts for pod in pods),
         )
-        spec = replace(spec, pods=Pods(self._name, namespace, uids, names, digest((spec, uids))))
+        whole = (gang.id, gang.minimum) if gang else ()
+        version = digest((spec, uids, *whole))
+        spec = replace(spec, pods=Pods(self._name, namespace, uids, names, version, *whole))
         # One that the daemon can't read would cost a round trip of its whole batch.
         try:
             if len(text := codec.encode(spec)) > limits.EVENT_BYTES - _ENVELOPE_BYTES:
@@ -142,14 +155,7 @@ def _labels(task: Task) -> dict[str, str]:
     return task.labels or {}
 
 
-def _minimum(gang: GangKey, pods: list[Pod]) -> int:
-    given = {pod.needs.min_available.strip() for pod in pods if pod.needs.min_available}
-    if not given:
-        problem = "needs the annotation allotd/min-available"
-    elif not all(text.isascii() and text.isdecimal() and len(text) < 10 for text in given):
-        problem = "has an allotd/min-available that is not a whole number"
-    elif len(numbers := set(map(int, given))) > 1:
-        problem = f"has pods that differ in allotd/min-available: {min(numbers)}, {max(numbers)}"
-    else:
-        return numbers.pop()
-    raise CannotPlace("Refused", f"Its gang {gang.name} {problem}")
+def _agreed(problem: str, values: Iterable[str | None]) -> str | None:
+    if len(named := sorted(set(filter(None, values)))) > 1:
+        raise CannotPlace("Refused", f"The pods of its gang {problem}: {', '.join(named[:5])}")
+    return next(iter(named), None)

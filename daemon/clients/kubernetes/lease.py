@@ -32,6 +32,10 @@ class Lease:
         self._seen_at = self._renewed_at = 0.0
         self._complaint = ""
 
+    @property
+    def problem(self) -> str | None:
+        return "it can't read its Lease" if self._complaint.startswith("can't") else None
+
     async def acquire(self) -> None:
         while not await self._renew():  # noqa: ASYNC110
             await asyncio.sleep(self._pause)

@@ -47,8 +47,8 @@ class Ledger:
                 uids.append(gone.uid)
                 self._unlist(gone)
         for pod in changes.pods:
-            reported = pod.reported and sys.intern(pod.reported)
-            self._list(replace(pod, node=sys.intern(pod.node), reported=reported))
+            reported, gang = (each and sys.intern(each) for each in (pod.reported, pod.gang))
+            self._list(replace(pod, node=sys.intern(pod.node), reported=reported, gang=gang))
             uids.append(pod.uid)
         return [*(node.id for node in changes.nodes), *changes.gone_nodes], uids
 

@@ -6,9 +6,7 @@ from allotd.events.kubernetes import objects as imported
 from allotd.events.kubernetes.objects import (
     Affinity,
     LabelSelector,
-    NodeSelector,
     Object,
-    PodStatus,
     Toleration,
 )
 
@@ -17,16 +15,20 @@ T = TypeVar("T")
 
 class Owner(Object, frozen=True):
     uid: str
+    api_version: str = ""
+    kind: str = ""
+    name: str = ""
     controller: bool = False
 
 
 class Metadata(imported.Metadata, frozen=True):
     creation_timestamp: str = ""
+    generation: int = 0
     owner_references: tuple[Owner, ...] = ()
 
     @property
-    def controller(self) -> str | None:
-        return next((each.uid for each in self.owner_references if each.controller), None)
+    def controller(self) -> Owner | None:
+        return next((each for each in self.owner_references if each.controller), None)
 
 
 class Named(Object, frozen=True):
@@ -87,6 +89,13 @@ class Volume(Object, frozen=True):
     vsphere_volume: Present | None = None
 
 
+class DeviceClaim(Object, frozen=True):
+    """Without a claim's name, one is made from a template, and the pod's status names it."""
+
+    name: str
+    resource_claim_name: str | None = None
+
+
 class PodSpec(imported.PodSpec, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] | None = None
@@ -98,8 +107,14 @@ class PodSpec(imported.PodSpec, frozen=True):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     scheduling_gates: tuple[Present, ...] = ()
-    resource_claims: tuple[Present, ...] = ()
+    resource_claims: tuple[DeviceClaim, ...] = ()
+    workload_ref: Present | None = None
     volumes: tuple[Volume, ...] = ()
+
+
+class PodStatus(imported.PodStatus, frozen=True):
+    nominated_node_name: str = ""
+    resource_claim_statuses: tuple[DeviceClaim, ...] = ()
 
 
 class Pod(Named, frozen=True):
@@ -107,62 +122,18 @@ class Pod(Named, frozen=True):
     status: PodStatus = PodStatus()
 
 
-class ClaimSpec(Object, frozen=True):
-    volume_name: str = ""
-    access_modes: tuple[str, ...] = ()
+class PriorityClass(Named, frozen=True):
+    value: int = 0
 
 
-class Claim(Named, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
+class BudgetSpec(Object, frozen=True):
+    selector: LabelSelector | None = None
 
 
-class VolumeAffinity(Object, frozen=True):
-    required: NodeSelector | None = None
+class BudgetStatus(Object, frozen=True):
+    disruptions_allowed: int = 0
 
 
-class CsiSource(Object, frozen=True):
-    driver: str
-
-
-class PersistentVolumeSpec(Object, frozen=True):
-    node_affinity: VolumeAffinity = VolumeAffinity()
-    csi: CsiSource | None = None
-    aws_elastic_block_store: Present | None = None
-    azure_disk: Present | None = None
-    cinder: Present | None = None
-    gce_persistent_disk: Present | None = None
-    portworx_volume: Present | None = None
-    vsphere_volume: Present | None = None
-
-
-class PersistentVolume(Named, frozen=True):
-    spec: PersistentVolumeSpec = PersistentVolumeSpec()
-
-
-class VolumeLimit(Object, frozen=True):
-    count: int | None = None
-
-
-class CsiDriver(Object, frozen=True):
-    name: str
-    allocatable: VolumeLimit = VolumeLimit()
-
-
-class CsiNodeSpec(Object, frozen=True):
-    drivers: tuple[CsiDriver, ...] | None = None
-
-
-class CsiNode(Named, frozen=True):
-    spec: CsiNodeSpec = CsiNodeSpec()
-
-
-class PodGroupSpec(Object, frozen=True):
-    """Volcano's, of which the coscheduling plugin's has only `min_member`."""
-
-    min_member: int = 1
-    min_task_member: dict[str, int] | None = None
-    queue: str = ""
-
-
-class PodGroup(Named, frozen=True):
-    spec: PodGroupSpec = PodGroupSpec()
+class DisruptionBudget(Named, frozen=True):
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()

@@ -2,37 +2,28 @@
 
 import sys
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from allotd.daemon.clients.kubernetes import objects
-from allotd.daemon.clients.kubernetes.objects import Port, SpreadConstraint
+from allotd.daemon.clients.kubernetes.membership import GangKey, gang_of, role_in
+from allotd.daemon.clients.kubernetes.objects import Owner, Port, SpreadConstraint
 from allotd.events.errors import Invalid
 from allotd.events.facts import AllocationEnded
+from allotd.events.kubernetes.asks import NO_ASKS, Asks, asks_in
 from allotd.events.kubernetes.objects import Affinity, Toleration
 from allotd.events.kubernetes.resources import pod_requests
 from allotd.events.kubernetes.statuses import DELETED, STATIC, end_of
-from allotd.events.parser.dialects.kubernetes.labels import labelled_queue
 from allotd.events.quantities import NOTHING, Resources
 
+T = TypeVar("T")
 Labels = tuple[tuple[str, str], ...]
-GangKind = Literal["allotd", "volcano", "coscheduling"]
 
-_GANG_KEYS: dict[str, GangKind] = {
-    "allotd/gang": "allotd",
-    "scheduling.k8s.io/group-name": "volcano",
-    "scheduling.volcano.sh/group-name": "volcano",
-    "scheduling.x-k8s.io/pod-group": "coscheduling",
-}
 _INLINE_DISKS = objects.Volume.__struct_fields__[3:]
-
-
-class GangKey(NamedTuple):
-    kind: GangKind
-    namespace: str
-    name: str
+_CRITICAL_PRIORITY = 2_000_000_000
 
 
 class Needs(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -45,8 +36,7 @@ class Needs(Struct, frozen=True, omit_defaults=True, gc=False):
     spread: tuple[SpreadConstraint, ...] = ()
     priority: int = 0
     preempts: bool = True
-    queue: str | None = None
-    min_available: str | None = None
+    asks: Asks = NO_ASKS
     unsupported: str | None = None
 
     @property
@@ -60,7 +50,7 @@ class Pod(Struct, frozen=True, gc=False):
     namespace: str
     name: str
     node: str
-    """Empty until it is bound."""
+    """Empty until it is bound. Another scheduler's pod counts as on the node that is nominated."""
     ours: bool
     status: Literal["starting", "running", "stopping"]
     end: AllocationEnded | None
@@ -73,13 +63,25 @@ class Pod(Struct, frozen=True, gc=False):
     gated: bool = False
     gang: GangKey | None = None
     role: str | None = None
-    """Its task's name in a Volcano job."""
-    controller: str | None = None
+    owner: Owner | None = None
+    """Its controller, if it is ours."""
     created: str = ""
     condition: tuple[str, str] | None = None
     """The reason and the message of a false `PodScheduled`."""
     version: str | None = None
     """Its `resourceVersion`, while it is not bound."""
+    nominated: str = ""
+    ready: bool = False
+    device_claims: tuple[str, ...] = ()
+    """The name of each resource claim. It is empty for one that has yet to be made."""
+
+    @property
+    def controller(self) -> str | None:
+        return self.owner.uid if self.owner else None
+
+    @property
+    def is_live(self) -> bool:
+        return not (self.end or self.status == "stopping")
 
     @property
     def path(self) -> str:
@@ -88,24 +90,21 @@ class Pod(Struct, frozen=True, gc=False):
     @property
     def is_pending(self) -> bool:
         """Whether it waits for this scheduler."""
-        return self.ours and not (self.node or self.end or self.gated or self.status == "stopping")
+        return self.ours and self.is_live and not (self.node or self.gated)
 
 
 def digest(pod: objects.Pod, scheduler: str) -> Pod | None:
     """None for a pod that takes no room, and is not ours."""
     about, spec, status = pod.metadata, pod.spec, pod.status
     ours = spec.scheduler_name == scheduler
-    if not (ours or spec.node_name):
+    node = spec.node_name or ("" if ours else status.nominated_node_name)
+    if not (ours or node):
         return None
     labels, annotations, end = about.labels or {}, about.annotations or {}, None
     if status.phase in ("Succeeded", "Failed"):
         end = DELETED if about.deletion_timestamp and status.phase == "Failed" else end_of(status)
-    named = (
-        GangKey(kind, about.namespace, name)
-        for key, kind in _GANG_KEYS.items()
-        if (name := labels.get(key) or annotations.get(key))
-    )
-    gang, is_waiting = next(named, None) if ours else None, not spec.node_name
+    owner, given, is_waiting = about.controller if ours else None, annotations | labels, not node
+    gang = gang_of(about.namespace, given, owner) if ours else None
     conditions = (c for c in status.conditions or () if c.type == "PodScheduled" and is_waiting)
     resources, unsupported = NOTHING, _unsupported(spec) if is_waiting else None
     try:
@@ -119,33 +118,38 @@ def digest(pod: objects.Pod, scheduler: str) -> Pod | None:
         about.uid,
         sys.intern(about.namespace),
         about.name,
-        sys.intern(spec.node_name),
+        sys.intern(node),
         ours,
         "stopping" if about.deletion_timestamp else progress,
         end,
         resources,
         _shared_labels(tuple(sorted(labels.items()))) if not end else (),
-        _shared_needs(msgspec.json.encode(_needs(pod, unsupported))),
+        _shared_needs(msgspec.json.encode(_needs(pod, ours, unsupported))),
         tuple(_claims(about.name, spec)),
         STATIC in annotations,
         bool(spec.scheduling_gates),
-        gang,
-        gang and (annotations.get("volcano.sh/task-spec") or labels.get("volcano.sh/task-spec")),
-        about.controller if gang else None,
+        _shared(gang),
+        _shared(role_in(gang, given)) if gang else None,
+        _shared(owner),
         sys.intern(about.creation_timestamp) if is_waiting else "",
         next(((c.reason, sys.intern(c.message)) for c in conditions), None),
         about.resource_version if is_waiting else None,
+        status.nominated_node_name if is_waiting else "",
+        any(c.type == "Ready" and c.status == "True" for c in status.conditions or ()),
+        _device_claims(pod) if spec.resource_claims else (),
     )
 
 
-def _needs(pod: objects.Pod, unsupported: str | None) -> Needs:
-    spec, labels, annotations = pod.spec, pod.metadata.labels or {}, pod.metadata.annotations or {}
+def _needs(pod: objects.Pod, ours: bool, unsupported: str | None) -> Needs:
+    spec, about = pod.spec, pod.metadata
     sidecars = (each for each in spec.init_containers or () if each.restart_policy == "Always")
     ports = tuple(p for each in (*sidecars, *spec.containers) for p in each.ports if p.port)
-    queue = labelled_queue(labels, annotations)
-    if spec.node_name:
+    asks = asks_in(about.labels, about.annotations) if ours else NO_ASKS
+    if spec.priority >= _CRITICAL_PRIORITY:
+        asks = replace(asks, preemptible=False)
+    if spec.node_name or not ours:
         apart = Affinity(pod_anti_affinity=spec.affinity.pod_anti_affinity)
-        return Needs(apart, ports, priority=spec.priority, queue=queue)
+        return Needs(apart, ports, priority=spec.priority, asks=asks)
     spread = spec.topology_spread_constraints
     return Needs(
         spec.affinity,
@@ -155,15 +159,18 @@ def _needs(pod: objects.Pod, unsupported: str | None) -> Needs:
         tuple(each for each in spread if each.when_unsatisfiable == "DoNotSchedule"),
         spec.priority,
         spec.preemption_policy != "Never",
-        queue,
-        annotations.get("allotd/min-available") or labels.get("allotd/min-available"),
+        asks,
         unsupported,
     )
 
 
 def _unsupported(spec: objects.PodSpec) -> str | None:
-    if spec.resource_claims:
-        return "It has a resource claim, which allotd does not support"
+    if spec.workload_ref:
+        return "It has a `workloadRef`, which allotd does not support"
+    if any(
+        name.startswith("volcano.sh/") for c in spec.containers for name in c.resources.limits or ()
+    ):
+        return "It asks for a device that only Volcano can share out"
     for volume in spec.volumes:
         if any(getattr(volume, kind) for kind in _INLINE_DISKS):
             return (
@@ -176,6 +183,20 @@ def _claims(pod: str, spec: objects.PodSpec) -> list[tuple[str, bool]]:
     named = [each.persistent_volume_claim for each in spec.volumes]
     own = [(f"{pod}-{each.name}", True) for each in spec.volumes if each.ephemeral]
     return own + [(each.claim_name, False) for each in named if each]
+
+
+def _device_claims(pod: objects.Pod) -> tuple[str, ...]:
+    """A status without a name says that no claim is needed."""
+    made = {each.name: each.resource_claim_name for each in pod.status.resource_claim_statuses}
+    names = (
+        each.resource_claim_name or made.get(each.name, "") for each in pod.spec.resource_claims
+    )
+    return tuple(dict.fromkeys(name for name in names if name is not None))
+
+
+@lru_cache(maxsize=8192, typed=True)
+def _shared(value: T) -> T:
+    return value
 
 
 @lru_cache(maxsize=8192)

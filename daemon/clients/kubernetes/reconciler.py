@@ -15,7 +15,9 @@ from allotd.daemon.clients.kubernetes.cluster import Cluster
 from allotd.daemon.clients.kubernetes.facts import Change, Facts
 from allotd.daemon.clients.kubernetes.jobs import Jobs
 from allotd.daemon.clients.kubernetes.ledger import Ledger
-from allotd.daemon.clients.kubernetes.pods import GangKey, Pod
+from allotd.daemon.clients.kubernetes.membership import GangKey
+from allotd.daemon.clients.kubernetes.pods import Pod
+from allotd.daemon.clients.kubernetes.queues.naming import QueueNames
 from allotd.daemon.clients.kubernetes.submitting import Submitter, withdrawal
 from allotd.events.commands import JobSubmitted, JobWithdrawn
 from allotd.events.envelope import Event
@@ -42,9 +44,9 @@ class Plan:
 class Reconciler:
     def __init__(self, cluster: Cluster, name: str) -> None:
         self.cluster, self.ledger = cluster, Ledger()
-        self._jobs = Jobs(cluster, name)
-        self._facts = Facts(cluster, self.ledger, self._jobs, name)
-        self.submitter = Submitter(cluster, self.ledger, self._jobs)
+        self.jobs = Jobs(cluster, name)
+        self._facts = Facts(cluster, self.ledger, self.jobs, name)
+        self.submitter = Submitter(cluster, self.ledger, self.jobs)
         self.binding: set[str] = set()
         """The jobs that are being bound."""
         self.bound: set[str] = set()
@@ -73,9 +75,9 @@ class Reconciler:
         if changes.reset:
             self.start_over()
         if changes.queues is not None:
-            self._jobs.set_queues(changes.queues)
+            self.jobs.queues = QueueNames(changes.queues)
             self.submitter.refused.clear()
-            cluster.revisit(uid for uid, pod in cluster.pods.items.items() if pod.is_pending)
+            cluster.revisit_pending()
 
     def start_over(self) -> None:
         """For when it is not known what the daemon has been told."""
@@ -162,6 +164,7 @@ class Reconciler:
             uids.discard(uid)
         self.cluster.ends.pop(uid, None)
         self.submitter.refused.pop(uid, None)
+        self.jobs.crowding.pop(uid, None)
 
     def _submit(self, plan: Plan) -> None:
         cluster = self.cluster
@@ -187,6 +190,8 @@ class Reconciler:
         for each, pod in here:
             if each.stop and pod.node and pod.status != "stopping":
                 plan.evictions.setdefault(each.evicted_for or job, []).append((each, pod))
+        if ended := next((pod for each, pod in here if each.ends_gang), None):
+            plan.changes += self._rest_of_gang(ended, job)
         if not unbound:
             return
         is_missing_one = any(each.placed and pod is None for each, pod in found)
@@ -197,6 +202,14 @@ class Reconciler:
             plan.changes.append(Change([*withdrawal(job, cause).events, *ends]))
         else:
             plan.binds[job] = unbound
+
+    def _rest_of_gang(self, pod: Pod, ended: str) -> list[Change]:
+        """The other jobs of a gang end with one that it can't do without."""
+        members = self.cluster.members(pod.gang) if pod.gang else []
+        own = {each.gang for each in self.ledger.by_uid[pod.uid]}
+        found = (each for member in members for each in self.ledger.by_uid.get(member.uid, ()))
+        jobs = {each.job: None for each in found if each.job and each.gang in own and not each.stop}
+        return [withdrawal(job, f"its gang can't do without {ended}") for job in jobs]
 
     def _objection(self, unbound: Targets, is_missing_one: bool) -> str | None:
         for each, pod in unbound:

@@ -1,13 +1,17 @@
 """Keeps one waiting job for each pending pod or gang, and says why any other pod has none."""
 
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
-from allotd.daemon.clients.kubernetes import mapping
+from allotd.daemon.clients.kubernetes import forming, mapping
 from allotd.daemon.clients.kubernetes.cluster import Cluster
 from allotd.daemon.clients.kubernetes.facts import Change
-from allotd.daemon.clients.kubernetes.jobs import Jobs, Lack
+from allotd.daemon.clients.kubernetes.forming import Gang, Lack
+from allotd.daemon.clients.kubernetes.jobs import Jobs
 from allotd.daemon.clients.kubernetes.ledger import Ledger
-from allotd.daemon.clients.kubernetes.pods import GangKey, Pod
+from allotd.daemon.clients.kubernetes.membership import GangKey
+from allotd.daemon.clients.kubernetes.pods import Pod
 from allotd.events.commands import JobSubmitted, JobWithdrawn, Task
 from allotd.events.envelope import Event
 from allotd.events.kubernetes.selectors import CannotPlace
@@ -22,33 +26,59 @@ class Submitter:
         """By uid: the version of a job that the daemon refused, and why."""
         self.resting: dict[str, str] = {}
         """Pods that could not be bound, and are not tried again yet; and why."""
-        self._formed: dict[GangKey, Lack] = {}
-        """The gangs that have their minimum."""
+        self._formed: dict[GangKey, dict[str, Gang]] = {}
+        """The runs of each gang that have their minimum. A Job is here only if it is a gang."""
+        self._ids: tuple[int, Counter[str]] = 0, Counter()
 
-    def for_pod(self, pod: Pod, queue: str | None = None) -> Iterator[Change]:
+    def for_pod(self, pod: Pod, gang: Gang | None = None) -> Iterator[Change]:
         try:
             self._check_rest(pod)
-            return self._want(self._jobs.of_pod(pod, queue), [pod])
+            return self._want(self._jobs.of_pod(pod, gang), [pod])
         except CannotPlace as problem:
             return self._hold([pod], problem)
 
-    def for_gang(self, gang: GangKey, changed: list[Pod]) -> Iterator[Change]:
+    def for_gang(self, key: GangKey, changed: list[Pod]) -> Iterator[Change]:
         """`changed` are those of its pending pods that have."""
-        by_uid, formed = self._ledger.by_uid, self._formed.pop(gang, None)
-        members = [self._cluster.pods.items[uid] for uid in self._cluster.in_gang.get(gang, ())]
-        pending = [pod for pod in members if pod.is_pending and pod.uid not in by_uid]
-        if not pending:
+        formed = self._formed.pop(key, None)
+        if key.kind == "job" and formed is None and not any(map(self._asks_for_a_gang, changed)):
+            yield from (change for pod in changed for change in self.for_pod(pod))
             return
+        if not (pending := self._unplaced(members := self._cluster.members(key))):
+            return
+        self._formed[key] = {}
         try:
-            lack = self._jobs.lack(gang, pending, self._present(members, pending))
+            runs = [*forming.runs_of(self._cluster, key, members)]
+        except CannotPlace as problem:
+            yield from self._hold(pending, problem)
+            return
+        for run, pods in runs:
+            if self._unplaced(pods):
+                yield from self._for_run(key, run, pods, changed, (formed or {}).get(run))
+
+    def _for_run(
+        self, key: GangKey, run: str, members: list[Pod], changed: list[Pod], formed: Gang | None
+    ) -> Iterator[Change]:
+        pending = self._unplaced(members)
+        try:
+            gang = forming.form(self._cluster, key, run, members)
+            lack = forming.lack_of(gang, self._present(gang, members, pending))
             if lack.pods <= 1 and not lack.by_role:
-                self._formed[gang] = lack = lack._replace(pods=0)
-                for pod in changed if lack == formed else pending:
-                    yield from self.for_pod(pod, lack.queue)
-            elif not any(pod.is_pending and pod.uid in by_uid for pod in members):
+                self._formed[key][run], news = gang, {pod.uid for pod in changed}
+                for pod in (each for each in pending if each.uid in news or gang != formed):
+                    yield from self.for_pod(pod, gang)
+            elif not any(pod.is_pending and pod.uid in self._ledger.by_uid for pod in members):
                 yield from self._together(gang, pending, lack)
         except CannotPlace as problem:
             yield from self._hold(pending, problem)
+
+    def _unplaced(self, pods: list[Pod]) -> list[Pod]:
+        return [pod for pod in pods if pod.is_pending and pod.uid not in self._ledger.by_uid]
+
+    def _asks_for_a_gang(self, pod: Pod) -> bool:
+        with suppress(CannotPlace):
+            asks = self._jobs.asks(pod, None)
+            return bool(asks.minimum or asks.within)
+        return False
 
     def for_bound(self, pod: Pod) -> Event | None:
         """A job for a pod of ours that was bound without one, unless the daemon has refused it."""
@@ -60,19 +90,21 @@ class Submitter:
         except CannotPlace:
             return None
 
-    def _present(self, members: list[Pod], pending: list[Pod]) -> list[Pod]:
+    def _present(self, gang: Gang, members: list[Pod], pending: list[Pod]) -> list[Pod]:
         """Pods that succeeded count, but not those of an earlier Job that used the same name."""
         controllers = {pod.controller for pod in pending} - {None}
+        is_by_name = gang.key.kind in ("named", "job")
 
         def counts(pod: Pod) -> bool:
             if pod.end:
-                return pod.end.outcome == "succeeded" and pod.controller in controllers
+                is_of_it = pod.controller in controllers or not is_by_name
+                return pod.end.outcome == "succeeded" and is_of_it
             must_stop = any(each.stop for each in self._ledger.by_uid.get(pod.uid, ()))
             return bool(pod.node) and pod.status != "stopping" and not must_stop
 
         return [*filter(counts, members)]
 
-    def _together(self, gang: GangKey, pending: list[Pod], lack: Lack) -> Iterator[Change]:
+    def _together(self, gang: Gang, pending: list[Pod], lack: Lack) -> Iterator[Change]:
         if len(pending) < lack.pods:
             problem = f"Its gang needs {lack.pods} pods at once, and has {len(pending)} so far"
             raise CannotPlace("WaitingForGang", problem)
@@ -80,7 +112,7 @@ class Submitter:
         for pod in pending:
             try:
                 self._check_rest(pod)
-                tasks.append((pod, self._jobs.task(pod)))
+                tasks.append((pod, self._jobs.task(pod, gang)))
             except CannotPlace as problem:
                 yield from self._hold([pod], problem)
         able = [pod for pod, _ in tasks]
@@ -119,7 +151,11 @@ class Submitter:
 
     def _submission(self, spec: JobSubmitted) -> Event:
         # A job's id is never used again, though a pod's name is.
-        return Event(f"{spec.name}:{self._ledger.seq}", spec)
+        if self._ids[0] != (seq := self._ledger.seq):
+            self._ids = seq, Counter()
+        used, id = self._ids[1], f"{spec.name}:{seq}"
+        used[id] += 1
+        return Event(id if used[id] == 1 else f"{id}-{used[id]}", spec)
 
 
 def withdrawal(job: str, message: str) -> Change:

@@ -8,7 +8,8 @@ import msgspec
 import structlog
 
 from allotd.daemon.clients.kubernetes.api import NO_ANSWER, Api, Refused, describe
-from allotd.daemon.clients.kubernetes.cluster import Cluster, Kind
+from allotd.daemon.clients.kubernetes.cluster import Cluster
+from allotd.daemon.clients.kubernetes.kinds import Kind
 from allotd.daemon.clients.kubernetes.objects import Listing, Named
 
 log = structlog.get_logger()
@@ -26,18 +27,20 @@ async def follow(api: Api, cluster: Cluster, kind: Kind[Any]) -> None:
         try:
             version = await _list(api, kind)
             cluster.was_interrupted |= not kind.is_listed
-            kind.is_listed, pause, complaint = True, 0.25, None
+            kind.is_listed = kind.is_served = True
+            pause, complaint = 0.25, None
             cluster.wake()
             await _watch(api, kind, version)
         except (Refused, *NO_ANSWER) as error:
             status = error.status if isinstance(error, Refused) else None
             if status not in (404, 410) and complaint != (complaint := describe(error)):
                 log.warning("can't follow Kubernetes", path=kind.path, cause=complaint)
-            kind.is_listed = kind.optional and status in (403, 404)
+            kind.is_listed, kind.is_served = kind.optional and status in (403, 404), False
             if kind.is_listed:
                 kind.remove([*kind.items])
                 cluster.wake()
-            await asyncio.sleep(_ABSENT_SECONDS if kind.is_listed else pause)
+            told = error.retry_after if isinstance(error, Refused) else 0
+            await asyncio.sleep(_ABSENT_SECONDS if kind.is_listed else max(pause, told))
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
 

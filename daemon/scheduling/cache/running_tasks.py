@@ -136,7 +136,9 @@ class RunningTasks:
         facts.ends[position] = -math.inf if leaving else allocation.timed_from + job.time_limit
         facts.staying[position], facts.leaving[position] = not leaving, leaving
         facts.preemptible[position] = job.spec.preemptible and not self.spared.get(job.id, 0)
-        facts.maybe_elastic[position] = job.total > job.minimum
+        facts.maybe_elastic[position] = job.total > job.minimum or bool(
+            job.spec.pods and job.spec.pods.gang and job.total == 1
+        )
         facts.movable[position] = job.is_movable
         size = [0] * len(self.sizes)
         for index, units in self._table.need(allocation.footprint):

@@ -3,11 +3,11 @@
 from collections import Counter
 
 from allotd.daemon.scheduling.cycle import Cycle
-from allotd.events.quantities import WHOLE_GPU, Resources
+from allotd.events.quantities import Resources
 from allotd.projections.fit.node_table import LARGEST, SHARES, TASKS, WHOLE, Location
 from allotd.projections.fit.task_classes import TaskClass
 from allotd.projections.state.allocations import Allocation
-from allotd.projections.state.devices import Pieces, spread
+from allotd.projections.state.devices import Pieces, spread, whole_and_largest
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.queues import Queue
 from allotd.projections.state.quotas import Breach
@@ -67,11 +67,14 @@ class NodeRoom:
         if pieces:
             for device, size in pieces:
                 self.devices[device] += sign * size
-            self.free[WHOLE], self.free[LARGEST] = self.devices.count(WHOLE_GPU), max(self.devices)
+            self.free[WHOLE], self.free[LARGEST] = whole_and_largest(self.devices)
 
 
 class DryRun:
-    """Collects victims. With `whole_gangs`, a victim that breaks a gang takes the whole gang."""
+    """Collects victims. With `whole_gangs`, a victim that breaks a gang takes the whole gang.
+
+    A gang of pods may have several jobs. What is kept by gang is under the id of its first.
+    """
 
     def __init__(self, cycle: Cycle, whole_gangs: bool) -> None:
         self._cycle, self._whole_gangs = cycle, whole_gangs
@@ -82,6 +85,8 @@ class DryRun:
         """By the id of a quota. Every queue's `max` is here, even if it sets none."""
         self._counted_under: dict[str, set[tuple[str, str, str]]] = {}
         self._broken: set[str] = set()
+        self._gangs: dict[str, list[Job]] = {}
+        self._spare: dict[str, int] = {}
         self._picks_by_group: dict[str, Counter[str | None]] = {}
         self._moves = 0
 
@@ -105,33 +110,50 @@ class DryRun:
     def job_of(self, allocation: Allocation) -> Job:
         return self._cycle.state.jobs[allocation.job or ""]
 
+    def gang_of(self, job: Job) -> list[Job]:
+        if job.id not in self._gangs:
+            jobs = [*self._cycle.state.gang_of(job)]
+            self._gangs |= {each.id: jobs for each in jobs}
+            self.spend(len(jobs) - 1)
+        return self._gangs[job.id]
+
+    def key_of(self, allocation: Allocation) -> str:
+        return self.gang_of(self.job_of(allocation))[0].id
+
     def is_gone(self, allocation: Allocation) -> bool:
-        return allocation.id in self.gone.get(allocation.job or "", ())
+        return allocation.id in self.gone.get(self.key_of(allocation), ())
 
     def pick(self, allocation: Allocation) -> None:
-        job = self.job_of(allocation)
-        self.picks.setdefault(job.id, {})[allocation.id] = allocation
-        self._propagate(job, allocation, 1)
+        self.picks.setdefault(self.key_of(allocation), {})[allocation.id] = allocation
+        self._propagate(allocation, 1)
 
     def unpick(self, allocation: Allocation) -> list[Allocation]:
         """Returns the tasks that are no longer victims."""
-        job = self.job_of(allocation)
-        del self.picks[job.id][allocation.id]
-        return self._propagate(job, allocation, -1)
+        del self.picks[self.key_of(allocation)][allocation.id]
+        return self._propagate(allocation, -1)
 
     def freed(self, queue: Queue) -> Totals:
         return self._freed.get(queue.max.id, {})
 
     def spare(self, job: Job) -> int:
         """How many more tasks the job can lose and keep its minimum. Negative once it has not."""
-        lost = len(self.picks.get(job.id, ())) + len(self._cycle.stopping.get(job.id, ()))
-        return job.present(job.counts) - job.minimum - lost
+        jobs = self.gang_of(job)
+        if (key := jobs[0].id) not in self._spare:
+            stopping = self._cycle.stopping
+            present = sum(j.present(j.counts) - len(stopping.get(j.id, ())) for j in jobs)
+            self._spare[key] = present - max(each.gang_minimum for each in jobs)
+        return self._spare[key] - len(self.picks.get(key, ()))
 
     def breaks(self, job: Job) -> bool:
         if self.spare(job) < 0:
             return True
-        if len(job.groups) == 1:
-            return False
+        if len(jobs := self.gang_of(job)) == 1:
+            return len(job.groups) > 1 and self._lacks_a_group(job)
+        picked = {each.job: self.job_of(each) for each in self.picks.get(jobs[0].id, {}).values()}
+        self.spend(len(picked) // 8)
+        return any(map(self._lacks_a_group, picked.values()))
+
+    def _lacks_a_group(self, job: Job) -> bool:
         lost = self._lost_by_group(job)
         self.spend(len(lost) // 8)
         return any(
@@ -161,38 +183,38 @@ class DryRun:
                 return found
         return None
 
-    def _propagate(self, job: Job, changed: Allocation, sign: int) -> list[Allocation]:
+    def _propagate(self, changed: Allocation, sign: int) -> list[Allocation]:
         """Returns the tasks that became victims, or with a negative `sign` those that no longer
         are.
         """
-        picks, moving = self.picks[job.id], [changed]
-        gone = self.gone.setdefault(job.id, {})
+        jobs = self.gang_of(job := self.job_of(changed))
+        picks, moving = self.picks[key := jobs[0].id], [changed]
+        gone = self.gone.setdefault(key, {})
         self._lost_by_group(job)[changed.task] += sign
-        if self._whole_gangs and job.is_gang:
-            was_broken, is_broken = job.id in self._broken, bool(picks) and self.breaks(job)
+        if self._whole_gangs and (job.is_gang or len(jobs) > 1):
+            was_broken, is_broken = key in self._broken, bool(picks) and self.breaks(job)
             if is_broken and not was_broken:
-                self._broken.add(job.id)
-                staying, positions = (
-                    self._cycle.running.facts.staying,
-                    self._cycle.running.positions,
-                )
-                active = (each for each in self._cycle.state.attempts_of(job.id) if each.active)
+                self._broken.add(key)
+                running, attempts_of = self._cycle.running, self._cycle.state.attempts_of
+                staying, positions = running.facts.staying, running.positions
+                active = (a for each in jobs for a in attempts_of(each.id) if a.active)
                 moving = [a for a in active if staying[positions[a.id]] and a.id not in gone]
             elif was_broken and not is_broken:
-                self._broken.remove(job.id)
+                self._broken.remove(key)
                 moving = [each for each in gone.values() if each.id not in picks]
             elif is_broken:
                 moving = []
         for allocation in moving:
-            self._move(job, allocation, sign)
+            self._move(gone, allocation, sign)
         self.spend(len(moving))
         return moving
 
-    def _move(self, job: Job, allocation: Allocation, sign: int) -> None:
+    def _move(self, gone: dict[str, Allocation], allocation: Allocation, sign: int) -> None:
+        job = self.job_of(allocation)
         if sign > 0:
-            self.gone[job.id][allocation.id] = allocation
+            gone[allocation.id] = allocation
         else:
-            del self.gone[job.id][allocation.id]
+            del gone[allocation.id]
         self.room(self._cycle.table.rows[allocation.node or ""]).vacate(allocation, sign)
         if job.id not in self._counted_under:
             home = self._cycle.queues[job.queue]

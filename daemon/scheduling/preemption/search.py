@@ -180,7 +180,7 @@ class _Search:
         room = dry_run.room(row)
         location = locate(self._cycle.table, task_class, row, room.devices)
         room.occupy(task_class, location)
-        rows, jobs = self._cycle.table.rows, {each.job or "" for each in picks}
+        rows, jobs = self._cycle.table.rows, set(map(dry_run.key_of, picks))
         emptied = {rows[each.node or ""] for job in jobs for each in dry_run.gone[job].values()}
         self._cycle.spend(len(emptied) // 4)
         for changed in emptied | {row}:
@@ -269,9 +269,9 @@ class _Search:
             if order not in orders:
                 orders.append(order)
         for order in orders:
-            before = {job: len(dry_run.gone.get(job, ())) for job in {a.job or "" for a in order}}
+            before = {job: len(dry_run.gone.get(job, ())) for job in map(dry_run.key_of, order)}
             if picks := self._take_until(lambda: room.fits(task_class), order):
-                jobs = dict.fromkeys(each.job or "" for each in picks)
+                jobs = dict.fromkeys(map(dry_run.key_of, picks))
                 gone = [a for j in jobs for a in islice(dry_run.gone[j].values(), before[j], None)]
                 cost = self._cost(gone)
                 for allocation in picks:
@@ -286,11 +286,16 @@ class _Search:
         tasks = sorted(tasks, key=lambda each: (-each.unsaved_since, -(each.index or 0), each.id))
         rank, seen = {}, Counter[str]()
         for allocation in tasks:
-            job = dry_run.job_of(allocation)
-            seen[job.id] += 1
-            core = self._filter.evicting and seen[job.id] > dry_run.spare(job)
+            job, key = dry_run.job_of(allocation), dry_run.key_of(allocation)
+            seen[key] += 1
+            core = self._filter.evicting and seen[key] > dry_run.spare(job)
             tier = self._filter.tier[self._position(allocation)]
-            rank[allocation.id] = (core, tier, core and job.is_gang, job.priorities.in_evictions)
+            rank[allocation.id] = (
+                core,
+                tier,
+                core and job.gang_minimum > 1,
+                job.priorities.in_evictions,
+            )
         cheapest = sorted(tasks, key=lambda each: rank[each.id])
         yield cheapest
         yield sorted(
@@ -332,7 +337,13 @@ class _Search:
         return None
 
     def _permitted(self, allocation: Allocation) -> bool:
-        return self._filter.permits(self._dry_run, self._dry_run.job_of(allocation))
+        """The other jobs of a gang of pods must be open to eviction too."""
+        dry_run, job = self._dry_run, self._dry_run.job_of(allocation)
+        if len(dry_run.gang_of(job)) > 1:
+            dry_run.spend(len(gone := dry_run.gone[dry_run.key_of(allocation)]) // 8)
+            if not all(self._filter.takeable[self._position(each)] for each in gone.values()):
+                return False
+        return self._filter.permits(dry_run, job)
 
     def _spared(self, allocation: Allocation, enough: Callable[[], bool]) -> bool:
         self._dry_run.unpick(allocation)

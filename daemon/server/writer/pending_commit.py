@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted, JobUpdated
-from allotd.events.config import CLUSTER
+from allotd.events.config import CLUSTER, Config
 from allotd.events.data import DAEMON, Data
 from allotd.events.decisions import EDITION, ClockStepped, LogRestored, RulesAdopted, TokenRevoked
 from allotd.events.envelope import Event
@@ -18,6 +18,7 @@ from allotd.events.record import Record, Result, encode_record
 from allotd.projections.audit.pending import PendingState
 from allotd.projections.checks.allowances import Allowances
 from allotd.projections.checks.commands import CommandChecker
+from allotd.projections.checks.configs import is_same_config
 from allotd.projections.checks.lookups import Lookups
 from allotd.projections.checks.permissions import Permissions, Token
 from allotd.projections.checks.submissions import is_same_request
@@ -128,8 +129,8 @@ class PendingCommit:
         if token and (token.job_token or token.session):
             behind = {"job_token": token.job_token, "session": token.session}
             record = replace(record, as_user=token.data.user, **behind)
-        is_about_spec = type(event.data) in (JobSubmitted, JobUpdated)
-        data = self._checker.completed(record) if is_about_spec else event.data
+        is_partial = type(event.data) in (JobSubmitted, JobUpdated, Config)
+        data = self._checker.completed(record) if is_partial else event.data
         if data is not event.data:
             record, event = replace(record, data=data), replace(event, verbatim=None)
         self._push(record, event)
@@ -182,4 +183,6 @@ def _is_same(given: Data, logged: Data) -> bool:
     if isinstance(given, JobUpdated) and isinstance(logged, JobUpdated) and logged.tasks:
         tasks = (JobSubmitted(each.tasks or ()) for each in (given, logged))
         return replace(given, tasks=logged.tasks) == logged and is_same_request(*tasks)
+    if isinstance(given, Config) and isinstance(logged, Config):
+        return given == logged or is_same_config(given, logged)
     return given == logged

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from allotd.events.commands import Task
 from allotd.events.parser.text.documents import Path
-from allotd.events.quantities import FEW_BYTES, Resources
+from allotd.events.quantities import FEW_BYTES, KUBERNETES_NAMES, Resources
 
 BUILT_IN_NAMES = {
     **dict.fromkeys(("cpus", "cores", "cpu_cores", "vcpu", "vcpus"), "cpu"),
@@ -15,7 +15,7 @@ BUILT_IN_NAMES = {
 }
 """What people call the built-in resources."""
 
-_MEANT = BUILT_IN_NAMES | {"nvidia.com/gpu": "gpu", "vcore": "cpu", "ephemeral-storage": "disk"}
+_MEANT = BUILT_IN_NAMES | KUBERNETES_NAMES | {"vcore": "cpu"}
 
 
 def lint_warnings(value: object, path: Path = ()) -> Iterator[tuple[str, Path]]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from allotd.events.parser.dialects import volcano, yunikorn
-from allotd.events.parser.dialects.kubernetes import jobs
+from allotd.events.parser.dialects.kubernetes import jobs, kueue
 from allotd.events.parser.dialects.kubernetes.mirror import Mirror
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.documents import Document, read_documents
@@ -29,6 +29,7 @@ class Manifests:
         self._reading = reading
         self._mirror = Mirror(reading)
         self._queues: list[Document] = []
+        self._kueues: list[tuple[str, Document]] = []
         self._jobs: list[tuple[_JobReader, Document]] = []
 
     def entries(self, document: Document) -> Iterator[Entry]:
@@ -56,6 +57,8 @@ class Manifests:
             self._jobs.append((volcano.read_job, document))
         elif (group, kind) == ("scheduling.volcano.sh", "Queue"):
             self._queues.append(document)
+        elif group == "kueue.x-k8s.io" and kind in kueue.KINDS:
+            self._kueues.append((kind, document))
         elif kind == "Job" and group in ("batch", ""):
             self._jobs.append((jobs.read_job, document))
         elif kind != "ConfigMap" or not self._read_embedded(document):
@@ -64,6 +67,8 @@ class Manifests:
     def finish(self) -> Iterator[Entry]:
         """Jobs and queues wait until here, as one may name a queue that comes after it."""
         queues, waiting, self._queues, self._jobs = self._queues, self._jobs, [], []
+        kueues, self._kueues = self._kueues, []
+        kueue.read_queues(kueues, self._reading)
         paths = volcano.read_queues(queues, self._reading)
         for read_job, document in waiting:
             yield from read_job(document, paths, self._reading)

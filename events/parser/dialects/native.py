@@ -25,7 +25,10 @@ _CONFIG_KEYS = set(Config.__struct_fields__)
 
 
 def config_in(document: Document, reading: Reading) -> Config:
-    config = checked_config(document.convert(document.fields, Config), document)
+    config = document.convert(document.fields, Config)
+    with document.blamed():
+        config = config.with_usual_names()
+    checked_config(config, document)
     _warn_of_lint(config, document, (), reading)
     return config
 

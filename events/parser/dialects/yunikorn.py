@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from allotd.events.config import ActionName, Config, PolicyName
 from allotd.events.data import Strict
-from allotd.events.kubernetes.resources import RESOURCE_NAMES
 from allotd.events.parser.dialects.settings import (
     checked_config,
     name_the_rest,
@@ -17,7 +16,7 @@ from allotd.events.parser.dialects.settings import (
 )
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.documents import Document, Path
-from allotd.events.quantities import NOTHING, Resources
+from allotd.events.quantities import KUBERNETES_NAMES, NOTHING, Resources
 from allotd.events.quoting import quoted
 from allotd.events.times import Duration
 
@@ -171,7 +170,7 @@ class _Merger:
                     f"{name}: {quoted(amount)} is not a whole number with a unit such as G or Gi"
                 )
                 raise self._document.error(cause, *at, name)
-            ours = "cpu" if name == "vcore" else RESOURCE_NAMES.get(name, name)
+            ours = "cpu" if name == "vcore" else KUBERNETES_NAMES.get(name, name)
             if ours in quantities:
                 raise self._document.error(f"{ours} is given under two names", *at, name)
             quantities[ours] = match[1] + (match[2] or "")

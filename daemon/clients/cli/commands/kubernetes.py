@@ -24,6 +24,8 @@ async def kubernetes(
     cluster: str | None = None,
     lease_namespace: str = "kube-system",
     lease_seconds: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 15,
+    lease_name: str | None = None,
+    probes: str | None = None,
     log_level: LogLevel = "info",
     log_format: LogFormat = "auto",
     connection: Connection = LOCAL,
@@ -37,23 +39,26 @@ async def kubernetes(
     context
         The kubeconfig's context, if not its current one.
     scheduler_name
-        The `schedulerName` of its pods, and the name of its Lease.
+        The `schedulerName` of its pods.
     cluster
         What the daemon calls this cluster. By default the token's, or `kubernetes`.
     lease_namespace
         Where the Lease is that picks one bridge of several.
     lease_seconds
-        How long a standby waits for a silent leader.
+        How long a standby waits for a silent leader. A watch may be silent for four times as long.
+    lease_name
+        By default the scheduler's name.
+    probes
+        An address, such as 0.0.0.0:7481, at which to serve /healthz and /readyz.
     log_level
         The least that is worth a line.
     log_format
         `auto` is text on a terminal, and JSON elsewhere.
     """
-    if not find_spec("kubernetes_asyncio"):
-        hint = "Install it, or run: pip install kubernetes-asyncio"
+    if not (find_spec("kubernetes_asyncio") and find_spec("cel")):
+        hint = "Install it, or run: pip install kubernetes-asyncio common-expression-language"
         raise Failure("this needs the extra `kubernetes`", hint)
     from kubernetes_asyncio.config import ConfigException
-    from yaml import YAMLError
 
     from allotd.daemon.clients.kubernetes.api import Api
     from allotd.daemon.clients.kubernetes.bridge import serve
@@ -63,11 +68,14 @@ async def kubernetes(
         raise Failure(f"there is no file {kubeconfig}")
     configure_logs(log_level, log_format)
     try:
-        async with connection.open() as client, Api(kubeconfig, context) as api:
+        async with (
+            connection.open() as client,
+            Api(kubeconfig, context, min(4 * lease_seconds, 60)) as api,
+        ):
             name = _cluster_for(await client.get(Caller, route("whoami")), cluster)
-            lease = Lease(api, lease_namespace, scheduler_name, lease_seconds)
-            await until_signalled(serve(api, client, lease, scheduler_name, name))
-    except* (ConfigException, YAMLError) as errors:
+            lease = Lease(api, lease_namespace, lease_name or scheduler_name, lease_seconds)
+            await until_signalled(serve(api, client, lease, scheduler_name, name, probes))
+    except* ConfigException as errors:
         problem = f"can't use the kubeconfig: {_first(errors)}"
         raise Failure(problem, "Name a file that `kubectl` can use, with --kubeconfig.") from None
     except* Refusal as errors:

@@ -7,11 +7,16 @@ from msgspec.structs import replace
 from allotd.events.commands import DEFAULT_QUEUE, JobSubmitted, Task
 from allotd.events.data import Count
 from allotd.events.envelope import Event
+from allotd.events.kubernetes.asks import KUEUE_QUEUE
 from allotd.events.kubernetes.nodes import GPU_PRODUCT_LABEL
 from allotd.events.kubernetes.objects import Condition, Metadata, Object, Template
 from allotd.events.kubernetes.resources import pod_requests
 from allotd.events.kubernetes.selectors import tolerations
-from allotd.events.parser.dialects.kubernetes.labels import KUEUE_QUEUE, queue_of, scheduling_labels
+from allotd.events.parser.dialects.kubernetes.labels import (
+    placed_as_labelled,
+    queue_of,
+    scheduling_labels,
+)
 from allotd.events.parser.dialects.kubernetes.variables import Environment
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
@@ -96,6 +101,7 @@ def read_job(document: Document, paths: dict[str, str], reading: Reading) -> Ite
         retries=retries,
         held=spec.suspend or spec.parallelism == 0,
     )
+    submitted = placed_as_labelled(submitted, labels, document)
     name = job_id(job.metadata, submitted, document, reading)
     yield Entry([Event(name, submitted)], document.file, document.line)
 

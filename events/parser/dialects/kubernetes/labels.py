@@ -1,26 +1,17 @@
 """The labels and annotations through which manifests talk to batch schedulers."""
 
 import re
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from allotd.events.commands import JobSubmitted
+from allotd.events.kubernetes import asks
 from allotd.events.parser.entries import Reading
 from allotd.events.parser.text.documents import Document, Path
 from allotd.events.quoting import quoted
 
-KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
-
-_YUNIKORN_QUEUES = ("yunikorn.apache.org/queue", "queue")
-_QUEUES = (
-    "allotd/queue",
-    KUEUE_QUEUE,
-    "scheduling.volcano.sh/queue-name",
-    "volcano.sh/queue-name",
-    "kai.scheduler/queue",
-    "runai/queue",
-    *_YUNIKORN_QUEUES,
-)
-"""The labels that name a queue, in order of precedence."""
 _DOMAINS = (
     *("allotd", "kueue.x-k8s.io", "volcano.sh", "yunikorn.apache.org", "koordinator.sh"),
     *("scheduling.k8s.io", "scheduling.x-k8s.io", "scheduling.sigs.k8s.io", "kai.scheduler"),
@@ -63,20 +54,30 @@ def queue_of(
     labels: Sequence[Label], document: Document, reading: Reading, given: str | None = None
 ) -> str | None:
     """The queue that is `given`, or else labelled. Every label that this leaves out is named."""
-    naming = sorted((each for each in labels if each.key in _QUEUES), key=_precedence)
+    naming = sorted((each for each in labels if each.key in asks.QUEUES), key=_precedence)
     queue = given or next(map(_queue_name, naming), None)
     agreeing = {each for each in naming if _queue_name(each) == queue}
     for label in naming:
         if label not in agreeing:
             cause = f"`{label.key}: {label.value}` is left out, as the queue is {quoted(queue)}"
             reading.warn(cause, document.file, document.line_of(*label.at))
-    name_the_labels(labels, document, reading, _QUEUES)
+    name_the_labels(labels, document, reading, (*asks.QUEUES, *asks.WITHIN, *asks.PREEMPTIBLE))
     return queue
 
 
-def labelled_queue(*labels: Mapping[str, str]) -> str | None:
-    found = (Label(key, each[key], ()) for key in _QUEUES for each in labels if each.get(key))
-    return next(map(_queue_name, found), None)
+def placed_as_labelled(
+    job: JobSubmitted, labels: Sequence[Label], document: Document
+) -> JobSubmitted:
+    """With the topology that its labels require, and their word on evictions."""
+    domains = {each.value: each for each in labels if each.key in asks.WITHIN}
+    if len(domains) > 1:
+        cause = f"its labels require different topologies: {', '.join(sorted(domains)[:5])}"
+        raise document.error(cause, *domains[max(domains)].at)
+    for label in (each for each in labels if each.key in asks.PREEMPTIBLE):
+        if (answer := asks.preemptible(label.value)) is None:
+            raise document.error(f"`{label.key}` is true or false", *label.at)
+        job = replace(job, preemptible=job.preemptible and answer)
+    return replace(job, within=next(iter(domains), None))
 
 
 def name_the_labels(
@@ -89,10 +90,8 @@ def name_the_labels(
 
 
 def _precedence(label: Label) -> int:
-    return _QUEUES.index(label.key)
+    return asks.QUEUES.index(label.key)
 
 
 def _queue_name(label: Label) -> str:
-    if label.key in _YUNIKORN_QUEUES:
-        return label.value.lower().removeprefix("root.")
-    return label.value
+    return asks.queue_name(label.key, label.value)

@@ -9,7 +9,11 @@ from allotd.events.data import Count
 from allotd.events.envelope import Event
 from allotd.events.kubernetes.objects import Metadata, Object, Template
 from allotd.events.parser.dialects.kubernetes.jobs import job_id, task_of
-from allotd.events.parser.dialects.kubernetes.labels import queue_of, scheduling_labels
+from allotd.events.parser.dialects.kubernetes.labels import (
+    placed_as_labelled,
+    queue_of,
+    scheduling_labels,
+)
 from allotd.events.parser.dialects.settings import name_the_rest
 from allotd.events.parser.entries import Entry, Reading
 from allotd.events.parser.text.documents import Document, Path
@@ -108,6 +112,7 @@ def read_job(document: Document, paths: dict[str, str], reading: Reading) -> Ite
         min_available=gang or 1,
         retries=_retries(spec, document, reading),
     )
+    submitted = placed_as_labelled(submitted, labels, document)
     name = job_id(job.metadata, submitted, document, reading)
     yield Entry([Event(name, submitted)], document.file, document.line)
 

@@ -1,0 +1,1 @@
+"""Resource claims (DRA), for whole devices from a node's own slices."""

@@ -1,0 +1,1 @@
+"""What makes pods a gang: their labels, their group or their owner."""

@@ -1,0 +1,1 @@
+"""Queues as pods name them, and as `Queue` objects declare them."""
