@@ -1,6 +1,6 @@
 """The clock that the log is written by, which does not step when the system's does."""
 
-from allotd.api.auth.callers import ADMINS, READERS
+from allotd.api.auth.callers import ADMINS, EVERYONE
 from allotd.api.call import Call
 from allotd.api.http.routing import Routes
 from allotd.events.times import to_datetime
@@ -9,7 +9,7 @@ from allotd.projections.views import ClockView
 routes = Routes()
 
 
-@routes.get("/v1/clock", READERS)
+@routes.get("/v1/clock", EVERYONE)
 async def get_clock(call: Call) -> ClockView:
     """The time by which events are dated."""
     return ClockView(to_datetime(call.backend.now()), round(call.backend.clock_lead, 3))

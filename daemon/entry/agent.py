@@ -9,8 +9,10 @@ from pathlib import Path
 from urllib.parse import quote
 
 import filelock
+import structlog
 
 from allotd.api.client import Client
+from allotd.daemon.agent.hardware import discovery
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.service.loop import run_agent
 from allotd.daemon.clients.cli.errors import Failure
@@ -21,6 +23,12 @@ from allotd.daemon.common.signals import until_signalled
 from allotd.daemon.entry.node_options import THIS_MACHINE, NodeOptions, settings_of
 from allotd.events.data import check_name
 
+log = structlog.get_logger()
+
+REMOVES_IPC = (
+    "logind deletes a job's files in /dev/shm when its user logs out; "
+    "set RemoveIPC=no in /etc/systemd/logind.conf"
+)
 _OPEN_FILES = 4096
 
 
@@ -60,8 +68,10 @@ async def be_a_node(
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
     with _own_folder(data, options.name) as home:
-        gpus = Gpus()
+        gpus = Gpus(home)
         settings = settings_of(options, home, gpus, client.transport, own_token)
+        if discovery.logind_removes_ipc():
+            log.warning(REMOVES_IPC)
         try:
             await run_agent(settings, client, gpus)
         except* sqlite3.Error as errors:

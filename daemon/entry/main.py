@@ -22,7 +22,7 @@ RUN_SWITCHES = {"--detach", "-d", "--no-preempt", "--help", "-h", "--version"} |
 
 SSH_SWITCHES = {"--proxy", "--config", "--tty", "--help"}
 
-_HERE = ("agent", "demo", "log", "serve", "simulate", "slurm", "up")
+_HERE = ("agent", "demo", "doctor.command", "log", "serve", "simulate", "slurm", "up")
 _OF_CLIENTS = "allotd.daemon.clients.cli.commands"
 
 app = App(
@@ -65,6 +65,7 @@ _command(LOOK, "allocations", "listings:allocations", "List what runs, and ran, 
 _command(LOOK, "top", "top:top", "Watch the cluster.")
 _command(LOOK, "history", "history:history", "Show the history of a job, node or allocation.")
 _command(OPERATE, "agent", "agent:agent", "Make this machine a node, and run its tasks.")
+_command(OPERATE, "doctor", "doctor.command:doctor", "Try this machine as a node, with real tasks.")
 _command(OPERATE, "kubernetes", "kubernetes:kubernetes", "Schedule a Kubernetes cluster's pods.")
 _command(OPERATE, "token", "tokens:token", "Make a token for a machine or a program.")
 _command(OPERATE, "user", "users:user", "List people, or disable or enable one.")

@@ -12,7 +12,7 @@ from cyclopts import Parameter
 from msgspec.structs import replace
 
 from allotd.api.client.transport import Transport
-from allotd.daemon.agent.hardware import discovery
+from allotd.daemon.agent.hardware import discovery, engines
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.linux import cgroups, device_filter
 from allotd.daemon.agent.service.loop import Settings
@@ -144,7 +144,7 @@ def settings_of(
 ) -> Settings:
     users = discovery.find_users(options.user or "nobody", shared=options.shared)
     users = users if options.user else replace(users, roots_token=own_token)
-    engine = discovery.find_engine(options.engine)
+    engine = engines.find_engine(options.engine, has_gpus=bool(gpus.devices))
     named = {"cpu": options.cpu, "memory": options.memory, "gpu": options.gpu}
     given = arguments.resources("--resource", options.resource, **named)
     reserved = arguments.resources("--reserve", options.reserve)

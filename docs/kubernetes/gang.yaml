@@ -2,7 +2,6 @@ apiVersion: batch/v1
 kind: Job
 metadata:
   name: train
-  labels: {allotd/queue: vision}
   annotations: {allotd/min-available: "4"}
 spec:
   completions: 4

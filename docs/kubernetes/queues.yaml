@@ -11,4 +11,4 @@ spec:
   parent: research
   weight: 2
   guarantee: {nvidia.com/gpu: 16}
-  namespaces: [vision, default]
+  namespaces: [vision]

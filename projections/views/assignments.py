@@ -41,6 +41,8 @@ class Gang(Struct, frozen=True):
     """Its job has `idle` tasks, so its processes are steps, which have ranks of their own."""
     cpus: tuple[int, ...] = ()
     """The whole cores that it has on each of those `nodes`."""
+    devices: tuple[int, ...] = ()
+    """The GPUs of the other tasks that were placed on this node with it."""
 
 
 class Stopping(Struct, frozen=True):
@@ -285,4 +287,8 @@ def _gang(state: "State", job: "Job", allocation: "Allocation") -> Gang | None:
     nodes, idle = tuple(each.node for each in members), any(each.idle for each in job.spec.tasks)
     cpus = tuple(int(each.resources.numbers.get("cpu", 0)) for each in members)
     size = job.minimum if job.spec.moldable else job.total
-    return Gang(rank(placement), size, address, port, nodes, idle, cpus)
+    here = (e for e in placed.data.allocations if e.node == placement.node and e is not placement)
+    devices = (
+        sorted({device for each in here for device in each.devices}) if placement.devices else ()
+    )
+    return Gang(rank(placement), size, address, port, nodes, idle, cpus, tuple(devices))

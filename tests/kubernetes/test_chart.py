@@ -100,8 +100,10 @@ async def test_the_manuals_steps_run_a_gang_under_another_name_and_lease(kube, t
 
         await kube.create(node("a", 2))
         plane.kubectl("apply", "-f", MANIFESTS / "queues.yaml")
+        plane.kubectl("wait", "--for=condition=Ready", "queues", "--all")
         plane.kubectl(
             "apply",
+            "--namespace=vision",
             "-f",
             "-",
             input=(MANIFESTS / "gang.yaml").read_text().replace("Name: allotd", "Name: batch"),

@@ -36,27 +36,26 @@ def test_a_step_that_runs_is_listed_and_can_be_cancelled_alone(sh):
     job = sh.submit(
         "-n 2 -o out", "srun -n1 --exact sleep 600 & srun -n1 --exact sleep 600; wait; echo after"
     )
-    until(
-        lambda: (
-            sorted(sh.lines(f"squeue -h -s -j {job} -o %i"))
-            == [f"{job}.{n}" for n in (0, 1, "batch")]
-        )
-    )
+
+    def steps():
+        """Slurm 22.05 prints a header here, even under -h."""
+        return sorted(set(sh.lines(f"squeue -h -s -j {job} -o %i")) - {"STEPID"})
+
+    until(lambda: steps() == [f"{job}.{n}" for n in (0, 1, "batch")])
     sh(f"scancel {job}.0")
-    until(lambda: sorted(sh.lines(f"squeue -h -s -j {job} -o %i")) == [f"{job}.1", f"{job}.batch"])
+    until(lambda: steps() == [f"{job}.1", f"{job}.batch"])
     sh(f"scancel {job}.1")
     assert (sh.ended(job), sh.read("out").splitlines()[-1]) == ("COMPLETED", "after")
 
 
 def test_it_names_who_cancelled_and_keeps_the_line_and_the_script(sh):
     sh.write("job", script := "#!/bin/sh\n# mine\nsleep 600\n")
-    job = sh("sbatch --parsable -H -J kept job one").strip()
+    job = sh("sbatch --parsable -J kept job one").strip()
+    sh.await_account(job, "State", ["RUNNING"])
     assert sh(f"scontrol write batch_script {job} -") == script
     sh(f"scancel {job}")
     sh.await_account(job, "State", [f"CANCELLED by {pwd.getpwnam(sh.site.user).pw_uid}"])
-    assert sh(f"sacct -nPX -j {job} -o SubmitLine").endswith(
-        "sbatch --parsable -H -J kept job one\n"
-    )
+    assert sh(f"sacct -nPX -j {job} -o SubmitLine").endswith("sbatch --parsable -J kept job one\n")
     assert sh(f"sacct -B -j {job}") == f"Batch Script for {job}\n{'-' * 80}\n{script}\n"
 
 
@@ -116,6 +115,7 @@ def test_past_the_limit_only_a_worse_step_is_logged(sh, allotd):
 def test_both_listings_come_as_json(sh):
     job = sh.submit("-p gpu -N 2 -J listed -t 5", "srun true; sleep 600")
     sh.await_account(job, "JobID", [job, f"{job}.batch", f"{job}.0"], flags="")
+    sh.await_account(job, "State", ["RUNNING"])
     [queued] = [
         each for each in json.loads(sh("squeue --json"))["jobs"] if each["job_id"] == int(job)
     ]

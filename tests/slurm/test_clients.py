@@ -18,8 +18,8 @@ OVER_TCP = {
     "UCX_TLS": "tcp,self,sm",
     "UCX_NET_DEVICES": "lo",
     "MPI4PY_MPIABI": "mpich",
-    "LD_LIBRARY_PATH": ".",
 }
+MPI4PY = "env LD_LIBRARY_PATH=. python with_mpi4py.py"
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -101,17 +101,17 @@ def test_mpirun_starts_processes_on_two_nodes(user):
 )
 def test_srun_starts_one_mpich_program_on_two_nodes(user, flags, nodes):
     user("mpicc.mpich with_mpi.c -o sum")
-    lines = user.batch("-p gpu -N 2 -n 4", f"srun {flags} ./sum", env=OVER_TCP)
+    lines = user.batch("-p gpu -N 2 --ntasks-per-node 2", f"srun {flags} ./sum", env=OVER_TCP)
     total = sum(range(len(nodes.split())))
     assert results(lines) == [f"{rank} {node} {total}" for rank, node in enumerate(nodes.split())]
 
 
 def test_mpi4py_knows_which_ranks_share_a_node(user):
-    lines = user.lines("srun -p gpu -N 2 -n 5 python with_mpi4py.py", env=OVER_TCP)
+    lines = user.lines(f"srun -p gpu -N 2 -n 5 --ntasks-per-node 3 {MPI4PY}", env=OVER_TCP)
     assert results(lines) == [f"{rank} {3 if rank < 3 else 2} 10" for rank in range(5)]
 
 
-@pytest.mark.parametrize("program", ["./sum", "python with_mpi4py.py"])
+@pytest.mark.parametrize("program", ["./sum", MPI4PY])
 def test_a_rank_that_aborts_ends_the_program(user, program):
     user("mpicc.mpich with_mpi.c -o sum")
     code, out, _ = user.attempt(f"srun -p gpu -N 2 -n 4 {program} 3", env=OVER_TCP)
@@ -145,7 +145,7 @@ def test_torchx_runs_lists_and_reads_one_replica(user):
     [*_, handle] = user.lines("torchx run -s slurm -cfg partition=gpu utils.echo --msg hello")
     assert user.ended(job := handle.rpartition("/")[2]) == "COMPLETED"
     assert "SUCCEEDED" in user(f"torchx status {handle}")
-    assert "hello" in user(f"torchx log --streams stdout {handle}")
+    assert "hello" in user(f"torchx log --streams stdout {handle}/echo")
     assert re.search(rf"/{job}\s+SUCCEEDED", user("torchx list -s slurm"))
 
 

@@ -13,7 +13,7 @@ from tests.support.agents import public_folder
 
 IMAGE = "--container-image=localhost#busybox"
 
-pytestmark = pytest.mark.skipif(REAL_SLURM, reason="Pyxis is no part of Slurm")
+pytestmark = pytest.mark.skipif(bool(REAL_SLURM), reason="Pyxis is no part of Slurm")
 
 
 @pytest.fixture(scope="module")

@@ -32,7 +32,7 @@ def test_a_job_that_has_failed_runs_again(sh, shape):
 
 def test_only_the_tasks_that_are_named_run_again(sh):
     job = sh.submit("-a 1-3", f"echo {TASK} >> runs; [ {TASK} = 1 -o -e fixed ]")
-    assert sh.ended(job) == "COMPLETED FAILED FAILED"
+    sh.await_account(job, "State", ["COMPLETED", "FAILED", "FAILED"])
     sh.write("fixed", "")
     requeue(sh, "requeue", f"{job}_2")
     sh.await_account(

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -29,7 +28,7 @@ def public_folder():
     try:
         yield made
     finally:
-        shutil.rmtree(made)
+        subprocess.run(["rm", "-rf", "--", made], check=True)  # A task may be deleting its own.
 
 
 def kill_tasks(data):

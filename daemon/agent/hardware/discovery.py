@@ -3,22 +3,19 @@
 import os
 import platform
 import pwd
-import shutil
 import socket
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import structlog
 
 from allotd.daemon.agent.core.users import Users
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.linux import cgroups
-from allotd.daemon.agent.supervisor import containers
 from allotd.events.errors import Invalid
 from allotd.events.quantities import Resources, describe
 from allotd.events.selectors import GPU_MODEL_LABEL
-
-log = structlog.get_logger()
 
 
 def find_capacity(gpus: Gpus, given: Resources, reserved: Resources, disk: Path) -> Resources:
@@ -54,19 +51,6 @@ def find_cpus(cgroup: Path | None) -> tuple[tuple[int, ...], ...]:
     return tuple(tuple(cpu for _, cpu in sorted(nodes[name])) for name in sorted(nodes))
 
 
-def find_engine(choice: str) -> str | None:
-    if choice == "auto":
-        # One that is installed but not ours to use would fail its tasks, and get the node cordoned.
-        for engine in filter(None, map(shutil.which, ("podman", "docker"))):
-            if containers.works(engine):
-                return engine
-            log.warning("a container engine is left unused, as its `info` fails", engine=engine)
-        return None
-    if choice != "none" and shutil.which(choice) is None:
-        raise Invalid(f"{choice} is not on the PATH")
-    return None if choice == "none" else shutil.which(choice)
-
-
 def find_users(fallback: str, *, shared: bool) -> Users:
     uid = os.getuid()
     if uid == 0:
@@ -84,3 +68,15 @@ def find_users(fallback: str, *, shared: bool) -> Users:
 
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def logind_removes_ipc() -> bool:
+    """If so, a user's last logout deletes their jobs' files in /dev/shm, and their semaphores."""
+    login = "org.freedesktop.login1"
+    asked = "busctl", "--auto-start=no", "get-property", login, "/org/freedesktop/login1"
+    with suppress(OSError, subprocess.SubprocessError):
+        said = subprocess.check_output(
+            [*asked, f"{login}.Manager", "RemoveIPC"], stderr=subprocess.DEVNULL, timeout=5
+        )
+        return said.split() == [b"b", b"true"]
+    return False

@@ -1,63 +1,63 @@
-"""NVIDIA GPUs, through NVML. They are numbered in PCI bus order, which tasks are told to use."""
+"""The node's GPUs. They are first numbered in PCI bus order, and each then keeps its number."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from pathlib import Path
 
 import pynvml
 import structlog
 
+from allotd.daemon.agent.hardware import nvml
+from allotd.daemon.agent.hardware.nvml import Device, Sighting
+from allotd.daemon.agent.runs import folder
+
 log = structlog.get_logger()
 
-_UNKNOWN_PROCESS = -1
-_IDLE_BYTES = 2**30
-"""The driver itself holds some hundreds of MiB of a large GPU."""
-
-
-# What NVML answers for a GPU that is broken, and not merely unable to tell.
-_BROKEN = {
-    pynvml.NVML_ERROR_GPU_IS_LOST,
-    pynvml.NVML_ERROR_RESET_REQUIRED,
-    pynvml.NVML_ERROR_INSUFFICIENT_POWER,
-    pynvml.NVML_ERROR_IRQ_ISSUE,
-    pynvml.NVML_ERROR_UNKNOWN,
-}
-_CPU_WORDS = 64
+NUMBERS_FILE = "gpus.json"
 
 Groups = tuple[tuple[int, ...], ...]
 
 
-class Device(NamedTuple):
-    """An engine knows it by `index_in_nvml`. One that could not be opened has only that."""
-
-    index_in_nvml: int
-    handle: object = None
-    slot: tuple[int, int, int] = (0, 0, 0)
-    model: str = ""
-    uuid: str = ""
-    minor: int | None = None
-    """Its file is /dev/nvidiaMINOR."""
-    cpus: frozenset[int] = frozenset()
-    """The cores of the GPU's NUMA node."""
-
-
 class Gpus:
-    def __init__(self) -> None:
-        self.devices: list[Device] = []
+    """All but `refresh` answers from the last look. `home` is where the numbers are kept."""
+
+    def __init__(self, home: Path | None = None) -> None:
+        self._file = home and home / NUMBERS_FILE
+        self.devices: list[Device] = (self._file and folder.read(self._file, list[Device])) or []
         self.problems: dict[int, str] = {}
         """Why each unhealthy device gets no work."""
+        self._seen: dict[int, Sighting] = {}
+        self._saved = self.devices
         self._warned: set[object] = set()
-        self._grouped: tuple[list[Device], Groups] = [], ()
         self.refresh()
 
     def refresh(self) -> None:
-        """Look for GPUs if there were none, as the driver may load late, and check each one."""
-        devices = [d if d.handle is not None else _open(d.index_in_nvml) for d in self.devices]
-        self.devices = devices or self._find()
-        problems = {n: found for n, each in enumerate(self.devices) if (found := _problem(each))}
-        for number, problem in problems.items() - self.problems.items():
+        seen = _numbered(self.devices, self._look())
+        count = max(len(self.devices), max(seen, default=-1) + 1)
+        kept = dict(enumerate(self.devices))
+        devices = [
+            seen[n].device if n in seen and (seen[n].device.uuid or n not in kept) else kept[n]
+            for n in range(count)
+        ]
+        causes = {
+            n: seen[n].problem if n in seen else "the driver no longer lists it"
+            for n in range(count)
+        }
+        problems = {number: cause for number, cause in causes.items() if cause}
+        for number, problem in sorted(problems.items() - self.problems.items()):
             log.warning("a GPU gets no work", device=number, cause=problem)
-        self.problems = problems
+        for number, each in seen.items():
+            if each.hides_users:
+                self._warn_once(
+                    number, "can't see who uses a GPU", device=number, cause=each.hides_users
+                )
+        self.devices, self.problems, self._seen = devices, problems, seen
+        if self._file and devices != self._saved:
+            with suppress(OSError):
+                folder.write(self._file, devices)
+                folder.sync(self._file)
+                self._saved = devices
 
     @property
     def model(self) -> str:
@@ -67,117 +67,81 @@ class Gpus:
 
     def groups(self, offered: int) -> Groups:
         """The first so many, by NVLink where there is any, or else by NUMA node."""
-        if self._grouped[0] != self.devices[:offered]:
-            self._grouped = self.devices[:offered], _groups(self.devices[:offered])
-        return self._grouped[1]
+        devices = self.devices[:offered]
+        for together in (
+            lambda one, other: other.uuid in one.links,
+            lambda one, other: one.cpus == other.cpus,
+        ):
+            groups: list[list[int]] = []
+            for number, device in enumerate(devices):
+                fits = (g for g in groups if all(together(device, devices[each]) for each in g))
+                if (group := next(fits, None)) is None:
+                    groups.append(group := [])
+                group.append(number)
+            if len(groups) < len(devices):
+                break
+        return tuple(map(tuple, groups)) if 1 < len(groups) < len(devices) else ()
 
-    def _find(self) -> list[Device]:
-        try:
-            pynvml.nvmlInit()
-            found = [*map(_open, range(pynvml.nvmlDeviceGetCount()))]
-        except pynvml.NVMLError as error:
-            if error.value not in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, *self._warned):
-                log.warning("no GPU can be used for now", cause=str(error))
-                self._warned.add(error.value)
-            return []
-        # NVML promises no order. A lost GPU tells no slot, so it keeps its place in NVML's.
-        by_slot = iter(sorted((d for d in found if d.handle is not None), key=lambda d: d.slot))
-        return [each if each.handle is None else next(by_slot) for each in found]
+    def for_cuda(self, own: Sequence[int], among: Collection[int] | None = None) -> list[int | str]:
+        """What CUDA calls these, for a task that can open only those `among`, or else all.
 
-    @property
-    def _handles(self) -> list[tuple[int, object]]:
-        return [(n, each.handle) for n, each in enumerate(self.devices) if each.handle is not None]
+        It counts in bus order. vLLM and others take only numbers, so a UUID is given only where
+        a GPU before one of these may leave the count or come back, or where any has MIG on.
+        """
+        numbers = sorted(range(len(self.devices)) if among is None else among)
+        if not own or max((*own, *numbers), default=0) >= len(self.devices):
+            return [*own] if among is None else [numbers.index(each) for each in own]
+        if all(self.devices[each].slot for each in numbers):
+            numbers.sort(key=lambda each: self.devices[each].slot or ())
+        positions = [numbers.index(each) for each in own]
+        before = (self._seen.get(each) for each in numbers[: max(positions)])
+        has_mig = any(self._seen[each].has_mig for each in numbers if each in self._seen)
+        if has_mig or any(each is None or each.is_lost for each in before):
+            return [self.devices[each].uuid or each for each in own]
+        return [*positions]
 
     def users(self) -> dict[int, set[int]]:
-        """The devices on which each process id computes. A desktop's drawing does not count."""
+        """The devices that each process id uses."""
         devices = defaultdict(set)
-        for index, handle in self._handles:
-            try:
-                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
-                    devices[process.pid].add(index)
-            except pynvml.NVMLError as error:
-                if ("users", index) not in self._warned:
-                    log.warning("can't see who uses a GPU", device=index, cause=str(error))
-                self._warned.add(("users", index))
-                with suppress(pynvml.NVMLError):
-                    if pynvml.nvmlDeviceGetMemoryInfo(handle).used > _IDLE_BYTES:
-                        devices[_UNKNOWN_PROCESS].add(index)
+        for number, each in self._seen.items():
+            for pid in each.users:
+                devices[pid].add(number)
         return dict(devices)
 
     def busy(self) -> dict[int, float]:
         """The part of the time that each device spent computing lately, where NVML tells."""
-        parts = {}
-        for index, handle in self._handles:
-            with suppress(pynvml.NVMLError):
-                parts[index] = pynvml.nvmlDeviceGetUtilizationRates(handle).gpu / 100
-        return parts
+        return {number: each.busy for number, each in self._seen.items() if each.busy is not None}
 
     def memory(self) -> dict[int, int]:
         """The bytes that each process id has on all devices."""
-        used: dict[int, int] = defaultdict(int)
-        for _, handle in self._handles:
-            with suppress(pynvml.NVMLError):
-                for process in pynvml.nvmlDeviceGetComputeRunningProcesses(handle):
-                    used[process.pid] += process.usedGpuMemory or 0
-        return used
+        return sum((Counter(dict(each.memory)) for each in self._seen.values()), Counter())
+
+    def _look(self) -> list[Sighting]:
+        """The driver may load late."""
+        try:
+            return nvml.look()
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+                self._warn_once(str(error), "no GPU can be used for now", cause=str(error))
+            return []
+
+    def _warn_once(self, key: object, event: str, **details: object) -> None:
+        if key not in self._warned:
+            self._warned.add(key)
+            log.warning(event, **details)
 
 
-def _open(index: int) -> Device:
-    try:
-        handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-        pci, model = pynvml.nvmlDeviceGetPciInfo(handle), pynvml.nvmlDeviceGetName(handle)
-    except pynvml.NVMLError:
-        return Device(index)
-    words = _if_supported(pynvml.nvmlDeviceGetCpuAffinity, handle, _CPU_WORDS) or ()
-    cpus = (64 * n + bit for n, word in enumerate(words) for bit in range(64) if word >> bit & 1)
-    return Device(
-        index,
-        handle,
-        (pci.domain, pci.bus, pci.device),
-        model,
-        _if_supported(pynvml.nvmlDeviceGetUUID, handle) or "",
-        _if_supported(pynvml.nvmlDeviceGetMinorNumber, handle),
-        frozenset(cpus),
-    )
-
-
-def _problem(device: Device) -> str | None:
-    if (handle := device.handle) is None:
-        return "NVML can't open it"
-    try:
-        pynvml.nvmlDeviceGetMemoryInfo(handle)
-    except pynvml.NVMLError as error:
-        if error.value in _BROKEN:
-            return str(error)
-    mig = _if_supported(pynvml.nvmlDeviceGetMigMode, handle)
-    if mig and mig[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
-        return "MIG is on, which allotd does not support"
-    if (rows := _if_supported(pynvml.nvmlDeviceGetRemappedRows, handle)) and any(rows[2:]):
-        return "its memory has faulty rows, and needs a reset or repair"
-    return None
-
-
-def _groups(devices: list[Device]) -> Groups:
-    for together in (_share_nvlink, lambda one, other: one.cpus == other.cpus):
-        groups: list[list[int]] = []
-        for number, device in enumerate(devices):
-            fits = (g for g in groups if all(together(device, devices[each]) for each in g))
-            if (group := next(fits, None)) is None:
-                groups.append(group := [])
-            group.append(number)
-        if len(groups) < len(devices):
-            break
-    return tuple(map(tuple, groups)) if 1 < len(groups) < len(devices) else ()
-
-
-def _share_nvlink(one: Device, other: Device) -> bool:
-    if one.handle is None or other.handle is None:
-        return False
-    asked = one.handle, other.handle, pynvml.NVML_P2P_CAPS_INDEX_NVLINK
-    return bool(_if_supported(pynvml.nvmlDeviceGetP2PStatus, *asked) == pynvml.NVML_P2P_STATUS_OK)
-
-
-def _if_supported(question: Any, *arguments: object) -> Any:
-    with suppress(pynvml.NVMLError):
-        return question(*arguments)
-    return None
+def _numbered(known: list[Device], found: list[Sighting]) -> dict[int, Sighting]:
+    """A new GPU takes the number of one that has gone, from the same slot if it can."""
+    # NVML promises no order. A lost GPU tells no slot, so it keeps its place in NVML's.
+    by_slot = iter(sorted((s for s in found if s.device.uuid), key=lambda s: s.device.slot or ()))
+    in_order = [next(by_slot) if each.device.uuid else each for each in found]
+    numbers = {each.uuid: number for number, each in enumerate(known) if each.uuid}
+    seen = {numbers[each.device.uuid]: each for each in in_order if each.device.uuid in numbers}
+    new = [each for each in in_order if each.device.uuid not in numbers]
+    for each in sorted(new, key=lambda each: not each.device.uuid) if known else new:
+        vacant = [number for number in range(len(known)) if number not in seen]
+        if each.device.uuid:
+            vacant.sort(key=lambda n: (known[n].slot != each.device.slot, bool(known[n].uuid)))
+        seen[vacant[0] if vacant else len(seen)] = each
+    return seen

@@ -51,11 +51,17 @@ class Container(msgspec.Struct):
     allowed_mounts: tuple[Mount, ...] = ()
 
 
+class Gpu(msgspec.Struct, frozen=True):
+    number: int
+    uuid: str = ""
+    minor: int | None = None
+
+
 class Engine(msgspec.Struct):
-    """What a step needs for a container of its own. `gpus` are the task's, as NVML numbers them."""
+    """What a container needs. `gpus` are the task's own."""
 
     path: str
-    gpus: tuple[int, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
     allowed_mounts: tuple[Mount, ...] = ()
 
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from allotd.daemon.agent.core.messages import Run, Start
 from allotd.daemon.agent.hardware.gpus import Gpus
-from allotd.daemon.agent.runs.folder import RUN_VARIABLE, Container, Engine, Plan
-from allotd.daemon.agent.supervisor import containers
+from allotd.daemon.agent.runs.folder import RUN_VARIABLE, Container, Engine, Gpu, Plan
+from allotd.daemon.agent.supervisor import containers, passthrough
 from allotd.daemon.agent.supervisor.scratch import CA_FILE, CHECKPOINT, PREFIX
 from allotd.events import hostlists
 from allotd.events.commands import Mount, Task
@@ -50,18 +50,19 @@ def make_plan(
     run, assignment, spec = start.run, start.assignment, start.assignment.spec
     assert spec is not None
     container, command = None, list(spec.arguments)
-    indices = {number: each.index_in_nvml for number, each in enumerate(gpus.devices)}
-    in_nvml = tuple(indices.get(device, device) for device in run.devices)
+    # NCCL reaches a peer's GPU directly, so a gang's tasks on one node can open each other's.
+    reachable = sorted(
+        {*run.devices, *(assignment.gang.devices if assignment.gang and run.devices else ())}
+    )
     if spec.image and settings.engine:
-        options = containers.gpu_options(settings.engine, in_nvml)
+        options = passthrough.gpu_options(settings.engine, _described(reachable, gpus))
         if spec.entrypoint is not None:
             program = command.pop(0) if spec.entrypoint else None
             options.append(containers.entrypoint_option(settings.engine, program))
         name, mounts = containers.name_of(run.key), (spec.mounts, settings.allowed_mounts)
         container = Container(settings.engine, name, spec.image, options, *mounts)
-    closed = _closed_gpus(run, gpus) if settings.closes_gpus and not container else ()
-    # CUDA numbers only the devices that it can open.
-    visible = range(len(run.devices)) if container or closed else _named(run, gpus)
+    closed = _closed_gpus(reachable, gpus) if settings.closes_gpus and not container else ()
+    visible = gpus.for_cuda(run.devices, reachable if container or closed else None)
     index = str(assignment.index or 0)
     fixed_env = {
         RUN_VARIABLE: run.key,
@@ -136,25 +137,26 @@ def make_plan(
         prolog=settings.prolog,
         epilog=settings.epilog,
         hook_seconds=settings.hook_seconds,
-        engine=Engine(settings.engine, in_nvml, settings.allowed_mounts)
+        engine=Engine(settings.engine, _described(run.devices, gpus), settings.allowed_mounts)
         if settings.engine
         else None,
         slurm=spec.slurm,
     )
 
 
-def _closed_gpus(run: Run, gpus: Gpus) -> tuple[int, ...]:
-    """A lost GPU has no known file, but can't be opened anyway."""
-    if any(each.minor is None and each.handle is not None for each in gpus.devices):
+def _closed_gpus(reachable: Sequence[int], gpus: Gpus) -> tuple[int, ...]:
+    """A GPU that was lost from the start has no known file, but can't be opened anyway."""
+    if any(each.minor is None and each.uuid for each in gpus.devices):
         return ()
-    others = (each.minor for n, each in enumerate(gpus.devices) if n not in run.devices)
-    return tuple(minor for minor in others if minor is not None)
+    own = {gpus.devices[n].minor for n in reachable if n < len(gpus.devices)}
+    others = {each.minor for each in gpus.devices} - own
+    return tuple(sorted(minor for minor in others if minor is not None))
 
 
-def _named(run: Run, gpus: Gpus) -> Sequence[int | str]:
-    """CUDA may leave an unhealthy GPU out of its count, so then numbers can't be trusted."""
-    uuids = {number: each.uuid for number, each in enumerate(gpus.devices) if gpus.problems}
-    return [uuids.get(device) or device for device in run.devices]
+def _described(numbers: Sequence[int], gpus: Gpus) -> tuple[Gpu, ...]:
+    """An admin may offer more than were found."""
+    found = {n: gpus.devices[n] for n in numbers if n < len(gpus.devices)}
+    return tuple(Gpu(n, found[n].uuid, found[n].minor) if n in found else Gpu(n) for n in numbers)
 
 
 def _default_env(start: Start, spec: Task) -> dict[str, str]:

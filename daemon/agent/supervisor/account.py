@@ -38,6 +38,7 @@ class Account:
         self.uid, self.gid = entry.pw_uid, entry.pw_gid
         if self._switches:
             os.setgroups(os.getgrouplist(self.name, self.gid))
+        self.groups = sorted(set(os.getgroups()) - {self.gid})
 
     def become(self) -> None:
         """Switch to this user permanently. Call it in the task's own process."""

@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from allotd.daemon.agent.runs.folder import CONTAINER_ID, Container, Plan
+from allotd.daemon.agent.runs.folder import CONTAINER_ID, Container, Plan, read_tail
 from allotd.daemon.agent.supervisor import mounts
 from allotd.daemon.agent.supervisor.account import Account, CannotStart
+from allotd.daemon.agent.supervisor.passthrough import fabric_options, is_podman, why_no_gpu
 
 # podman would also take `dir:/path` and the like, and read that path with the agent's rights.
 _REFERENCE = re.compile(r"\w[\w.-]*(:\d+)?(/[\w.-]+)*(:\w[\w.-]*)?(@\w+:[0-9a-fA-F]+)?", re.ASCII)
@@ -23,26 +24,17 @@ _DOCKER_CONFIG = "config.json"
 _STEP_FOLDER = "env.step."
 _ENGINE_SECONDS = 30
 _ENGINES_OWN_ERRORS = (1, 125)
-# CUDA images set this to `all`, which NVIDIA's runtime obeys where it is the default one.
-_NO_OTHER_GPUS = "--env=NVIDIA_VISIBLE_DEVICES=void"
+# docker reads its file of variables with Go's line scanner.
+_DOCKER_LINE_BYTES = 2**16
 
 
 def name_of(key: str) -> str:
     return f"allotd-{key}"
 
 
-def gpu_options(engine: str, devices: Sequence[int]) -> list[str]:
-    if Path(engine).name == "podman":
-        return [_NO_OTHER_GPUS, *(f"--device=nvidia.com/gpu={device}" for device in devices)]
-    if not devices:
-        return [_NO_OTHER_GPUS]
-    # docker reads the value as CSV, so the quotes are part of it.
-    return [f'--gpus="device={",".join(map(str, devices))}"']
-
-
 def entrypoint_option(engine: str, program: str | None) -> str:
     """It takes one word, and also drops the image's `CMD`. Without a program, it clears."""
-    if program and Path(engine).name == "podman":
+    if program and is_podman(engine):
         # podman reads it as JSON if it can.
         return f"--entrypoint={json.dumps([program])}"
     return f"--entrypoint={program or ''}"
@@ -61,7 +53,7 @@ def run_environment(engine: str, config: Path) -> dict[str, str]:
     the task's own. No flag prevents that, so it gets a copy without them, in the folder `config`.
     """
     own = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
-    if Path(engine).name == "podman" or not os.access(own / _DOCKER_CONFIG, os.R_OK):
+    if is_podman(engine) or not os.access(own / _DOCKER_CONFIG, os.R_OK):
         return dict(os.environ)
     config.mkdir(0o700)
     for entry in own.iterdir():
@@ -87,7 +79,7 @@ def step_command(
     workdir: str | None,
     options: list[str],
 ) -> list[str]:
-    _write_env(env, env_file)
+    _write_env(container.engine, env, env_file)
     folder = [f"--workdir={workdir}"] if workdir else []
     own = [f"--env-file={env_file}", *folder, *options]
     return [container.engine, "exec", *own, container.name, *step]
@@ -99,13 +91,15 @@ def command(
     container = plan.container
     assert container is not None
     _check_name(container.image)
-    _write_env(env, env_file)
-    podman = Path(container.engine).name == "podman"
+    _write_env(container.engine, env, env_file)
+    podman = is_podman(container.engine)
     return [
         container.engine,
         "run",
         f"--name={container.name}",
         f"--user={account.uid}:{account.gid}",
+        *_group_options(account, podman),
+        *fabric_options(container.engine, account.uid, (account.gid, *account.groups)),
         f"--env-file={env_file}",
         f"--cidfile={env_file.with_name(CONTAINER_ID)}",
         "--network=host",
@@ -127,6 +121,13 @@ def command(
     ]
 
 
+def _group_options(account: Account, podman: bool) -> list[str]:
+    """A podman that is not root can't map the user's other groups, but can leave them in place."""
+    if podman and os.getuid():
+        return ["--group-add=keep-groups"] if account.groups else []
+    return [f"--group-add={group}" for group in account.groups]
+
+
 def task_options(memory: int) -> list[str]:
     """The default of shared memory is too small for a DataLoader's workers, or for NCCL."""
     return ["--init", f"--shm-size={memory or psutil.virtual_memory().total // 2}"]
@@ -135,7 +136,7 @@ def task_options(memory: int) -> list[str]:
 def step_options(engine: str, umask: int | None, descriptors: Sequence[int]) -> list[str]:
     """Ranks on one node share memory. That opens nothing to a user who runs on the host anyway."""
     options = ["--ipc=host", "--pid=host"]
-    if Path(engine).name == "podman":
+    if is_podman(engine):
         options += [] if umask is None else [f"--umask={umask:04o}"]
         options += [f"--preserve-fds={each - 2}" for each in descriptors]
     return options
@@ -170,13 +171,25 @@ def send_signal(container: Container, signal: str) -> bool:
     return _ask(container.engine, "kill", f"--signal={signal}", container.name) is not None
 
 
-def ran_out_of_memory(engine: str, name: str) -> bool:
-    return _ask(engine, "inspect", "--format={{.State.OOMKilled}}", name) == b"true"
+def ran_out_of_memory(engine: str, name: str, started_in: Path) -> bool:
+    """Before 5.0, podman's `OOMKilled` stays false, and conmon leaves a file where it started."""
+    said = _ask(engine, "inspect", "--format={{.State.OOMKilled}}", name) == b"true"
+    return said or (started_in / "oom").exists()
 
 
-def engine_is_down(engine: str, exit_code: int | None) -> bool:
+def node_fault(plan: Plan, home: Path, exit_code: int | None) -> str | None:
     """The same codes come from a task or a mistyped image, for which the node is not to blame."""
-    return exit_code in _ENGINES_OWN_ERRORS and not works(engine)
+    assert plan.container is not None
+    engine, name = plan.container.engine, plan.container.name
+    if exit_code in _ENGINES_OWN_ERRORS and not works(engine):
+        return f"{engine} does not work"
+    if exit_code in (125, 126, 127, 128) and plan.engine and plan.engine.gpus:
+        complaint = read_tail(home, 2**14)[1].decode(errors="replace")
+        cause = why_no_gpu(complaint, repr((plan.command, plan.workdir, plan.container)))
+        started = cause and _ask(engine, "inspect", "--format={{.State.StartedAt}}", name)
+        if cause and (not started or started.startswith(b"0001-")):
+            return f"{engine} can't give a container a GPU: {cause}"
+    return None
 
 
 def works(engine: str) -> bool:
@@ -195,11 +208,13 @@ def _check_name(image: str) -> None:
         raise CannotStart(f"{image!r} is not an image's name, such as python:3.12")
 
 
-def _write_env(env: Mapping[str, str], file: Path) -> None:
+def _write_env(engine: str, env: Mapping[str, str], file: Path) -> None:
     """The engine runs with the agent's rights, so the task's variables reach it only in a file."""
     for name, value in env.items():
         if not _is_passable(name, value):
             raise CannotStart(f"the variable {name!r} can't be passed to a container")
+        if not is_podman(engine) and len(f"{name}={value}\n".encode()) >= _DOCKER_LINE_BYTES:
+            raise CannotStart(f"the variable {name!r} is over the 64 KiB that docker can pass")
     file.write_text("".join(f"{name}={value}\n" for name, value in env.items()), "utf-8")
 
 

@@ -16,7 +16,7 @@ from allotd.daemon.agent.linux import cgroups
 class OomKills:
     def __init__(self, home: Path, cgroup: Path | None) -> None:
         self._cgroup = cgroup
-        self._ours, self._of_steps = f"{home}/oom", f"{home}/oom.steps"
+        self._ours, self._of_steps = f"{home}/kills", f"{home}/kills.steps"
 
     @property
     def count(self) -> int:

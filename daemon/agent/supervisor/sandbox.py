@@ -13,7 +13,7 @@ import msgspec
 
 from allotd.daemon.agent.linux import cgroups, device_filter, orphans, processes
 from allotd.daemon.agent.runs.folder import Container, Plan
-from allotd.daemon.agent.supervisor import containers, mounts, scratch
+from allotd.daemon.agent.supervisor import containers, mounts, passthrough, scratch
 from allotd.daemon.agent.supervisor.account import Account, CannotStart
 from allotd.daemon.agent.supervisor.out_of_memory import OomKills
 from allotd.projections.views.streams import Open, StepImage
@@ -126,7 +126,7 @@ class Sandbox:
             _DEVICES: ",".join(map(str, range(len(gpus)))),
         }
         program, *arguments = request.command or ()
-        options = containers.gpu_options(engine.path, gpus)
+        options = passthrough.gpu_options(engine.path, gpus)
         options.append(containers.entrypoint_option(engine.path, program))
         self._step_folder, name = containers.step_folder(self.home)
         container = Container(
@@ -147,7 +147,9 @@ class Sandbox:
         """Remove the step's own container, if it has one. Returns whether it ran out of memory."""
         if not (self._step_folder and (container := self.plan.container)):
             return False
-        ran_out = bool(code) and containers.ran_out_of_memory(container.engine, container.name)
+        ran_out = bool(code) and containers.ran_out_of_memory(
+            container.engine, container.name, self._step_folder
+        )
         containers.remove(container.engine, container.name)
         shutil.rmtree(self._step_folder, ignore_errors=True)
         return ran_out
@@ -198,7 +200,7 @@ class Sandbox:
     def _spawn_engine(
         self, command: Sequence[str], env: dict[str, str], stdio: Stdio, terminal: bool
     ) -> int:
-        os.chdir(self.home)
+        os.chdir(self._step_folder or self.home)
         return self._spawn(command, env, stdio, terminal)
 
     def _spawn(

@@ -124,9 +124,11 @@ class Supervisor:
 
     def _result(self) -> Result:
         container, cgroup = self._plan.container, self._sandbox.cgroup
-        if container and containers.engine_is_down(container.engine, self._code):
-            fault = f"the node could not start it: {container.engine} does not work"
-            return Result(time.time(), None, message=fault, node_fault=True)
+        if container and (
+            fault := containers.node_fault(self._plan, self._sandbox.home, self._code)
+        ):
+            cause = f"the node could not start it: {fault}"
+            return Result(time.time(), None, message=cause, node_fault=True)
         if self._ran_out_of_memory():
             self._interrupted = "memory"
         message = self._capture.problem or self._message
@@ -296,7 +298,9 @@ class Supervisor:
         if self._code == 0:
             return False
         if container := self._plan.container:
-            return containers.ran_out_of_memory(container.engine, container.name)
+            return containers.ran_out_of_memory(
+                container.engine, container.name, self._sandbox.home
+            )
         return kills.count > 0
 
 

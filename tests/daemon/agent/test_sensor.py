@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from allotd.daemon.agent.core.messages import Run
-from allotd.daemon.agent.hardware import discovery
+from allotd.daemon.agent.hardware import discovery, engines
 from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.hardware.sensor import Sensor
 from allotd.events.errors import Invalid
@@ -25,13 +25,14 @@ def computing(monkeypatch):
     pids = [[], [], [], []]
     answers = {
         "nvmlInit": lambda: None,
+        "nvmlDeviceGetUUID": lambda index: f"GPU-{index}",
         "nvmlDeviceGetCount": lambda: len(pids),
         "nvmlDeviceGetHandleByIndex": lambda index: 3 - index,
         "nvmlDeviceGetPciInfo": lambda index: pynvml.nvmlPciInfo_t(bus=0x18 + index),
         "nvmlDeviceGetName": lambda _: "NVIDIA H100 80GB HBM3",
         "nvmlDeviceGetUtilizationRates": lambda index: SimpleNamespace(gpu=50 * len(pids[index])),
         "nvmlDeviceGetComputeRunningProcesses": lambda index: [
-            SimpleNamespace(pid=pid, usedGpuMemory=MIB) for pid in pids[index]
+            SimpleNamespace(pid=pid, usedGpuMemory=512 * MIB) for pid in pids[index]
         ],
     }
     for name, answer in answers.items():
@@ -83,8 +84,11 @@ def test_a_driver_that_hides_processes_is_reported_once(computing, monkeypatch):
         SimpleNamespace(warning=lambda _, **w: warnings.append(w)),
     )
     gpus = Gpus()
-    assert gpus.users() == gpus.users() == {}
-    assert warnings == [{"device": device, "cause": "Function Not Found"} for device in range(4)]
+    gpus.refresh()
+    assert gpus.users() == {}
+    assert sorted(warnings, key=str) == [
+        {"device": device, "cause": "Function Not Found"} for device in range(4)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -95,7 +99,7 @@ def test_only_an_engine_that_works_is_chosen(tmp_path, monkeypatch, podman, dock
         (tmp_path / name).write_text(f"#!/bin/sh\nexit {code}\n")
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert discovery.find_engine("auto") == (chosen and str(tmp_path / chosen))
+    assert engines.find_engine("auto") == (chosen and str(tmp_path / chosen))
 
 
 def test_shared_pages_are_counted_once_before_a_task_is_blamed(computing, forked):
@@ -122,4 +126,4 @@ def test_a_gpu_in_use_is_a_stray_unless_a_task_uses_it(computing, forked, monkey
     assert on_gpus({parent: run(devices=(0, 1, 2))}) == {}
     assert sensor.measure({}, whole=True).node.gpu == 2000
     busy = replace(run(devices=(1, 2)), resources=Resources.of({"gpu": 2}))
-    assert sensor.measure({parent: busy}, whole=True).gpus == {"a": (1, 3 * MIB)}
+    assert sensor.measure({parent: busy}, whole=True).gpus == {"a": (1, 3 * 512 * MIB)}

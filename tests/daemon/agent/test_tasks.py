@@ -8,25 +8,26 @@ import pwd
 import signal
 import sys
 from itertools import count
-from types import SimpleNamespace
 
 import psutil
 import pytest
 from msgspec.structs import replace
 
 from allotd.daemon.agent.core.messages import Exited, Run, Start, Started, Stop, Vanished
-from allotd.daemon.agent.hardware.gpus import Device
+from allotd.daemon.agent.hardware.gpus import Gpus
 from allotd.daemon.agent.runs import folder
 from allotd.daemon.agent.service import outputs
 from allotd.daemon.agent.service.plans import TaskSettings
 from allotd.daemon.agent.service.tasks import Tasks
+from allotd.daemon.agent.supervisor import containers
+from allotd.daemon.agent.supervisor.account import Account
 from allotd.events.commands import Task
 from allotd.events.quantities import Resources
 from allotd.projections.views.assignments import Assignment, Gang
 from tests.support.agents import is_gone, kill_tasks, waiting_for
 from tests.support.waits import until
 
-GPUS = SimpleNamespace(devices=[*map(Device, (2, 1, 0, 3, 4, 5))], problems={})
+GPUS = Gpus()
 SIZE = Resources.of({"cpu": 2, "memory": "1Gi"})
 USER = pwd.getpwuid(os.getuid()).pw_name if os.getuid() else "nobody"
 IGNORABLE = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1)
@@ -332,7 +333,7 @@ def stand_in(path, **codes):
 
 
 @pytest.mark.parametrize(
-    ("name", "gpus"), [("podman", "--device=nvidia.com/gpu=5"), ("docker", '--gpus="device=0,5"')]
+    ("name", "gpus"), [("podman", "--device=nvidia.com/gpu=5"), ("docker", '--gpus="device=2,5"')]
 )
 async def test_what_a_container_engine_is_asked(rig_with, tmp_path, name, gpus):
     engine = tmp_path / name
@@ -380,3 +381,60 @@ async def test_a_dead_engine_is_the_nodes_fault(rig_with, tmp_path, info, code, 
     end = await rig.finish("ls", image="debian")
     assert (end.code, end.node_fault) == (code, node_fault)
     assert "--env=NVIDIA_VISIBLE_DEVICES=void" in (tmp_path / "docker.calls").read_text()
+
+
+NO_DRIVER = 'docker: Error response from daemon: could not select device driver "" with [[gpu]].'
+
+
+@pytest.mark.parametrize(
+    ("complaint", "started", "node_fault"),
+    [
+        (NO_DRIVER, "0001-01-01T00:00:00Z", True),
+        ("Error: setting up CDI devices: unresolvable CDI devices nvidia.com/gpu=0", "", True),
+        (NO_DRIVER, "2026-01-05T09:30:00Z", False),
+        ("nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13", "", False),
+        ("docker: Error response from daemon: manifest unknown", "", False),
+    ],
+)
+async def test_an_engine_that_cannot_give_a_gpu_is_the_nodes_fault(
+    rig_with, tmp_path, complaint, started, node_fault
+):
+    cases = f"run) echo '{complaint}' >&2; exit 125;; inspect) echo {started};;"
+    (engine := tmp_path / "docker").write_text(f"#!/bin/sh\ncase $1 in {cases} esac\n")
+    engine.chmod(0o755)
+    end = await rig_with(engine=str(engine)).finish("ls", image="debian", devices=(0,))
+    assert (end.node_fault, end.code) == (node_fault, None if node_fault else 125)
+
+
+async def test_an_older_podmans_file_says_that_it_ran_out_of_memory(rig_with, tmp_path):
+    cases = "run) touch oom; exit 137;; inspect) echo false;;"
+    (engine := tmp_path / "podman").write_text(f"#!/bin/sh\ncase $1 in {cases} esac\n")
+    engine.chmod(0o755)
+    assert (await rig_with(engine=str(engine)).finish("ls", image="debian")).interrupted == "memory"
+
+
+async def test_a_variable_that_docker_cannot_pass_is_named(rig_with, tmp_path):
+    rig = rig_with(engine=stand_in(tmp_path / "docker"))
+    end = await rig.finish("ls", image="debian", env={"LONG": "x" * 2**16})
+    assert (end.node_fault, end.message) == (
+        False,
+        "the variable 'LONG' is over the 64 KiB that docker can pass",
+    )
+
+
+async def test_a_container_can_open_its_gangs_gpus_and_uses_its_own(rig_with, tmp_path):
+    rig = rig_with(engine=stand_in(engine := tmp_path / "docker"))
+    await rig.finish("ls", image="debian", devices=(3,), gang=Gang(1, 2, "head", 1, devices=(1,)))
+    arguments, inside, _ = json.loads(engine.with_suffix(".calls").read_text().splitlines()[0])
+    assert '--gpus="device=1,3"' in arguments
+    assert "CUDA_VISIBLE_DEVICES=1" in inside
+
+
+@as_root
+def test_a_container_has_its_users_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "getgroups", lambda: [65534, 44, 4321])
+    monkeypatch.setattr(os, "setgroups", lambda _: None)
+    container = folder.Container("docker", "name", "debian", [])
+    plan = folder.Plan(["ls"], USER, {}, {}, None, None, None, container, None, 1, 0, 1, 1)
+    given = containers.command(plan, Account(USER, as_root=False), {}, tmp_path / "env", [])
+    assert [each for each in given if "group-add" in each] == ["--group-add=44", "--group-add=4321"]

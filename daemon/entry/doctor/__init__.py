@@ -1,0 +1,1 @@
+"""`allotd doctor`, which tries a node before it is trusted with work."""
