@@ -69,15 +69,15 @@ class CommandChecker:
         return change
 
     def note_decision(self, record: Record[Any]) -> None:
-        if self._state.purses and isinstance(record.data, JobPlaced):
-            self._note_promise(self._state.jobs[record.subject], record.data)
-        if isinstance(record.data, JobPlaced):
+        if isinstance(placed := record.data, JobPlaced):
             self._accepted["started", record.subject] = True
+            if self._state.purses:
+                self._note_promise(self._state.jobs[record.subject], placed)
+            if placed.lenders:
+                loans = self._accepted.setdefault(("loans", record.subject), {})
+                loans |= dict.fromkeys(placed.lenders, record.time)
         elif isinstance(record.data, JobFinished):
             self._accepted["finished", record.subject] = True
-        if isinstance(record.data, JobPlaced) and record.data.lenders:
-            loans = self._accepted.setdefault(("loans", record.subject), {})
-            loans |= dict.fromkeys(record.data.lenders, record.time)
 
     def _note_promise(self, job: Job, placed: JobPlaced) -> None:
         demand = total(each.resources for each in placed.allocations)

@@ -30,6 +30,7 @@ class Admission:
         self.queues = build_queues(config) if config else state.queues
         self._directory = Directory(config) if config else state.directory
         self._pools = Pools(config) if config else state.pools
+        self._has_budgets = bool(config or state.purses)
         self._labelled: set[str] = set()
 
     def completed(self, record: Record[JobSubmitted]) -> JobSubmitted:
@@ -69,7 +70,7 @@ class Admission:
         if spec.pool:
             self._check_pools(spec)
         self.check_limits(record, spec, queue)
-        if not (spec.time_limit or self._is_history(record)):
+        if self._has_budgets and not (spec.time_limit or self._is_history(record)):
             given = self._pools.time_limit(spec, default_time_limit(queue))
             _check_has_limit(given, queue)
 
