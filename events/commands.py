@@ -54,51 +54,89 @@ class EarlyWarning(Strict, frozen=True):
 
 
 class Task(Strict, frozen=True):
-    """A group of `count` like tasks.
-
-    `entrypoint` replaces the image's, and `command` follows it. With no image, the two are run
-    as one command. `environment`, `script` and `upload` are the digests of attachments. `near`,
-    `apart` and `spread` are rules about the `labels` of the same owner's other tasks. A `paced`
-    task is slowed to the speed of the reader of its output, rather than lose any of it. A `slurm`
-    task is treated on its node as Slurm's scripts expect.
-    """
+    """A group of like tasks."""
 
     resources: Resources
+    """What each task takes."""
     name: Name | None = None
+    """By default, its position from `0`."""
     count: TaskCount = 1
+    """How many tasks it has."""
     min_available: Count = 0
+    """How many of them the gang must include."""
     command: tuple[str, ...] | None = None
+    """A list of arguments."""
     image: str | None = None
+    """The container image to run."""
     env: dict[str, str] | None = None
+    """Variables, which stay in the log."""
     env_file: str | None = None
+    """A dotenv file on the node."""
     workdir: str | None = None
+    """The folder that it starts in."""
     output: str | None = None
+    """A file on the node that also gets its output."""
     selector: dict[Name, str | tuple[str, ...]] | None = None
+    """Maps a node label to its allowed value, or a list of them."""
     tolerations: tuple[Name, ...] = ()
+    """The taints that do not keep it off a node."""
     max_per_node: TaskCount | None = None
+    """The most of these tasks on one node."""
     entrypoint: tuple[str, ...] | None = None
+    """Arguments that replace the image's entrypoint. `command` follows them, with or without an
+    image.
+    """
     indices: str | None = None
+    """In place of `count`, such as `1,5-9:2`."""
     leader: bool = False
+    """The job succeeds when this group has, and its other tasks are then stopped without blame."""
     nodes: tuple[Name, ...] | None = None
+    """The only nodes to use."""
     exclude: tuple[Name, ...] = ()
+    """Nodes to stay off."""
     exclusive: bool = False
+    """Each task takes all of a node where no other task runs."""
     error: str | None = None
+    """A file for standard error."""
     mounts: tuple[Mount, ...] = ()
+    """A container's folders from the node, each `{source, target?, read_only?}`."""
     environment: Digest | None = None
+    """The digest of an attachment of variables."""
     script: Digest | None = None
+    """That of a program."""
     upload: Digest | None = None
+    """That of a folder."""
     token: bool = False
+    """It gets a job token."""
     interactive: bool = False
+    """Its command starts when someone attaches."""
     idle: bool = False
+    """It runs nothing, and holds its room for steps."""
     overwrite: bool = False
+    """Its files are not appended to."""
     affinity: Terms = ()
+    """Terms, of which a node must meet one. Each is a list of `{label?, operator?, values?}` that
+    must all hold. The operators are `in` (the default), `not_in`, `exists`, `absent`, `above` and
+    `below`. Without a `label`, the node's id is tested.
+    """
     labels: dict[str, str] | None = None
+    """What the next three test."""
     near: Affinities = ()
+    """A list of `{match?, within?}`. It must share a node, or a value of the node label `within`,
+    with tasks that `match`.
+    """
     apart: Affinities = ()
+    """The same, where it must not."""
     spread: Spreads = ()
+    """A list of `{match?, within?, max_skew?, min_domains?, among?, tolerated_only?}`, which keeps
+    such tasks even.
+    """
     paced: bool = False
+    """It waits for the reader of its output."""
     slurm: bool = False
+    """Its node treats it as Slurm's scripts expect."""
     prefer: Preferences = ()
+    """A list of `{affinity, weight?}`. It takes a node with the most weight that has room."""
 
     def __post_init__(self) -> None:
         if self.indices is not None:
@@ -168,51 +206,84 @@ class Task(Strict, frozen=True):
 
 
 class JobSubmitted(Command, frozen=True):
-    """Asks for a job to be run. `within` keeps its tasks to one value of that node label.
-
-    Only an admin may name a `user`, whom it then runs as and is charged to. A job of `pods`
-    is placed once, and has no retries: their controller makes any replacement. `nice` is taken
-    off the `priority` for ordering, and has no part in evictions. A `moldable` gang starts with as
-    many tasks as there is room for, and keeps that size.
-    """
+    """Asks for a job to be run."""
 
     TYPE = "job.submitted"
     ABOUT = "job"
 
     tasks: Annotated[tuple[Task, ...], msgspec.Meta(min_length=1)]
+    """Its groups of like tasks."""
     queue: str = DEFAULT_QUEUE
+    """A dotted path. If left out, the first queue that lists its user is taken."""
     priority: Priority = 0
+    """Higher goes first."""
     min_available: TaskCount | Literal["all"] = 1
+    """How many tasks must start together, or `all`. More than one makes a gang."""
     preemptible: bool = True
+    """Whether its tasks may be evicted."""
     time_limit: Duration | None = None
+    """How long a task may run. By default, its pool's or queue's limit."""
     retries: Count = 0
+    """The job fails when its tasks have failed more often."""
     after: tuple[Name, ...] = ()
+    """Jobs that must first succeed."""
     on_lost: Literal["retry", "wait", "fail"] = "retry"
+    """A task that is lost with its node is placed again, or with `wait` awaited, or with `fail`
+    fatal.
+    """
     within: Name | None = None
+    """A node label, such as `rack`. All its tasks get one value of it."""
     held: bool = False
+    """It waits to be released."""
     user: Name | None = None
+    """The Unix user that it runs as and is charged to. Only an admin may name one."""
     name: Name | None = None
+    """A label, which many jobs may share."""
     annotations: dict[Name, str] | None = None
+    """Text for the submitter's own tools."""
     on_failure: Literal["stop", "continue"] = "stop"
+    """With `continue` it is an array, whose tasks fail one by one."""
     max_running: TaskCount | None = None
+    """The most tasks that are active at once."""
     after_any: tuple[Name, ...] = ()
+    """Jobs that must first end."""
     after_failed: tuple[Name, ...] = ()
+    """Jobs that must first fail."""
     after_started: tuple[Name, ...] = ()
+    """Jobs that must first start."""
     not_before: Deadline | None = None
+    """Its earliest start: a time, or a duration from now."""
     stop_signal: SignalName | None = None
+    """What asks its tasks to stop, in place of TERM."""
     grace: Duration | None = None
+    """How long they then have. By default, the agent's."""
     warning: EarlyWarning | None = None
+    """`{signal, before, to?}` is sent ahead of its time limit, and of an eviction."""
     on_timeout: Literal["fail", "requeue"] = "fail"
+    """With `requeue`, a task at its limit runs again."""
     max_restarts: Count = 100
+    """How often it may."""
     on_evicted: Literal["requeue", "fail"] = "requeue"
+    """With `fail`, a task that is evicted or drained does not run again."""
     max_per_node: TaskCount | None = None
+    """The most of its tasks on one node."""
     preempts: bool = True
+    """Whether it may evict others."""
     pods: Pods | None = None
+    """The pods that it stands for, from a bridge. It is placed once, as their controller makes any
+    replacement.
+    """
     nice: Priority = 0
+    """It is taken off `priority`, for ordering only."""
     pool: Name | None = None
+    """The pool to run in, or several with commas."""
     notify: tuple[Notice, ...] | None = None
+    """Which of `started`, `succeeded`, `failed`, `cancelled` and `requeued` its owner is told of.
+    """
     after_each: tuple[Name, ...] = ()
+    """Arrays whose task of the same index must first succeed."""
     moldable: bool = False
+    """A gang with a `leader` starts with as many tasks as fit, and keeps that size."""
 
     @property
     def is_plain_array(self) -> bool:
@@ -314,9 +385,11 @@ class JobSubmitted(Command, frozen=True):
 
 
 class JobUpdated(Command, frozen=True):
-    """Changes the fields that it names. A `priority` without a `nice` clears that.
+    """Changes the fields that it names. A `priority` alone clears `nice`.
 
     With `indices`, only those tasks are `held`. An empty `pool` and a `max_running` of 0 are none.
+    Its place, shape and dependencies change only while no task is on a node, and its queue only
+    before it has run.
     """
 
     TYPE = "job.updated"
@@ -383,7 +456,7 @@ class TasksCommand(Command, frozen=True):
 
 
 class JobCancelled(TasksCommand, frozen=True):
-    """Ends a job and stops its tasks, or only those with these `indices`."""
+    """Ends a job and stops its tasks, or only those with these `indices`, unless it is a gang."""
 
     TYPE = "job.cancelled"
 
@@ -398,10 +471,7 @@ class JobWithdrawn(Command, frozen=True):
 
 
 class JobSignalled(TasksCommand, frozen=True, kw_only=True):
-    """Sends a signal to the tasks that run now, or to those of them with these `indices`.
-
-    With `step`, only the processes of the step with that number get it.
-    """
+    """Signals the tasks that run, or those with these `indices`, or only their `step`."""
 
     TYPE = "job.signalled"
 
@@ -413,13 +483,13 @@ class JobSignalled(TasksCommand, frozen=True, kw_only=True):
 class RequeueRequested(TasksCommand, frozen=True):
     """Stops the tasks that run, to run them again. Those named in `indices` may have ended.
 
-    A job that has ended is opened again.
+    A job that has ended is opened again, and an array then runs the tasks that did not succeed.
+    With `failed`, only an array's failed tasks run again.
     """
 
     TYPE = "job.requeue_requested"
 
     failed: bool = False
-    """Only the tasks of an array that have failed for good. Those that run are left alone."""
 
 
 class StopRequested(Command, frozen=True):
@@ -460,7 +530,7 @@ class NodeUncordoned(Command, frozen=True):
 
 
 class NodeDrained(Command, frozen=True):
-    """Cordons the node, and at the `deadline` moves what still runs there."""
+    """Cordons the node, and moves what still runs at the `deadline`: a time, or a duration."""
 
     TYPE = "node.drained"
     ABOUT = "node"

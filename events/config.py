@@ -63,19 +63,24 @@ class DefaultMemory(Strict, frozen=True):
 
 
 class PoolConfig(Strict, frozen=True):
-    """Hardware with a name. It has these nodes, and any with the label `partition.NAME=true`.
-
-    A job that names no pool is given the `default` one, if there is one.
-    """
+    """Hardware with a name. It has these nodes, and any with the label `partition.NAME=true`."""
 
     name: Name
+    """What a job gives as its `pool`."""
     selector: dict[Name, str | tuple[str, ...]] | None = None
+    """The labels of its nodes."""
     nodes: tuple[Name, ...] | None = None
+    """Or their names, such as `g[12-13]`."""
     dedicated: bool = False
+    """It takes no other job, so a debug pool needs no eviction."""
     queues: tuple[str, ...] | None = None
+    """The only queues that may use it."""
     max_time_limit: Duration | None = None
+    """The longest limit of a job that names it."""
     default_time_limit: Duration | None = None
+    """The limit of one that gives none."""
     default: bool = False
+    """It is named for the jobs that name no pool."""
 
     def is_open_to(self, queue: str) -> bool:
         return self.queues is None or any(is_within(queue, each) for each in self.queues)
@@ -85,41 +90,69 @@ class Provider(Strict, frozen=True):
     """An OpenID provider, and the claims that give someone's Unix user and groups."""
 
     issuer: str
+    """Who must have signed an ID token."""
     client_id: Name
+    """The token's audience."""
     user_claim: Name
+    """The claim that gives the Unix user. Choose one that people can't set. The first subject to
+    sign in under a name keeps it.
+    """
     groups_claim: Name | None = None
+    """The claim that lists their groups."""
     scopes: tuple[Name, ...] = ("openid", "profile")
+    """What to ask for."""
 
 
 class QueueConfig(Strict, frozen=True):
-    """One queue. Its limits also bind the queues below it.
-
-    `members` are as `submitters`, but for this queue alone. `default_for` lists those whose jobs go
-    here if they name no queue. With `managed_by`, it and all below it are that cluster's objects.
-    """
+    """One queue. Its limits also bind the queues below it."""
 
     name: str
+    """The last part of its dotted path."""
     weight: Annotated[float, msgspec.Meta(ge=1e-6, le=1e9)] = 1
+    """Its part of what its siblings compete for. It is never a cap, as idle room is always lent."""
     guarantee: Resources = NOTHING
+    """What it can take back from borrowers. For a resource left out, the sum of its children's."""
     max: Resources = NOTHING
+    """The most that it uses."""
     user_max: Resources = NOTHING
+    """The most that one user uses in it."""
     non_preemptible_max: Resources = NOTHING
+    """The most for jobs with `preemptible: false`. By default, what is not guaranteed to other
+    queues.
+    """
     submitters: tuple[Name, ...] | None = None
+    """The users, `@groups` and names of tokens that may submit to it."""
     max_priority: Priority | None = None
+    """The highest priority that a submitter may ask for, which then counts against other users too.
+    """
     default_time_limit: Duration | None = None
+    """The limit of a job that gives none."""
     max_time_limit: Duration | None = None
+    """The longest that one may give."""
     queues: tuple["QueueConfig", ...] = ()
+    """The queues below it."""
     users: dict[Name, Resources] | None = None
+    """A `user_max` for each named user, which overrides only the resources that it names."""
     user_max_jobs: Count | None = None
+    """The most jobs that one user runs at once. Nothing is evicted to get under it."""
     max_grace: Duration | None = None
+    """The longest `grace`, by default 1h, so that evictions end."""
     namespaces: tuple[Name, ...] | None = None
+    """The Kubernetes namespaces whose pods may use it."""
     budget: Budget | None = None
+    """`{gpu_hours?, cpu_hours?, per?}` is what it may use."""
     default_memory: DefaultMemory | None = None
+    """For a task that names none, so much for each core and GPU: `{cpu: 2Gi, gpu: 32Gi}`."""
     user_max_waiting: Count | None = None
+    """The most tasks that one user has waiting. More are refused."""
     idle_timeout: Duration | None = None
+    """When idle GPUs are taken back."""
     members: tuple[Name, ...] | None = None
+    """As `submitters`, but for this queue alone."""
     default_for: tuple[Name, ...] = ()
+    """Those whose jobs go here if they name no queue."""
     managed_by: Name | None = None
+    """The cluster whose `Queue` objects it and all below it are."""
 
     @property
     def listed(self) -> tuple[str, ...] | None:
@@ -152,29 +185,45 @@ class QueueConfig(Strict, frozen=True):
 
 
 class Config(Command, frozen=True):
-    """The whole config. A key left out takes its default, except that `queues_from` and the queues
-    of those clusters stay.
-    """
+    """Replaces the whole config. Its subject is `cluster`."""
 
     TYPE = "config.changed"
     ABOUT = CLUSTER
 
     actions: tuple[ActionName, ...] = ("enqueue", "allocate", "preempt", "reclaim", "backfill")
+    """The scheduler's steps: any subset, in any order. `consolidate` is the other."""
     placement: PolicyName = "lookahead"
+    """Or `binpack`, or `spread`."""
     preemption_delay: Duration = Duration(30)
+    """How long a job waits before it may evict."""
     reserve_after: Duration = Duration(300)
+    """The least that a job waits before nodes are reserved for it."""
     node_timeout: Duration = Duration(60)
+    """How long a node may be silent."""
     retry_backoff: Duration = Duration(1)
+    """The pause after a failure. It doubles each time, up to 5m."""
     retention: Duration = Duration(86_400)
+    """How long finished work and removed nodes stay in memory."""
     queues: tuple[QueueConfig, ...] = ()
+    """The queues at the top. `default` always exists."""
     topology: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.TOPOLOGY_LEVELS)] = ()
+    """Node labels, widest first, which keep gangs close."""
     evict_for: tuple[SharingRule, ...] = ("guarantee",)
+    """Any of `guarantee`, `priority` and `fair_share`."""
     half_life: Duration = Duration(7 * 86_400)
+    """How fast past use fades."""
     pools: Annotated[tuple[PoolConfig, ...], msgspec.Meta(max_length=limits.POOLS)] = ()
+    """Hardware with a name."""
     groups: dict[Name, tuple[Name, ...]] | None = None
+    """Maps a group's name to its users."""
     admins: tuple[Name, ...] = ()
+    """The users and `@groups` who have an admin's rights."""
     oidc: Provider | None = None
+    """The OpenID provider."""
     queues_from: tuple[Name, ...] | None = None
+    """The Kubernetes clusters whose `Queue` objects count. If it is left out, it and their queues
+    stay.
+    """
 
     def with_usual_names(self) -> "Config":
         renamed = replace(self, queues=tuple(queue.with_usual_names() for queue in self.queues))

@@ -48,10 +48,7 @@ class JobAdmitted(Decision, frozen=True):
 
 
 class JobPlaced(Decision, frozen=True):
-    """Tasks got their nodes. One event holds a whole gang.
-
-    They may be in room that is reserved for the jobs in `lenders`, as they end before those start.
-    """
+    """Tasks got their nodes, a whole gang at once. `lenders` had reserved their room."""
 
     TYPE = "job.placed"
     ABOUT = "job"
@@ -71,9 +68,7 @@ class JobReserved(Decision, frozen=True):
 
 
 class JobClaimed(Decision, frozen=True):
-    """A nomination: room that evictions are freeing is set aside for the job, in addition to its
-    earlier nominations.
-    """
+    """A nomination: room that evictions are freeing is added to what is set aside for the job."""
 
     TYPE = "job.claimed"
     ABOUT = "job"
@@ -131,7 +126,7 @@ class JobFinished(Decision, frozen=True):
 
 
 class JobArchived(Decision, frozen=True):
-    """A finished job left memory. This and its `job.submitted` are what stays readable."""
+    """A finished job left memory, as it stood."""
 
     TYPE = "job.archived"
     ABOUT = "job"
@@ -153,7 +148,9 @@ class JobArchived(Decision, frozen=True):
 
 
 class AllocationPreempted(Decision, frozen=True):
-    """An allocation is stopped to make room for the job `by`."""
+    """It is stopped for the job `by`, for `priority`, a `guarantee` or a `fair_share`, or as
+    `idle`.
+    """
 
     TYPE = "allocation.preempted"
     ABOUT = "allocation"
@@ -182,7 +179,7 @@ class AllocationRestored(Decision, frozen=True):
 
 
 class AllocationDismissed(Decision, frozen=True):
-    """An allocation is stopped, and how it ends no longer counts for its job."""
+    """It is stopped as `surplus`, for a `drain` or at its `time_limit`, unless it ended first."""
 
     TYPE = "allocation.dismissed"
     ABOUT = "allocation"

@@ -34,7 +34,11 @@ NEVER_STARTED = "never_started"
 
 
 class NodeRegistered(Fact, frozen=True):
-    """A node exists. The fields left out are reset."""
+    """A node exists. The fields left out are reset.
+
+    Its agent calls at least every `heartbeat`, and a gang's members reach it at `address`, or else
+    by its id. It takes `max_tasks`, or else 1,000.
+    """
 
     TYPE = "node.registered"
     ABOUT = "node"
@@ -54,7 +58,7 @@ class NodeRegistered(Fact, frozen=True):
 
 
 class NodeUpdated(Fact, frozen=True):
-    """Each field that is named is replaced whole."""
+    """Each field that is named is replaced whole. `usage` is measured, and charges nothing."""
 
     TYPE = "node.updated"
     ABOUT = "node"
@@ -82,7 +86,10 @@ class NodeRemoved(Fact, frozen=True):
 
 
 class AllocationReported(Fact, frozen=True):
-    """Something runs on a node. Creates, resizes or moves the allocation."""
+    """Something runs on a node. Creates, resizes or moves the allocation.
+
+    A `static` one is bound to its node, like a system service. A bridge gives `pod`.
+    """
 
     TYPE = "allocation.reported"
     ABOUT = "allocation"
@@ -114,7 +121,7 @@ class AllocationReported(Fact, frozen=True):
 
 
 class AllocationStatus(Fact, frozen=True):
-    """How an active allocation is doing."""
+    """It is `starting`, `running` or `stopping`. A `usage` with `gpu: 0` means idle GPUs."""
 
     TYPE = "allocation.status"
     ABOUT = "allocation"
@@ -125,9 +132,9 @@ class AllocationStatus(Fact, frozen=True):
 
 
 class AllocationEnded(Fact, frozen=True):
-    """An allocation is over, for good. `gpu_seconds` is the time that its GPUs were busy.
+    """It `succeeded`, `failed` or was `stopped`. `gpu_seconds` is its GPUs' busy time.
 
-    A `node_problem`, such as a failed epilog, has the daemon cordon the node.
+    A `node_problem`, or a third `node_fault` in a row, has the daemon cordon the node.
     """
 
     TYPE = "allocation.ended"
@@ -145,7 +152,7 @@ class AllocationEnded(Fact, frozen=True):
 
 
 class AllocationCheckpointed(Fact, frozen=True):
-    """A task has saved its work, so that stopping it would lose only what it does from now."""
+    """A task has saved its work. Its owner may post this too."""
 
     TYPE = "allocation.checkpointed"
     ABOUT = "allocation"

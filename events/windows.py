@@ -10,7 +10,7 @@ from allotd.events.times import Deadline
 class WindowOpened(Command, frozen=True):
     """Other work starts on these nodes only if its time limit ends before `start`.
 
-    It replaces any window of the same name.
+    Its subject is a name, and it replaces any window of that name.
     """
 
     TYPE = "window.opened"

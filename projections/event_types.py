@@ -1,4 +1,4 @@
-"""All that each type of event needs. To add a type, give it a row here and in docs/events.md."""
+"""All that each type of event needs. To add a type, give it a row here."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple

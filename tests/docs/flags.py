@@ -1,16 +1,14 @@
-"""`python -m tests.docs.flags` writes docs/flags.md from the program's own command tree."""
+"""The page of commands and flags, from the program's own command tree."""
 
 import inspect
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from allotd.daemon.entry.main import app
-from tests.support.outside import CHECKOUT
 
-PAGE = CHECKOUT / "docs/flags.md"
 HEAD = """# Commands and flags
 
-`python -m tests.docs.flags` writes this page from the program, and `allotd COMMAND --help` says the
-same. [The command line](cli.md) says how the commands fit together."""
+This page is made from the program, and `allotd COMMAND --help` says the same. Flags that many
+commands take are [listed once](#common-flags)."""
 # Many commands take these, so they are listed once.
 SHARED = ("Connection", "Job", "Daemon", "Node", "Reading")
 
@@ -45,39 +43,42 @@ def row(argument):
         meaning.append(f"By default `{field.default}`.")
     if parameter.env_var:
         meaning.append(f"Or set {quoted(parameter.env_var)}.")
-    text = " ".join(meaning).replace("|", r"\|")
-    return f"| {quoted(flags or [field.name.upper()])} | {text} |"
+    return quoted(flags or [field.name.upper()]), " ".join(meaning)
 
 
 def quoted(names):
     return ", ".join(f"`{name}`" for name in names)
 
 
-def table(rows):
-    return "\n".join(["| Argument or flag | Meaning |", "|---|---|", *rows])
+def listed(rows):
+    return "\n".join(f"- {names}: {meaning}" for names, meaning in rows)
+
+
+def rows_by_group(command):
+    groups = defaultdict(list)
+    for argument in command.assemble_argument_collection(parse_docstring=True):
+        if argument.show and not argument.children:
+            group = next((g.name for g in argument.parameter.group if g.name in SHARED), None)
+            groups[group].append(row(argument))
+    return groups
 
 
 def reference():
-    parts, shared = [HEAD], {}
-    for name, command in commands():
-        groups = defaultdict(list)
-        for argument in command.assemble_argument_collection(parse_docstring=True):
-            if argument.show and not argument.children:
-                group = next((g.name for g in argument.parameter.group if g.name in SHARED), None)
-                groups[group].append(row(argument))
+    found = [(name, command, rows_by_group(command)) for name, command in commands()]
+    uses = Counter(each for *_, groups in found for each in groups[None])
+    # Of two meanings of one flag, the commoner wins.
+    often = (each for each, count in uses.most_common()[::-1] if count > 2)
+    common = sorted(each for each in dict(often).items() if each[0].startswith("`-"))
+    parts, shared = [HEAD], {"Common": common}
+    for name, command, groups in found:
         summary = inspect.getdoc(command.default_command).partition("\nParameters\n")[0]
-        parts += [f"## {name}", summary.strip()]
-        if own := groups.pop(None, None):
-            parts.append(table(own))
+        own = groups.pop(None)
         for group, rows in groups.items():
             assert shared.setdefault(group, rows) == rows, f"{name} has {group} flags of its own"
-        if groups:
-            links = (f"[{group.lower()} flags](#{group.lower()}-flags)" for group in groups)
-            parts.append(f"It takes the {' and '.join(links)}.")
-    for group in SHARED:
-        parts += [f"## {group} flags", table(shared[group])]
-    return "\n\n".join(parts) + "\n"
-
-
-if __name__ == "__main__":
-    PAGE.write_text(reference(), "utf-8")
+        also = [each[0] for each in own if each in common]
+        also += (f"[{group.lower()} flags](#{group.lower()}-flags)" for group in groups)
+        parts += [f"## {name}", summary.strip(), listed(r for r in own if r not in common)]
+        parts.append(also and f"Also {', '.join(also)}.")
+    for group in ("Common", *SHARED):
+        parts += [f"## {group} flags", listed(shared[group])]
+    return "\n\n".join(filter(None, parts)) + "\n"

@@ -1,16 +1,12 @@
-"""The config, the policy and the action that docs/scheduling.md shows do what it says."""
+"""The policy and the action that docs/scheduling.md shows do what it says."""
 
 import re
-
-import msgspec
-import yaml
 
 from allotd.daemon.scheduling.actions import ACTIONS
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
 from allotd.daemon.scheduling.placement.order import in_order
 from allotd.daemon.scheduling.policies import POLICIES
-from allotd.events.config import Config
 from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import pick_devices
 from allotd.projections.fit.node_table import Location, NodeTable
@@ -31,13 +27,6 @@ def example(name):
     names = {each.__name__: each for each in imported} | {"placing": placing, "NodeMask": NodeMask}
     exec("\n".join(blocks("python")), names)
     return names[name]
-
-
-def test_the_config_shows_the_defaults():
-    rig = Rig()
-    rig.step(config(**yaml.safe_load(blocks("yaml")[0])))
-    assert "research.speech" in rig.state.queues
-    assert msgspec.structs.replace(rig.state.config, queues=()) == Config()
 
 
 def test_the_policy_takes_the_first_node_and_not_the_tightest(monkeypatch):
