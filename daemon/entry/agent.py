@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import filelock
 import structlog
+import uvloop
 
 from allotd.api.client import Client
 from allotd.daemon.agent.hardware import discovery
@@ -32,7 +33,7 @@ REMOVES_IPC = (
 _OPEN_FILES = 4096
 
 
-async def agent(
+def agent(
     *,
     data: Path | None = None,
     log_level: LogLevel = "info",
@@ -53,8 +54,12 @@ async def agent(
         `auto` is text on a terminal, and JSON elsewhere.
     """
     configure_logs(log_level, log_format)
-    async with connection.open(patience=0) as client:
-        await until_signalled(be_a_node(options, data or default_data_folder(), client))
+
+    async def run() -> None:
+        async with connection.open(patience=0) as client:
+            await until_signalled(be_a_node(options, data or default_data_folder(), client))
+
+    uvloop.run(run())
 
 
 async def be_a_node(

@@ -5,9 +5,8 @@ python -m tests.bench.running [--quick]
 
 import asyncio
 import contextlib
-import tempfile
 import time
-from pathlib import Path
+from functools import partial
 from statistics import median
 
 import psutil
@@ -15,27 +14,32 @@ import uvloop
 
 from tests.bench.figures import MIB, is_quick, show
 from tests.bench.peers import hyperqueue, rate_of, slurm
-from tests.support.agents import AgentProcess
-from tests.support.builders import event, path
+from tests.slurm.sites import IS_ROOT, installed_for_all
+from tests.support.agents import AgentProcess, public_folder
+from tests.support.builders import event
 from tests.support.processes import Server
 from tests.support.waits import until
 
 SLOTS = 16
+BECOME_NOBODY = "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"
 
 
 @contextlib.asynccontextmanager
-async def machine(slots):
-    with tempfile.TemporaryDirectory() as folder:
+async def machine(slots, program=None):
+    """With a `program` that all can run, the agent and its tasks are both nobody."""
+    flags = "--cpu", str(slots)
+    as_nobody = {"program": (*BECOME_NOBODY, program)} if program else {}
+    with public_folder() as folder:
         async with (
-            Server(Path(folder, "data")) as server,
-            AgentProcess(server, folder, "n1", "--cpu", str(slots)) as agent,
+            Server(folder / "data") as server,
+            AgentProcess(server, folder, "n1", *flags, **as_nobody) as agent,
         ):
             yield server, psutil.Process(agent.process.pid)
 
 
-def array(count, *command):
+def array(count, *command, id="sweep"):
     tasks = [{"count": count, "resources": {"cpu": 1}, "command": command}]
-    return event("job.submitted", "sweep", {"tasks": tasks, "min_available": 1})
+    return event("job.submitted", id, {"tasks": tasks, "min_available": 1})
 
 
 def cpu_seconds():
@@ -44,21 +48,29 @@ def cpu_seconds():
     return times.user + times.system
 
 
-async def run(tasks):
-    async with machine(SLOTS) as (server, agent):
+def jobs(count, *command):
+    return [array(1, *command, id=f"j{n}") for n in range(count)]
+
+
+async def run(tasks, program=None, *, as_jobs=False):
+    async with machine(SLOTS, program) as (server, agent):
 
         def spent():
             return cpu_seconds(), server.cpu_seconds(), sum(agent.cpu_times()[:2])
 
         began, before = time.perf_counter(), spent()
-        await server.post(array(tasks, "/bin/true"))
-        while (status := (await server.get(path("jobs", "sweep")))["status"]) != "succeeded":
-            assert status != "failed"
+        submitted = jobs(tasks, "/bin/true") if as_jobs else [array(tasks, "/bin/true")]
+        await server.post(*submitted)
+        while (counts := (await server.get("/v1/cluster"))["jobs"]).get("succeeded") != len(
+            submitted
+        ):
+            assert not counts.get("failed")
             await asyncio.sleep(0.05)
         rate = tasks / (time.perf_counter() - began)
         costs = (1000 * (now - then) / tasks for now, then in zip(spent(), before, strict=True))
         names = "cpu_ms_each", "of_that_the_daemon", "of_that_the_agent"
-        show("allotd", tasks=tasks, per_second=rate, **dict(zip(names, costs, strict=True)))
+        figures = dict(zip(names, costs, strict=True))
+        show("allotd", jobs=len(submitted), tasks=tasks, per_second=rate, **figures)
         return rate
 
 
@@ -82,10 +94,21 @@ async def memory(tasks):
 
 async def main(quick):
     tasks, rounds = (200, 1) if quick else (3000, 5)
-    pairs = [(await run(tasks), await rate_of(hyperqueue, tasks, SLOTS)) for _ in range(rounds)]
-    rate = median(ours for ours, _ in pairs)
-    if ratios := [ours / theirs for ours, theirs in pairs if theirs]:
-        show("times HyperQueue", least=min(ratios), median=median(ratios), most=max(ratios))
+    with public_folder() as public:
+        # HyperQueue's worker runs tasks as itself, and so does an agent that is not root.
+        program = installed_for_all(public) if IS_ROOT else None
+        ways = {
+            "an array": partial(run, tasks, program),
+            "a job for each task": partial(run, tasks, program, as_jobs=True),
+            **({"an array, as another user": partial(run, tasks)} if IS_ROOT else {}),
+            "HyperQueue": partial(rate_of, hyperqueue, tasks, SLOTS),
+        }
+        turns = [{name: await way() for name, way in ways.items()} for _ in range(rounds)]
+    for name in list(ways)[:-1]:
+        if ratios := [each[name] / each["HyperQueue"] for each in turns if each["HyperQueue"]]:
+            spread = {"least": min(ratios), "median": median(ratios), "most": max(ratios)}
+            show(f"times HyperQueue: {name}", **spread)
+    rate = median(each["an array"] for each in turns)
     if theirs := await rate_of(slurm, tasks // 10, SLOTS):
         show("times Slurm", median=rate / theirs)
     await memory(20 if quick else 200)

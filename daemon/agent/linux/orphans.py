@@ -6,7 +6,8 @@ limit, and it is inherited through `setsid`, `env -i` and a change of title alik
 
 import re
 import resource
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -18,10 +19,16 @@ from allotd.daemon.agent.runs import folder
 _LIMIT = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
 
 
-def mark_self(key: str) -> None:
+@contextmanager
+def marked(key: str) -> Iterator[None]:
+    """The children that are started meanwhile keep the mark."""
+    before = resource.getrlimit(psutil.RLIMIT_LOCKS)
     with suppress(OSError, ValueError):
-        hard = resource.getrlimit(psutil.RLIMIT_LOCKS)[1]
-        resource.setrlimit(psutil.RLIMIT_LOCKS, (_number(key), hard))
+        resource.setrlimit(psutil.RLIMIT_LOCKS, (_number(key), before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(psutil.RLIMIT_LOCKS, before)
 
 
 def kill(key: str) -> bool:

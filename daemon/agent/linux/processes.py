@@ -5,8 +5,8 @@ import os
 import re
 import resource
 import signal
-from collections.abc import Container, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Container, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,10 +42,16 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
 
 
-def be_killed_first() -> None:
-    """If the machine runs out of memory, the kernel takes such a process before any other."""
-    with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+@contextmanager
+def killed_first() -> Iterator[None]:
+    """If the machine runs out of memory, the kernel first takes the children started meanwhile."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.callback(os.close, score := os.open("/proc/self/oom_score_adj", os.O_RDWR))
+            before = os.read(score, 16)
+            os.write(score, b"1000")
+            stack.callback(os.write, score, before)
+        yield
 
 
 def signals_as_pipe(*numbers: int) -> int:

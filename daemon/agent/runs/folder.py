@@ -24,6 +24,7 @@ SOCKET = "socket"
 """Takes signals and steps."""
 CONTAINER_ID = "container"
 BEGAN = "began"
+"""It is made before anything is done for the task, and then becomes STARTED."""
 STARTED = "started"
 RESULT = "result"
 READER = "reader"
@@ -132,19 +133,19 @@ class Result(msgspec.Struct):
     node_problem: str | None = None
 
 
-def write(path: Path, value: object) -> None:
+def write(path: Path, value: object, draft: Path | None = None) -> None:
     """A reader sees all of it or none."""
-    draft = Path(f"{path}.draft")
-    with draft.open("wb") as file:
-        file.write(msgspec.json.encode(value))
+    draft = draft or Path(f"{path}.draft")
+    draft.write_bytes(msgspec.json.encode(value))
     draft.replace(path)
 
 
 def drop_inputs(folder: Path) -> None:
     """Delete the copies of a task's attachments and variables, which are large or secret."""
     with suppress(OSError):
-        for path in folder.iterdir():
-            if path.name.startswith(_INPUTS):
+        for name in os.listdir(folder):  # noqa: PTH208, as this runs for every task.
+            if name.startswith(_INPUTS):
+                path = folder / name
                 shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
@@ -201,7 +202,9 @@ class OutputWriter:
 
 def read_tail(folder: Path, limit: int) -> tuple[int, bytes]:
     """The last of the output, and where that starts."""
-    start, data = read_output(folder, max(output_size(folder) - limit, 0), limit)
+    if not (size := output_size(folder)):
+        return 0, b""
+    start, data = read_output(folder, max(size - limit, 0), limit)
     return start, data + read_output(folder, start + len(data), limit - len(data))[1]
 
 

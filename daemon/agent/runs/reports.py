@@ -43,13 +43,13 @@ class Reporter:
 
     def flush(self) -> bool:
         """Whether all is on disk."""
-        unwritten = self._unwritten
+        home, unwritten = self._home, self._unwritten
         try:
             if unwritten.start:
-                folder.write(self._home / folder.STARTED, unwritten.start)
+                folder.write(home / folder.STARTED, unwritten.start, home / folder.BEGAN)
                 unwritten.start = None
             if unwritten.result:
-                folder.write(self._home / folder.RESULT, unwritten.result)
+                folder.write(home / folder.RESULT, unwritten.result)
                 unwritten.result = None
         except OSError:
             # What no agent has read yet is replaced, so the FIFO never fills.

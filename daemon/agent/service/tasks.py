@@ -202,10 +202,10 @@ class Tasks:
                 if supervisor_is_held := reports.hear(news or b""):
                     break
                 if news or adopting:
-                    self._notice_start(run, reports.start())
+                    self._notice_start(run, reports)
                     adopting = False
                 await readable(alive.fileno())
-        self._notice_start(run, reports.start())
+        self._notice_start(run, reports)
         self.supervisors.pop(run.id, None)
         result = reports.result()
         if connection := self._connections.pop(run.key, None):
@@ -215,7 +215,7 @@ class Tasks:
             folder.drop_inputs(home)
             self._tell(Exited(run.id, result.code, _ago(result.time), *astuple(result)[2:]))
             return
-        began = run.started or (home / folder.BEGAN).exists()
+        began = run.started or any((home / n).exists() for n in (folder.BEGAN, folder.STARTED))
         await self._clear_away(run)
         if began or not launched:
             self._tell(Vanished(run.id, began))
@@ -223,8 +223,8 @@ class Tasks:
             message = f"its supervisor failed; see {home / 'supervisor.log'}"
             self._tell(Exited(run.id, None, message=message, node_fault=True))
 
-    def _notice_start(self, run: Run, start: folder.Start | None) -> None:
-        if start is None or run.id in self.supervisors:
+    def _notice_start(self, run: Run, reports: Reports) -> None:
+        if run.id in self.supervisors or (start := reports.start()) is None:
             return
         self.supervisors[run.id] = start.supervisor
         self._tell(Started(run.id, _ago(start.time), start.message))

@@ -39,22 +39,23 @@ class Account:
         if self._switches:
             os.setgroups(os.getgrouplist(self.name, self.gid))
         self.groups = sorted(set(os.getgroups()) - {self.gid})
+        self.is_another = self._switches and (self.uid, self.gid) != (0, os.getgid())
 
     def become(self) -> None:
         """Switch to this user permanently. Call it in the task's own process."""
-        if self._switches:
+        if self.is_another:
             os.setgid(self.gid)
             os.setuid(self.uid)
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        if self._switches:
+        if self.is_another:
             os.setegid(self.gid)
             os.seteuid(self.uid)
         try:
             yield
         finally:
-            if self._switches:
+            if self.is_another:
                 os.seteuid(0)
                 os.setegid(0)
 

@@ -5,8 +5,9 @@ import os
 import shutil
 import subprocess
 import termios
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -206,17 +207,25 @@ class Sandbox:
     def _spawn(
         self, command: Sequence[str], env: dict[str, str], stdio: Stdio, terminal: bool
     ) -> int:
+        """Python code in the child takes a fork of the interpreter, which most tasks spare."""
+        account, step = self.account, self._step
+        needs_code = terminal or self.cgroup or self.plan.container or step.limits
+        switches = account.is_another and not needs_code
         try:
-            child = subprocess.Popen(
-                command,
-                env=env,
-                stdin=stdio[0],
-                stdout=stdio[1],
-                stderr=stdio[2],
-                start_new_session=True,
-                pass_fds=self._inherited,
-                preexec_fn=lambda: self._prepare_child(terminal),
-            )
+            with self._inheritance():
+                child = subprocess.Popen(
+                    command,
+                    env=env,
+                    stdin=stdio[0],
+                    stdout=stdio[1],
+                    stderr=stdio[2],
+                    start_new_session=True,
+                    pass_fds=self._inherited,
+                    umask=-1 if step.umask is None or self.plan.container else step.umask,
+                    user=account.uid if switches else None,
+                    group=account.gid if switches else None,
+                    preexec_fn=partial(self._prepare_child, terminal) if needs_code else None,
+                )
         except ValueError as error:
             raise CannotStart(f"it can't be run: {error}") from None
         except OSError as error:
@@ -226,19 +235,24 @@ class Sandbox:
         child.returncode = 0  # Its parent reaps it, so `Popen` must not.
         return child.pid
 
+    @contextmanager
+    def _inheritance(self) -> Iterator[None]:
+        """For a moment, this process has what its child is to inherit."""
+        with ExitStack() as stack:
+            if not self.plan.container:
+                stack.enter_context(orphans.marked(self.home.name))
+                if not self.plan.memory:
+                    stack.enter_context(processes.killed_first())
+            yield
+
     def _prepare_child(self, terminal: bool) -> None:
         if terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         if self.cgroup:
             cgroups.join(self.cgroup)
         if not self.plan.container:
-            if not self.plan.memory:
-                processes.be_killed_first()
-            orphans.mark_self(self.home.name)
             self.account.become()
             processes.set_limits(self._step.limits or {})
-            if self._step.umask is not None:
-                os.umask(self._step.umask)
         processes.die_with_parent()
 
     def _cannot_run(self, program: str, env: dict[str, str], error: OSError) -> CannotStart:

@@ -3,7 +3,8 @@
 import os
 import shutil
 import subprocess
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from allotd.daemon.agent.runs.folder import Plan
@@ -31,16 +32,11 @@ def fill(scratch: Path, plan: Plan, account: Account, stops: int) -> None:
 
 
 def take_checkpoint(scratch: Path) -> float | None:
-    """When the task last said that it had saved, if that is news. The folder is the user's, so no
-    link is followed.
-    """
+    """When the task last said that it had saved, if that is news."""
     with suppress(OSError):
         made = os.lstat(f"{scratch}/{CHECKPOINT}").st_ctime
-        folder = os.open(scratch, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
+        with _opened(scratch) as folder:
             os.unlink(CHECKPOINT, dir_fd=folder)
-        finally:
-            os.close(folder)
         return made
     return None
 
@@ -52,9 +48,24 @@ def is_temporary(folder: str | None) -> bool:
 
 def remove(scratch: Path) -> None:
     """A task may leave folders that are too deep for Python, or that it may not write to."""
+    with suppress(OSError):  # Most tasks leave nothing.
+        with _opened(scratch) as folder:
+            os.rmdir(TEMPORARY, dir_fd=folder)
+        scratch.rmdir()
+        return
     with suppress(RecursionError):
         shutil.rmtree(scratch, ignore_errors=True)
     if os.path.lexists(scratch):
         if os.getuid() and not scratch.is_symlink():
             subprocess.run(["chmod", "-Rf", "u+rwX", "--", scratch], check=False)
         subprocess.run(["rm", "-rf", "--", scratch], check=False)
+
+
+@contextmanager
+def _opened(scratch: Path) -> Iterator[int]:
+    """The folder is the user's, so no link is followed."""
+    folder = os.open(scratch, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield folder
+    finally:
+        os.close(folder)

@@ -133,7 +133,9 @@ class Probes:
 
     async def _container(self, engine: str, image: str, gpus: int) -> Finding:
         listing = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-        [probed] = await self._probe({"gpu": gpus}, listing if gpus else ["sh", "-c", ":"], image=image)
+        [probed] = await self._probe(
+            {"gpu": gpus}, listing if gpus else ["sh", "-c", ":"], image=image
+        )
         advice = f"Check that `{engine} run --rm {image} sh` works."
         if gpus:
             return self._judged("container with ", probed, engines.why_no_gpus(engine) or advice)
