@@ -13,9 +13,9 @@ from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event, decode_events
 from allotd.events.errors import Conflict, Refusal, StoreError, Unavailable
-from allotd.events.log.memory import MemoryStore
 from allotd.events.log.trace import Loss, Mark, Trace
 from tests.faults.world import EPOCH, LONGEST_DELAY
+from tests.support.memory_store import MemoryStore
 
 
 class Crash(BaseException):

@@ -13,7 +13,7 @@ from allotd.events.log.backups import restore
 from allotd.events.log.checkpoint import PUBLIC_KEY_FILE, Signer
 from allotd.events.log.sidecar.database import SIDECAR_FILE
 from allotd.events.log.sqlite import LOG_FILE
-from tests.release import sample_sidecar, wheel
+from tests.release import sample_sidecar, simulated, wheel
 from tests.release.released import WHEEL_FOLDER
 from tests.release.sample_log import START, sample_log
 from tests.release.surfaces import DUMPS, THIS_RELEASE, command_lines, python_lines, serving
@@ -76,6 +76,7 @@ def main(scratch):
     for name, text in asyncio.run(collect(scratch)).items():
         (THIS_RELEASE / name).write_text(text, "utf-8")
     (DUMPS / f"{THIS_RELEASE.name}.sql").write_text(dump(scratch), "utf-8")
+    simulated.write(THIS_RELEASE / "simulated")
     shutil.copy(wheel.build(scratch / "source"), WHEEL_FOLDER)
 
 

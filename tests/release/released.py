@@ -4,13 +4,16 @@ import asyncio
 import subprocess
 import sys
 import zipfile
+from importlib.metadata import distributions
 from pathlib import Path
+
+import pytest
 
 from tests.support.agents import environment
 
 WHEEL_FOLDER = Path(__file__).with_name("wheels")
 WHEELS = sorted(WHEEL_FOLDER.glob("*.whl"))
-_MAIN = "from allotd.daemon.cli.main import main; main()"
+each_wheel = pytest.mark.parametrize("wheel", WHEELS, ids=lambda wheel: wheel.name.split("-")[1])
 
 
 class Release:
@@ -19,7 +22,9 @@ class Release:
             archive.extractall(folder)
         # `allotd` is a namespace, so whatever comes first on the path hides this checkout's.
         self.python = ("env", f"PYTHONPATH={folder}", sys.executable, "-P")
-        self.program = (*self.python, "-c", _MAIN)
+        [entry] = next(distributions(path=[str(folder)])).entry_points
+        main = f"from {entry.module} import {entry.attr} as main; main()"
+        self.program = (*self.python, "-c", main)
 
     async def allotd(self, remote, *arguments):
         """The output of a command that must succeed."""

@@ -8,7 +8,6 @@ from allotd.events.codec import to_plain
 from allotd.events.data import DAEMON
 from allotd.events.decisions import TokenIssued, TokenRevoked
 from allotd.events.envelope import Event
-from allotd.events.log.memory import MemoryStore
 from allotd.events.log.trace import Loss, Mark
 from allotd.events.times import to_datetime
 from allotd.events.users import UserSignedIn
@@ -25,6 +24,7 @@ from tests.support.builders import (
     stamp,
 )
 from tests.support.cluster import Clock
+from tests.support.memory_store import MemoryStore
 from tests.support.writers import post, settle
 
 START = 1_700_000_000

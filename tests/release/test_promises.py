@@ -21,6 +21,7 @@ from allotd.events.vocabulary import TYPES
 from allotd.projections.projection import Projection
 from allotd.projections.verification import violations
 from tests.release import sample_sidecar, surfaces
+from tests.release.released import WHEELS
 from tests.release.sample_log import sample_log
 from tests.release.surfaces import DUMPS, RELEASES, Api, state_lines
 from tests.support.builders import node
@@ -30,7 +31,10 @@ from tests.support.replay import readable
 every_release = pytest.mark.parametrize(
     "release", sorted(RELEASES.iterdir()), ids=lambda folder: folder.name
 )
-LAST = max(RELEASES.iterdir())
+# A release's programs must work for as long as its wheel is kept.
+supported_release = pytest.mark.parametrize(
+    "release", [RELEASES / wheel.name.split("-")[1] for wheel in WHEELS], ids=lambda each: each.name
+)
 
 
 def missing(promised, kept):
@@ -107,18 +111,21 @@ def test_its_simulated_decisions_still_verify_and_give_the_same_states(file):
     assert not expected
 
 
-def test_nothing_is_dropped_from_its_api():
-    promised = Api(json.loads((LAST / "openapi.json").read_bytes()))
+@supported_release
+def test_nothing_is_dropped_from_its_api(release):
+    promised = Api(json.loads((release / "openapi.json").read_bytes()))
     assert promised.broken_by(Api(todays_api())) == []
 
 
-def test_its_commands_and_flags_remain():
-    promised = (LAST / "commands.txt").read_text().splitlines()
+@supported_release
+def test_its_commands_and_flags_remain(release):
+    promised = (release / "commands.txt").read_text().splitlines()
     assert missing(promised, surfaces.command_lines()) == []
 
 
-def test_its_python_names_remain():
-    promised = (LAST / "python.txt").read_text().splitlines()
+@supported_release
+def test_its_python_names_remain(release):
+    promised = (release / "python.txt").read_text().splitlines()
     assert missing(promised, surfaces.python_lines()) == []
 
 

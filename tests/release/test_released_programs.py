@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.release.released import WHEELS, Release
+from allotd.events.facts import AGENT_PROTOCOL
+from tests.release.released import Release, each_wheel
 from tests.support.agents import AgentProcess, allotd, environment, reaches, waiting_for
 from tests.support.builders import event, shell_job
 from tests.support.processes import ALLOTD, Server
@@ -22,9 +23,12 @@ asyncio.run(main())
 """
 
 
+pytestmark = each_wheel
+
+
 @pytest.fixture
-def release(tmp_path):
-    return Release(WHEELS[-1], tmp_path / "release")
+def release(wheel, tmp_path):
+    return Release(wheel, tmp_path / "release")
 
 
 async def test_it_is_the_released_code_that_runs(release, cluster, tmp_path):
@@ -38,18 +42,24 @@ async def test_its_commands_and_client_work_with_this_daemon(release, cluster, t
     assert await release.script(cluster, CLIENT) == "a None\n"
 
 
-async def test_a_running_cluster_is_upgraded_by_the_documented_steps(release, tmp_path, public):
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+async def test_a_running_cluster_is_upgraded_by_the_documented_steps(
+    release, kind, request, tmp_path, public
+):
+    store = ("--store", request.getfixturevalue("postgres").new_log()) if kind != "sqlite" else ()
+
     async def run(*arguments):
         code, out, errors = await allotd(*arguments, env=environment(server))
         assert code == 0, errors
         return out
 
     async def log(*arguments):
-        code, _, errors = await allotd("log", *arguments, "--data", server.data, env=environment())
+        place = "--data", server.data, *store
+        code, _, errors = await allotd("log", *arguments, *place, env=environment())
         assert code == 0, errors
 
     async with (
-        Server(tmp_path / "data", program=release.program) as server,
+        Server(tmp_path / "data", *store, program=release.program) as server,
         AgentProcess(server, tmp_path / "agent", "n1", program=release.program) as agent,
     ):
         wait = waiting_for(public / "go")
@@ -65,8 +75,9 @@ async def test_a_running_cluster_is_upgraded_by_the_documented_steps(release, tm
         await server.start()
         await server.post(shell_job("between", "true"))
         await server.settle()
-        assert "older than the daemon" in await run("why", "between")
-        assert "upgraded" in await run("nodes")
+        if (await server.get("/v1/nodes/n1"))["labels"]["agent.version"] != str(AGENT_PROTOCOL):
+            assert "older than the daemon" in await run("why", "between")
+            assert "upgraded" in await run("nodes")
         assert await run("logs", "long") == "before\n"
         assert await run("exec", "long", "--", "echo", "inside") == "inside\n"
 
@@ -80,3 +91,10 @@ async def test_a_running_cluster_is_upgraded_by_the_documented_steps(release, tm
         (task,) = await reaches(server, "long", "failed")
         assert (task["exit_code"], (public / "starts").read_text()) == (7, "\n")
         assert await run("logs", "long") == "before\nafter\n"
+
+        checkpoint, key = tmp_path / "checkpoint", server.data / "checkpoint.pub"
+        (export := tmp_path / "export").write_text(
+            await run("log", "export", "--checkpoint", checkpoint)
+        )
+        verdict = await run("log", "verify", export, "--checkpoint", checkpoint, "--key", key)
+        assert "obey the rules" in verdict

@@ -12,8 +12,8 @@ from allotd.events.codec import encode
 from allotd.events.decisions import TokenIssued
 from allotd.events.envelope import Event, decode_events
 from allotd.events.errors import Overloaded, TooLarge
-from allotd.events.log.memory import MemoryStore
 from tests.support.cluster import Clock
+from tests.support.memory_store import MemoryStore
 
 START = 1_800_000_000.0
 # A method of an array gets through about this many cells in the time of one call.

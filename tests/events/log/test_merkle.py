@@ -4,10 +4,10 @@ import pymerkle
 import pytest
 
 from allotd.events.log import merkle
-from allotd.events.log.memory import MemoryStore
 from allotd.events.log.tiles import Tiles
 from tests.events.log.entries import entries, entry
 from tests.events.log.rfc9162 import consistency_holds, inclusion_holds
+from tests.support.memory_store import MemoryStore
 
 SIZE = 70
 

@@ -6,8 +6,8 @@ import pytest
 
 from allotd.events.errors import StoreError
 from allotd.events.log import open_store
-from allotd.events.log.memory import MemoryStore
 from tests.events.log.entries import entries, entry, lines
+from tests.support.memory_store import MemoryStore
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres"])

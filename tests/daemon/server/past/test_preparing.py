@@ -9,7 +9,7 @@ from allotd.events.errors import StoreError
 from allotd.events.log.folder import lock_folder
 from tests.daemon.server.past.logs import entries_of, fold, views_of
 from tests.daemon.server.past.test_snapshots import RECORDS, restart, store_of
-from tests.release.released import WHEELS, Release
+from tests.release.released import Release, each_wheel
 from tests.support.agents import allotd, environment
 from tests.support.builders import job, node
 from tests.support.processes import ALLOTD, Server
@@ -72,7 +72,7 @@ async def test_one_that_is_under_way_is_neither_taken_over_nor_run_twice(tmp_pat
             await prepare(store, tmp_path)
 
 
-@pytest.mark.parametrize("wheel", WHEELS, ids=lambda wheel: wheel.name.split("-")[1])
+@each_wheel
 async def test_it_works_beside_a_released_daemon(wheel, tmp_path):
     data = tmp_path / "data"
     async with Server(data, program=Release(wheel, tmp_path / "old").program) as server:

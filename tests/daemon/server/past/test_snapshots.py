@@ -8,8 +8,8 @@ import pytest
 from allotd.api.forking import in_fork
 from allotd.daemon.server.past.keeper import Past
 from allotd.daemon.server.writer import Writer
-from allotd.events.log.memory import MemoryStore
 from tests.daemon.server.past.logs import entries_of, fold, late_facts, views_of
+from tests.support.memory_store import MemoryStore
 from tests.support.waits import until
 
 RECORDS = late_facts(230)

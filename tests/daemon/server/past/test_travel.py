@@ -8,10 +8,10 @@ from allotd.events.as_of import AsOf
 from allotd.events.decisions import AllocationArchived
 from allotd.events.errors import Invalid, Unprocessable
 from allotd.events.facts import AllocationEnded, AllocationReported, NodeRegistered
-from allotd.events.log.memory import MemoryStore
 from allotd.events.record import Archived
 from allotd.projections.state.validate import validate
 from tests.daemon.server.past.logs import START, cpu, entries_of, fold, late_facts, record, views_of
+from tests.support.memory_store import MemoryStore
 
 SIZE = 300
 RECORDS = late_facts(SIZE)

@@ -6,9 +6,9 @@ import random
 import pytest
 
 from allotd.daemon.server.writer import Writer
-from allotd.events.log.memory import MemoryStore
 from tests.support.builders import EVERY_RULE, config, ended, event, report, stamp
 from tests.support.cluster import Clock
+from tests.support.memory_store import MemoryStore
 from tests.support.replay import check_replay
 from tests.support.writers import turn
 
@@ -135,8 +135,7 @@ class World:
         await self.writer.catch_up()
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-async def test_no_history_breaks_a_rule_or_keeps_a_job_from_finishing(seed):
+async def after_a_history(seed):
     world = World(seed)
     await world.post([world.config(), *map(world.registration, NODES)], [world.submission()])
     for _ in range(60):
@@ -144,6 +143,12 @@ async def test_no_history_breaks_a_rule_or_keeps_a_job_from_finishing(seed):
         await world.post(*([make()] for make in makers))
         world.clock.advance(world.one(0.01, 1, 1, 20))
         await world.one(world.settle, world.settle, world.post, world.post, world.restart)()
+    return world
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+async def test_no_history_breaks_a_rule_or_keeps_a_job_from_finishing(seed):
+    world = await after_a_history(seed)
 
     # With a roomy node, no hold and agents that finish what they are given, every job ends.
     roomy = {"capacity": {"cpu": 99, "gpu": 99}, "labels": {"rack": "c"}}

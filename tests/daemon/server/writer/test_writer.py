@@ -10,10 +10,10 @@ from allotd.daemon.server.writer import Writer
 from allotd.events import limits
 from allotd.events.envelope import decode_events
 from allotd.events.errors import StoreError
-from allotd.events.log.memory import MemoryStore
 from allotd.events.record import decode_record
 from tests.support.builders import config, event, job, node, report, stamp
 from tests.support.cluster import Clock, Cluster
+from tests.support.memory_store import MemoryStore
 from tests.support.replay import check_replay
 from tests.support.waits import until
 from tests.support.writers import post, told, turn
