@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.bench.figures import is_quick, show
+from tests.bench.figures import parser_of, show
 from tests.slurm.conftest import Shell
 from tests.slurm.sites import Allotd, real_slurm, until
 from tests.support.agents import public_folder
@@ -34,7 +34,7 @@ def measure(stack, steps):
         shells["Slurm"] = Shell(real_slurm(folder), public)
 
     def records():
-        return len(site.admin("export").splitlines())
+        return len(site.admin("log", "export").splitlines())
 
     before = records()
     seconds = {name: seconds_of(shell, steps) for name, shell in shells.items()}
@@ -44,5 +44,8 @@ def measure(stack, steps):
 
 
 if __name__ == "__main__":
+    parser = parser_of(__doc__)
+    parser.add_argument("steps", type=int, nargs="?", default=10_000)
+    chosen = parser.parse_args()
     with contextlib.ExitStack() as stack:
-        measure(stack, 5 if is_quick(__doc__) else 10_000)
+        measure(stack, 5 if chosen.quick else chosen.steps)
