@@ -20,6 +20,7 @@ from allotd.api.queries.explaining import Explainers
 from allotd.api.queries.feed import Feed
 from allotd.api.queries.forecasting import Forecasts
 from allotd.api.queries.index.follower import Index
+from allotd.api.queries.planning import Loads
 from allotd.events import limits
 from allotd.events.commands import JobSubmitted
 from allotd.events.decisions import TokenIssued
@@ -52,6 +53,7 @@ class Services:
         self.answers = ResponseCache()
         self.explainers = Explainers(backend)
         self.forecasts = Forecasts(backend, self.explainers)
+        self.loads = Loads(backend, self.explainers)
         self.metrics = Metrics(backend, self.forecasts)
         self.provider = ProviderClient()
 
@@ -61,6 +63,7 @@ class Services:
         self.agents.close()
         self.bridges.close()
         self.forecasts.close()
+        self.loads.close()
         self.explainers.close()
 
 

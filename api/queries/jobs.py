@@ -20,6 +20,8 @@ from allotd.projections.views import JobView
 
 Having = Literal["waiting", "placed"]
 
+_MOST_MEMBERS = 1000
+
 
 @dataclass(frozen=True)
 class Search:
@@ -86,6 +88,23 @@ async def numbered_jobs(store: Store, state: Projection, numbers: list[int]) -> 
     live = {id: state.jobs[id] for id in ids if id in state.jobs}
     found = live | await archived_jobs(store, state, [id for id in ids if id not in live])
     return [found[id] for id in ids if id in found]
+
+
+async def slurm_job(store: Store, state: Projection, name: str) -> list[Job | JobView]:
+    """The job, if any, that Slurm's commands call `2201`, or of which they call a task `2201_3`."""
+    number, _, index = name.partition("_")
+    found = await numbered_jobs(store, state, [int(number)])
+    members = _notes(found[0]).get("slurm.members", "") if found and index else ""
+    if not members.isdecimal():
+        return found
+    # Each task of an array of gangs is a job, and their numbers follow the first one's.
+    numbers = range(int(number), int(number) + min(int(members[:9]), _MOST_MEMBERS))
+    jobs = await numbered_jobs(store, state, list(numbers))
+    return [job for job in jobs if _notes(job).get("slurm.index") == index][:1]
+
+
+def _notes(job: Job | JobView) -> dict[str, str]:
+    return (job.spec.annotations or {}) if isinstance(job, Job) else job.annotations
 
 
 def number_of(state: Projection, job: Job | JobView) -> int:

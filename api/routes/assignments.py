@@ -110,7 +110,7 @@ async def get_output(call: Call, id: str, query: OutputQuery) -> Output:
     wait = min(query.wait, _LONGEST_READ_SECONDS)
     agents, ended = call.services.agents, found.status not in ACTIVE
     if ended and not agents.is_polling(found.node) and (kept := await _kept(call, id, query)):
-        return kept
+        return replace(kept, unanswered=True)
     # An auditor only looks.
     paces = query.paces and call.caller.role != "auditor"
     try:
@@ -119,7 +119,7 @@ async def get_output(call: Call, id: str, query: OutputQuery) -> Output:
         )
     except Unavailable:
         if kept := await _kept(call, id, query):
-            return kept
+            return replace(kept, unanswered=True)
         raise
     # The agent may have deleted the output, or forgotten the task.
     if output.ended and not output.data and (kept := await _kept(call, id, query)) and kept.data:

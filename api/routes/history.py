@@ -2,10 +2,12 @@
 
 import math
 from collections import deque
+from collections.abc import Callable
 from contextlib import aclosing
 from typing import Annotated, Any
 
 from msgspec import Meta, Raw
+from msgspec.structs import replace
 
 from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
@@ -25,6 +27,7 @@ from allotd.api.routes.as_of import At, Effective, EffectiveQuery
 from allotd.api.routes.events import EventsQuery, page_of_events
 from allotd.events import limits
 from allotd.events.as_of import AsOf
+from allotd.events.data import Name
 from allotd.events.errors import Conflict, NotFound
 from allotd.events.record import Record, decode_line, decode_record
 from allotd.projections.history.timelines import LATE_SECONDS, Kind, StoryLine
@@ -43,6 +46,7 @@ class HistoryQuery(EffectiveQuery, frozen=True):
 class LogQuery(EventsQuery, frozen=True):
     at: At | None = None
     effective: Effective | None = None
+    about: Annotated[Name, Meta(description="A subject, with all that belongs to it")] | None = None
     late: Annotated[bool, Meta(description="Only those that were logged late")] = False
     stale: Stale = FRESH
 
@@ -60,7 +64,11 @@ async def list_history(call: Call, query: LogQuery) -> Raw:
             time, recorded = line.time.timestamp(), line.recorded.timestamp()
             return time <= happened_by and not (query.late and recorded - time < LATE_SECONDS)
 
-        page = await page_of_events(call, query, bytes, head, is_wanted)
+        if query.about and (kinds := await kinds_named(store, state, query.about)):
+            page = await _page_about(call, kinds[0], query.about, query, is_wanted)
+        else:
+            asked = replace(query, subject=query.about or query.subject)
+            page = await page_of_events(call, asked, bytes, head, is_wanted)
         found = [(decode_record(line), line) for line in page.items]
         return Page(await tell(store, state, call.caller, found), page.next)
 
@@ -84,6 +92,26 @@ async def get_history(call: Call, id: str, query: HistoryQuery) -> Page[StoryLin
     if page is None:
         raise NotFound(f"the log has no {query.kind or 'job, node or allocation'} {id}")
     return Page(await tell(store, state, call.caller, page.items), page.next)
+
+
+async def _page_about(
+    call: Call, kind: Kind, id: str, query: LogQuery, is_wanted: Callable[[bytes], bool]
+) -> Page[bytes]:
+    """A filter looks through one long page of the history, so the answer may be a short one."""
+    is_filtered = query.subject or query.type or query.source or query.late
+    limit = max(query.limit, DEFAULT_LIMIT) if is_filtered else query.limit
+    asked = HistoryQuery(query.at, query.effective, kind, query.after or 0, query.order, limit)
+    page = await _page_of(call, kind, id, asked) or Page([], None)
+    found = [
+        (record.seq, line)
+        for record, line in page.items
+        if query.subject in (None, record.subject)
+        and query.type in (None, record.type)
+        and query.source in (None, record.source)
+        and is_wanted(line)
+    ]
+    following = found[query.limit - 1][0] if len(found) > query.limit else page.next
+    return Page([line for _, line in found[: query.limit]], following)
 
 
 async def _page_of(

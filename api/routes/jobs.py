@@ -28,6 +28,7 @@ from allotd.projections.explain.why import why_over
 from allotd.projections.folds.jobs import supposed
 from allotd.projections.forecast.views import cause_of_none, costs_of
 from allotd.projections.projection import Projection
+from allotd.projections.state.cluster import State
 from allotd.projections.state.jobs import Job
 from allotd.projections.state.lifecycles import JobStatus
 from allotd.projections.views import JobView, Page, Rehearsal, WhyView, entities
@@ -113,20 +114,25 @@ async def get_why(call: Call, id: str, query: AtQuery) -> WhyView:
     """Why a job waits, by the same filters that place it, and when it will start."""
     state = await state_for(call, query)
     id = await job_meant(call.backend.store, state, id)
-    forecasts, is_now = call.services.forecasts, state is call.backend.state
-    if is_now and id in state.jobs:
-        await forecasts.refresh([state.jobs[id]], wait=True)
+    if state is call.backend.state and id in state.jobs:
+        await call.services.forecasts.refresh([state.jobs[id]], wait=True)
     if (job := state.jobs.get(id)) is None:
         over = await find_job(call, state, id)
         return why_over(over.id, over.status, over.message)
     why = call.services.explainers.of(state).why(job)
-    if job.waits and not is_now:
+    add_forecast(call, state, job, why)
+    return why
+
+
+def add_forecast(call: Call, state: State, job: Job, why: WhyView) -> None:
+    """Give a job that waits its forecast, or else the cause of its having none."""
+    forecasts = call.services.forecasts
+    if job.waits and state is not call.backend.state:
         why.no_forecast = "forecasts are not kept for the past"
     elif job.waits:
         why.forecast = (None if why.never else forecasts.of(job)) or UNSET
         if not why.forecast:
             why.no_forecast = cause_of_none(job, why, is_seen=forecasts.has_seen(job.seq))
-    return why
 
 
 @routes.post("/v1/forecast", ADMINS | {"submitter"})

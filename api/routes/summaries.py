@@ -1,7 +1,6 @@
 """The whole cluster at a glance. The dashboard is built on these."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from allotd.api.http.paging import Seq
 from allotd.api.http.response_cache import FRESH, Stale
 from allotd.api.http.routing import Query, Routes
 from allotd.api.queries.archive import attempts_of
+from allotd.api.queries.jobs import slurm_job
 from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for, time_of
 from allotd.api.routes.jobs import JobsQuery, find_job, search_jobs
 from allotd.api.routes.state import find_allocation, find_node, view_of
@@ -27,6 +27,11 @@ from allotd.projections.views import Page, attempts, nodes, summaries, trends
 from allotd.projections.views.entities import job_view
 
 routes = Routes()
+
+SlurmId = Annotated[
+    str,
+    Meta(pattern="^[0-9]{1,15}(_[0-9]{1,15})?$", description="Only the job `2201`, or `2201_3`"),
+]
 
 
 class SummaryQuery(EffectiveQuery, frozen=True):
@@ -54,11 +59,13 @@ class WaitingQuery(AtQuery, frozen=True):
 
 class JobRowsQuery(JobsQuery, frozen=True):
     limit: Annotated[int, Meta(ge=1, le=reasons.MOST_DIAGNOSES)] = 50
+    number: SlurmId | None = None
     stale: Stale = FRESH
 
 
 class TasksQuery(AtQuery, frozen=True):
     task: Annotated[Name, Meta(description="An allocation's id, or an index")] | None = None
+    newest: Annotated[bool, Meta(description="Choose that task's last attempt")] = False
     status: AllocationState | None = None
     start: Annotated[Seq, Meta(description="By default, the page of the chosen task")] | None = None
     stale: Stale = FRESH
@@ -78,7 +85,9 @@ async def get_summary(call: Call, query: SummaryQuery) -> Raw:
         call,
         query,
         query.stale,
-        lambda state: summaries.summary(state, state is backend.state and backend.settled),
+        lambda state, now: summaries.summary(
+            state, state is backend.state and backend.settled, now
+        ),
     )
 
 
@@ -86,7 +95,9 @@ async def get_summary(call: Call, query: SummaryQuery) -> Raw:
 async def get_node_map(call: Call, query: NodeMapQuery) -> Raw:
     """One resource of every node, in one compact answer."""
     wanted = nodes.MapRequest(query.resource, query.status, query.search, query.group, query.order)
-    return await _shared(call, query, query.stale, lambda state: nodes.node_map(state, wanted))
+    return await _shared(
+        call, query, query.stale, lambda state, now: nodes.node_map(state, wanted, now)
+    )
 
 
 @routes.get("/v1/summary/nodes/{id}", READERS)
@@ -100,22 +111,29 @@ async def get_node_summary(call: Call, id: str, query: EffectiveQuery) -> nodes.
 async def get_attempt(call: Call, id: str, query: EffectiveQuery) -> attempts.AttemptRow:
     """One allocation, with its use beside its request."""
     state = await state_for(call, query)
-    return attempts.attempt_row(await find_allocation(call, state, id), time_of(call, query, state))
+    view = await find_allocation(call, state, id)
+    # Only its job says whether it goes on after its time limit.
+    job = await find_job(call, state, view.job) if view.job and view.cause == "time_limit" else None
+    return attempts.attempt_row(view, time_of(call, query, state), job)
 
 
 @routes.get("/v1/summary/node-types", READERS, answer=list[nodes.NodeType])
 async def get_node_types(call: Call, query: NodeTypesQuery) -> Raw:
     """The sizes of node that there are, so that a client can shape a job to fit."""
     starts = tuple(filter(None, query.labels.split(",")))
-    types = partial(nodes.node_types, prefixes=starts, with_ids=query.ids)
-    return await _shared(call, query, query.stale, types)
+    return await _shared(
+        call,
+        query,
+        query.stale,
+        lambda state, _: nodes.node_types(state, starts, with_ids=query.ids),
+    )
 
 
 @routes.get("/v1/summary/waiting", READERS, answer=reasons.Waiting)
 async def get_waiting(call: Call, query: WaitingQuery) -> Raw:
     """Jobs of which any task waits, counted by why."""
 
-    def count(state: Projection) -> reasons.Waiting:
+    def count(state: Projection, _: float) -> reasons.Waiting:
         return reasons.waiting_by_reason(call.services.explainers.of(state))
 
     return await _shared(call, query, query.stale, count)
@@ -127,7 +145,10 @@ async def list_job_rows(call: Call, query: JobRowsQuery) -> Raw:
 
     async def rows() -> object:
         state = await state_for(call, query)
-        found = list(islice(await search_jobs(call, state, query), query.limit + 1))
+        if query.number:
+            found = await slurm_job(call.backend.store, state, query.number)
+        else:
+            found = list(islice(await search_jobs(call, state, query), query.limit + 1))
         shown = found[: query.limit]
         live = [job for job in shown if isinstance(job, Job) and job.id in state.jobs]
         waits = reasons.reasons_of(call.services.explainers.of(state), live)
@@ -146,9 +167,12 @@ async def get_tasks(call: Call, id: str, query: TasksQuery) -> Raw:
         state = await state_for(call, query)
         job, now = await find_job(call, state, id), time_of(call, query, state)
         found = await attempts_of(call.backend.store, state, job.id)
-        request = attempts.TasksRequest(query.task, query.status, query.start)
+        request = attempts.TasksRequest(query.task, query.status, query.start, query.newest)
         return attempts.tasks_view(
-            job, found.values(), request, lambda a: attempts.attempt_row(view_of(state, a), now)
+            job,
+            found.values(),
+            request,
+            lambda a: attempts.attempt_row(view_of(state, a), now, job),
         )
 
     return await call.services.answers.get((id, query), query.stale, make)
@@ -168,9 +192,10 @@ async def get_trend(call: Call, query: TrendQuery) -> Raw:
 
 
 async def _shared(
-    call: Call, query: AtQuery, stale: float, view: Callable[[Projection], object]
+    call: Call, query: AtQuery, stale: float, view: Callable[[Projection, float], object]
 ) -> Raw:
     async def make() -> object:
-        return view(await state_for(call, query))
+        state = await state_for(call, query)
+        return view(state, time_of(call, query, state))
 
     return await call.services.answers.get(query, stale, make)

@@ -1,23 +1,27 @@
 """Resource hours over a period."""
 
+import io
 from contextlib import aclosing
 from functools import partial
 from typing import Annotated
 
+import msgspec
 from aiohttp import web
 from msgspec import Meta
+from msgspec.structs import asdict
 
 from allotd.api.auth.callers import READERS
 from allotd.api.call import Call
 from allotd.api.http.routing import JSON, Routes
 from allotd.api.queries.metering.child import measure
-from allotd.api.routes.as_of import EffectiveQuery
+from allotd.api.routes.as_of import AtQuery, EffectiveQuery, state_for, time_of
 from allotd.events.as_of import AsOf, parse_instant
 from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.log.reading import decode_stored, line_at
 from allotd.events.times import to_datetime
 from allotd.projections.history.usage import GROUPINGS, Question, UsageView
+from allotd.projections.views import shares
 
 routes = Routes()
 
@@ -27,10 +31,13 @@ _LISTED = f"{', '.join(GROUPINGS[:-1])} and {GROUPINGS[-1]}"
 _COMMIT_SECONDS = 2
 
 
-class UsageQuery(EffectiveQuery, frozen=True):
-    by: Annotated[str, Meta(description=f"Any of {_LISTED}, with commas")] = "queue,user"
+class PeriodQuery(EffectiveQuery, frozen=True):
     since: Annotated[str, Meta(description="An RFC 3339 time")] | None = None
     until: Annotated[str, Meta(description="An RFC 3339 time, or `now`")] | None = None
+
+
+class UsageQuery(PeriodQuery, frozen=True):
+    by: Annotated[str, Meta(description=f"Any of {_LISTED}, with commas")] = "queue,user"
     queue: Annotated[str, Meta(description="Only this queue and those below it")] | None = None
     user: Name | None = None
 
@@ -48,6 +55,27 @@ async def get_usage(call: Call, query: UsageQuery) -> web.StreamResponse:
 async def get_usage_csv(call: Call, query: UsageQuery) -> web.StreamResponse:
     """The same, as `allotd usage --csv` prints it."""
     return await _answer(call, query, _CSV)
+
+
+@routes.get("/v1/shares", READERS)
+async def get_shares(call: Call, query: PeriodQuery) -> shares.Shares:
+    """Each queue's hours over a period, beside its fair share and its budget."""
+    backend, services = call.backend, call.services
+    ask = partial(_question, call, UsageQuery(**asdict(query), by="queue"))
+    answer = measure(backend.store, services.index, ask, backend.state.seq, JSON)
+    async with services.metering, aclosing(answer) as chunks:
+        usage = msgspec.json.decode(b"".join([chunk async for chunk in chunks]), type=UsageView)
+    known = AtQuery(query.at)
+    state = await state_for(call, known)
+    return shares.shares_view(state, usage, time_of(call, known, state))
+
+
+@routes.get("/v1/shares.csv", READERS, media=_CSV)
+async def get_shares_csv(call: Call, query: PeriodQuery) -> web.Response:
+    """The same, for a spreadsheet."""
+    text = io.StringIO()
+    shares.write_csv(await get_shares(call, query), text)
+    return web.Response(text=text.getvalue(), content_type=_CSV)
 
 
 async def _answer(call: Call, query: UsageQuery, media: str) -> web.StreamResponse:

@@ -46,11 +46,10 @@ def look_ahead(
     have started.
     """
     state, outlook = table.state, Outlook(now, table.state.seq)
-    waiting = [job for job in jobs if job.waiting and not obstacle(job)]
+    waiting = playable(jobs)
     if "allocate" not in state.config.actions:
         return outlook
-    scratch = ScratchTable(table, now)
-    scratch.release(id for id in state.reserving if obstacle(state.jobs[id]))
+    scratch = scratch_for(table, now)
     awaited = [job.id for job in waiting] if only is None else only
     for starts in (outlook.likely, outlook.cautious)[: 1 + cautious]:
         lengths = Lengths(state.run_times, cautious=starts is outlook.cautious)
@@ -62,6 +61,17 @@ def look_ahead(
         if not outlook.is_exact:
             break
     return outlook
+
+
+def playable(jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if job.waiting and not obstacle(job)]
+
+
+def scratch_for(table: NodeTable, now: float) -> ScratchTable:
+    """The table to play on, without the room of jobs that will not take it."""
+    scratch, state = ScratchTable(table, now), table.state
+    scratch.release(id for id in state.reserving if obstacle(state.jobs[id]))
+    return scratch
 
 
 def obstacle(job: Job) -> str | None:

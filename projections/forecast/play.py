@@ -43,6 +43,8 @@ class Play:
         self._table, self._state, self._lengths = table, table.state, lengths
         self.now, self.effort = table.now, 0.0
         self.starts: dict[str, float] = {}
+        self.begun: list[tuple[Run, float, float]] = []
+        """What it has started, each with its start and its likely end."""
         self.lines, self.floor = Lines(table, jobs), Floor(table)
         self._limits, self._rights = Limits(self._state, self.now), Rights(self._state)
         self._events: list[tuple[float, int, Callable[[], object]]] = []
@@ -76,10 +78,22 @@ class Play:
                     awaited.pop()
                 if not (awaited and self._events):
                     return True
-                self.now = max(self.now, self._events[0][0])
-                while self._events and self._events[0][0] <= self.now and self.effort < most_effort:
-                    heapq.heappop(self._events)[2]()
+                self._advance(most_effort)
         return False
+
+    def run_until(self, time: float, most_effort: float) -> bool:
+        """Start every task that can start by then. Returns whether the effort was enough."""
+        while self.effort < most_effort:
+            if not self._serve():
+                if not self._events or self._events[0][0] > time:
+                    return True
+                self._advance(most_effort)
+        return False
+
+    def _advance(self, most_effort: float) -> None:
+        self.now = max(self.now, self._events[0][0])
+        while self._events and self._events[0][0] <= self.now and self.effort < most_effort:
+            heapq.heappop(self._events)[2]()
 
     def _at(self, time: float, action: Callable[[], object]) -> None:
         if time < math.inf:
@@ -184,7 +198,9 @@ class Play:
         self._open[job.id] -= 1
         self.starts.setdefault(job.id, self.now)
         run = Run(job, rooms, line.demand, tasks, self.now + job.time_limit)
-        self._begin(run, self._lengths.whole(job), is_new=True)
+        seconds = self._lengths.whole(job)
+        self.begun.append((run, self.now, self.now + seconds))
+        self._begin(run, seconds, is_new=True)
         self._reached((True, job.id))
         return True
 

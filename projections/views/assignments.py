@@ -120,12 +120,14 @@ class Output(Struct, frozen=True):
     """A task's output from byte `offset` on. That is past the one asked for if some was dropped.
 
     `ended` says that no more will follow. `size` is how much it has written, if that is known.
+    With `unanswered`, this is the end that the daemon kept, and the silent node may have the rest.
     """
 
     data: bytes
     offset: int
     ended: bool
     size: int | None = None
+    unanswered: bool | UnsetType = UNSET
 
 
 class Assignments(Struct, frozen=True):

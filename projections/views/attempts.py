@@ -11,11 +11,11 @@ from allotd.events.indices import Indices, parse_indices
 from allotd.projections.state.allocations import Allocation
 from allotd.projections.state.lifecycles import ACTIVE, AllocationState
 from allotd.projections.views import AllocationView, Amounts, JobView
+from allotd.projections.views.endings import Attempt, explanation_of, outcome_of
 
 CELLS = 1000
 PAGE = 50
 
-Attempt = Allocation | AllocationView
 TaskStatus = AllocationState | Literal["waiting", "cancelled", "not_run"]
 
 _WORST_FIRST: tuple[TaskStatus, ...] = (
@@ -25,11 +25,16 @@ _WORST_FIRST: tuple[TaskStatus, ...] = (
 
 
 class AttemptRow(Struct):
-    """`used` is the latest measurement. Once it has ended, it is its mean, or memory's peak."""
+    """`used` is the latest measurement. Once it has ended, it is its mean, or memory's peak.
+
+    `outcome` is its status, or `failed` if its time limit ended it. `explanation` says why.
+    """
 
     allocation: AllocationView
     seconds: float | None
     used: Amounts
+    outcome: AllocationState
+    explanation: str | None
 
 
 class Cell(Struct, gc=False):
@@ -60,9 +65,10 @@ class TasksRequest(NamedTuple):
     task: str | None
     status: AllocationState | None
     start: int | None
+    newest: bool = False
 
 
-def attempt_row(view: AllocationView, now: float) -> AttemptRow:
+def attempt_row(view: AllocationView, now: float, job: JobView | None = None) -> AttemptRow:
     end = view.ended.timestamp() if view.ended else now
     began = None if view.status == "lost" else view.started
     seconds = max(end - began.timestamp(), 0) if began else None
@@ -71,7 +77,7 @@ def attempt_row(view: AllocationView, now: float) -> AttemptRow:
         totals = {"cpu": view.cpu_seconds, "gpu": view.gpu_seconds}
         used = {name: round(each / seconds, 3) for name, each in totals.items() if each is not None}
         used |= {} if view.peak_memory is None else {"memory": view.peak_memory}
-    return AttemptRow(view, seconds, used)
+    return AttemptRow(view, seconds, used, outcome_of(view, job), explanation_of(view))
 
 
 def tasks_view(
@@ -87,10 +93,16 @@ def tasks_view(
     )
     last = {(each.task, each.index): each for each in in_order if each.index is not None}
     counts, cells = _grid(job, names, last)
+    # A task that only holds room for steps has no output, so it is the last to be chosen.
+    idle = {name for name, task in zip(names, job.tasks, strict=True) if task.idle}
     chosen = _asked_for(in_order, request.task) or min(
-        last.values() or in_order, key=lambda a: _WORST_FIRST.index(a.status), default=None
+        last.values() or in_order,
+        key=lambda a: (a.task in idle, _WORST_FIRST.index(outcome_of(a, job))),
+        default=None,
     )
-    matching = [each for each in in_order if request.status in (None, each.status)]
+    if chosen and request.newest and chosen.index is not None:
+        chosen = last[chosen.task, chosen.index]
+    matching = [each for each in in_order if request.status in (None, outcome_of(each, job))]
     start = request.start
     if start is None or start >= len(matching):
         start = next((n for n, each in enumerate(matching) if each is chosen), 0) // PAGE * PAGE
@@ -154,4 +166,4 @@ def _status(job: JobView, attempt: Attempt, is_cancelled: bool) -> TaskStatus:
     is_void = isinstance(attempt, Allocation) and attempt.attempt_state == "void"
     if is_void and attempt.status not in ACTIVE and not job.finished:
         return "waiting"
-    return attempt.status
+    return outcome_of(attempt, job)

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import Literal, NamedTuple
 
@@ -17,13 +18,16 @@ from allotd.projections.state.lifecycles import NodeStatus
 from allotd.projections.state.nodes import Node
 from allotd.projections.views import Amounts, NodeView, entities
 from allotd.projections.views.attempts import AttemptRow, attempt_row
+from allotd.projections.views.conditions import WORST_FIRST, Condition, ConditionKind, Conditions
 from allotd.projections.views.room import Room, room_on
 
 LISTED = 50
 _MOST_ALLOCATIONS = 1000
 _FEW_GROUPS = 64
 
-NodeCondition = Literal["ready", "cordoned", "draining", "lost", "overcommitted", "unhealthy"]
+NodeCondition = Literal[
+    "ready", "cordoned", "draining", "lost", "overcommitted", "unhealthy", "maintenance", "booked"
+]
 NodeOrder = Literal["trouble", "free", "allocated", "foreign"]
 
 
@@ -51,12 +55,14 @@ class NodeRow(Struct):
     overcommitted: bool
     reason: str | None
     room: Room
+    conditions: list[Condition]
 
 
 class NodeMap(Struct):
     """One `resource` of every node that matches, and the first of them `listed` in more detail.
 
     `labels` are those that nodes share enough to be grouped by. `unhealthy` counts a node's GPUs.
+    `conditions` has the nodes that have any, each with its worst first.
     """
 
     resource: str
@@ -66,6 +72,7 @@ class NodeMap(Struct):
     groups: list[NodeGroup]
     listed: list[NodeRow]
     unhealthy: dict[str, int]
+    conditions: dict[str, list[ConditionKind]]
 
 
 class MapRequest(NamedTuple):
@@ -99,33 +106,42 @@ class NodeSummary(Struct):
     more: int
     shares: list[dict[str, float]]
     windows: list[str]
+    conditions: list[Condition]
+    takes_tasks: bool
 
 
-def node_map(state: State, request: MapRequest) -> NodeMap:
+def node_map(state: State, request: MapRequest, now: float) -> NodeMap:
+    conditions = Conditions(state, now)
     usual = (each for each in (GPU, "cpu", *state.capacity) if each in state.capacity)
     name, group = request.resource or next(usual, "cpu"), request.group or ""
     nodes = [node for node in state.nodes.values() if node.exists]
     values = Counter(label for label, _ in set(chain(*(node.labels.items() for node in nodes))))
     most = max(_FEW_GROUPS, len(nodes) // 2)
     labels = sorted(label for label, count in values.items() if count <= most or label == group)
-    nodes = [node for node in nodes if _is(node, request.condition)]
+    kinds = {node.id: [each.kind for each in conditions.of(node)] for node in nodes}
+    if request.condition == "ready":
+        nodes = list(filter(conditions.takes_tasks, nodes))
+    elif request.condition:
+        nodes = [node for node in nodes if _is(node, kinds[node.id], request.condition)]
     nodes = sorted(_found(nodes, (request.search or "").lower()), key=lambda node: natural(node.id))
     members: dict[str | None, list[Node]] = {}
     for node in nodes:
         members.setdefault(node.labels.get(group), []).append(node)
     in_order = sorted(members, key=lambda value: (value is None, natural(value or "")))
-    first = heapq.nlargest(LISTED, nodes, key=_rank(request.order, name))
+    room = partial(room_on, resource=name, takes_tasks=conditions.takes_tasks)
+    first = heapq.nlargest(LISTED, nodes, key=_rank(request.order, name, kinds, room))
     return NodeMap(
         name,
         sorted(state.capacity),
         labels,
         [_mapped(node, name, group) for node in nodes],
+        [NodeGroup(value, len(members[value]), room(members[value])) for value in in_order],
         [
-            NodeGroup(value, len(members[value]), room_on(members[value], name))
-            for value in in_order
+            NodeRow(n.id, n.status, n.overcommitted, n.reason, room([n]), conditions.of(n))
+            for n in first
         ],
-        [NodeRow(n.id, n.status, n.overcommitted, n.reason, room_on([n], name)) for n in first],
         {node.id: len(node.unhealthy_devices) for node in nodes if node.unhealthy_devices},
+        {node.id: kinds[node.id] for node in nodes if kinds[node.id]},
     )
 
 
@@ -149,14 +165,20 @@ def node_summary(state: State, node: Node, now: float) -> NodeSummary:
         for device, size in pieces:
             if device < len(shares):
                 shares[device][id] = size / WHOLE_GPU
+    conditions, resources = (
+        Conditions(state, now),
+        (*node.capacity, *node.allocated, *node.occupied),
+    )
     return NodeSummary(
         entities.node_view(node),
-        {name: room_on([node], name) for name in (*node.capacity, *node.allocated, *node.occupied)},
+        {name: room_on([node], name, conditions.takes_tasks) for name in resources},
         lost_at(node),
         [attempt_row(view, now) for view in views],
         len(node.allocations) - len(shown),
         shares,
         [name for name, window in state.windows.items() if window.covers(node.id, node.labels)],
+        conditions.of(node),
+        conditions.takes_tasks(node),
     )
 
 
@@ -176,10 +198,8 @@ def _mapped(node: Node, resource: str, group: str) -> MappedNode:
     )
 
 
-def _is(node: Node, condition: NodeCondition | None) -> bool:
-    if condition == "overcommitted":
-        return node.overcommitted
-    return node.is_unhealthy if condition == "unhealthy" else condition in (None, node.status)
+def _is(node: Node, kinds: list[ConditionKind], wanted: NodeCondition) -> bool:
+    return wanted in (*kinds, node.status) or (wanted == "unhealthy" and node.is_unhealthy)
 
 
 def _found(nodes: list[Node], text: str) -> list[Node]:
@@ -191,14 +211,19 @@ def _found(nodes: list[Node], text: str) -> list[Node]:
     return list(filter(has, nodes)) if text else nodes
 
 
-def _rank(order: NodeOrder, resource: str) -> Callable[[Node], float]:
+def _rank(
+    order: NodeOrder,
+    resource: str,
+    kinds: dict[str, list[ConditionKind]],
+    room: Callable[[list[Node]], Room],
+) -> Callable[[Node], float]:
     def trouble(node: Node) -> int:
-        troubled = node.status != "ready" or node.is_unhealthy or node.overcommitted
-        return 2 * troubled + (resource in node.capacity.units)
+        place = WORST_FIRST.index(kinds[node.id][0]) if kinds[node.id] else len(WORST_FIRST)
+        return (resource in node.capacity.units) - 2 * place
 
     ranks: dict[NodeOrder, Callable[[Node], float]] = {
         "trouble": trouble,
-        "free": lambda node: room_on([node], resource).free,
+        "free": lambda node: room([node]).free,
         "allocated": lambda node: node.allocated.get(resource, 0),
         "foreign": lambda node: node.occupied.get(resource, 0),
     }

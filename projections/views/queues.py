@@ -18,6 +18,7 @@ def queue_views(state: State, now: float | None = None) -> list[views.QueueView]
     for queue in state.queues.values():
         busy = queue.spec.weight if queue.allocated or queue.pending else 0
         busy_weight[queue.parent] = busy_weight.get(queue.parent, 0) + busy
+    guaranteed = {name for queue in state.queues.values() for name in queue.guarantee}
     made: dict[str, views.QueueView] = {}
     for path, queue in state.queues.items():
         weight, dominant = queue.spec.weight, dominant_share(queue.allocated, state.capacity)
@@ -39,14 +40,16 @@ def queue_views(state: State, now: float | None = None) -> list[views.QueueView]
             dominant_share=dominant,
             fair_share=above * weight / rivals,
             fair={name: round(each, 3) for name, each in fair.items()},
-            standing={name: found for name in names if (found := _standing(queue, name))},
+            standing={
+                name: found for name in names if (found := _standing(queue, name, guaranteed))
+            },
             past_use=round(ledger.share(ledger.queues.get(path), state.capacity, now), 6),
-            budget=_budget(state.purses[path], now) if path in state.purses else None,
+            budget=budget_view(state.purses[path], now) if path in state.purses else None,
         )
     return list(made.values())
 
 
-def _budget(purse: Purse, now: float) -> views.BudgetView:
+def budget_view(purse: Purse, now: float) -> views.BudgetView:
     used, promised = purse.used(now), purse.promised(now)
     since, renews = (
         to_datetime(t) if math.isfinite(t) else None for t in period_of(purse.budget, now)
@@ -63,13 +66,24 @@ def _budget(purse: Purse, now: float) -> views.BudgetView:
     return views.BudgetView(since, renews, **balances)
 
 
-def _standing(queue: Queue, resource: str) -> list[views.Standing]:
+def _standing(queue: Queue, resource: str, guaranteed: set[str]) -> list[views.Standing]:
     used, promised = queue.allocated.get(resource, 0), queue.guarantee.get(resource, 0)
     most = queue.spec.max.units.get(resource, math.inf)
     holds: dict[views.Standing, bool] = {
         "below_guarantee": used < promised and resource in queue.pending,
-        "borrowing": used > promised,
+        "borrowing": resource in guaranteed and _borrows(queue, resource),
         "at_max": used == most,
         "over_max": used > most,
     }
     return [standing for standing, true in holds.items() if true]
+
+
+def _borrows(queue: Queue, resource: str) -> bool:
+    """A queue with no guarantee lives on that of its parent, unless its siblings have all of it."""
+    promised, parent = queue.guarantee.get(resource, 0), queue.parent
+    if queue.allocated.get(resource, 0) <= promised:
+        return False
+    if promised or parent is None:
+        return True
+    is_handed_out = 0 < parent.guarantee.get(resource, 0) <= parent.spec.promised_below()[resource]
+    return is_handed_out or _borrows(parent, resource)

@@ -1,6 +1,6 @@
 """How a resource is taken up, on one node or on many."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
@@ -12,7 +12,8 @@ class Room(Struct, gc=False):
     """`capacity` and `short` add up to the other four amounts.
 
     Only what a task could be given is `free`. What else is idle is `unusable`: its node is not
-    ready, or its GPU is unhealthy. `whole` counts the free GPUs of which no share is taken.
+    ready or is under maintenance, or its GPU is unhealthy. `whole` counts the free GPUs of which no
+    share is taken.
     """
 
     whole: int | None
@@ -24,7 +25,7 @@ class Room(Struct, gc=False):
     short: float
 
 
-def room_on(nodes: Iterable[Node], resource: str) -> Room:
+def room_on(nodes: Iterable[Node], resource: str, takes_tasks: Callable[[Node], bool]) -> Room:
     capacity = allocated = occupied = free = short = whole = 0
     for node in nodes:
         has = node.capacity.units.get(resource, 0)
@@ -32,7 +33,7 @@ def room_on(nodes: Iterable[Node], resource: str) -> Room:
         capacity, allocated, occupied = capacity + has, allocated + ours, occupied + foreign
         left = has - ours - foreign
         short -= min(left, 0)
-        if node.status != "ready" or left <= 0:
+        if left <= 0 or not takes_tasks(node):
             continue
         if resource == GPU:
             devices = enumerate(node.layout.free)

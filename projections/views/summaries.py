@@ -1,6 +1,7 @@
 """Summaries of the whole cluster, which stay small and quick however large it is."""
 
 import heapq
+import math
 from datetime import datetime
 from itertools import islice
 from typing import Literal
@@ -8,7 +9,7 @@ from typing import Literal
 from msgspec import Struct
 
 from allotd.events.decisions import EvictionRule
-from allotd.events.quantities import GPU, to_numbers
+from allotd.events.quantities import to_numbers
 from allotd.events.times import to_datetime
 from allotd.projections.state.cluster import State
 from allotd.projections.state.lifecycles import JobStatus, NodeStatus
@@ -22,6 +23,7 @@ from allotd.projections.views import (
     TaskCounts,
     entities,
 )
+from allotd.projections.views.conditions import FAULTS, WORST_FIRST, Condition, Conditions, shortage
 from allotd.projections.views.nodes import lost_at
 from allotd.projections.views.room import Room, room_on
 
@@ -38,6 +40,7 @@ class TroubledNode(Struct):
     lost_at: datetime | None
     unhealthy_devices: tuple[int, ...]
     health_problem: str | None
+    conditions: list[Condition]
 
 
 class EvictedJob(Struct):
@@ -48,8 +51,9 @@ class EvictedJob(Struct):
 
 
 class Summary(Struct):
-    """With a few of the nodes that are lost, overcommitted or unhealthy, a few parked facts, and
-    the latest evictions. `placed` counts the jobs that have a task on a node.
+    """With the worst of the nodes that are lost, unhealthy or overcommitted, a few parked facts,
+    and the latest evictions. `placed` counts the jobs that have a task on a node. `has_had_jobs`
+    counts archived ones too.
     """
 
     cluster: ClusterView
@@ -61,6 +65,7 @@ class Summary(Struct):
     unhealthy: int
     placed: int
     room: dict[str, Room]
+    has_had_jobs: bool
 
 
 class JobRow(Struct):
@@ -81,24 +86,26 @@ class JobRow(Struct):
     number: int
     name: str | None
     pod: str | None
+    user: str | None
 
 
-def summary(state: State, settled: bool) -> Summary:
-    nodes = [node for node in state.nodes.values() if node.exists]
-    overcommitted = {node.id for node in nodes if node.overcommitted}
-    unhealthy = {node.id for node in nodes if node.is_unhealthy}
-    lost = (node.id for node in nodes if node.status == "lost")
-    troubled = heapq.nsmallest(SAMPLES, overcommitted.union(lost, unhealthy))
+def summary(state: State, settled: bool, now: float) -> Summary:
+    nodes, conditions = [n for n in state.nodes.values() if n.exists], Conditions(state, now)
+    found = {node.id: conditions.of(node) for node in nodes}
+    worst = {id: each[0].kind for id, each in found.items() if each and each[0].kind in FAULTS}
+    troubled = heapq.nsmallest(SAMPLES, ((WORST_FIRST.index(k), id) for id, k in worst.items()))
+    resources = state.capacity | state.allocated | state.occupied
     return Summary(
         entities.cluster_view(state, settled),
-        len(overcommitted),
-        [_troubled(state.nodes[id]) for id in troubled],
+        sum(each.kind == "overcommitted" for id in worst for each in found[id]),
+        [_troubled(state.nodes[id], found[id]) for _, id in troubled],
         [entities.parked_view(*pair) for pair in islice(state.parking, SAMPLES)],
         _evicted(state),
         len(nodes),
-        len(unhealthy),
+        sum(node.is_unhealthy for node in nodes),
         sum(bool(job.active) for job in state.jobs.values()),
-        {name: room_on(nodes, name) for name in state.capacity | state.allocated | state.occupied},
+        {name: room_on(nodes, name, conditions.takes_tasks) for name in resources},
+        bool(state.jobs) or state.archived_until > -math.inf,
     )
 
 
@@ -108,13 +115,13 @@ def job_row(view: JobView, reason: Reason | None) -> JobRow:
     return JobRow(reason=reason, pod=pod, **{name: getattr(view, name) for name in shared})
 
 
-def _troubled(node: Node) -> TroubledNode:
-    short = {name: -left for name, left in node.available.items() if left < 0}
-    if shared := -sum(left for left in node.layout.free if left < 0):
-        short[GPU] = max(shared, short.get(GPU, 0))
-    health = node.unhealthy_devices, node.health_problem or None
+def _troubled(node: Node, conditions: list[Condition]) -> TroubledNode:
+    short, health = (
+        to_numbers(shortage(node)),
+        (node.unhealthy_devices, node.health_problem or None),
+    )
     return TroubledNode(
-        node.id, node.status, node.overcommitted, to_numbers(short), lost_at(node), *health
+        node.id, node.status, node.overcommitted, short, lost_at(node), *health, conditions
     )
 
 

@@ -4,10 +4,12 @@ from collections import Counter
 from datetime import datetime
 from itertools import pairwise
 
+import pytest
+
 from allotd.api.http import response_cache
 from allotd.projections.explain import reasons
 from allotd.projections.history.trend import STEPS
-from tests.support.builders import config, eager, event, job, node, path, report
+from tests.support.builders import config, eager, ended, event, job, node, path, report, stamp
 
 
 async def test_the_node_map_and_what_needs_a_look(cluster):
@@ -122,6 +124,120 @@ async def test_the_summary_names_the_latest_evictions_and_a_shortage_on_one_gpu(
     [evicted] = summary["evicted"]
     assert (evicted["job"], evicted["by"], evicted["rule"]) == ("low", "high", "priority")
     assert summary["troubled"][0]["short"] == {"gpu": 0.5}
+
+
+async def test_a_node_has_the_same_conditions_in_every_summary_and_the_worst_come_first(cluster):
+    cluster.clock.freeze()
+    now = cluster.clock()
+    silent = {"capacity": {"gpu": 2}, "heartbeat": 1}
+    await cluster.step(
+        *(node(name, gpu=2) for name in ("fine", "sick", "failing", "closed", "booked", "leaving")),
+        *(node(f"a{n}", cpu=1) for n in range(6)),
+        *(report(f"hog{n}", f"a{n}", {"cpu": 2}) for n in range(6)),
+        event("node.registered", "silent", silent),
+        event("node.cordoned", "silent", {"reason": "a bad fan"}),
+        event("node.updated", "sick", {"unhealthy_devices": [0, 1]}),
+        event("node.updated", "failing", {"health_problem": "no /scratch"}),
+        event("node.drained", "leaving", {"deadline": "2h"}),
+        event("window.opened", "fans", {"start": "1m", "end": "never", "nodes": ["closed"]}),
+        event("window.opened", "later", {"start": "9h", "end": "10h", "nodes": ["fine"]}),
+        event(
+            "window.opened",
+            "class",
+            {"start": "1m", "end": "9h", "nodes": ["booked"], "queue": "default"},
+        ),
+    )
+    await cluster.advance(3600)
+    expected = {
+        "fine": [],
+        "silent": [("lost", None), ("cordoned", "a bad fan")],
+        "failing": [("failing_check", "no /scratch")],
+        "sick": [("unhealthy", "GPU 0, 1")],
+        "a0": [("overcommitted", "by 1 cpu")],
+        "leaving": [("draining", None)],
+        "closed": [("maintenance", "fans")],
+        "booked": [("booked", "for default")],
+    }
+    everything, summary = await cluster.get("/v1/summary/nodes"), await cluster.get("/v1/summary")
+    listed = {each["id"]: each for each in everything["listed"]}
+    for id, wanted in expected.items():
+        one = await cluster.get(path("summary", "nodes", id))
+        assert [(each["kind"], each["detail"]) for each in one["conditions"]] == wanted
+        assert listed[id]["conditions"] == one["conditions"]
+        assert everything["conditions"].get(id, []) == [kind for kind, _ in wanted]
+    deadline = datetime.fromisoformat(listed["leaving"]["conditions"][0]["until"])
+    assert deadline.timestamp() == pytest.approx(now + 7200, abs=1)
+    assert {id for id, each in listed.items() if each["room"]["free"]} == {"fine", "booked"}
+    assert (summary["room"]["gpu"]["free"], summary["overcommitted"]) == (4, 6)
+    worst = ["silent", "failing", "sick", "a0", "a1", "a2"]
+    assert [each["id"] for each in summary["troubled"]] == [*listed][:6] == worst
+    before = await cluster.get(path("summary", "nodes", "closed"), at=stamp(now + 30))
+    assert (before["conditions"], before["room"]["gpu"]["free"]) == ([], 2)
+
+
+async def test_a_queue_borrows_only_what_is_beyond_every_guarantee_that_covers_it(cluster):
+    lab = {"name": "lab", "guarantee": {"gpu": 4}, "queues": [{"name": "kid"}]}
+    team = {
+        "name": "team",
+        "queues": [{"name": "owner", "guarantee": {"gpu": 2}}, {"name": "guest"}],
+    }
+    await cluster.step(config(queues=[lab, team]), node("n1", cpu=16, gpu=16))
+    size = {"gpu": 1, "cpu": 1}
+    await cluster.step(*(job(q, size, queue=q) for q in ("lab.kid", "team.guest", "default")))
+
+    async def borrowers():
+        queues = await cluster.items("/v1/queues")
+        return {each["name"]: each["standing"] for each in queues if each["standing"]}
+
+    borrowing = {"gpu": ["borrowing"]}
+    assert await borrowers() == dict.fromkeys(["default", "team.guest"], borrowing)
+    await cluster.step(job("more", size, 4, queue="lab.kid"))
+    assert await borrowers() == dict.fromkeys(
+        ["default", "team.guest", "lab", "lab.kid"], borrowing
+    )
+
+
+async def test_a_job_is_found_by_the_id_that_slurms_commands_give_it(cluster):
+    members = (
+        job(f"m{n}", {"cpu": 1}, annotations={"slurm.members": "2", "slurm.index": str(index)})
+        for n, index in enumerate((5, 9))
+    )
+    await cluster.step(job("array", {"cpu": 1}, 4, on_failure="continue"), *members)
+    array, first, _ = (each["number"] for each in await cluster.items("/v1/summary/jobs"))
+    asked = {f"{array}": ["array"], f"{array}_3": ["array"], f"{first}_9": ["m1"], "999": []}
+    for number, ids in (asked | {f"{first}_7": []}).items():
+        assert [e["id"] for e in await cluster.items("/v1/summary/jobs", number=number)] == ids
+    assert (await cluster.request("GET", "/v1/summary/jobs?number=1_")).status == 400
+
+
+async def test_a_batch_job_opens_on_its_script_and_not_on_a_task_that_only_holds_room(cluster):
+    tasks = [
+        {"name": "batch", "resources": {"cpu": 1}, "leader": True},
+        {"name": "others", "resources": {"cpu": 1}, "idle": True},
+    ]
+    batch = event("job.submitted", "j", {"tasks": tasks, "min_available": "all"})
+    await cluster.step(node("n1", cpu=2), batch)
+    ids = {each.task: each.id for each in cluster.state.attempts_of("j")}
+    await cluster.step(ended(ids["batch"]))
+    await cluster.step(ended(ids["others"], "stopped"))
+    assert (await cluster.get("/v1/summary/jobs/j/tasks"))["chosen"]["allocation"][
+        "task"
+    ] == "batch"
+
+
+async def test_the_events_about_a_node_include_those_of_its_allocations(cluster):
+    await cluster.step(node("n1", cpu=2), node("n2", cpu=2), report("pod", "n1", {"cpu": 1}))
+    await cluster.step(
+        ended("pod"), event("window.opened", "w", {"start": "1h", "end": "2h", "nodes": ["n2"]})
+    )
+
+    async def types(**query):
+        lines = await cluster.items("/v1/history", order="newest", limit=1, **query)
+        return [each["type"] for each in lines]
+
+    assert await types(about="n1") == ["allocation.ended", "allocation.reported", "node.registered"]
+    assert await types(about="n1", type="allocation.reported") == ["allocation.reported"]
+    assert await types(about="w") == ["window.opened"]
 
 
 async def test_a_varied_backlog_is_sampled(cluster):

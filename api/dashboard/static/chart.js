@@ -59,7 +59,7 @@ export function chart({ points, end }, layers, describe, { marked, note }) {
     h("svg", {
       viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img",
       "aria-label": `From ${describe(points[0])} to ${describe(points.at(-1))}, with a ${note}`,
-      onpointerdown: ({ clientX }) => (pressed = clientX), onpointermove, onpointerup, onpointerleave,
+      onpointerdown: ({ button, ctrlKey, clientX }) => (pressed = button || ctrlKey ? null : clientX), onpointermove, onpointerup, onpointerleave,
     },
       Object.entries(layers).map(([name, value]) => [
         h("path.most", { class: name, d: area(value, "most", NARROWEST) }),

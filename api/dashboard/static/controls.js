@@ -13,7 +13,7 @@ export function search(name, label) {
     typing = setTimeout(apply, 200);
   };
   const value = here().params[name];
-  return h("input", { type: "search", key: name, placeholder: label, "aria-label": label, value, oninput });
+  return h("input", { type: "search", key: name, placeholder: label, "aria-label": label, maxlength: 255, value, oninput });
 }
 
 /** `options` are values, or pairs of a value and its text. */

@@ -51,7 +51,7 @@ function assign(element, attributes) {
   for (const name of Object.keys({ ...before, ...attributes })) {
     const value = attributes[name];
     if (name === "value") {
-      const typing = element === document.activeElement && ["search", "datetime-local"].includes(element.type);
+      const typing = element === document.activeElement && ["search", "date", "datetime-local"].includes(element.type);
       if (!typing) element.value = value ?? "";
     } else if (value === before[name] || name === "key") continue;
     else if (name === "style") element.style.cssText = value ?? "";

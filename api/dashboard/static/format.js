@@ -10,8 +10,11 @@ const fine = new Intl.NumberFormat("en", { maximumFractionDigits: 3 });
 const coarse = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
 const clock = new Intl.DateTimeFormat("en", { timeStyle: "long", hourCycle: "h23" });
 const day = new Intl.DateTimeFormat("en", { dateStyle: "medium" });
+const minute = new Intl.DateTimeFormat("en", { timeStyle: "short", hourCycle: "h23" });
+const weekday = new Intl.DateTimeFormat("en", { weekday: "short" });
 
 export const number = (value) => fine.format(value);
+export const hours = (value) => (Math.abs(value) < 1 ? fine : coarse).format(value);
 /** Never none or all unless it is. */
 export const percent = (share) => `${coarse.format(share > 0 && share < 1 ? Math.min(Math.max(share * 100, 0.1), 99.9) : share * 100)}%`;
 export const capital = (text) => text[0].toUpperCase() + text.slice(1);
@@ -53,10 +56,23 @@ export const between = (from, to) => (new Date(to) - new Date(from)) / 1000;
 /** In the reader's own zone, which it names, with the date unless it is today. */
 export function when(time) {
   if (!time) return "–";
-  const date = new Date(time);
-  if (Number.isNaN(date.getTime())) return "an unknown time";
-  const today = day.format(date) === day.format(new Date());
-  return today ? clock.format(date) : dated(date);
+  const instant = new Date(time);
+  if (Number.isNaN(instant.getTime())) return "an unknown time";
+  const today = day.format(instant) === day.format(new Date());
+  return today ? clock.format(instant) : dated(instant);
+}
+
+/** To the minute, for a time that is only forecast. */
+export const roughly = (time) => `${date(time) === date(Date.now()) ? "" : `${date(time)} `}${hourOf(time)}`;
+
+export const hourOf = (time, withDay = false) => `${withDay ? `${weekday.format(new Date(time))} ` : ""}${minute.format(new Date(time))}`;
+
+export const date = (time, timeZone) => new Date(time).toLocaleDateString("en", { dateStyle: "medium", timeZone });
+
+/** As the fields for dates and times take it. */
+export function localTime(time) {
+  const instant = new Date(time);
+  return instant > 0 ? new Date(instant - instant.getTimezoneOffset() * 60_000).toISOString().slice(0, 19) : "";
 }
 
 export const dated = (time) => `${day.format(new Date(time))} ${clock.format(new Date(time))}`;

@@ -2,10 +2,10 @@
 
 import { h, patch } from "./dom.js";
 import { capital, when } from "./format.js";
-import { badge } from "./parts.js";
-import { here, link } from "./place.js";
+import { here, homeOf, link } from "./place.js";
+import { badge } from "./statuses.js";
 
-const TABS = ["overview", "nodes", "queues", "jobs", "usage", "events"];
+const TABS = ["work", "overview", "plan", "nodes", "queues", "jobs", "usage", "events"];
 const THEME = "allotd.theme";
 const CORRECTED = ["overview", "nodes", "allocations", "usage", "events"];
 
@@ -17,7 +17,7 @@ export function showFrame({ me, connected, doubt, updated, signOut }) {
   const tab = (view) => h("a", { href: link(view), "aria-current": view === place.view && "page" }, capital(view));
   const status = !connected ? badge("lost", "Disconnected") : doubt ? badge("late", "Not current") : badge("ready", "Connected");
   patch(top,
-    h("a.brand", { href: "#/overview" }, h("img", { src: "dashboard/icon.svg", alt: "", width: 18 }), "allotd"),
+    h("a.brand", { href: link(homeOf(me)) }, h("img", { src: "dashboard/icon.svg", alt: "", width: 18 }), "allotd"),
     me && h("nav", TABS.map(tab)),
     h("div.account",
       me && [status, h("span.muted", me.name === me.role ? me.name : `${me.name.replace(/^user:/, "")} (${me.role})`)],
@@ -26,7 +26,7 @@ export function showFrame({ me, connected, doubt, updated, signOut }) {
   patch(notice,
     doubt && h("p.bad", `${doubt}. `, updated && `This was last updated at ${when(updated)}.`),
     me && place.past && h("p", describePast(place)));
-  document.title = [place.id, capital(place.view), "allotd"].filter(Boolean).join(" · ");
+  document.title = [place.id, place.view && capital(place.view), "allotd"].filter(Boolean).join(" · ");
 }
 
 /** `atProvider` is given if the cluster has an OpenID provider. */

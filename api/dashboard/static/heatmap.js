@@ -1,7 +1,7 @@
 // <heat-map>: a square per node on one canvas, filled as far as the node is used.
 
 import { h } from "./dom.js";
-import { amount, plural, title } from "./format.js";
+import { amount, title, words } from "./format.js";
 import { link } from "./place.js";
 
 const TARGET_HEIGHT = 360;
@@ -156,9 +156,10 @@ function paintCell(pen, colours, { node, x, y }, size) {
     }
     pen.stroke();
   };
-  if (node.status === "lost" || node.overcommitted) {
+  const has = (...kinds) => kinds.some((kind) => node.conditions.includes(kind));
+  if (has("lost", "overcommitted")) {
     fill(colours.bad, x, y, size, size);
-    if (node.status === "lost") stroke(colours.card, [0.25, 0.25, 0.75, 0.75], [0.75, 0.25, 0.25, 0.75]);
+    if (has("lost")) stroke(colours.card, [0.25, 0.25, 0.75, 0.75], [0.75, 0.25, 0.25, 0.75]);
     else stroke(colours.card, [0.5, 0.18, 0.5, 0.58], [0.5, 0.7, 0.5, 0.84]);
     return;
   }
@@ -171,14 +172,14 @@ function paintCell(pen, colours, { node, x, y }, size) {
     Object.assign(pen, { strokeStyle: colours.line, lineWidth: 1 });
     pen.strokeRect(x + 0.5, y + 0.5, size - 1, size - 1);
   }
-  if (node.status !== "ready") stroke(colours.text, [0.1, 0.9, 0.9, 0.1]);
-  if (node.unhealthy) fill(colours.bad, x + size / 2, y, size / 2, size / 2);
+  if (has("cordoned", "draining", "failing_check", "maintenance", "booked")) stroke(colours.text, [0.1, 0.9, 0.9, 0.1]);
+  if (has("unhealthy", "failing_check")) fill(colours.bad, x + size / 2, y, size / 2, size / 2);
 }
 
-function describe({ id, status, overcommitted, capacity, allocated, occupied, unhealthy }, resource) {
+function describe({ id, conditions, capacity, allocated, occupied }, resource) {
   const [all, ours, foreign] = [capacity, allocated, occupied].map((value) => amount(resource, value));
   const use = `${title(resource)}: ${ours} allocated and ${foreign} foreign, of ${all}`;
-  return [id, status, overcommitted && "overcommitted", unhealthy && plural(unhealthy, "unhealthy GPU"), use].filter(Boolean).join(" · ");
+  return [id, conditions.map(words).join(", ") || "ready", use].join(" · ");
 }
 
 customElements.define("heat-map", HeatMap);

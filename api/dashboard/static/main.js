@@ -1,11 +1,11 @@
 // Keeps the view that the address names up to date, or says why it is not.
 
 import { Refusal, daemonTimes, follow, get, isCutOff, timeOf } from "./api.js";
-import { patch } from "./dom.js";
+import { h, patch } from "./dom.js";
 import { between, capital } from "./format.js";
 import { showFrame, signInForm } from "./frame.js";
 import { nextStep } from "./parts.js";
-import { here } from "./place.js";
+import { here, homeOf, link } from "./place.js";
 import { forgetSlowParts } from "./slow.js";
 import { showTime } from "./timebar.js";
 import { finishSigningIn, hasProvider, isBackFromProvider, leaveForProvider } from "./provider.js";
@@ -17,12 +17,16 @@ import { jobs } from "./views/jobs.js";
 import { node } from "./views/node.js";
 import { nodes } from "./views/nodes.js";
 import { overview } from "./views/overview.js";
+import { plan } from "./views/plan.js";
 import { queues } from "./views/queues.js";
 import { usage } from "./views/usage.js";
+import { work } from "./views/work.js";
 
 // Each view, and the page for one of its items.
 const VIEWS = new Map([
+  ["work", [work]],
   ["overview", [overview]],
+  ["plan", [plan]],
   ["nodes", [nodes, node]],
   ["queues", [queues]],
   ["jobs", [jobs, job]],
@@ -111,7 +115,13 @@ async function draw() {
     const [caller, times, instant, cutOff] = await Promise.all([me ?? get("whoami"), daemonTimes(), timeOf(place.moment), isCutOff()]);
     if (drawing !== mine) return;
     if (!me) token.remember();
-    Object.assign(place, times, { me: (me = caller), time: instant, known: knownAt(place.moment, times), refresh });
+    me = caller;
+    if (!place.view) {
+      drawing = null;
+      if (!here().view) history.replaceState(null, "", link(homeOf(me), null, place.params));
+      return draw();
+    }
+    Object.assign(place, times, { me, time: instant, known: knownAt(place.moment, times), refresh });
     const page = await render(place);
     if (drawing !== mine) return;
     problem = cutOff && "the daemon is cut off from its database";
@@ -149,8 +159,20 @@ async function render(place) {
     return await view(place);
   } catch (error) {
     if (!error.isFinal || [401, 403].includes(error.status)) throw error;
-    return nextStep(capital(error.message) + (place.past && error.status === 404 ? " at this moment" : ""));
+    return refused(place, error);
   }
+}
+
+/** The page says what is wrong in its own words, and offers a way on. */
+function refused({ view, id, past, me }, { status, message }) {
+  const isMissing = status === 404;
+  const text = isMissing ? capital(message) + (past ? " at this moment" : "") : past ? "This can't be shown for that moment, or with these filters" : "This address has a filter that can't be used";
+  const [list] = VIEWS.get(view) ?? [];
+  const way = isMissing ? link(list ? view : homeOf(me)) : `#/${view}${id ? `/${encodeURIComponent(id)}` : ""}`;
+  return h("section.card.welcome", { key: "refused" },
+    h("h2", text),
+    h("p", h("a", { href: way }, isMissing ? `Go to ${list ? view : "the start"}` : "Show it as it is now, without filters")),
+    !isMissing && h("details", h("summary.muted", "The daemon's answer"), h("code", message)));
 }
 
 function show(page, { view, id }, about) {
@@ -168,7 +190,7 @@ function show(page, { view, id }, about) {
 
 function open() {
   const given = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (given) history.replaceState(null, "", "#/overview");
+  if (given) history.replaceState(null, "", "#/");
   if (given || !session) return signIn(given);
   main.ariaBusy = true;
   draw();

@@ -7,6 +7,7 @@ import { amount } from "./format.js";
 const PAGE_BYTES = 65_536;
 const WAIT_SECONDS = 8;
 const RETRY_MS = 3000;
+const PAUSE_MS = 200;
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
 
 class TaskOutput extends HTMLElement {
@@ -44,6 +45,7 @@ class TaskOutput extends HTMLElement {
         const end = this.#start + this.#bytes.length;
         const piece = await this.#read(Math.max(end, size - this.#pages * PAGE_BYTES), this.#last ? WAIT_SECONDS : 0);
         size = piece.size;
+        if (piece.data) await this.#readerIsDone(signal);
         this.#append(piece);
       } catch (error) {
         this.#note.textContent = `Not available: ${error.message}. Trying again.`;
@@ -52,22 +54,35 @@ class TaskOutput extends HTMLElement {
     }
   }
 
+  get #isAtEnd() {
+    return this.#screen.scrollHeight - this.#screen.scrollTop - this.#screen.clientHeight < 20;
+  }
+
+  /** New text would push away what is being read or selected. */
+  async #readerIsDone(signal) {
+    const isSelected = () => !getSelection().isCollapsed && getSelection().containsNode(this.#screen, true);
+    while (!signal.aborted && this.#bytes && (!this.#isAtEnd || isSelected())) {
+      this.#note.textContent = "There is more. It is shown once you scroll to the end, with nothing selected.";
+      await new Promise((resolve) => setTimeout(resolve, PAUSE_MS));
+    }
+  }
+
   #append(piece) {
-    const screen = this.#screen;
-    const atEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 20;
+    const atEnd = this.#isAtEnd;
     const joined = (piece.offset === this.#start + this.#bytes.length ? this.#bytes : "") + piece.data;
     this.#bytes = joined.slice(-this.#pages * PAGE_BYTES);
     this.#start = piece.offset + piece.data.length - this.#bytes.length;
     this.#last = piece;
     this.#show();
-    if (atEnd) screen.scrollTop = screen.scrollHeight;
+    if (atEnd) this.#screen.scrollTop = this.#screen.scrollHeight;
   }
 
   async #pageBack() {
     const [start, fromEnd] = [this.#start, this.#screen.scrollHeight - this.#screen.scrollTop];
     this.#pages += 1;
     try {
-      const { offset, data } = await this.#read(Math.max(0, start - PAGE_BYTES));
+      const { offset, data, unanswered } = await this.#read(Math.max(0, start - PAGE_BYTES));
+      if (unanswered && offset >= start) throw new Error("the node does not answer, and earlier output is only there");
       const rest = offset + data.length < start && data ? (await this.#read(offset + data.length)).data : "";
       const page = (data + rest).slice(0, Math.max(0, start - offset));
       if (start !== this.#start) return;
@@ -83,7 +98,9 @@ class TaskOutput extends HTMLElement {
     const text = new TextDecoder().decode(Uint8Array.from(this.#bytes, (character) => character.charCodeAt(0)));
     // A progress bar redraws its line after a carriage return, and only the last drawing counts.
     const lines = text.replace(TERMINAL_CODES, "").split("\n");
-    this.#screen.textContent = lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+    const shown = lines.map((line) => line.split("\r").findLast(Boolean) ?? "").join("\n");
+    // Writing even the same text would end a selection.
+    if (shown !== this.#screen.textContent) this.#screen.textContent = shown;
     this.#earlier.hidden = !(this.#start && this.#bytes) || this.#isDiscardedBefore;
     this.#note.textContent = this.#describe();
   }

@@ -1,47 +1,9 @@
 // The pieces that views share.
 
 import { h } from "./dom.js";
-import { amount, duration, number, percent, plural, title, words } from "./format.js";
+import { amount, duration, number, percent, plural, title } from "./format.js";
 import { here, link } from "./place.js";
-
-// Each status has a sign as well as a colour.
-const STATUSES = {
-  ready: ["good", "●"], running: ["good", "▶"], succeeded: ["plain", "✓"],
-  pending: ["warn", "○"], admitted: ["warn", "◔"], scheduled: ["info", "◑"],
-  placed: ["info", "◔"], starting: ["info", "◑"], stopping: ["warn", "■"],
-  cordoned: ["warn", "⊘"], draining: ["warn", "⊘"], late: ["warn", "◷"], evicted: ["warn", "↯"],
-  lost: ["bad", "✕"], failed: ["bad", "✕"], overcommitted: ["bad", "!"],
-  cancelled: ["plain", "–"], stopped: ["plain", "■"], removed: ["plain", "–"],
-  foreign: ["warn", "◆"], parked: ["warn", "◌"], unhealthy: ["bad", "✚"], waiting: ["warn", "○"],
-  below_guarantee: ["warn", "○"], borrowing: ["info", "◑"], at_max: ["warn", "■"], over_max: ["bad", "■"],
-};
-
-export const REASONS = {
-  resources: "Not enough is free",
-  fragmentation: "Free room is scattered",
-  max_running: "At its max_running",
-  not_before: "Before its start time",
-  neighbours: "Rules about other tasks stop it",
-  window: "A window keeps its nodes",
-  gang: "The whole gang does not fit",
-  budget: "A budget stops it",
-  queue_max: "A queue's max stops it",
-  reserved: "Room is reserved for others",
-  preempting: "Evicting to make room",
-  dependency: "After another job",
-  held: "On hold",
-  retrying: "Pausing before a retry",
-  lost: "Its tasks are lost",
-  no_node_fits: "No node could ever fit it",
-};
-
-export function badge(status, text = words(status)) {
-  const [tone, sign] = STATUSES[status] ?? ["plain", "•"];
-  return h("span.badge", { class: tone }, h("span", { "aria-hidden": "true" }, sign), text);
-}
-
-/** A job that runs on, and also waits, does not look as if all were well. */
-export const jobBadge = (status, reason) => (reason === "lost" ? badge("lost") : badge(reason && status === "running" ? "waiting" : status, status));
+import { badge } from "./statuses.js";
 
 export const to = (view, id, text = String(id)) => (id ? h("a", { href: link(view, id) }, text) : "–");
 
@@ -54,6 +16,10 @@ export function heading(name, ...more) {
 export function card(name, ...children) {
   const [text, ...aside] = [name].flat();
   return h("section.card", h("div.card-head", h("h2", text), ...aside), ...children);
+}
+
+export function tile(name, text, href, isAlarm = false) {
+  return h("a.card.tile", { href, class: isAlarm && "alarm" }, h("span", isAlarm && "▲ ", name), h("strong", text));
 }
 
 export const nothing = (text) => h("p.nothing", text);

@@ -7,6 +7,8 @@ const SHARED = ["at", "effective", "span", "until"];
 export const FIRST_PAGE = { after: null, before: null, start: null };
 export const LIVE = { at: null, effective: null, until: null, ...FIRST_PAGE };
 
+let adjusted = null;
+
 const only = (params, names) => Object.fromEntries(names.filter((name) => params[name]).map((name) => [name, params[name]]));
 
 export function here() {
@@ -15,7 +17,7 @@ export function here() {
   const [view, id] = path.split("/");
   const params = Object.fromEntries(new URLSearchParams(query));
   return {
-    view: view || "overview",
+    view,
     id: new URLSearchParams(`id=${id ?? ""}`).get("id") || null,
     params,
     /** The query for routes that can tell what was true. */
@@ -37,10 +39,21 @@ export function changed(params) {
   return address(place.view, place.id, { ...place.params, ...params });
 }
 
-/** Changes parameters without adding a step to the browser's history. */
-export function adjust(params) {
-  location.replace(changed(params));
+/** Changes parameters. Unless it `isStep`, that adds nothing to the browser's history. */
+export function adjust(params, { isStep = false } = {}) {
+  location[isStep ? "assign" : "replace"](changed(params));
+  adjusted = location.hash;
 }
+
+// A field keeps its text while it has the focus, so it must lose that when Back changes the address.
+addEventListener("hashchange", () => {
+  if (location.hash === adjusted) return;
+  adjusted = null;
+  if (document.activeElement?.matches("input:not([type=range])")) document.activeElement.blur();
+});
+
+/** Someone who only runs jobs starts from their own. */
+export const homeOf = (me) => (me?.role === "submitter" ? "work" : "overview");
 
 /** The parameters for another moment, seen in the way that is chosen now. */
 export function momentAt(time) {

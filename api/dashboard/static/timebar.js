@@ -1,7 +1,7 @@
 // The choice of a moment, which every view obeys.
 
 import { h, patch } from "./dom.js";
-import { duration, when, zone } from "./format.js";
+import { duration, localTime, when, zone } from "./format.js";
 import { LIVE, adjust, changed, here, momentAt } from "./place.js";
 
 const STEPS = 500;
@@ -10,6 +10,8 @@ const SPANS = new Map([[600, "10 minutes"], [3600, "1 hour"], [86_400, "1 day"],
 // The far end stands still while the past is shown or the thumb is held, so that it never jumps.
 let last = 0;
 let held = false;
+/** The moment that the span was last brought to. A zoom may leave it since. */
+let followed = null;
 addEventListener("pointerup", () => (held = false));
 
 export function showTime(footer, { began, now, past, time, moment, span, params }) {
@@ -19,16 +21,20 @@ export function showTime(footer, { began, now, past, time, moment, span, params 
   const first = Math.max(Date.parse(began) + 1, last - span * 1000);
   const timeOf = (step) => first + ((last - first) * step) / STEPS;
   // Leaving the present and coming back to it are steps in the browser's history.
-  const go = (to) => (Boolean(here().past) === (to !== LIVE) ? adjust(to) : location.assign(changed(to)));
+  const go = (to) => adjust(to, { isStep: Boolean(here().past) !== (to !== LIVE) });
   const around = (instant, seconds) => {
     const until = instant + seconds * 500;
     return { span: seconds, until: until < Date.parse(now) && new Date(until).toISOString() };
   };
+  const isOutside = chosen < last - span * 1000 || (params.until && chosen > last);
+  if (isOutside && past !== followed && here().past === past) adjust(around(chosen, span));
+  followed = past;
 
   const slide = ({ target: { valueAsNumber: step } }) => go(step === STEPS && !params.until ? LIVE : momentAt(timeOf(step)));
   const type = ({ target }) => {
     const instant = new Date(target.value).getTime();
-    if (instant > 0) go({ ...momentAt(instant), ...((instant < first || instant > last) && around(instant, span)) });
+    // A year that is still being typed is a small number.
+    if (instant > 0) go(momentAt(instant));
   };
   const slider = footer.querySelector("[type=range]");
   const moving = slider && (held || here().past !== past);
@@ -50,15 +56,10 @@ export function showTime(footer, { began, now, past, time, moment, span, params 
         "aria-label": "Time", "aria-valuetext": past ? when(time) : "Now", oninput: slide, onpointerdown: () => (held = true),
       })),
     h("label.exact", { class: past && "past" },
-      h("input", { type: "datetime-local", step: 1, "aria-label": "Exact time", value: local(time ?? now), onchange: type }),
+      h("input", { type: "datetime-local", step: 1, max: "9999-12-31T00:00", "aria-label": "Exact time", value: localTime(time ?? now), onchange: type }),
       h("span.muted", zone(time ?? now))),
     h("div.switch", { role: "group", "aria-label": "How to see the past" },
       mode("at", "As known then", "Only what had arrived by that moment"),
       mode("effective", "As it really was", "With the events about that moment that arrived later")),
     h("button", { class: past && "primary", disabled: !past && !params.until, onclick: () => location.assign(changed(LIVE)) }, "Go live"));
-}
-
-function local(time) {
-  const date = new Date(time);
-  return date > 0 ? new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19) : "";
 }

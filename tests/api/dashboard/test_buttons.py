@@ -2,8 +2,8 @@
 
 from playwright.async_api import expect
 
-from tests.api.dashboard.pages import sign_in, visit
-from tests.support.builders import ended, job, node
+from tests.api.dashboard.pages import card, sign_in, visit
+from tests.support.builders import ended, event, job, node
 from tests.support.waits import until
 
 CPU = {"cpu": 1}
@@ -40,6 +40,42 @@ async def test_the_failed_tasks_of_a_sweep_run_again_and_the_healthy_ones_go_on(
     await expect(page.locator(".heading button")).to_have_text(
         ["Hold waiting tasks", "Requeue running tasks", "Cancel job and all its tasks"]
     )
+
+
+async def test_a_finished_sweep_says_why_tasks_failed_and_runs_those_again(page, cluster):
+    sweep = job("sweep", CPU, 4, on_failure="continue", time_limit=60)
+    await cluster.step(node("n1", cpu=8), sweep)
+    late, greedy, mistyped, good = (each.id for each in cluster.state.attempts_of("sweep"))
+    await cluster.step(
+        event("allocation.status", late, {"status": "running"}),
+        ended(greedy, "failed", exit_code=137, reason="out_of_memory"),
+        ended(mistyped, "failed", exit_code=127),
+        ended(good),
+    )
+    await cluster.advance(100)
+    await cluster.step(ended(late, "stopped"))
+    assert cluster.state.jobs["sweep"].status == "failed"
+    page.on("dialog", lambda dialog: dialog.accept())
+    await sign_in(page, cluster)
+    await visit(page, cluster, "jobs/sweep?status=failed")
+    await expect(card(page, "Tasks")).to_contain_text("3 failed")
+    await expect(card(page, "Attempts").locator("[data-title=Status] .outcome")).to_have_text(
+        [
+            "✕failedit reached its time limit",
+            "✕failedout of memory, exit 137",
+            "✕failedits command was not found, exit 127",
+        ]
+    )
+    await page.get_by_title("0: failed").focus()
+    await page.keyboard.press("ArrowRight")
+    await page.keyboard.press("Enter")
+    await expect(card(page, "Output")).to_contain_text(greedy)
+
+    await expect(page.locator(".heading button")).to_have_text(["Requeue failed tasks"])
+    await press(page, "Requeue failed tasks")
+    await until(lambda: restarts(cluster) == {0: 1, 1: 1, 2: 1})
+    [retry] = (a for a in cluster.state.attempts_of("sweep") if a.live and a.index == 1)
+    await expect(card(page, "Output")).to_contain_text(retry.id)
 
 
 async def test_a_gang_is_requeued_only_as_a_whole(page, cluster):

@@ -99,6 +99,7 @@ async def test_users_text_stays_text_in_every_view(page, cluster):
     name = quote(HOSTILE, safe="")
     for place, heading in [
         ("overview", "Overview"),
+        ("work", "My work"),
         ("jobs", "Jobs"),
         (f"jobs/{name}", HOSTILE),
         ("nodes", "Nodes"),
@@ -169,9 +170,10 @@ async def test_the_keyboard_a_narrow_screen_and_the_dark_theme(page, cluster):
     await page.keyboard.press("Enter")
     await expect(page.locator("h1")).to_have_text("n1")
 
-    for place in ("overview", "nodes", "nodes/n0", "queues", "jobs", "jobs/j1", "usage", "events"):
+    lists = "work", "overview", "plan", "nodes", "queues", "jobs", "usage", "events"
+    for place in (*lists, "nodes/n0", "jobs/j1"):
         await visit(page, cluster, place)
-        await expect(page.locator("h1")).to_have_text(place.split("/")[-1], ignore_case=True)
+        await expect(page.locator("h1")).to_contain_text(place.split("/")[-1], ignore_case=True)
         assert await page.evaluate("document.documentElement.scrollWidth") == 360, place
 
     await page.get_by_role("button", name="Theme").click()

@@ -82,7 +82,7 @@ async def test_only_what_a_task_could_have_is_free(page, cluster):
     await expect(page.locator("tbody td:first-child")).to_have_text(
         ["open", "sick", "closed", "gone"]
     )
-    await row(page, "sick").to_contain_text("1 unhealthy GPU")
+    await row(page, "sick").to_contain_text("✚unhealthyGPU 1")
     await visit(page, cluster, "nodes/closed")
     await expect(page.locator(".tenant .muted")).to_have_text(["100%", "50%"])
     await visit(page, cluster, "nodes/gone")
@@ -92,7 +92,12 @@ async def test_only_what_a_task_could_have_is_free(page, cluster):
 
 
 async def test_borrowers_are_marked_and_a_share_is_within_the_max_above(page, cluster):
-    team = {"name": "team", "max": {"cpu": 12}, "queues": [{"name": "kid"}]}
+    team = {
+        "name": "team",
+        "guarantee": {"cpu": 4},
+        "max": {"cpu": 12},
+        "queues": [{"name": "kid"}],
+    }
     await cluster.step(config(queues=[team]), node("n1", cpu=2000))
     await cluster.step(job("j", {"cpu": 1}, 20, queue="team.kid"))
     await sign_in(page, cluster)
@@ -146,7 +151,7 @@ async def test_racks_and_windows_are_shown_and_an_admin_cordons_and_drains(page,
     page.on("dialog", lambda dialog: dialog.accept(next(answers)))
     for button, text in (
         ("Cordon", "cordoneda bad fan"),
-        ("Drain", "draining"),
+        ("Drain", "drainingmoves its tasks at"),
         ("Uncordon", "ready"),
     ):
         await page.get_by_role("button", name=button, exact=True).click()
@@ -169,11 +174,11 @@ async def test_archived_jobs_pods_and_usage_are_found(page, cluster, tmp_path):
     await sign_in(page, cluster)
     await visit(page, cluster, "jobs?search=ml/uid-0")
     await row(page, "ml/uid-0").to_be_visible()
-    await page.get_by_label("Name, id or pod").fill("old")
+    await page.get_by_label("Name, id, number or pod").fill("old")
     await page.get_by_role("link", name="old").click()
     await shows(page, "GPU 0.5 used of 2")
 
-    await visit(page, cluster, "usage")
+    await visit(page, cluster, "usage?by=queue,user")
     await expect(page.locator("tr", has_text="=ana").locator("td").nth(2)).to_have_text("3")
     async with page.expect_download() as download:
         await page.get_by_role("button", name="Download CSV").click()

@@ -40,6 +40,37 @@ async def test_an_exact_time_is_typed_linked_and_returned_to(page, cluster):
     await tile(page, "Nodes").to_have_text("0")
 
 
+async def test_the_slider_the_charts_and_the_field_follow_the_moment(page, cluster):
+    await cluster.post(node("n1", cpu=1))
+    seq, until = cluster.state.seq, in_tokyo(cluster.state.recorded + 43_200)
+    cluster.clock.advance(5 * 86_400)
+    await cluster.post(node("n2", cpu=1))
+    await sign_in(page, cluster)
+    await page.locator(".chart svg").click(button="right")
+    assert page.url.endswith("#/overview")
+    await visit(page, cluster, f"overview?at={seq}")
+    await expect(page.locator(".chart line")).to_have_count(1)
+    await expect(page.get_by_role("slider")).to_have_attribute(
+        "title", re.compile(f"to .*{until:%H:%M}")
+    )
+    await expect(page.locator(".brand")).to_have_attribute("href", re.compile(f"at={seq}"))
+
+    field = page.get_by_label("Exact time")
+    await page.get_by_role("button", name="Go live").click()
+    await tile(page, "Nodes").to_have_text("2")
+    typed = f"{in_tokyo(cluster.clock() - 7200):%FT%T}"
+    await field.fill(typed)
+    await tile(page, "Nodes").to_have_text("1")
+    await page.go_back()
+    await tile(page, "Nodes").to_have_text("2")
+    await expect(field).not_to_have_value(typed)
+
+    await visit(page, cluster, "nodes?status=odd")
+    await shows(page, "has a filter that can't be used")
+    await page.get_by_role("link", name="without filters").click()
+    await shows(page, "CPU on 2 nodes")
+
+
 async def test_a_move_in_time_goes_back_to_the_first_page(page, cluster):
     await cluster.post(*(job(f"early{n}", {"cpu": 1}) for n in range(3)))
     cluster.clock.advance(1000)

@@ -1,6 +1,8 @@
 """Tasks and their output, with real agents."""
 
 import re
+from base64 import b64encode
+from urllib.parse import quote
 
 from playwright.async_api import expect
 
@@ -9,7 +11,7 @@ from allotd.events.log.sidecar import Tails, open_database
 from tests.api.dashboard.pages import card, shows, sign_in, visit
 from tests.support import podman
 from tests.support.agents import reaches, waiting_for
-from tests.support.builders import shell_job
+from tests.support.builders import ended, job, node, shell_job
 from tests.support.waits import until
 
 
@@ -53,6 +55,40 @@ async def test_output_that_was_discarded_is_said_to_be(page, lab):
     await visit(page, lab.cluster, "jobs/j")
     await page.get_by_role("button", name="Show earlier output").click()
     await shows(page, "The first 511.1 KiB were discarded")
+
+
+async def test_output_on_a_silent_node_is_not_said_to_be_discarded(page, cluster):
+    await cluster.step(node("n1", cpu=1), job("j", {"cpu": 1}))
+    [attempt] = cluster.state.attempts_of("j")
+    await cluster.step(ended(attempt.id))
+    tail = {"allocation": attempt.id, "offset": 1000, "data": b64encode(b"the end").decode()}
+    await cluster.request("POST", "/v1/nodes/n1/tails", json=[tail])
+    await sign_in(page, cluster)
+    await visit(page, cluster, "jobs/j")
+    await page.get_by_role("button", name="Show earlier output").click()
+    await shows(page, "the node does not answer")
+    await output(page).to_have_text("the end")
+
+    await sign_in(page, cluster, await cluster.issue("eye", "viewer"))
+    await visit(page, cluster, f"allocations/{quote(attempt.id, safe='')}")
+    await shows(page, "task 0 of group")
+    await expect(page.get_by_role("link", name="Its output")).to_have_count(0)
+
+
+async def test_live_output_stays_while_it_is_scrolled_back(page, lab, public):
+    await lab.agent()
+    script = f"seq 200; {waiting_for(public / 'go')}; seq 201 100000; sleep 60"
+    await lab.cluster.post(shell_job("j", script))
+    await sign_in(page, lab.cluster)
+    await visit(page, lab.cluster, "jobs/j")
+    first = re.compile(r"^1\n2\n.*\n200\n$", re.S)
+    await output(page).to_have_text(first)
+    await page.get_by_label("Output").evaluate("screen => screen.scrollTo(0, 0)")
+    (public / "go").touch()
+    await shows(page, "There is more")
+    await output(page).to_have_text(first)
+    await page.get_by_label("Output").evaluate("screen => screen.scrollTo(0, 1e6)")
+    await output(page).to_have_text(re.compile(r"\n100000\n$"))
 
 
 async def test_a_gangs_output_stays_on_its_task_and_the_gang_is_cancelled(page, lab, public):

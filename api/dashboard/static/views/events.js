@@ -18,10 +18,10 @@ export async function events(place) {
   if (of) return [heading(["Events of ", named(kind, of)]), await history(place, kind, of, moment)];
   // The list of types is large to fetch, so the log does not wait for it.
   listing ??= eventTypes().then((found) => ((types = found), refresh()), () => (listing = null));
-  const query = { ...moment, subject, type, source, late, after: before, order: "newest", limit: PAGE, stale: STALE };
+  const query = { ...moment, about: subject, type, source, late, after: before, order: "newest", limit: PAGE, stale: STALE };
   return [
     heading("Events", h("div.filters",
-      search("subject", "Exact subject"),
+      search("subject", "Exact node, job or subject"),
       search("source", "Exact source"),
       choice("type", "Type", [["", "Any type"], ...new Set([...types, type].filter(Boolean))]),
       choice("late", "Lateness", [["", "Late or not"], ["true", "Only late"]]))),

@@ -2,25 +2,28 @@ import { get } from "../api.js";
 import { jobButtons } from "../buttons.js";
 import { h } from "../dom.js";
 import { amounts, duration, number, when, words } from "../format.js";
-import { REASONS, bars, card, chips, facts, heading, jobBadge, to } from "../parts.js";
+import { bars, card, chips, facts, heading, to } from "../parts.js";
 import { link } from "../place.js";
+import { REASONS, jobBadge } from "../statuses.js";
 import { history } from "../story.js";
 import { tasks } from "./tasks.js";
 
 const GROUPS = 20;
 
+const mayChange = (me, job) => me.role === "admin" || (me.role === "submitter" && me.identity === job.identity);
+export const mayReadOutput = (me, job) => mayChange(me, job) || me.role === "auditor";
+
 export async function job(place) {
   const { id, known, past, me } = place;
   const [job, why] = await Promise.all([get(["jobs", id], known), get(["jobs", id, "why"], known)]);
-  const mine = me.role === "admin" || (me.role === "submitter" && me.identity === job.identity);
-  const target = mine && !job.finished && !past && { ...place, id: job.id };
-  const [work, story] = await Promise.all([tasks(place, job, !past && (mine || me.role === "auditor"), target), history(place, "job", job.id, known)]);
+  const target = mayChange(me, job) && !job.archived && !past && { ...place, id: job.id };
+  const [work, story] = await Promise.all([tasks(place, job, !past && mayReadOutput(me, job), target), history(place, "job", job.id, known)]);
   return [
     heading(job.name ?? job.id, jobBadge(job.status, why.reason), job.min_available !== 1 && h("span.chip", "gang"), h("span.muted", job.message),
       target && jobButtons(target, job)),
     h("div.stack", !job.finished && (why.reason || job.counts.waiting > 0) && reason(why)),
     work,
-    h("div.grid", card("Details", details(job)), job.tasks.slice(0, GROUPS).map(task)),
+    h("div.grid", card("Details", details(job)), job.tasks.slice(0, GROUPS).map((each, position) => group(each, position, job))),
     story,
   ];
 }
@@ -45,10 +48,13 @@ function details(job) {
   const after = [job.after, job.after_any, job.after_failed, job.after_started].flat();
   return facts({
     Id: job.id,
+    Number: String(job.number),
+    "Submitted by": job.annotations["slurm.submit-line"] && h("code", job.annotations["slurm.submit-line"]),
     Submitted: to("events", job.number, when(job.submitted)),
     Started: job.started && when(job.started),
     Finished: job.finished && when(job.finished),
     Queue: h("a", { href: link("jobs", null, { queue: job.queue }) }, job.queue),
+    Pool: job.pool,
     Owner: job.user ? `${job.owner}, as ${job.user}` : job.owner,
     Priority: `${job.priority}${job.preemptible ? "" : ", not preemptible"}`,
     Pods: job.pods && chips(job.pods.names.flat().slice(0, GROUPS).map((name) => `${job.pods.namespace}/${name}`)),
@@ -60,14 +66,19 @@ function details(job) {
   });
 }
 
-function task({ name, count = 1, resources, command, image, selector = {}, tolerations = [], env = {} }, position) {
+const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
+
+function group(task, position, { annotations }) {
+  const { name, count = 1, resources, entrypoint = [], command = [], script, idle, image, selector = {}, tolerations = [], env = {} } = task;
+  // A script is an attachment, and its `command` has only the arguments.
+  const line = [script && annotations["slurm.command"], ...entrypoint, ...command].filter((word) => typeof word === "string");
+  const runs = [script && !annotations["slurm.command"] && "Its script ", line.length > 0 && h("code", line.map(quoted).join(" "))].filter(Boolean);
   const pairs = (map) => chips(Object.entries(map).map(([key, value]) => `${key}=${value}`));
-  const quoted = (word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
   return card(`Task group ${name ?? position}`,
     facts({
       Count: number(count),
       Each: amounts(resources),
-      Command: command && h("code", command.map(quoted).join(" ")),
+      Command: idle ? "None: it holds room for steps" : runs.length ? runs : null,
       Image: image,
       Selector: pairs(selector),
       Tolerates: chips(tolerations),

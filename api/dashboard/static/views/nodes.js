@@ -3,10 +3,11 @@ import { choice, search } from "../controls.js";
 import { h } from "../dom.js";
 import { amount, number, plural, resourcesIn, title, when } from "../format.js";
 import "../heatmap.js";
-import { NO_NODES, badge, card, heading, key, meter, more, nextStep, nothing, table, to } from "../parts.js";
+import { NO_NODES, card, heading, key, meter, more, nextStep, nothing, table, to } from "../parts.js";
 import { link } from "../place.js";
+import { nodeBadges } from "../statuses.js";
 
-const STATUSES = [["", "Any status"], "ready", "cordoned", "draining", "lost", "overcommitted", "unhealthy"];
+const STATUSES = [["", "Any status"], "ready", "cordoned", "draining", "maintenance", "booked", "lost", "overcommitted", "unhealthy"];
 const ORDERS = [["", "Trouble first"], ["free", "Most free first"], ["allocated", "Most allocated first"], ["foreign", "Most foreign first"]];
 const NAMED = 8;
 
@@ -20,9 +21,9 @@ export async function nodes({ params, moment, known, past }) {
   if (!map.nodes.length && !text && !status && !past) return nextStep(...NO_NODES);
 
   const { resource } = map;
-  const unhealthy = new Map(Object.entries(map.unhealthy));
-  const members = Map.groupBy(map.nodes.map(([id, status, overcommitted, capacity, allocated, occupied, group]) => (
-    { id, status, overcommitted, capacity, allocated, occupied, group, unhealthy: unhealthy.get(id) })), (node) => node.group);
+  const conditions = new Map(Object.entries(map.conditions));
+  const members = Map.groupBy(map.nodes.map(([id, , , capacity, allocated, occupied, group]) => (
+    { id, capacity, allocated, occupied, group, conditions: conditions.get(id) ?? [] })), (node) => node.group);
   const grouped = map.groups.some(({ value }) => value !== null);
   const caption = ({ value, room }) => [value ?? `No ${group}`, room.capacity > 0 && `${amount(resource, room.free)} of ${amount(resource, room.capacity)} free`];
   const groups = map.groups.map((each) => [grouped ? caption(each).filter(Boolean).join(" · ") : "", members.get(each.value)]);
@@ -38,16 +39,13 @@ export async function nodes({ params, moment, known, past }) {
     card(
       [`${title(resource)} on ${plural(map.nodes.length, "node")}`, h("div.legend",
         key("allocated", "Allocated, from below"), key("foreign", "Foreign, from above"), key("free", "Free"), key("absent", "Has none"),
-        key("closed", "Cordoned"), key("sick", "Unhealthy GPU"), key("lost", "Lost"), key("over", "Overcommitted"))],
+        key("closed", "Cordoned, or in a window"), key("sick", "Unhealthy"), key("lost", "Lost"), key("over", "Overcommitted"))],
       groups.length ? h("heat-map", { model: { resource, groups } }) : nothing("No node matches.")),
     windows.items.length > 0 && windowCard(windows.items),
     groups.length > 0 && card(["List", choice("order", "Order", ORDERS)],
       table({
         Node: (node) => to("nodes", node.id),
-        "Status*": (node) => [
-          badge(node.status), node.overcommitted && badge("overcommitted"),
-          unhealthy.has(node.id) && badge("unhealthy", plural(unhealthy.get(node.id), "unhealthy GPU")), h("span.muted", node.reason),
-        ],
+        "Status*": (node) => nodeBadges(node.conditions),
         [`${title(resource)} in use`]: (node) => meter(node.room),
         "Allocated#": figure("allocated"),
         "Foreign#": figure("occupied"),
@@ -64,7 +62,7 @@ export function windowCard(windows) {
     Window: (each) => h("a", { href: link("events", null, { subject: each.name }) }, each.name),
     For: ({ queue }) => (queue ? h("a", { href: link("jobs", null, { queue }) }, queue) : "maintenance"),
     From: (each) => when(each.start),
-    Until: (each) => (each.end ? when(each.end) : "it is closed"),
+    Until: (each) => (each.end ? when(each.end) : "no end"),
     "Nodes*": ({ nodes }) => h("span.told", nodes.slice(0, NAMED).map((id) => [to("nodes", id), " "]), nodes.length > NAMED && `and ${number(nodes.length - NAMED)} more`),
   }, windows));
 }

@@ -1,9 +1,10 @@
 import { STALE, get } from "../api.js";
 import { chart } from "../chart.js";
 import { h } from "../dom.js";
-import { amount, amounts, between, number, of, plural, resourcesIn, when, words } from "../format.js";
-import { NO_JOBS, NO_NODES, REASONS, badge, bars, card, heading, nextStep, nothing, roomCard, table, to } from "../parts.js";
+import { amount, between, number, of, plural, resourcesIn, words } from "../format.js";
+import { NO_JOBS, NO_NODES, bars, card, heading, nextStep, nothing, roomCard, table, tile, to } from "../parts.js";
 import { link } from "../place.js";
+import { REASONS, badge, nodeBadges } from "../statuses.js";
 import { named } from "../story.js";
 
 export async function overview({ moment, known, past, time, span, began, params }) {
@@ -13,22 +14,22 @@ export async function overview({ moment, known, past, time, span, began, params 
     get(["summary", "waiting"], { ...known, stale: STALE }),
     get(["summary", "trend"], { span, until, stale: STALE }),
   ]);
-  const { cluster, nodes, placed, overcommitted, unhealthy, troubled, parked, evicted, room } = summary;
+  const { cluster, nodes, placed, overcommitted, unhealthy, troubled, parked, evicted, room, has_had_jobs } = summary;
   const trend = { points, peak, end: until ?? now };
   const { lost } = cluster.nodes;
   if (!past && !nodes && !cluster.parked && !waiting.jobs) return nextStep(...NO_NODES);
 
   return [
     heading("Overview"),
-    !past && !peak.waiting && !resourcesIn(peak.allocated).length && !Object.values(cluster.jobs).some(Boolean) && nextStep(...NO_JOBS),
+    !past && !has_had_jobs && nextStep(...NO_JOBS),
     h("div.tiles",
-      tile("Nodes", nodes, link("nodes")),
-      tile("Placed jobs", placed, link("jobs", null, { show: "placed" })),
-      tile("Waiting jobs", waiting.jobs, link("jobs", null, { show: "waiting" })),
-      tile("Lost nodes", lost, link("nodes", null, { status: "lost" }), true),
-      tile("Unhealthy", unhealthy, link("nodes", null, { status: "unhealthy" }), true),
-      tile("Overcommitted", overcommitted, link("nodes", null, { status: "overcommitted" }), true),
-      tile("Parked events", cluster.parked, link("events", null, { parked: "true" }))),
+      count("Nodes", nodes, link("nodes")),
+      count("Running jobs", placed, link("jobs", null, { show: "placed" })),
+      count("Waiting jobs", waiting.jobs, link("jobs", null, { show: "waiting" })),
+      count("Lost nodes", lost, link("nodes", null, { status: "lost" }), true),
+      count("Unhealthy", unhealthy, link("nodes", null, { status: "unhealthy" }), true),
+      count("Overcommitted", overcommitted, link("nodes", null, { status: "overcommitted" }), true),
+      count("Parked events", cluster.parked, link("events", null, { parked: "true" }))),
     h("div.grid", resourcesIn(room).map((name) => roomCard(name, room[name], resourceChart(name, trend, time)))),
     h("div.grid",
       card("Why jobs wait", reasons(waiting), waitingChart(trend, time)),
@@ -45,21 +46,14 @@ export async function overview({ moment, known, past, time, span, began, params 
 
 function troubles(nodes, parked) {
   if (!nodes.length && !parked.length) return nothing("✓ No node is lost, unhealthy or overcommitted, and no event is parked.");
-  const trouble = ({ lost_at, overcommitted, short, health_problem, unhealthy_devices }) => {
-    if (lost_at) return ["lost", ` since ${when(lost_at)}`];
-    return overcommitted ? ["overcommitted", ` by ${amounts(short)}`] : ["unhealthy", `: ${health_problem ?? `GPU ${unhealthy_devices.join(", ")}`}`];
-  };
-  const node = (each, [kind, text] = trouble(each)) => [badge(kind), h("span", to("nodes", each.id), text)];
+  const node = ({ id, conditions }) => [to("nodes", id), nodeBadges(conditions)];
   const fact = ({ seq, subject, waits_for, missing }) => [
-    badge("parked"), h("span", to("events", seq, subject), ` waits for ${waits_for} `, named(waits_for, missing)),
+    to("events", seq, subject), h("span", badge("parked"), h("span.muted", `waits for ${waits_for} `, named(waits_for, missing))),
   ];
-  return h("div.troubles", nodes.map((each) => node(each)), parked.map(fact));
+  return h("div.troubles", nodes.map(node), parked.map(fact));
 }
 
-function tile(name, value, href, alarming = false) {
-  const alarm = alarming && value > 0;
-  return h("a.card.tile", { href, class: alarm && "alarm" }, h("span", alarm && "▲ ", name), h("strong", number(value)));
-}
+const count = (name, value, href, isAlarming = false) => tile(name, number(value), href, isAlarming && value > 0);
 
 function resourceChart(resource, trend, marked) {
   const [capacity, allocated, used] = ["capacity", "allocated", "used"].map((name) => (levels) => of(levels[name], resource));

@@ -2,8 +2,9 @@ import { get } from "../api.js";
 import { choice } from "../controls.js";
 import { h } from "../dom.js";
 import { amount, number, of, percent, resourcesIn, title } from "../format.js";
-import { badge, card, heading, key, nextStep, table, width } from "../parts.js";
+import { card, heading, key, nextStep, table, width } from "../parts.js";
 import { link } from "../place.js";
+import { badge } from "../statuses.js";
 
 export async function queues({ params, known }) {
   const [{ capacity }, { items }] = await Promise.all([get("cluster", known), get("queues", { ...known, limit: 10_000 })]);
@@ -38,7 +39,7 @@ export async function queues({ params, known }) {
       [`${title(resource)}, of ${amount(resource, total)} in the cluster`, h("div.legend",
         key("allocated", "In use"), key("wanted", "Waiting"), ["▲ Guarantee", "▽ Fair share", "┃ Max"].map((text) => h("span.key", text)))],
       table({
-        Queue: name,
+        Queue: (queue) => queueName(queue.name),
         "Use*": gauge,
         "In use#": (queue) => h("strong", figure(of(queue.allocated, resource))),
         "Guarantee#": (queue) => figure(of(queue.guarantee, resource)),
@@ -53,9 +54,9 @@ export async function queues({ params, known }) {
   ];
 }
 
-function name(queue) {
-  const path = queue.name.split(".");
+export function queueName(queue) {
+  const path = queue.split(".");
   return h("span", { style: `padding-left:${Math.max(0, path.length - 2) * 20 + (path.length > 1) * 6}px` },
     path.length > 1 && h("span.muted", " └ "),
-    h("a", { href: link("jobs", null, { queue: queue.name }), title: queue.name }, path.at(-1)));
+    h("a", { href: link("jobs", null, { queue }), title: queue }, path.at(-1)));
 }

@@ -7,8 +7,9 @@ import { choice } from "../controls.js";
 import { h } from "../dom.js";
 import { between, number, when, words } from "../format.js";
 import "../output.js";
-import { badge, card, to, width } from "../parts.js";
+import { card, nothing, to, width } from "../parts.js";
 import { changed } from "../place.js";
+import { badge, look } from "../statuses.js";
 
 const PAGE = 50;
 const STATUSES = [["", "Any status"], "failed", "lost", "running", "placed", "starting", "stopping", "stopped", "succeeded"];
@@ -17,26 +18,31 @@ const STATUSES = [["", "Any status"], "failed", "lost", "running", "placed", "st
 let opened = {};
 addEventListener("hashchange", () => (opened = {}));
 
-/** `target` is given to a reader who may change the job. */
+/**
+ * The address names a `task`, whose newest attempt is shown, or else one `attempt`.
+ * `target` is given to a reader who may change the job.
+ */
 export async function tasks({ params, known, time, now }, job, withOutput, target) {
-  const task = params.task ?? (opened.job === job.id ? opened.task : null);
-  const query = { ...known, task, status: params.status, start: params.start, stale: job.counts.total > PAGE && STALE };
-  const { counts, cells, matches, start, items, ...found } = await get(["summary", "jobs", job.id, "tasks"], query);
-  const chosen = found.chosen?.allocation;
+  const task = params.attempt ?? params.task ?? (opened.job === job.id ? opened.task : null);
+  const query = { ...known, task, newest: !params.attempt, status: params.status, start: params.start, stale: job.counts.total > PAGE && STALE };
+  const { counts, cells, matches, start, items, chosen: row } = await get(["summary", "jobs", job.id, "tasks"], query);
+  const chosen = row?.allocation;
   opened = { job: job.id, task: chosen?.id };
   const page = (text, from) => h("a.button", { href: changed({ start: from, task: chosen.id }) }, text);
+  const manyGroups = job.tasks.length > 1;
+  const name = ({ task, index }) => `${manyGroups ? `${task} ` : ""}${index ?? "–"}`;
   return h("div.stack",
     job.counts.total > 1 && card(
       ["Tasks", h("span", Object.entries(counts).map(([status, count]) => badge(status, `${number(count)} ${words(status)}`)))],
-      h("div.cells", cells.map((each) => cell(each, chosen, job.tasks.length > 1)))),
-    chosen && withOutput && card(
-      ["Output", h("span", to("allocations", chosen.id), " on ", to("nodes", chosen.node), " ", outcome(chosen)), target && taskButtons(target, job, chosen)],
-      h("task-output", { key: chosen.id, allocation: chosen.id })),
+      grid(cells, chosen, manyGroups)),
+    chosen && h("div", { id: "chosen" }, card(
+      [withOutput ? "Output" : "Task", h("span", to("allocations", chosen.id), " on ", to("nodes", chosen.node), " ", outcome(row)), target && taskButtons(target, job, chosen)],
+      withOutput && output(job, chosen))),
     chosen && card(["Attempts", choice("status", "Status", STATUSES)],
       attemptTable(items, {
-        Task: ({ allocation: { id, index } }) => h("a", { href: changed({ task: id }), "aria-current": id === chosen.id }, String(index ?? "–")),
+        Task: ({ allocation }) => h("a", { href: changed({ attempt: allocation.id, task: null }), "aria-current": allocation.id === chosen.id, onclick: showChosen }, name(allocation)),
         Node: ({ allocation }) => to("nodes", allocation.node),
-        Timeline: ({ allocation }) => lane(job.submitted, job.finished ?? time ?? now, allocation),
+        Timeline: (attempt) => lane(job.submitted, job.finished ?? time ?? now, attempt),
       }, "No attempt has that status."),
       matches > PAGE && h("div.pager",
         h("span.muted", `${number(start + 1)} to ${number(start + items.length)} of ${number(matches)}`),
@@ -44,16 +50,44 @@ export async function tasks({ params, known, time, now }, job, withOutput, targe
         start + PAGE < matches && page("Later →", start + PAGE))));
 }
 
-function cell({ group, first, last, status, allocation }, chosen, manyGroups) {
-  const title = `${manyGroups ? `${group} ` : ""}${first === last ? first : `${first} to ${last}, at worst`}: ${words(status)}`;
-  const href = allocation && changed({ task: allocation, start: null });
-  return h("a", { class: status, title, "aria-label": title, href, tabindex: -1, "aria-current": Boolean(allocation) && allocation === chosen?.id });
+function output(job, { id, task }) {
+  if (job.pods) return nothing("Kubernetes has a pod's output. Read it with kubectl logs.");
+  if (job.tasks.find(({ name }, position) => (name ?? String(position)) === task)?.idle) return nothing("This task only holds room for the job's steps.");
+  return h("task-output", { key: id, allocation: id });
 }
 
-function lane(from, until, { status, started, ended }) {
+function showChosen() {
+  document.getElementById("chosen")?.scrollIntoView({ block: "nearest" });
+}
+
+/** The grid is one stop for the Tab key, and arrow keys move inside it. */
+function grid(cells, chosen, manyGroups) {
+  const stop = cells.find(({ allocation }) => allocation === chosen?.id) ?? cells[0];
+  const cell = (each) => {
+    const { group, first, last, status, allocation } = each;
+    const title = `${manyGroups ? `${group} ` : ""}${first === last ? first : `${first} to ${last}, at worst`}: ${words(status)}`;
+    const [tone, sign] = look(status);
+    return h("a", {
+      class: `${tone} ${status}`, title, "aria-label": title, tabindex: each === stop ? 0 : -1, onclick: allocation && showChosen,
+      href: allocation && changed({ task: allocation, attempt: null, start: null }), "aria-current": Boolean(allocation) && allocation === chosen?.id,
+    }, sign);
+  };
+  return h("div.cells", { onkeydown: moveInGrid }, cells.map(cell));
+}
+
+function moveInGrid(event) {
+  const cells = [...event.currentTarget.children];
+  const [from, across] = [cells.indexOf(event.target), cells.filter((each) => each.offsetTop === cells[0].offsetTop).length];
+  const target = { ArrowLeft: from - 1, ArrowRight: from + 1, ArrowUp: from - across, ArrowDown: from + across, Home: 0, End: cells.length - 1 }[event.key];
+  if (target === undefined) return;
+  event.preventDefault();
+  cells[target]?.focus();
+}
+
+function lane(from, until, { allocation: { started, ended }, outcome }) {
   const span = Math.max(between(from, until), 0.001);
   const [start, end] = [started ?? ended ?? until, ended ?? until];
   const offset = Math.min(0.98, Math.max(0, between(from, start) / span));
   const style = `margin-left:${offset * 100}%;${width(Math.min(1 - offset, between(start, end) / span))}`;
-  return h("div.lane", { title: `${when(start)} to ${when(end)}` }, h("div", { class: status, style }));
+  return h("div.lane", { title: `${when(start)} to ${when(end)}` }, h("div", { class: look(outcome)[0], style }));
 }
