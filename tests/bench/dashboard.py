@@ -30,16 +30,36 @@ from tests.support.processes import Server
 DASHBOARDS = 50
 ROUNDS = 3
 PAUSE_SECONDS = 1
+EVER = "1970-01-01T00:00:00Z"
 # Each view: what shows that it is useful, and what it fetches.
 VIEWS = {
+    "work": (
+        ".tile",
+        [
+            "summary/work?stale=5s",
+            "summary/jobs?user=admin&status=succeeded,failed,cancelled"
+            f"&since={EVER}&order=newest&limit=8&stale=5s",
+        ],
+    ),
+    "plan": (".plan svg", ["summary/plan?span=12h&stale=5s"]),
     "overview": (
         ".tile",
         ["summary?stale=5s", "summary/waiting?stale=5s", "summary/trend?span=86400&stale=5s"],
     ),
     "nodes": ("heat-map canvas", ["config", "summary/nodes?group=gpu.model&stale=5s", "windows"]),
     "queues": ("tbody tr", ["cluster", "queues?limit=10000"]),
-    "jobs": ("tbody tr", ["summary/jobs?order=newest&limit=50&stale=5s", "queues?limit=1000"]),
+    "jobs": (
+        "tbody tr",
+        [f"summary/jobs?since={EVER}&order=newest&limit=50&stale=5s", "queues?limit=1000"],
+    ),
     "events": ("tbody tr", ["history?order=newest&limit=100&stale=5s"]),
+}
+# Nobody leaves these open on a wall, so only their paint is measured.
+PAINTS = {view: shows for view, (shows, _) in VIEWS.items()} | {
+    "usage": "tbody tr",
+    "usage?by=queue,user": "tbody tr",
+    "jobs/j0": "tbody tr",
+    "nodes/n0": ".device",
 }
 # The time from navigation to the frame after the one in which `selector` first matches.
 PAINTED = """selector => new Promise(done => {
@@ -82,7 +102,7 @@ async def first_paint(browser, server, view):
     page = await browser.new_page()
     await page.add_init_script(f"localStorage.setItem('allotd.token', '{server.token}')")
     await page.goto(f"{server.url}/#/{view}", wait_until="commit")
-    seconds = await page.evaluate(PAINTED, VIEWS[view][0])
+    seconds = await page.evaluate(PAINTED, PAINTS[view])
     drawing = await page.evaluate(HEAT_MAP) if view == "nodes" else {}
     await page.close()
     return {"seconds": seconds, **drawing}
@@ -152,7 +172,7 @@ async def main(quick):
             counts = (await fill(server, nodes, jobs))["jobs"]
             show("cluster", nodes=nodes, jobs=jobs, waiting=counts["pending"] + counts["admitted"])
             async with chromium() as browser:
-                for view in VIEWS:
+                for view in PAINTS:
                     runs = [await first_paint(browser, server, view) for _ in range(ROUNDS)]
                     medians = {name: median(run[name] for run in runs) for name in runs[0]}
                     worst = max(run["seconds"] for run in runs)

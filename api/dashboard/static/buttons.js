@@ -27,7 +27,8 @@ export function jobButtons(target, job) {
     again,
     counts.active > 0 && !pods && command(target, label("Requeue", running), REQUEUE,
       asking(`Stop the ${runningCount} of ${id}, to start again from the beginning?`)),
-    command(target, label("Cancel job", "and all its tasks"), CANCEL, asking(`Cancel ${id}, and stop all its tasks?`)));
+    // Pods that still wait are deleted in Kubernetes, or their bridge would submit them again.
+    (!pods || job.started) && command(target, label("Cancel job", "and all its tasks"), CANCEL, asking(`Cancel ${id}, and stop all its tasks?`)));
 }
 
 /** A command names tasks by their index, which means one task only in a job of one group. */

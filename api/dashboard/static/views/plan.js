@@ -37,7 +37,7 @@ export async function plan({ params: { hours = "12", resource }, known, past }) 
 function caveat(until, end, past) {
   if (!until) return past ? "Forecasts are not kept for the past." : "The forecast is still being worked out.";
   if (between(until, end) > 1) return `So much waits that the forecast has only the starts until ${roughly(until)}. The plan is fuller after that than it looks.`;
-  return "Tasks are taken to run as long as their users' like ones did, and no new job to arrive.";
+  return "This assumes that tasks run as long as similar ones did, and that no new job arrives. Reservations go by time limits.";
 }
 
 const partOf = ({ from, until }, time) => Math.min(1, Math.max(0, (new Date(time) - from) / (until - from)));
@@ -64,11 +64,11 @@ function picture(pool, period, forecastUntil) {
   const line = (kind, x) => h("line", { class: kind, x1: WIDTH * x, x2: WIDTH * x, y1: 0, y2: HEIGHT });
   const reach = forecastUntil ? partOf(period, forecastUntil) : 1;
   return h("div.chart",
-    h("output", { "data-note": `At first: ${describe(0)}` }),
+    h("output", { "data-note": "Point at a time to read its amounts." }),
     h("svg", {
       viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", role: "img",
       "aria-label": `At first: ${describe(0)}. At last: ${describe(steps - 1)}`,
-      onpointermove, onpointerleave: ({ currentTarget }) => read(currentTarget, ""),
+      onpointermove, onpointerdown: onpointermove, onpointerleave: ({ currentTarget, pointerType }) => pointerType !== "touch" && read(currentTarget, ""),
     },
       stack(["unusable", "maintenance", "booked"], 0),
       stack(["foreign", "running", "forecast"], HEIGHT),
