@@ -105,7 +105,6 @@ async def _job_view(
         cause=end.cause,
         cancelled=end.cancelled,
         cancelled_by=end.cancelled_by,
-        archived=True,
         **submitted_fields(state, submission, submission.data),
     )
 

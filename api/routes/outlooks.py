@@ -15,9 +15,10 @@ from allotd.events.data import Name
 from allotd.events.errors import Invalid
 from allotd.events.times import Duration
 from allotd.projections.explain.why import Explainer
+from allotd.projections.forecast import plan
 from allotd.projections.forecast.load import HORIZON_SECONDS
 from allotd.projections.state.jobs import Job
-from allotd.projections.views import plan, work
+from allotd.projections.views import work
 from allotd.projections.views.entities import job_view
 from allotd.projections.views.summaries import job_row
 

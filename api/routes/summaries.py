@@ -168,12 +168,14 @@ async def get_tasks(call: Call, id: str, query: TasksQuery) -> Raw:
         job, now = await find_job(call, state, id), time_of(call, query, state)
         found = await attempts_of(call.backend.store, state, job.id)
         request = attempts.TasksRequest(query.task, query.status, query.start, query.newest)
-        return attempts.tasks_view(
+        view = attempts.tasks_view(
             job,
             found.values(),
             request,
             lambda a: attempts.attempt_row(view_of(state, a), now, job),
         )
+        view.archived = job.id not in state.jobs
+        return view
 
     return await call.services.answers.get((id, query), query.stale, make)
 

@@ -263,8 +263,6 @@ class JobView(Struct):
     cancelled_by: str | None = None
     details: JobDetails | UnsetType = UNSET
     forecast: Forecast | UnsetType = UNSET
-    archived: bool = False
-    """It has left memory, so it can't be requeued."""
 
 
 class Balance(Struct):

@@ -50,7 +50,8 @@ class Cell(Struct, gc=False):
 class TasksView(Struct):
     """`counts` and `cells` are of tasks. `items` are those attempts that match, from `start` on.
 
-    `chosen` is the attempt that was asked for, or else the one that most needs a look.
+    `chosen` is the attempt that was asked for, or else the one that most needs a look. A job
+    that is `archived` can't be requeued.
     """
 
     counts: dict[TaskStatus, int]
@@ -59,6 +60,7 @@ class TasksView(Struct):
     matches: int
     start: int
     items: list[AttemptRow]
+    archived: bool = False
 
 
 class TasksRequest(NamedTuple):

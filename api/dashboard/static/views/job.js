@@ -6,7 +6,7 @@ import { bars, card, chips, facts, heading, to } from "../parts.js";
 import { link } from "../place.js";
 import { REASONS, jobBadge } from "../statuses.js";
 import { history } from "../story.js";
-import { tasks } from "./tasks.js";
+import { readTasks, tasks } from "./tasks.js";
 
 const GROUPS = 20;
 
@@ -16,13 +16,13 @@ export const mayReadOutput = (me, job) => mayChange(me, job) || me.role === "aud
 export async function job(place) {
   const { id, known, past, me } = place;
   const [job, why] = await Promise.all([get(["jobs", id], known), get(["jobs", id, "why"], known)]);
-  const target = mayChange(me, job) && !job.archived && !past && { ...place, id: job.id };
-  const [work, story] = await Promise.all([tasks(place, job, !past && mayReadOutput(me, job), target), history(place, "job", job.id, known)]);
+  const [found, story] = await Promise.all([readTasks(place, job), history(place, "job", job.id, known)]);
+  const target = mayChange(me, job) && !found.archived && !past && { ...place, id: job.id };
   return [
     heading(job.name ?? job.id, jobBadge(job.status, why.reason), job.min_available !== 1 && h("span.chip", "gang"), h("span.muted", job.message),
       target && jobButtons(target, job)),
     h("div.stack", !job.finished && (why.reason || job.counts.waiting > 0) && reason(why)),
-    work,
+    tasks(place, job, found, !past && mayReadOutput(me, job), target),
     h("div.grid", card("Details", details(job)), job.tasks.slice(0, GROUPS).map((each, position) => group(each, position, job))),
     story,
   ];

@@ -18,16 +18,18 @@ const STATUSES = [["", "Any status"], "failed", "lost", "running", "placed", "st
 let opened = {};
 addEventListener("hashchange", () => (opened = {}));
 
-/**
- * The address names a `task`, whose newest attempt is shown, or else one `attempt`.
- * `target` is given to a reader who may change the job.
- */
-export async function tasks({ params, known, time, now }, job, withOutput, target) {
+/** The address names a `task`, whose newest attempt is read, or else one `attempt`. */
+export async function readTasks({ params, known }, job) {
   const task = params.attempt ?? params.task ?? (opened.job === job.id ? opened.task : null);
   const query = { ...known, task, newest: !params.attempt, status: params.status, start: params.start, stale: job.counts.total > PAGE && STALE };
-  const { counts, cells, matches, start, items, chosen: row } = await get(["summary", "jobs", job.id, "tasks"], query);
+  const found = await get(["summary", "jobs", job.id, "tasks"], query);
+  opened = { job: job.id, task: found.chosen?.allocation.id };
+  return found;
+}
+
+/** `target` is given to a reader who may change the job. */
+export function tasks({ time, now }, job, { counts, cells, matches, start, items, chosen: row }, withOutput, target) {
   const chosen = row?.allocation;
-  opened = { job: job.id, task: chosen?.id };
   const page = (text, from) => h("a.button", { href: changed({ start: from, task: chosen.id }) }, text);
   const manyGroups = job.tasks.length > 1;
   const name = ({ task, index }) => `${manyGroups ? `${task} ` : ""}${index ?? "–"}`;
