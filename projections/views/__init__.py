@@ -342,6 +342,10 @@ class QueueView(Struct):
     past_use: float = 0
     """Its dominant share of late, which fades by the config's `half_life`."""
     budget: BudgetView | None = None
+    borrows: list[str] = []
+    """The guaranteed resources of which it uses more than any guarantee covers for it. Its
+    `standing` is `borrowing` by its own guarantee alone.
+    """
 
 
 class ParkedView(Struct):

@@ -40,11 +40,10 @@ def queue_views(state: State, now: float | None = None) -> list[views.QueueView]
             dominant_share=dominant,
             fair_share=above * weight / rivals,
             fair={name: round(each, 3) for name, each in fair.items()},
-            standing={
-                name: found for name in names if (found := _standing(queue, name, guaranteed))
-            },
+            standing={name: found for name in names if (found := _standing(queue, name))},
             past_use=round(ledger.share(ledger.queues.get(path), state.capacity, now), 6),
             budget=budget_view(state.purses[path], now) if path in state.purses else None,
+            borrows=[name for name in sorted(guaranteed) if _borrows(queue, name)],
         )
     return list(made.values())
 
@@ -66,12 +65,12 @@ def budget_view(purse: Purse, now: float) -> views.BudgetView:
     return views.BudgetView(since, renews, **balances)
 
 
-def _standing(queue: Queue, resource: str, guaranteed: set[str]) -> list[views.Standing]:
+def _standing(queue: Queue, resource: str) -> list[views.Standing]:
     used, promised = queue.allocated.get(resource, 0), queue.guarantee.get(resource, 0)
     most = queue.spec.max.units.get(resource, math.inf)
     holds: dict[views.Standing, bool] = {
         "below_guarantee": used < promised and resource in queue.pending,
-        "borrowing": resource in guaranteed and _borrows(queue, resource),
+        "borrowing": used > promised,
         "at_max": used == most,
         "over_max": used > most,
     }

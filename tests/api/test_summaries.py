@@ -187,9 +187,9 @@ async def test_a_queue_borrows_only_what_is_beyond_every_guarantee_that_covers_i
 
     async def borrowers():
         queues = await cluster.items("/v1/queues")
-        return {each["name"]: each["standing"] for each in queues if each["standing"]}
+        return {each["name"]: each["borrows"] for each in queues if each["borrows"]}
 
-    borrowing = {"gpu": ["borrowing"]}
+    borrowing = ["gpu"]
     assert await borrowers() == dict.fromkeys(["default", "team.guest"], borrowing)
     await cluster.step(job("more", size, 4, queue="lab.kid"))
     assert await borrowers() == dict.fromkeys(

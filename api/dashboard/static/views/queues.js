@@ -48,7 +48,10 @@ export async function queues({ params, known }) {
         "Waiting#": (queue) => figure(of(queue.pending, resource)),
         "Weight#": (queue) => number(queue.weight),
         "Dominant share#": (queue) => percent(queue.dominant_share),
-        "": (queue) => (of(queue.standing, resource) || []).map((each) => badge(each)),
+        "": (queue) => [
+          queue.borrows.includes(resource) && badge("borrowing"),
+          (of(queue.standing, resource) || []).filter((each) => each !== "borrowing").map((each) => badge(each)),
+        ],
       }, below(null))),
     items.length === 1 && nextStep("All work shares one queue", ["allotd config queues.yaml", "gives teams their own, with weights, guarantees and limits"]),
   ];
