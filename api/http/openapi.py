@@ -18,6 +18,7 @@ from allotd.events.data import Data, Decision, Name
 from allotd.events.quantities import Resources
 from allotd.events.times import Duration, Time
 from allotd.events.vocabulary import TYPES
+from allotd.projections.views.bridges import BridgedQueues
 
 Schema = dict[str, Any]
 
@@ -36,7 +37,7 @@ def _with_plain_defaults(kind: type[msgspec.Struct]) -> Any:
     for field in msgspec.structs.fields(kind):
         own = isinstance(field.default, Duration | Resources)
         default = codec.to_plain(field.default) if own else field.default
-        holds = "list[_QueueConfig]" if field.name == "queues" else field.type
+        holds = "list[_QueueConfig]" if field.name in ("queues", "declared") else field.type
         fields.append((field.name, holds, default))
     described = {"__doc__": kind.__doc__}
     return msgspec.defstruct(
@@ -45,7 +46,7 @@ def _with_plain_defaults(kind: type[msgspec.Struct]) -> Any:
 
 
 _QueueConfig = _with_plain_defaults(QueueConfig)
-_TWINS: dict[Any, Any] = {Config: _with_plain_defaults(Config)}
+_TWINS: dict[Any, Any] = {kind: _with_plain_defaults(kind) for kind in (Config, BridgedQueues)}
 
 
 def _envelope(kind: type[Data]) -> Any:
