@@ -19,7 +19,7 @@ log = structlog.get_logger()
 _OLDEST_SECONDS = 60
 # Working it out takes at most one part in so many of the time.
 _PAUSE_FACTOR = 8
-_PATIENCE_SECONDS = 0.3
+_PATIENCE_SECONDS = 0.15
 
 
 class Loads:

@@ -15,7 +15,7 @@ from allotd.projections.views import Amounts, BudgetView, Forecast, entities
 from allotd.projections.views.queues import budget_view
 from allotd.projections.views.summaries import JobRow, job_row
 
-LISTED = 25
+LISTED = 12
 _MOST_BUDGETS = 12
 
 

@@ -160,6 +160,31 @@ async def test_racks_and_windows_are_shown_and_an_admin_cordons_and_drains(page,
     await shows(page, "drained by admin, deadline in 30m")
 
 
+async def test_a_node_shows_all_its_conditions_and_only_the_buttons_that_change_them(page, cluster):
+    await cluster.step(
+        event("node.registered", "gone", {"capacity": {"gpu": 1}, "heartbeat": 1}),
+        *(node("closed", gpu=1), node("failing", gpu=1), event("node.cordoned", "gone")),
+        event("node.updated", "failing", {"health_problem": "no /scratch"}),
+        event("window.opened", "fans", {"start": "1m", "end": "never", "nodes": ["closed"]}),
+    )
+    await cluster.advance(3600)
+    await sign_in(page, cluster)
+    for id, badges, buttons in (
+        ("gone", ["✕lost", "⊘cordoned"], ["Drain", "Uncordon"]),
+        ("failing", ["✚failing check"], ["Cordon", "Drain"]),
+        ("closed", ["⊘maintenance"], ["Cordon", "Drain"]),
+    ):
+        await visit(page, cluster, f"nodes/{id}")
+        await expect(page.locator(".heading .badge")).to_have_text(badges)
+        await expect(page.locator(".heading button")).to_have_text(buttons)
+        await expect(page.locator(".device")).to_have_text("GPU 0out of service")
+    await row(page, "fans").to_contain_text("no end")
+    await page.get_by_role("link", name="Events", exact=True).click()
+    await cluster.step(report("pod", "closed", {"gpu": 1}))
+    await page.get_by_label("Exact node").fill("closed")
+    await expect(page.locator("td[data-title=Subject]")).to_have_text(["pod", "closed"])
+
+
 async def test_archived_jobs_pods_and_usage_are_found(page, cluster, tmp_path):
     cluster.clock.freeze()
     await cluster.step(config(retention=60), node("n1", gpu=2), bridged("k1", cpu=4))

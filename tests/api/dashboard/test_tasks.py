@@ -11,7 +11,7 @@ from allotd.events.log.sidecar import Tails, open_database
 from tests.api.dashboard.pages import card, shows, sign_in, visit
 from tests.support import podman
 from tests.support.agents import reaches, waiting_for
-from tests.support.builders import ended, job, node, shell_job
+from tests.support.builders import ended, event, job, node, shell_job
 from tests.support.waits import until
 
 
@@ -73,6 +73,26 @@ async def test_output_on_a_silent_node_is_not_said_to_be_discarded(page, cluster
     await visit(page, cluster, f"allocations/{quote(attempt.id, safe='')}")
     await shows(page, "task 0 of group")
     await expect(page.get_by_role("link", name="Its output")).to_have_count(0)
+
+
+async def test_a_batch_job_shows_its_command_and_a_chosen_task_comes_into_view(page, cluster):
+    script = (await cluster.request("POST", "/v1/attachments", data=b"true")).json["digest"]
+    tasks = [
+        {"name": "batch", "resources": {"cpu": 1}, "script": script, "command": ["a b"]},
+        {"name": "others", "resources": {"cpu": 1}, "idle": True, "count": 40},
+    ]
+    batch = {"tasks": tasks, "annotations": {"slurm.command": "/home/train.sh"}}
+    await cluster.step(node("n1", cpu=64), event("job.submitted", "j", batch))
+    await sign_in(page, cluster)
+    await visit(page, cluster, "jobs/j")
+    await expect(card(page, "Task group batch").locator("code")).to_have_text(
+        "/home/train.sh 'a b'"
+    )
+    badge = card(page, "Tasks").locator(".badge")
+    colour = await badge.evaluate("badge => getComputedStyle(badge).color")
+    await expect(page.get_by_title("batch 0: placed")).to_have_css("color", colour)
+    await page.get_by_role("link", name="others 39", exact=True).click()
+    await expect(page.get_by_text("only holds room for the job's steps")).to_be_in_viewport()
 
 
 async def test_live_output_stays_while_it_is_scrolled_back(page, lab, public):

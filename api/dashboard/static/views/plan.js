@@ -16,9 +16,11 @@ const KINDS = {
   maintenance: "Maintenance", booked: "Booked", unusable: "Out of service",
 };
 
-export async function plan({ params: { hours = "12", resource }, known, past }) {
+export async function plan({ params: { hours = "12", resource }, known, past, refresh }) {
   const { start, end, forecast_until, pools } = await get(["summary", "plan"], { ...known, span: `${hours}h`, resource, stale: STALE });
   if (!pools.length && !past) return nextStep(...NO_NODES);
+  // No event tells that the first forecast is ready.
+  if (!forecast_until && !past) refresh();
   const period = { from: Date.parse(start), until: Date.parse(end) };
   const name = (pool) => pool.name ?? (pools.length > 1 ? "In no pool" : "All nodes");
   return [

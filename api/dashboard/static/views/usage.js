@@ -13,7 +13,7 @@ const LISTED = 500;
 const HOURS = { gpu_hours: "GPU hours", cpu_hours: "CPU hours", memory_gib_hours: "Memory GiB hours" };
 const GROUPINGS = { queue: "Queue", user: "User", pool: "Pool", "gpu.model": "GPU model", month: "Month (UTC)" };
 const REPORTS = [
-  ["", "Against share and budget"], ["queue,user", "By queue and user"], ["queue", "By queue"], ["user", "By user"],
+  ["", "Shares and budgets"], ["queue,user", "By queue and user"], ["queue", "By queue"], ["user", "By user"],
   ["pool", "By pool"], ["gpu.model", "By GPU model"], ["queue,month", "By queue and month"],
 ];
 
