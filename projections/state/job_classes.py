@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from functools import lru_cache
 from hashlib import blake2b
 from itertools import compress
-from operator import is_not
+from operator import ne
 from typing import Any
 
 from msgspec import Struct
@@ -64,8 +64,7 @@ class JobClasses:
 
 
 def _fields_set(part: Task | JobSubmitted) -> tuple[frozenset[str], tuple[str, ...]]:
-    """A field that is left out is its default itself, so this needs no look at its value."""
-    return _named(type(part), *map(is_not, astuple(part), _DEFAULTS[type(part)]))
+    return _named(type(part), *map(ne, astuple(part), _DEFAULTS[type(part)]))
 
 
 @lru_cache(maxsize=1024)

@@ -25,7 +25,7 @@ def check_outcome(record, state, exit_codes):
             for placement in placements:
                 if attempt := done.get((placement.task, placement.index)):
                     raise Broken(f"{attempt.id} had succeeded, and its task runs again")
-        case JobPlaced() if len(done) == job.total and not job.active:
+        case JobPlaced() if len(done) == job.total and not job.launched:
             raise Broken(f"all of the gang {job.id} had succeeded, and it runs again")
         case JobFinished(status="failed", message=message):
             is_blamed = any(attempt.attempt_state == "given_up" for attempt in done.values())
