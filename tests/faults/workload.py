@@ -54,7 +54,9 @@ def jobs(random):
         spec["priority"] = random.choice([0, 0, 1, 5])
         spec["retries"] = random.choice([0, 1, 3])
         spec["on_lost"] = random.choice(["retry", "retry", "wait", "fail"])
-        spec["preemptible"] = random.random() < 0.85
+        # Work that can't be evicted may not take the GPU that is guaranteed to lab.a.
+        gpus = sum(task["resources"].get("gpu", 0) * task.get("count", 1) for task in spec["tasks"])
+        spec["preemptible"] = random.random() < 0.85 or gpus > 2
         if random.random() < 0.3:
             spec["time_limit"] = random.choice([10, 30, 200])
             spec |= random.choice([{}, {"on_timeout": "requeue", "max_restarts": 1}])

@@ -276,6 +276,10 @@ async def test_allotd_finds_a_node_exactly_when_kube_scheduler_does(kube, server
             ] = [{"weight": 100, "preference": {"matchExpressions": [choice]}}]
             spec["schedulerName"] = "default-scheduler"
             theirs, why_not = await verdict(kube, made, own)
+            for _ in range(3):
+                if theirs != ours:  # kube-scheduler may see a pod before its twin's deletion.
+                    await take_back(kube, made, own)
+                    theirs, why_not = await verdict(kube, made, own)
             assert ours == theirs, (made, why, why_not)
             outcomes[bool(ours)] += 1
             # Most stay, and some of those are left terminating.

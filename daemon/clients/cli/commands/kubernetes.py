@@ -67,13 +67,16 @@ async def kubernetes(
     if kubeconfig and not kubeconfig.is_file():  # noqa: ASYNC240
         raise Failure(f"there is no file {kubeconfig}")
     configure_logs(log_level, log_format)
+    silence = min(4 * lease_seconds, 60)
     try:
         async with (
             connection.open() as client,
-            Api(kubeconfig, context, min(4 * lease_seconds, 60)) as api,
+            Api(kubeconfig, context, silence) as api,
+            # A renewal must not wait for a connection behind a new leader's lists and watches.
+            Api(kubeconfig, context, silence) as leases,
         ):
             name = _cluster_for(await client.get(Caller, route("whoami")), cluster)
-            lease = Lease(api, lease_namespace, lease_name or scheduler_name, lease_seconds)
+            lease = Lease(leases, lease_namespace, lease_name or scheduler_name, lease_seconds)
             await until_signalled(serve(api, client, lease, scheduler_name, name, probes))
     except* ConfigException as errors:
         problem = f"can't use the kubeconfig: {_first(errors)}"
