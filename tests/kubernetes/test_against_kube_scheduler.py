@@ -6,6 +6,7 @@ preference for allotd's choice, and so picks that node unless a filter rules it 
 
 import contextlib
 import os
+import time
 from collections import Counter
 from random import Random
 
@@ -276,10 +277,11 @@ async def test_allotd_finds_a_node_exactly_when_kube_scheduler_does(kube, server
             ] = [{"weight": 100, "preference": {"matchExpressions": [choice]}}]
             spec["schedulerName"] = "default-scheduler"
             theirs, why_not = await verdict(kube, made, own)
-            for _ in range(3):
-                if theirs != ours:  # kube-scheduler may see a pod before its twin's deletion.
-                    await take_back(kube, made, own)
-                    theirs, why_not = await verdict(kube, made, own)
+            # kube-scheduler holds a deleted pod's room until its binder of volumes next looks.
+            give_up = time.monotonic() + 10
+            while theirs != ours and time.monotonic() < give_up:
+                await take_back(kube, made, own)
+                theirs, why_not = await verdict(kube, made, own)
             assert ours == theirs, (made, why, why_not)
             outcomes[bool(ours)] += 1
             # Most stay, and some of those are left terminating.
