@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import aiohttp
+import msgspec
 import structlog
-from kubernetes_asyncio import client, config, watch
-from kubernetes_asyncio.client.exceptions import ApiException
+from kubernetes_asyncio import client, config
 from yaml import YAMLError
 
 from allotd.daemon.clients.kubernetes.pods import Pod
@@ -87,25 +87,25 @@ class Api:
     async def watch(self, path: str, version: str) -> AsyncGenerator[tuple[str, Any]]:
         """Each change's type and object. The server is asked to end each watch before it would
         count as silent, and it is then resumed.
+
+        The library's own watch is not used, as each loads the system's certificates anew.
         """
         timeout = aiohttp.ClientTimeout(sock_connect=5, sock_read=self._silence)
-
-        async def start(timeout_seconds: int, **_: object) -> aiohttp.ClientResponse:
-            query = {"watch": "true", "allowWatchBookmarks": "true"}
-            query |= {"resourceVersion": version, "timeoutSeconds": str(timeout_seconds)}
-            return await self._open("GET", path, None, query, timeout)
-
-        try:
-            while True:
-                seconds = self._silence * 3 // 4
-                async with watch.Watch().stream(start, timeout_seconds=seconds) as changes:
-                    async for change in changes:
-                        if isinstance(change, str):
-                            raise aiohttp.ClientPayloadError("the watch was cut off")
-                        version = change["raw_object"]["metadata"]["resourceVersion"]
-                        yield change["type"], change["raw_object"]
-        except ApiException as error:
-            raise Refused(error.status or 500, str(error.reason)) from None
+        query = {"watch": "true", "allowWatchBookmarks": "true"}
+        query["timeoutSeconds"] = str(self._silence * 3 // 4)
+        while True:
+            query["resourceVersion"] = version
+            async with await self._open("GET", path, None, query, timeout) as response:
+                while line := await response.content.readline():
+                    try:
+                        change = msgspec.json.decode(line)
+                    except msgspec.DecodeError:
+                        raise aiohttp.ClientPayloadError("the watch was cut off") from None
+                    found = change["object"]
+                    if change["type"] == "ERROR":
+                        raise Refused(found.get("code", 500), found.get("message", ""))
+                    version = found["metadata"]["resourceVersion"]
+                    yield change["type"], found
 
     async def _load(self) -> bool:
         """In the order that Kubernetes' own programs look. Only a file that has never worked is
