@@ -83,7 +83,8 @@ class _Session:
         found = BridgeChanges(self.cursor, state.numbering.of(state.seq), is_first, more)
         if self._config is not state.config:
             self._config = state.config
-            found.queues = {path: queue.spec.namespaces for path, queue in state.queues.items()}
+            found.queues, queues = tuple(state.queues), state.queues.items()
+            found.namespaces = {path: q.spec.namespaces for path, q in queues if q.spec.namespaces}
         found.nodes, found.gone_nodes = self._nodes.take()
         found.jobs, found.gone_jobs = self._jobs.take()
         found.pods, found.gone_pods = self._pods.take()

@@ -78,8 +78,10 @@ class BridgeChanges(Struct, omit_defaults=True):
     """The head's number, which unlike its `seq` never comes again after a restore."""
     reset: bool = False
     more: bool = False
-    queues: dict[str, tuple[str, ...] | None] | None = None
-    """Each queue's path, with its `namespaces`. It is given whenever the config has changed."""
+    queues: tuple[str, ...] | None = None
+    """Given whenever the config has changed."""
+    namespaces: dict[str, tuple[str, ...]] = {}
+    """Those that each of the `queues` lists, if any."""
     nodes: list[BridgedNode] = []
     jobs: list[WaitingPods] = []
     pods: list[BridgedPod] = []

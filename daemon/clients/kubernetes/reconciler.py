@@ -75,7 +75,7 @@ class Reconciler:
         if changes.reset:
             self.start_over()
         if changes.queues is not None:
-            self.jobs.queues = QueueNames(changes.queues)
+            self.jobs.queues = QueueNames(dict.fromkeys(changes.queues) | changes.namespaces)
             self.submitter.refused.clear()
             cluster.revisit_pending()
 

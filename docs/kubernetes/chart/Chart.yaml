@@ -1,5 +1,5 @@
 apiVersion: v2
 name: allotd
 description: A batch and GPU scheduler whose history can be proved
-version: 0.2.0
+version: 0.3.0
 kubeVersion: ">=1.30.0-0"
