@@ -5,14 +5,19 @@ import os
 import resource
 import select
 import signal
-import tarfile
+import sys
 from itertools import takewhile
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import TYPE_CHECKING, BinaryIO, cast
 
 from allotd.daemon.agent.linux import processes
 from allotd.daemon.agent.supervisor.account import Account, CannotStart
 from allotd.events import limits
+
+if TYPE_CHECKING or sys.version_info >= (3, 11, 4):
+    import tarfile
+else:  # Debian 12's Python has no filters.
+    from backports import tarfile
 
 _HEADER_BYTES = 32 * 2**10
 _CPU_SECONDS = 300

@@ -86,6 +86,8 @@ def test_only_a_policy_gives_retries(text, retries, warning):
     assert read.warned(warning) if warning else not read.warnings
 
 
-def test_a_jobs_scheduling_annotations_are_named():
-    read = Read(job(about={"annotations": {"volcano.sh/preemptable": "false"}}))
-    assert read.warned("the annotation `volcano.sh/preemptable`")
+def test_a_jobs_scheduling_annotations_are_honoured_or_named():
+    notes = {"volcano.sh/preemptable": "false", "volcano.sh/cooldown-time": "5m"}
+    read = Read(job(about={"annotations": notes}))
+    assert read.data["preemptible"] is False
+    assert read.warned("the annotation `volcano.sh/cooldown-time`")

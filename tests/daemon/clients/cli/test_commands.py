@@ -110,11 +110,9 @@ def test_runs_switches_are_all_known():
         ("run --select a -- true", "--select takes NAME=VALUE"),
         ("run --queue nowhere -- true", "unknown `queue`"),
         ("run -- \udcff", "'\\udcff' is not UTF-8"),
-        ("agent --node n --engine none --cgroup /no/such", "can't use the cgroup /no/such"),
         ("update j", "nothing to change"),
         ("cancel j", "unknown job 'j'"),
         ("token --user root", "never run as root"),
-        ("agent --engine none --reserve memory=2", "is 2 bytes"),
         ("logs j", "no job j"),
         ("drain n9", "unknown node"),
         ("jobs --at soon", "'soon' is not a time"),
@@ -128,6 +126,17 @@ async def test_an_error_names_its_cause(cli, words, cause):
     failure = await cli(*words.split())
     assert isinstance(failure, Failure)
     assert cause in str(failure)
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [("--cgroup /no/such", "can't use the cgroup /no/such"), ("--reserve memory=2", "is 2 bytes")],
+)
+async def test_an_agent_names_a_wrong_flag(cluster, tmp_path, flags, cause):
+    env = environment(cluster, ALLOTD_DATA=str(tmp_path / "agent"))
+    code, _, errors = await allotd("agent", "--engine", "none", *flags.split(), env=env)
+    assert code == 1
+    assert cause in errors
 
 
 async def test_an_error_says_what_to_do_next_and_has_no_traceback(tmp_path):
