@@ -171,6 +171,7 @@ async def main(quick):
         async with Server(Path(folder) / "data") as server:
             counts = (await fill(server, nodes, jobs))["jobs"]
             show("cluster", nodes=nodes, jobs=jobs, waiting=counts["pending"] + counts["admitted"])
+            await server.get("/v1/usage")  # It answers once the index has caught up with the fill.
             async with chromium() as browser:
                 for view in PAINTS:
                     runs = [await first_paint(browser, server, view) for _ in range(ROUNDS)]

@@ -84,12 +84,17 @@ async def memory(tasks):
     async def all_run():
         return (await server.get("/v1/cluster"))["allocations"].get("running") == tasks
 
+    async def none_runs():
+        return not await server.items("/v1/allocations", active="true")
+
     async with machine(tasks) as (server, agent):
         await asyncio.sleep(2)  # The launcher is to be warm.
         idle = held()
         await server.post(array(tasks, "sleep", "600"))
         await until(all_run)
         show("memory", tasks=tasks, mib_each=(held() - idle) / tasks / MIB)
+        await server.post(event("job.cancelled", "sweep"))
+        await until(none_runs)
 
 
 async def main(quick):

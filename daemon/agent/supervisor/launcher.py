@@ -32,6 +32,8 @@ def main() -> None:
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    # This loads the name service's libraries once, where each supervisor would have its own copy.
+    os.getgrouplist("nobody", os.getgid())
     # A collection would write to the pages that all supervisors share.
     gc.freeze()
     while descriptors := control.receive(agent)[1]:
