@@ -42,7 +42,7 @@ class Allotd(Site):
     """Its users' programs listen on every interface, so as root it has a network of its own."""
 
     def __init__(self, data, public, stack, nodes=NODES):
-        self.data, self._stack, self.agents = data, stack, {}
+        self.data, self._stack, self.agents, self._tokens = data, stack, {}, {}
         self._network = _private_network(stack) if IS_ROOT else []
         self._listen = "127.0.0.1:0"
         data.with_suffix(".yaml").write_text(CONFIG)
@@ -61,7 +61,9 @@ class Allotd(Site):
         return run(*self._network, ALLOTD, *arguments, env=environment(ALLOTD_DATA=str(self.data)))
 
     def token(self, user):
-        return json.loads(self.admin("token", "--user", user, "--json"))["token"]
+        if user not in self._tokens:
+            self._tokens[user] = json.loads(self.admin("token", "--user", user, "--json"))["token"]
+        return self._tokens[user]
 
     def start_daemon(self):
         (url := self.data / "url").unlink(missing_ok=True)

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import psutil
+from tenacity import retry, stop_after_delay, wait_fixed
 
 from allotd.daemon.agent.runs import folder
 from tests.support.builders import path
@@ -28,7 +29,13 @@ def public_folder():
     try:
         yield made
     finally:
-        subprocess.run(["rm", "-rf", "--", made], check=True)  # A task may be deleting its own.
+        _delete(made)
+
+
+@retry(stop=stop_after_delay(20), wait=wait_fixed(0.1), reraise=True)
+def _delete(made):
+    """A task or an engine may still be tidying up in it."""
+    subprocess.run(["rm", "-rf", "--", made], check=True)
 
 
 def kill_tasks(data):

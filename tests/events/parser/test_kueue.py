@@ -39,6 +39,11 @@ def test_a_cohort_lends_what_its_queues_have_up_to_each_ones_limit():
     assert (b["guarantee"], b.get("max", {}), b["weight"]) == ({"gpu": 4}, {}, 1.5)
 
 
+def test_a_limit_beyond_all_that_the_cohort_has_is_the_cohorts():
+    [lab] = Read(cluster_queue("a", [gpus(8, borrowingLimit=100)], cohort="lab")).config["queues"]
+    assert lab["queues"][0]["max"] == lab["max"] == {"gpu": 8}
+
+
 def test_a_local_queue_takes_its_namespaces_jobs_whatever_the_order():
     local = [manifest("LocalQueue", "main", each, clusterQueue="a") for each in ("y", "x")]
     read = Read(job({"labels": {KUEUE: "main"}}) + "".join(local) + cluster_queue("a", [gpus(1)]))

@@ -69,6 +69,7 @@ def read_queues(documents: list[tuple[str, Document]], reading: Reading) -> None
     paths: dict[str, list[str]] = {}
     lendable: dict[str, Counter[str]] = {}
     namespaces: dict[tuple[str, ...], set[str]] = {}
+    borrowers: list[tuple[list[str], Resources]] = []
     for kind, document, manifest in sorted(found, key=lambda each: KINDS.index(each[0])):
         name, spec = manifest.metadata.name, manifest.spec
         _name_what_is_left(name, spec, document, reading)
@@ -83,7 +84,12 @@ def read_queues(documents: list[tuple[str, Document]], reading: Reading) -> None
             paths |= {name: path} if kind == "ClusterQueue" else {}
         if spec.quotas and (spec.parent or kind == "Cohort"):
             lendable.setdefault(path[0], Counter()).update(_nominal(spec.quotas).units)
+        if spec.parent and "max" in settings:
+            borrowers.append((path, settings["max"]))
         reading.config = with_queue(reading.config, path, **settings)
+    for path, most in borrowers:  # Kueue allows a limit beyond all that the cohort has.
+        bounded = {name: min(units, lendable[path[0]][name]) for name, units in most.items()}
+        reading.config = with_queue(reading.config, path, max=Resources(bounded))
     for cohort, units in lendable.items():
         reading.config = with_queue(reading.config, [cohort], max=Resources(units))
     if found:
