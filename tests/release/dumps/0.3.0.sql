@@ -147,7 +147,7 @@ CREATE TABLE public.allotd_tails (
 --
 
 COPY public.allotd_attachment_parts (digest, part, data) FROM stdin;
-608e13bca2d30a6004304e2b41f5bdcbcd5f6c0ddfcb00d9ce2056bda1c38ad2	0	\\x23212f62696e2f73680a6563686f20ff0a
+e62f15e294815349331ce3f0582a35e5829056ade603edaa3ca0573a37cb9eea	0	\\x23212f62696e2f73680a6563686f20ff0a
 \.
 
 
@@ -156,7 +156,7 @@ COPY public.allotd_attachment_parts (digest, part, data) FROM stdin;
 --
 
 COPY public.allotd_attachments (digest, owner, sha256, size, stored, whole) FROM stdin;
-608e13bca2d30a6004304e2b41f5bdcbcd5f6c0ddfcb00d9ce2056bda1c38ad2	ana	2294d06c1fe892753d89dc6e88b582c4d9277a77b8a4d5bce703ea0beae0ecac	17	1700000000	t
+e62f15e294815349331ce3f0582a35e5829056ade603edaa3ca0573a37cb9eea	ana	2294d06c1fe892753d89dc6e88b582c4d9277a77b8a4d5bce703ea0beae0ecac	17	1700000000	t
 \.
 
 
