@@ -114,7 +114,7 @@ def test_one_task_can_be_held(sh):
     sh.await_queue(job, "%K %r", ["2 JobHeldUser"])
     assert runs(sh) == ["1", "3"]
     sh(f"scontrol release {job}_2")
-    assert sh.ended(job) == "COMPLETED COMPLETED COMPLETED"
+    until(lambda: sh.ended(job) == "COMPLETED COMPLETED COMPLETED")  # Slurm's accounts lag.
 
 
 def test_one_task_of_a_held_array_can_be_released(sh):
