@@ -34,8 +34,7 @@ def test_the_job_of_an_srun_has_its_step(sh):
 
 def test_a_step_that_runs_is_listed_and_can_be_cancelled_alone(sh):
     job = sh.submit(
-        "-n 2 --mem-per-cpu 500 -o out",
-        "srun -n1 --exact sleep 600 & srun -n1 --exact sleep 600; wait; echo after",
+        "-o out", "srun --overlap sleep 600 & srun --overlap sleep 600; wait; echo after"
     )
 
     def steps():
