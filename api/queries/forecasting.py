@@ -7,9 +7,11 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 import msgspec
 import structlog
@@ -25,6 +27,7 @@ from allotd.projections.state.lifecycles import ACTIVE
 from allotd.projections.views import Forecast
 
 log = structlog.get_logger()
+T = TypeVar("T")
 
 # Up to this many nodes, tasks and waiting groups, and within this effort, it takes milliseconds.
 _SMALL = 500
@@ -35,6 +38,17 @@ _OLDEST_SECONDS = 55
 _PAUSE_FACTOR = 8
 _PATIENCE_SECONDS = 2
 _TRACKED_JOBS = 5000
+
+
+async def forecast_in_fork(make: Callable[[], T], kind: type[T]) -> T:
+    """The child gives way to the daemon."""
+
+    def produce() -> bytes:
+        with suppress(OSError):
+            os.nice(2)
+        return msgspec.msgpack.encode(make())
+
+    return msgspec.msgpack.decode(await in_fork(produce), type=kind)
 
 
 class Forecasts:
@@ -128,12 +142,7 @@ class Forecasts:
             self._forked, self._took = None, time.monotonic() - self._began
 
     async def _look_in_fork(self, effort: float, supposed: Job | None = None) -> Outlook:
-        def produce() -> bytes:
-            with suppress(OSError):
-                os.nice(2)
-            return msgspec.msgpack.encode(self._look(effort, supposed))
-
-        return msgspec.msgpack.decode(await in_fork(produce), type=Outlook)
+        return await forecast_in_fork(partial(self._look, effort, supposed), Outlook)
 
     def _look(self, effort: float, supposed: Job | None = None) -> Outlook:
         jobs, more = self._backend.state.jobs.values(), [supposed] if supposed else []

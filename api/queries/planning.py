@@ -2,16 +2,13 @@
 
 import asyncio
 import math
-import os
 import time
-from contextlib import suppress
 
-import msgspec
 import structlog
 
 from allotd.api.backend import Backend
-from allotd.api.forking import in_fork
 from allotd.api.queries.explaining import Explainers
+from allotd.api.queries.forecasting import forecast_in_fork
 from allotd.projections.forecast.load import Load, forecast_load
 
 log = structlog.get_logger()
@@ -50,15 +47,12 @@ class Loads:
         return abs(self._backend.now() - load.made) < seconds
 
     async def _follow_fork(self) -> None:
-        def produce() -> bytes:
-            with suppress(OSError):
-                os.nice(2)
-            load = forecast_load(self._explainers.live_table(), self._backend.now())
-            return msgspec.msgpack.encode(load)
+        def make() -> Load:
+            return forecast_load(self._explainers.live_table(), self._backend.now())
 
         began = time.monotonic()
         try:
-            self._load = msgspec.msgpack.decode(await in_fork(produce), type=Load)
+            self._load = await forecast_in_fork(make, Load)
         except OSError as error:
             log.error("the plan's forecast failed", cause=str(error))
         finally:

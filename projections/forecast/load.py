@@ -46,8 +46,12 @@ class Load(Struct):
     pools: dict[str, dict[str, PoolLoad]] = {}
 
 
-def pools_of(state: State, node: Node) -> list[str]:
-    return state.pools.of_node(node.id, node.labels) or [NO_POOL]
+def nodes_by_pool(state: State) -> dict[str, list[Node]]:
+    members: dict[str, list[Node]] = {}
+    for node in (node for node in state.nodes.values() if node.exists):
+        for pool in state.pools.of_node(node.id, node.labels) or [NO_POOL]:
+            members.setdefault(pool, []).append(node)
+    return members
 
 
 def forecast_load(table: NodeTable, now: float) -> Load:
@@ -59,11 +63,8 @@ def forecast_load(table: NodeTable, now: float) -> Load:
     play = Play(scratch_for(table, now), playable(state.jobs.values()), lengths)
     if not play.run_until(load.until, MOST_EFFORT):
         load.until = play.now
-    members = defaultdict[str, list[int]](list)
-    for node in (node for node in state.nodes.values() if node.exists):
-        for pool in pools_of(state, node):
-            members[pool].append(table.rows[node.id])
-    for pool, rows in members.items():
+    for pool, nodes in nodes_by_pool(state).items():
+        rows = [table.rows[node.id] for node in nodes]
         load.pools[pool] = {
             name: _pool_load(_taken(play, table, rows, table.columns[name])) for name in RESOURCES
         }

@@ -13,7 +13,7 @@ from allotd.events.hostlists import natural
 from allotd.events.quantities import scale
 from allotd.events.times import to_datetime
 from allotd.projections.forecast.lengths import Lengths
-from allotd.projections.forecast.load import NO_POOL, Load, PoolLoad, Use, pools_of
+from allotd.projections.forecast.load import NO_POOL, Load, PoolLoad, Use, nodes_by_pool
 from allotd.projections.state.cluster import State
 from allotd.projections.state.nodes import Node
 from allotd.projections.views.room import room_on
@@ -83,10 +83,7 @@ def plan_view(
     state: State, load: Load | None, now: float, span: float, resource: PlanResource | None
 ) -> Plan:
     """Without a `resource`, a pool shows its GPUs, or else its cores."""
-    members = defaultdict[str, list[Node]](list)
-    for node in (node for node in state.nodes.values() if node.exists):
-        for pool in pools_of(state, node):
-            members[pool].append(node)
+    members = nodes_by_pool(state)
     pools = []
     for pool in sorted(members, key=lambda name: (name == NO_POOL, natural(name))):
         name = resource or ("gpu" if any(n.capacity.gpu for n in members[pool]) else "cpu")
@@ -103,6 +100,7 @@ class _Planner:
     ) -> None:
         self._state, self._nodes, self._resource = state, nodes, resource
         self._now, self._end = now, end
+        self._lengths = Lengths(state.run_times, cautious=False)
 
     def plan(self, pool: str, forecast: PoolLoad) -> PoolPlan:
         room = room_on(self._nodes, self._resource, lambda node: node.status == "ready")
@@ -145,13 +143,13 @@ class _Planner:
 
     def _running(self) -> Iterator[Use]:
         jobs, now, resource = self._state.jobs, self._now, self._resource
-        lengths, by_end = Lengths(self._state.run_times, cautious=False), defaultdict[int, int](int)
+        by_end = defaultdict[int, int](int)
         for node in self._nodes:
             for task in node.allocations.values():
                 units = task.resources.units.get(resource)
                 if units and task.job and task.active:
                     job = jobs.get(task.job)
-                    left = lengths.left(job, task, now) if job else math.inf
+                    left = self._lengths.left(job, task, now) if job else math.inf
                     by_end[math.ceil(min(left, self._end - now))] += units
         return (Use(now, now + left, units) for left, units in by_end.items())
 
@@ -164,16 +162,14 @@ class _Planner:
             yield _Claim(kind, window.name, Use(window.start, window.end, units))
 
     def _reservations(self) -> Iterator[_Claim]:
-        inside, lengths = (
-            {n.id for n in self._nodes},
-            Lengths(self._state.run_times, cautious=False),
-        )
+        inside = {node.id for node in self._nodes}
         for job in self._state.reserving.values():
             if room := job.reserved:
                 tasks = (job.groups[s.task].task for s in room.slots if s.node in inside)
                 units = sum(task.resources.get(self._resource, 0) for task in tasks)
                 start = self._now if room.is_nomination else max(room.starts or math.inf, self._now)
-                yield _Claim("reserved", job.id, Use(start, start + lengths.whole(job), units))
+                end = start + self._lengths.whole(job)
+                yield _Claim("reserved", job.id, Use(start, end, units))
 
     def _levels(self, uses: Iterable[Use]) -> list[float]:
         starts, ends, units = np.array([*uses], float).reshape(-1, 3).T

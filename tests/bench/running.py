@@ -14,14 +14,13 @@ import uvloop
 
 from tests.bench.figures import MIB, is_quick, show
 from tests.bench.peers import hyperqueue, rate_of, slurm
-from tests.slurm.sites import IS_ROOT, installed_for_all
+from tests.slurm.sites import BECOME_NOBODY, IS_ROOT, installed_for_all
 from tests.support.agents import AgentProcess, public_folder
 from tests.support.builders import event
 from tests.support.processes import Server
 from tests.support.waits import until
 
 SLOTS = 16
-BECOME_NOBODY = "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"
 
 
 @contextlib.asynccontextmanager

@@ -1,16 +1,10 @@
-import re
-
 import yaml
 
 from allotd.events.envelope import decode_events
+from tests.docs.examples import blocks
 from tests.docs.generated import pages
 from tests.support.builders import config
-from tests.support.outside import CHECKOUT
 from tests.support.rig import Rig
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (CHECKOUT / page).read_text("utf-8"), re.DOTALL)
 
 
 def test_each_reference_is_what_the_code_says():

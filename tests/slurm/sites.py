@@ -15,6 +15,7 @@ from tests.support.agents import QUIET_NODE, environment, kill_tasks
 from tests.support.processes import ALLOTD
 
 IS_ROOT = os.getuid() == 0
+BECOME_NOBODY = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
 _GPU_NODE = ["--cpu=16", "--memory=125Gi", "--resource=gpu=4", "--label=gpu.model=a100"]
 _GPU_NODE += [f"--label={each}=true" for each in ("feature.ib", "feature.nvlink", "partition.gpu")]
 NODES = {"g1": _GPU_NODE, "g2": _GPU_NODE, "c1": ["--cpu=8", "--memory=32000Mi"]}
@@ -50,7 +51,7 @@ class Allotd(Site):
         stack.callback(kill_tasks, data)
         user = "nobody" if IS_ROOT else pwd.getpwuid(os.getuid()).pw_name
         run(installed_for_all(public), "slurm", "link", public / "bin")
-        become = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"] * IS_ROOT
+        become = BECOME_NOBODY * IS_ROOT
         variables = {"ALLOTD_URL": f"http://{self._listen}", "ALLOTD_TOKEN": self.token(user)}
         super().__init__(public / "bin", user, self._network + become, **variables)
         for node, flags in nodes.items():

@@ -1,7 +1,5 @@
 """The policy and the action that docs/scheduling.md shows do what it says."""
 
-import re
-
 from allotd.daemon.scheduling.actions import ACTIONS
 from allotd.daemon.scheduling.cycle import Cycle
 from allotd.daemon.scheduling.placement import placing
@@ -11,21 +9,15 @@ from allotd.projections.constraints.labels import NodeMask
 from allotd.projections.fit.best_fit import pick_devices
 from allotd.projections.fit.node_table import Location, NodeTable
 from allotd.projections.fit.task_classes import TaskClass
+from tests.docs.examples import blocks
 from tests.support.builders import config, job, node
-from tests.support.outside import CHECKOUT
 from tests.support.rig import Rig
-
-PAGE = (CHECKOUT / "docs/scheduling.md").read_text()
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
 def example(name):
     imported = (Cycle, NodeTable, TaskClass, Location, in_order, pick_devices)
     names = {each.__name__: each for each in imported} | {"placing": placing, "NodeMask": NodeMask}
-    exec("\n".join(blocks("python")), names)
+    exec("\n".join(blocks("docs/scheduling.md", "python")), names)
     return names[name]
 
 
